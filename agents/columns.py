@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.storable import stored_as
+
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_CATEGORIES = 100
 
 
+@stored_as("number column")
 @dataclass(frozen=True)
 class NumberColumn:
     median: float
@@ -32,6 +35,7 @@ class NumberColumn:
         return np.column_stack([np.where(missing, self.median, values), missing][: self.width])
 
 
+@stored_as("text column")
 @dataclass(frozen=True)
 class TextColumn:
     categories: list[str]
@@ -45,6 +49,7 @@ class TextColumn:
         return codes.to_numpy(float, na_value=-1)[:, None] == np.arange(self.width)
 
 
+@stored_as("encoder")
 @dataclass(frozen=True)
 class Encoder:
     columns: list[NumberColumn | TextColumn]

@@ -11,10 +11,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from colonnade.agents.learners import Fit
+from colonnade.agents.learners.learner import Fit
 from colonnade.scores import decide, probabilities
+from colonnade.storable import stored_as
 
 
+@stored_as("model")
 @dataclass(frozen=True, eq=False)
 class Model:
     terms: list[tuple[Fit, np.ndarray]]  # each fit, and the matrix that takes its outputs to the model's

@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from colonnade.experiments.runs import run_study
-from colonnade.experiments.study import open_study
+from colonnade.experiments.run.training import run_study
+from colonnade.experiments.study.schema import open_study
 
 REGRESSION = {
     "california_housing": "median_house_value",

@@ -19,7 +19,7 @@ from frugal_figure import draw
 from frugal_results import Mean, Table, checks, markdown
 from frugal_runs import FRIEDMAN, HEADLINE, TABLES, TIMED, Case, Point, measure, seconds, source_digest
 
-from colonnade.experiments.disk import csv_text, write_file
+from colonnade.experiments.store.disk import csv_text, write_file
 
 
 def arguments(words: Sequence[str] | None) -> argparse.Namespace:

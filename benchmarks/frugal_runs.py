@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import colonnade
-from colonnade.agents.learners import Fit
-from colonnade.agents.local import Journal
-from colonnade.experiments import folder
-from colonnade.experiments.disk import write_file
-from colonnade.experiments.runs import run_study
-from colonnade.experiments.study import Study, open_study
+from colonnade.agents.fitter import Journal
+from colonnade.agents.learners.learner import Fit
+from colonnade.experiments.run.training import run_study
+from colonnade.experiments.store import folder
+from colonnade.experiments.store.disk import write_file
+from colonnade.experiments.study.schema import Study, open_study
 
 HEADLINE: dict[str, dict[str, Any]] = {
     "california_housing": {"target": "median_house_value"},

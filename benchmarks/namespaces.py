@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from colonnade.experiments import launch
-from colonnade.experiments.folder import RunFolder
+from colonnade.experiments.run import launch
+from colonnade.experiments.store.folder import RunFolder
 
 HOSTS = {f"colonnade{os.getpid()}{side}": f"10.201.0.{number}" for number, side in enumerate("ab", 1)}
 CABLE = "cable"

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from probes import clocked
 
-from colonnade.experiments import launch
+from colonnade.experiments.run import launch
 from colonnade.protocol.wire import mpi
 
 Row = tuple[str, str, str, bool]  # what, the target, the measure, and whether it holds
@@ -130,7 +130,7 @@ def minimax(data: Path, scratch: Path) -> Iterator[Row]:
     from scipy.optimize import minimize
 
     from colonnade.fusion import minimax_weights
-    from colonnade.fusion.minimax import worst_case
+    from colonnade.fusion.minimax.weights import worst_case
 
     random, seconds, size = np.random.default_rng(0), [], 64
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from colonnade.fusion import backoff
-from colonnade.fusion.cells import Cells
-from colonnade.fusion.neighbours import Neighbours
+from colonnade.fusion.crowd import widening
+from colonnade.fusion.crowd.cells import Cells
+from colonnade.fusion.crowd.neighbours import Neighbours
 from colonnade.scores import probabilities
+from colonnade.storable import stored_as
 
 Outputs = dict[int, np.ndarray]
 
@@ -42,6 +43,7 @@ class Combiner:
         return {}
 
 
+@stored_as("weighted sum")
 @dataclass(eq=False)
 class WeightedSum(Combiner):
     """`offset` plus each agent's output times its weight; with `logistic` that sum is log-odds.
@@ -86,6 +88,7 @@ class WeightedSum(Combiner):
         return {"combiner": "weights", "weights": self.weights.tolist()}
 
 
+@stored_as("best of")
 @dataclass(eq=False)
 class BestOf(Combiner):
     """The first agent in `ranking` that has the row."""
@@ -103,6 +106,7 @@ class BestOf(Combiner):
         return {"combiner": "best agent", "weights": weights}
 
 
+@stored_as("product")
 @dataclass(frozen=True)
 class Product:
     """`weight` times two agents' outputs, each named by its agent and column."""
@@ -114,6 +118,7 @@ class Product:
     weight: float
 
 
+@stored_as("layered")
 @dataclass(eq=False)
 class Layered(Combiner):
     """A weighted sum, plus products of two agents' outputs, plus the crowd over what is left.
@@ -159,6 +164,7 @@ class Layered(Combiner):
         return facts
 
 
+@stored_as("voting crowd")
 @dataclass(eq=False)
 class VotingCrowd(Combiner):
     """The known outcomes in the cell of the machines' votes. The last machine may be the host's forest."""
@@ -172,7 +178,7 @@ class VotingCrowd(Combiner):
         voting = np.isin(np.arange(self.machines), list(outputs))
         cells = self.cells if voting.all() else self.cells.among(voting)
         votes = np.hstack([outputs[machine] for machine in sorted(outputs)]).astype(int)
-        answer = backoff.ask(cells, votes, self.min_support)
+        answer = widening.ask(cells, votes, self.min_support)
         binary = answer.probabilities.shape[1] == 2
         details = {"support": answer.support, "distance": answer.distance}
         return Verdict(answer.probabilities[:, int(binary) :], answer.classes, details)

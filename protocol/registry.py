@@ -11,19 +11,30 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from colonnade.agents.learners import Learner
+from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.plugins import load_class, suggestion
-from colonnade.protocol.base import Protocol
+from colonnade.protocol.session.protocol import Protocol
 
-NAMES = ("solo", "averaging", "stacking", "refit", "icoa", "crowd", "boost", "pooled", "frugal")
+_BUILT_IN = {
+    "solo": "rivals.solo:Solo",
+    "averaging": "rivals.averaging:Averaging",
+    "stacking": "rivals.stacking:Stacking",
+    "refit": "rivals.refit:Refit",
+    "icoa": "icoa.protocol:Icoa",
+    "crowd": "crowd.paper:Crowd",
+    "boost": "rivals.boost:Boost",
+    "pooled": "rivals.pooled:Pooled",
+    "frugal": "frugal.protocol:Frugal",
+}
+NAMES = tuple(_BUILT_IN)
 DEFAULTS = {"regression": "icoa", "classification": "crowd"}
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 def protocol_class(name: str) -> type[Protocol]:
     if name.lower() in NAMES:
-        return load_class(f"colonnade.protocol.{name.lower()}:{name.capitalize()}")
+        return load_class(f"colonnade.protocol.{_BUILT_IN[name.lower()]}")
     if ":" not in name:
         raise InputError(
             f"unknown protocol {name!r}{suggestion(name, NAMES)}; choose {', '.join(NAMES)} or module:Class"

@@ -9,9 +9,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # before NumPy loads: tests run s
 import pytest
 
 from colonnade.errors import ExpectedError
-from colonnade.experiments import launch
+from colonnade.experiments.run import launch
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+DATA = ROOT.parent / "shared" / "data"
 PATIENCE = 240  # seconds; no test hangs for longer
 
 

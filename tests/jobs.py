@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.learners import Learner
+from colonnade.agents.learners.learner import Learner
 from colonnade.protocol.registry import make_protocol
-from colonnade.protocol.session import Holding, Job
-from colonnade.protocol.simulation import simulate
+from colonnade.protocol.session.driver import Holding, Job
+from colonnade.protocol.session.simulation import simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.protocol.refit import Refit
+from colonnade.protocol.rivals.refit import Refit
 
 HERE = Path(__file__).parent
 

@@ -59,7 +59,7 @@ def test_the_walk_through_of_your_own_data(inline):
 
 @pages_with(lambda page: blocks(page, "toml"))
 def test_study_files_have_only_known_keys(page):
-    from colonnade.experiments.study import from_tree
+    from colonnade.experiments.study.schema import from_tree
 
     for block in blocks(page, "toml"):
         assert from_tree(tomllib.loads(block), page.name) != from_tree({}, "")

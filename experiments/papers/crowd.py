@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.errors import ExpectedError
-from colonnade.experiments import launch
 from colonnade.experiments.papers import crowd_figures as figures
 from colonnade.experiments.papers import crowd_tables as tables
 from colonnade.experiments.papers import printed
 from colonnade.experiments.papers.crowd_cases import Case, cases_of
 from colonnade.experiments.papers.crowd_data import draw
-from colonnade.experiments.papers.crowd_runs import Trial, run_fold
+from colonnade.experiments.papers.crowd_runs import CrowdTrial, run_fold
 from colonnade.experiments.papers.crowd_study import KINDS, CrowdStudy
 from colonnade.experiments.papers.output import Progress, Reproduction
 from colonnade.experiments.report import style
-from colonnade.experiments.report.contents import Section
+from colonnade.experiments.report.contents import Chapter
+from colonnade.experiments.run import launch
 
 
 def reproduce(study: CrowdStudy, data: Path | None, jobs: int, progress: Progress) -> Reproduction:
@@ -32,7 +32,7 @@ def reproduce(study: CrowdStudy, data: Path | None, jobs: int, progress: Progres
         for kind in KINDS
         for fold in range(study.folds)
     ]
-    trials: list[Trial] = []
+    trials: list[CrowdTrial] = []
     progress("folds", 0, len(tasks))
     for done, some in enumerate(_run(tasks, jobs), 1):
         trials += some
@@ -54,9 +54,9 @@ def present(study: CrowdStudy, cases: list[Case]) -> Reproduction:
     return Reproduction("The optimal crowd", facts, sections)
 
 
-def _overview(cases: list[Case]) -> Section:
+def _overview(cases: list[Case]) -> Chapter:
     held, in_sample = (sum(case.holds(form) for case in cases) for form in (False, True))
-    section = Section("The crowd against its best machine")
+    section = Chapter("The crowd against its best machine")
     section.words += [
         f"The crowd is within one standard error of its best machine, or better, in {held} of {len(cases)} "
         f"cases. With the cells filled in sample, as in the paper, it is in {in_sample}. With thin cells "
@@ -69,20 +69,20 @@ def _overview(cases: list[Case]) -> Section:
     return section
 
 
-def _why(cases: list[Case]) -> Section:
-    section = Section("Where the mistakes fall")
+def _why(cases: list[Case]) -> Chapter:
+    section = Chapter("Where the mistakes fall")
     section.tabulate(tables.mistakes(cases), tables.cells(cases))
     return section
 
 
-def _machines(study: CrowdStudy, cases: list[Case]) -> Section:
-    section = Section("The machines", ["The paper does not list its machines' settings. These are ours."])
+def _machines(study: CrowdStudy, cases: list[Case]) -> Chapter:
+    section = Chapter("The machines", ["The paper does not list its machines' settings. These are ours."])
     section.tabulate(tables.settings(study), tables.machines(cases))
     return section
 
 
-def _pair(title: str, cases: list[Case], errors: int, cells: int) -> Section:
-    section = Section(title)
+def _pair(title: str, cases: list[Case], errors: int, cells: int) -> Chapter:
+    section = Chapter(title)
     caption = f"As Figure {errors}. Bars are one standard error, and the band is that of the best machine."
     section.draw(f"figure-{errors:02}", caption, figures.errors(title, cases))
     caption = (
@@ -92,7 +92,7 @@ def _pair(title: str, cases: list[Case], errors: int, cells: int) -> Section:
     return section
 
 
-def _run(tasks: list[Any], jobs: int) -> Iterator[list[Trial]]:
+def _run(tasks: list[Any], jobs: int) -> Iterator[list[CrowdTrial]]:
     if jobs == 1:
         yield from (run_fold(*task) for task in tasks)
         return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.experiments.papers.crowd_runs import Trial
+from colonnade.experiments.papers.crowd_runs import CrowdTrial
 
 THIN = 10  # a cell with fewer known outcomes than this, or with none, is thin
 MIN_SUPPORT = 40  # of the widened crowd; chosen on other tables than the paper's
@@ -38,8 +38,8 @@ class Case:
     size: int
     kind: str
     synthetic: bool
-    folds: list[Trial]  # with the cells filled out of fold
-    in_sample_folds: list[Trial]  # in the paper's form
+    folds: list[CrowdTrial]  # with the cells filled out of fold
+    in_sample_folds: list[CrowdTrial]  # in the paper's form
 
     @property
     def crowd(self) -> Estimate:
@@ -88,7 +88,7 @@ class Case:
         return counts.tolist()
 
 
-def cases_of(trials: Iterable[Trial]) -> list[Case]:
+def cases_of(trials: Iterable[CrowdTrial]) -> list[Case]:
     cases: dict[tuple[str, int, str, bool], Case] = {}
     for trial in sorted(trials, key=lambda trial: trial.fold):
         key = (trial.table, trial.size, trial.kind, trial.synthetic)

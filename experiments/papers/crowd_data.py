@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.experiments.papers.crowd_study import Source
-from colonnade.experiments.tables.table import Table, read_table
+from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.papers.crowd_study import TableSource
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Sample:
         return X[~tested], self.outcomes[~tested], X[tested], self.outcomes[tested]
 
 
-def draw(source: Source, folder: Path | None, folds: int, seed: int) -> Sample:
+def draw(source: TableSource, folder: Path | None, folds: int, seed: int) -> Sample:
     """`source.rows` complete rows of each class, with both classes spread evenly over the folds."""
     table, target, dropped = _from_folder(source, folder) if folder else _from_openml(source)
     names = [name for name in table.columns if name not in (target, *dropped)]
@@ -49,7 +49,7 @@ def draw(source: Source, folder: Path | None, folds: int, seed: int) -> Sample:
     return Sample(frame[complete].to_numpy(float)[rows[order]], outcomes[rows[order]], order % folds)
 
 
-def _from_folder(source: Source, folder: Path) -> tuple[Table, str, list[str]]:
+def _from_folder(source: TableSource, folder: Path) -> tuple[Table, str, list[str]]:
     if not folder.is_dir():
         raise InputError(f"--data must be a folder that holds {source.file}, but {folder} is not a folder")
     if not (folder / source.file).is_file():
@@ -58,7 +58,7 @@ def _from_folder(source: Source, folder: Path) -> tuple[Table, str, list[str]]:
     return table, table.find(source.target), [table.find(name) for name in source.drop]
 
 
-def _from_openml(source: Source) -> tuple[Table, str, list[str]]:
+def _from_openml(source: TableSource) -> tuple[Table, str, list[str]]:
     from sklearn.datasets import fetch_openml
 
     try:

@@ -10,24 +10,24 @@ import pandas as pd
 import sklearn  # noqa: F401  (loads OpenMP, or the limit on threads below would miss it)
 from threadpoolctl import threadpool_limits
 
-from colonnade.agents.learners import Fit
-from colonnade.agents.local import Journal
+from colonnade.agents.fitter import Journal
+from colonnade.agents.learners.learner import Fit
 from colonnade.agents.model import Rows
 from colonnade.experiments.papers.crowd_data import Sample
 from colonnade.experiments.papers.crowd_study import CrowdStudy
-from colonnade.fusion import backoff
-from colonnade.fusion.cells import Answer, Cells
 from colonnade.fusion.combiners import VotingCrowd
-from colonnade.protocol.crowd import Crowd
-from colonnade.protocol.prediction import with_votes
-from colonnade.protocol.session import Holding, Job
-from colonnade.protocol.simulation import Trained, simulate
+from colonnade.fusion.crowd import widening
+from colonnade.fusion.crowd.cells import Answer, Cells
+from colonnade.protocol.crowd.paper import Crowd
+from colonnade.protocol.session.driver import Holding, Job
+from colonnade.protocol.session.prediction import with_votes
+from colonnade.protocol.session.simulation import Trained, simulate
 
 SYNTHETIC = "synthetic forest"
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class CrowdTrial:
     """One crowd on one fold."""
 
     table: str
@@ -45,7 +45,7 @@ class Trial:
         return self.votes[machine] != self.outcomes
 
     def answer(self, min_support: int = 0) -> Answer:
-        return backoff.ask(self.cells, np.column_stack(list(self.votes.values())), min_support)
+        return widening.ask(self.cells, np.column_stack(list(self.votes.values())), min_support)
 
     def favourite(self) -> str:
         """The machine whose votes on the training rows were most often right."""
@@ -53,13 +53,13 @@ class Trial:
         return list(self.votes)[right.argmax()]
 
 
-def run_fold(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[Trial]:
+def run_fold(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[CrowdTrial]:
     # With more threads, workers would fight for cores, and kNN could settle equal distances another way.
     with threadpool_limits(1):
         return _trials(study, table, sample, kind, fold)
 
 
-def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[Trial]:
+def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[CrowdTrial]:
     X, outcomes, test_X, test_outcomes = sample.cut(fold)
     training, testing = Holding(pd.DataFrame(X)), Holding(pd.DataFrame(test_X))
     journals = {name: _Shared() for name in study.machines(study.sizes[-1], kind)}
@@ -81,7 +81,9 @@ def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int)
         assert isinstance(crowd, VotingCrowd) and error is not None
         votes = dict(zip([*machines, *[SYNTHETIC] * synthetic], _votes(trained, testing).T, strict=True))
         trials.append(
-            Trial(table, kind, size, synthetic, in_sample, fold, error, crowd.cells, votes, test_outcomes)
+            CrowdTrial(
+                table, kind, size, synthetic, in_sample, fold, error, crowd.cells, votes, test_outcomes
+            )
         )
     return trials
 

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from colonnade.agents.learners import Learner
-from colonnade.experiments.resolve import learner_of
-from colonnade.experiments.study import Section
+from colonnade.agents.learners.learner import Learner
+from colonnade.experiments.study.resolve import learner_of
+from colonnade.experiments.study.schema import Section
 
 KINDS = ("probability", "pure")  # of machine, in the order of the paper's panels
 
 
-class Source(Section, frozen=True):
+class TableSource(Section, frozen=True):
     name: str
     credit: str
     file: str
@@ -44,7 +44,7 @@ class CrowdStudy(Section, frozen=True):
     seed: int
     sizes: tuple[int, ...]  # of the crowds, rising
     folds: int
-    table: tuple[Source, ...]
+    table: tuple[TableSource, ...]
     family: tuple[Family, ...]
     quick: Quick
 

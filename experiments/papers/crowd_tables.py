@@ -9,30 +9,30 @@ from colonnade.experiments.papers import printed
 from colonnade.experiments.papers.crowd_cases import MIN_SUPPORT, THIN, Case
 from colonnade.experiments.papers.crowd_study import KINDS, CrowdStudy
 from colonnade.experiments.report import naming
-from colonnade.experiments.report.table import Column, Table
+from colonnade.experiments.report.table import Heading, ResultTable
 
 _CASE = (
-    Column("table", "Table"),
-    Column("machines", "Machines", str),
-    Column("kind", "Kind"),
-    Column("synthetic", "Synthetic"),
+    Heading("table", "Table"),
+    Heading("machines", "Machines", str),
+    Heading("kind", "Kind"),
+    Heading("synthetic", "Synthetic"),
 )
 _COUNT = "{:,}".format
 
 
-def errors(cases: list[Case]) -> Table:
+def errors(cases: list[Case]) -> ResultTable:
     columns = [
         *_CASE,
         *_estimate("crowd", "Crowd"),
         *_estimate("best", "Best"),
-        Column("best_machine", "Best machine"),
-        Column("within_one_se", "Within"),
+        Heading("best_machine", "Best machine"),
+        Heading("within_one_se", "Within"),
         *_estimate("in_sample", "In sample"),
-        Column("in_sample_within_one_se", "Within"),
+        Heading("in_sample_within_one_se", "Within"),
         *_estimate("widened", "Widened"),
-        Column("widened_within_one_se", "Within"),
+        Heading("widened_within_one_se", "Within"),
         *_estimate("chosen_in_training", None),
-        Column("paper_figure", "Figure", str),
+        Heading("paper_figure", "Figure", str),
     ]
     rows = [
         [
@@ -49,16 +49,16 @@ def errors(cases: list[Case]) -> Table:
         "and Within says whether a crowd is at most that machine's standard error above it. "
         f"Widened is the crowd with --min-support {MIN_SUPPORT}, which departs from the paper."
     )
-    return Table("errors", caption, columns, rows)
+    return ResultTable("errors", caption, columns, rows)
 
 
-def mistakes(cases: list[Case]) -> Table:
-    columns = [*_CASE, Column("filled_cells", "Cells", "{:.0f}".format)]
+def mistakes(cases: list[Case]) -> ResultTable:
+    columns = [*_CASE, Heading("filled_cells", "Cells", "{:.0f}".format)]
     for group in ("thin", "other"):
         columns += [
-            Column(f"{group}_rows", f"{group.title()}: rows", _COUNT),
-            Column(f"{group}_crowd_mistakes", "crowd", _COUNT),
-            Column(f"{group}_best_mistakes", "best", _COUNT),
+            Heading(f"{group}_rows", f"{group.title()}: rows", _COUNT),
+            Heading(f"{group}_crowd_mistakes", "crowd", _COUNT),
+            Heading(f"{group}_best_mistakes", "best", _COUNT),
         ]
     rows = [
         [*_named(case), np.mean([len(trial.cells.counts) for trial in case.folds]), *thin, *other]
@@ -69,11 +69,11 @@ def mistakes(cases: list[Case]) -> Table:
         "Filled cells a fold; then all the test rows, with the mistakes of the crowd and its best machine, "
         f"in thin cells (fewer than {THIN} known outcomes) and in the others."
     )
-    return Table("mistakes", caption, columns, rows)
+    return ResultTable("mistakes", caption, columns, rows)
 
 
-def cells(cases: list[Case]) -> Table:
-    columns = [*_CASE, Column("fold", "Fold", str), Column("known_outcomes", "Known outcomes", _COUNT)]
+def cells(cases: list[Case]) -> ResultTable:
+    columns = [*_CASE, Heading("fold", "Fold", str), Heading("known_outcomes", "Known outcomes", _COUNT)]
     rows = [
         [*_named(case), trial.fold + 1, *entry]
         for case in cases
@@ -82,16 +82,16 @@ def cells(cases: list[Case]) -> Table:
         for entry in sorted(Counter(trial.cells.counts.sum(axis=1).tolist()).items())
     ]
     caption = "The histograms' numbers, for every fold: how many cells hold each count of known outcomes."
-    return Table("cells", caption, [*columns, Column("cells", "Cells", _COUNT)], rows)
+    return ResultTable("cells", caption, [*columns, Heading("cells", "Cells", _COUNT)], rows)
 
 
-def machines(cases: list[Case]) -> Table:
+def machines(cases: list[Case]) -> ResultTable:
     rows = [[*_named(case), name, *own] for case in cases for name, own in case.machines.items()]
-    columns = [*_CASE, Column("machine", "Machine"), *_estimate("error", "Error")]
-    return Table("machines", "Each machine's percent error, with its standard error.", columns, rows)
+    columns = [*_CASE, Heading("machine", "Machine"), *_estimate("error", "Error")]
+    return ResultTable("machines", "Each machine's percent error, with its standard error.", columns, rows)
 
 
-def settings(study: CrowdStudy) -> Table:
+def settings(study: CrowdStudy) -> ResultTable:
     rows = [
         [
             family.name,
@@ -102,20 +102,20 @@ def settings(study: CrowdStudy) -> Table:
         for family in study.family
     ]
     columns = [
-        Column("family", "Family"),
-        Column("varies", "Varies"),
-        *(Column(f"crowd_of_{size}", f"Crowd of {size}") for size in study.sizes),
-        *(Column(kind, kind.title()) for kind in KINDS),
+        Heading("family", "Family"),
+        Heading("varies", "Varies"),
+        *(Heading(f"crowd_of_{size}", f"Crowd of {size}") for size in study.sizes),
+        *(Heading(kind, kind.title()) for kind in KINDS),
     ]
-    return Table("settings", "The machines. Other settings are scikit-learn's defaults.", columns, rows)
+    return ResultTable("settings", "The machines. Other settings are scikit-learn's defaults.", columns, rows)
 
 
 def _named(case: Case) -> list[Any]:
     return [case.table, case.size, case.kind, _yes(case.synthetic)]
 
 
-def _estimate(key: str, title: str | None) -> list[Column]:
-    return [Column(key, title, "{:.2f}".format), Column(f"{key}_se", title and "SE", "{:.2f}".format)]
+def _estimate(key: str, title: str | None) -> list[Heading]:
+    return [Heading(key, title, "{:.2f}".format), Heading(f"{key}_se", title and "SE", "{:.2f}".format)]
 
 
 def _yes(truth: bool) -> str:

@@ -8,8 +8,8 @@ from colonnade.experiments.papers import icoa_tables as tables
 from colonnade.experiments.papers.icoa_runs import Runs
 from colonnade.experiments.papers.output import Progress, Reproduction
 from colonnade.experiments.report import style
-from colonnade.experiments.report.contents import Section
-from colonnade.experiments.study import Study
+from colonnade.experiments.report.contents import Chapter
+from colonnade.experiments.study.schema import Study
 
 STUDIES = ("table1", "figure1", "figure2", "figures3and4", "table2", "figure5")
 _CURVES = "The first seed's errors, with the other seeds' test errors in grey."
@@ -32,7 +32,7 @@ def reproduce(studies: dict[str, Study], folder: Path, jobs: int, progress: Prog
     }
     with style.look():
         sections = [
-            Section("Table 1: three algorithms", tables=[tables.table_1(runs["table1"])]),
+            Chapter("Table 1: three algorithms", tables=[tables.table_1(runs["table1"])]),
             _overtraining(runs["figure1"]),
             _traffic(runs["figure2"]),
             _protection(runs["figures3and4"]),
@@ -42,8 +42,8 @@ def reproduce(studies: dict[str, Study], folder: Path, jobs: int, progress: Prog
     return Reproduction("ICOA with minimax protection", facts, sections)
 
 
-def _overtraining(runs: Runs) -> Section:
-    section = Section("Figure 1: overtraining")
+def _overtraining(runs: Runs) -> Chapter:
+    section = Chapter("Figure 1: overtraining")
     groups = {name: runs.where(**settings) for name, settings in tables.METHODS.items()}
     groups = {name: group for name, group in groups.items() if group}
     caption = (
@@ -55,8 +55,8 @@ def _overtraining(runs: Runs) -> Section:
     return section
 
 
-def _traffic(runs: Runs) -> Section:
-    section = Section("Figure 2: traffic")
+def _traffic(runs: Runs) -> Chapter:
+    section = Chapter("Figure 2: traffic")
     groups = {name: runs.where(**settings) for name, (settings, _) in tables.TOPOLOGIES.items()}
     caption = (
         "The paper sketches the first three, with traffic of order 1, ND and ND². The arrows and bytes here "
@@ -67,8 +67,8 @@ def _traffic(runs: Runs) -> Section:
     return section
 
 
-def _protection(runs: Runs) -> Section:
-    section = Section("Figures 3 and 4: minimax protection")
+def _protection(runs: Runs) -> Chapter:
+    section = Chapter("Figures 3 and 4: minimax protection")
     alpha = next(iter(runs)).summary["settings"]["alpha"]
     groups = {f"α = {alpha:g}, δ = {delta}": runs.where(delta=delta) for delta in runs.values("delta")}
     bare, *protected = groups.items()
@@ -80,18 +80,18 @@ def _protection(runs: Runs) -> Section:
     return section
 
 
-def _compression(runs: Runs) -> Section:
-    return Section("Table 2: compression", tables=[tables.table_2(runs), tables.table_2_in_full(runs)])
+def _compression(runs: Runs) -> Chapter:
+    return Chapter("Table 2: compression", tables=[tables.table_2(runs), tables.table_2_in_full(runs)])
 
 
-def _bound(table_2: Runs, optimal: Runs) -> Section:
+def _bound(table_2: Runs, optimal: Runs) -> Chapter:
     groups = {
         "δ = auto": table_2.where(delta="auto"),
         "best fixed δ": table_2.at_best_delta(),
         "δ of equation 27": optimal,
     }
     held = "; ".join(f"{runs.bounded} of {len(runs)} runs with {name}" for name, runs in groups.items())
-    section = Section("Figure 5: the bound", [f"The bound held in {held}."])
+    section = Chapter("Figure 5: the bound", [f"The bound held in {held}."])
     section.words.append("The best fixed δ is the one of Table 2 that diverged least, and then erred least.")
     caption = (
         "The paper compares its bound with its error at the best δ; the paper's points here are the least of "

@@ -6,11 +6,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from colonnade.experiments.folder import RunFolder
 from colonnade.experiments.papers import printed
 from colonnade.experiments.papers.icoa_runs import Runs, errors_by_round, steady_round
 from colonnade.experiments.report import naming, style
 from colonnade.experiments.report.axes import error_scale, log_scale
+from colonnade.experiments.store.folder import RunFolder
 
 
 def curves(groups: dict[str, Runs], log: bool) -> Figure:

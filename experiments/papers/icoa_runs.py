@@ -12,12 +12,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from colonnade.errors import ExpectedError
-from colonnade.experiments import builtin
-from colonnade.experiments.folder import RunFolder
+from colonnade.experiments.data import builtin
 from colonnade.experiments.papers.output import Progress
-from colonnade.experiments.study import Study, load_study
-from colonnade.experiments.sweep import Observer, Tally, sweep
-from colonnade.fusion.covariance import optimal_delta
+from colonnade.experiments.store.folder import RunFolder
+from colonnade.experiments.study.schema import Study, load_study
+from colonnade.experiments.sweep import SweepObserver, Tally, sweep
+from colonnade.fusion.minimax.covariance import optimal_delta
 from colonnade.protocol.wire.ledger import Entry
 
 QUICK_ROUNDS = 8
@@ -118,7 +118,7 @@ def run_at_optimal_delta(study: Study, folder: Path, jobs: int, progress: Progre
     return Runs(each)
 
 
-class _Counter(Observer):
+class _Counter(SweepObserver):
     def __init__(self, name: str, progress: Progress) -> None:
         self._name, self._progress = name, progress
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from colonnade.experiments.papers import printed
 from colonnade.experiments.papers.icoa_runs import Runs, errors_by_round, steady_round
-from colonnade.experiments.report.table import Column, Table
+from colonnade.experiments.report.table import Heading, ResultTable
 
 METHODS: dict[str, dict[str, Any]] = {
     "ICOA, δ = 0": {"protocol": "icoa", "delta": 0},
@@ -30,29 +30,29 @@ def _error(value: float) -> str:
     return "NaN" if math.isnan(value) else f"{value:.4f}" if value < 10 else f"{value:.1e}"
 
 
-_PAPER = Column("paper", "Paper", _error)
+_PAPER = Heading("paper", "Paper", _error)
 _SPREAD = (
-    Column("median", "Ours", _error),
-    Column("lowest", "Lowest", _error),
-    Column("highest", "Highest", _error),
+    Heading("median", "Ours", _error),
+    Heading("lowest", "Lowest", _error),
+    Heading("highest", "Highest", _error),
 )
-_SEEDS = (Column("diverged", "Diverged", str), Column("seeds", "Seeds", str))
-_ALPHA = Column("alpha", "α", str)
+_SEEDS = (Heading("diverged", "Diverged", str), Heading("seeds", "Seeds", str))
+_ALPHA = Heading("alpha", "α", str)
 
 
-def table_1(runs: Runs) -> Table:
+def table_1(runs: Runs) -> ResultTable:
     rows = []
     for problem in runs.values("table"):
         for name, settings in METHODS.items():
             own, paper = runs.where(table=problem, **settings), printed.TABLE_1[settings["protocol"]][problem]
             rows.append([f"Friedman-{problem[-1]}", name, paper, *own.spread, own.diverged, len(own)])
-    columns = [Column("problem", "Problem"), Column("method", "Method"), _PAPER, *_SPREAD, *_SEEDS]
-    return Table(
+    columns = [Heading("problem", "Problem"), Heading("method", "Method"), _PAPER, *_SPREAD, *_SEEDS]
+    return ResultTable(
         "table-1", "Test MSE with regression trees. Ours is the median over the seeds.", columns, rows
     )
 
 
-def table_2(runs: Runs) -> Table:
+def table_2(runs: Runs) -> ResultTable:
     """In the paper's own layout."""
 
     def ours(own: Runs) -> str:
@@ -64,16 +64,16 @@ def table_2(runs: Runs) -> Table:
         label = "paper, best δ" if delta == "auto" else "paper"
         rows.append([str(delta), label, *(_error(_printed(delta, alpha)) for alpha in alphas)])
         rows.append([str(delta), "ours", *(ours(runs.where(alpha=alpha, delta=delta)) for alpha in alphas)])
-    columns = [Column("delta", "δ"), Column("source", "Source")]
-    columns += [Column(f"alpha_{alpha}", f"α = {alpha}", str) for alpha in alphas]
+    columns = [Heading("delta", "δ"), Heading("source", "Source")]
+    columns += [Heading(f"alpha_{alpha}", f"α = {alpha}", str) for alpha in alphas]
     caption = (
         "Test MSE on Friedman-1 with quartic learners. Ours is the median over the seeds that did not "
         "diverge, with the number that did in brackets. NaN is the paper's mark for divergence."
     )
-    return Table("table-2", caption, columns, rows)
+    return ResultTable("table-2", caption, columns, rows)
 
 
-def table_2_in_full(runs: Runs) -> Table:
+def table_2_in_full(runs: Runs) -> ResultTable:
     rows = []
     for delta in runs.values("delta"):
         for alpha in runs.values("alpha"):
@@ -89,18 +89,18 @@ def table_2_in_full(runs: Runs) -> Table:
                 [delta, alpha, _printed(delta, alpha), *own.spread, own.diverged, len(own), alone, *cost]
             )
     columns = [
-        *(Column("delta", "δ"), _ALPHA, _PAPER, *_SPREAD, *_SEEDS),
-        Column("one_agent", "On one agent", str),
-        Column("rounds", "Rounds", "{:g}".format),
-        Column("train_bytes", "Training bytes", "{:,.0f}".format),
+        *(Heading("delta", "δ"), _ALPHA, _PAPER, *_SPREAD, *_SEEDS),
+        Heading("one_agent", "On one agent", str),
+        Heading("rounds", "Rounds", "{:g}".format),
+        Heading("train_bytes", "Training bytes", "{:,.0f}".format),
     ]
     caption = (
         "Table 2 with its spread, the seeds that ended with all the weight on one agent, and median costs."
     )
-    return Table("table-2-in-full", caption, columns, rows)
+    return ResultTable("table-2-in-full", caption, columns, rows)
 
 
-def curves(name: str, groups: dict[str, Runs]) -> Table:
+def curves(name: str, groups: dict[str, Runs]) -> ResultTable:
     rows = []
     for label, runs in groups.items():
         marks = []
@@ -109,16 +109,16 @@ def curves(name: str, groups: dict[str, Runs]) -> Table:
             marks.append([train[-1], test.min(), test[-1], test[len(test) // 2 :].max()])
         rows.append([label, *np.median(marks, axis=0).tolist(), runs.diverged, len(runs)])
     columns = [
-        Column("method", "Method"),
-        Column("last_train", "Training, last", _error),
-        Column("least_test", "Test, least", _error),
-        Column("last_test", "Test, last", _error),
-        Column("worst_late_test", "Test, worst in second half", _error),
+        Heading("method", "Method"),
+        Heading("last_train", "Training, last", _error),
+        Heading("least_test", "Test, least", _error),
+        Heading("last_test", "Test, last", _error),
+        Heading("worst_late_test", "Test, worst in second half", _error),
     ]
-    return Table(name, "MSE along the curves: medians over all the seeds.", [*columns, *_SEEDS], rows)
+    return ResultTable(name, "MSE along the curves: medians over all the seeds.", [*columns, *_SEEDS], rows)
 
 
-def traffic(groups: dict[str, Runs]) -> Table:
+def traffic(groups: dict[str, Runs]) -> ResultTable:
     rows = []
     for name, runs in groups.items():
         for run in runs:
@@ -126,19 +126,19 @@ def traffic(groups: dict[str, Runs]) -> Table:
             residuals = sum(entry.messages for entry in entries if entry.kind.endswith("residual"))
             rows.append([name, agents, TOPOLOGIES[name][1](agents), residuals, sum(e.bytes for e in entries)])
     columns = [
-        Column("method", "Method"),
-        Column("agents", "Agents", str),
-        Column("paper_residuals", "Paper", str),
-        Column("residuals", "Ours", str),
-        Column("bytes", "Bytes", "{:,}".format),
+        Heading("method", "Method"),
+        Heading("agents", "Agents", str),
+        Heading("paper_residuals", "Paper", str),
+        Heading("residuals", "Ours", str),
+        Heading("bytes", "Bytes", "{:,}".format),
     ]
     caption = (
         "Residuals sent in a round, and all its bytes. Our ring has one more hop, through the fusion rank."
     )
-    return Table("figure-2", caption, columns, rows)
+    return ResultTable("figure-2", caption, columns, rows)
 
 
-def bound(groups: dict[str, Runs]) -> Table:
+def bound(groups: dict[str, Runs]) -> ResultTable:
     rows = []
     for name, runs in groups.items():
         for alpha in runs.values("alpha"):
@@ -146,13 +146,13 @@ def bound(groups: dict[str, Runs]) -> Table:
             delta, limit = own.values("delta")[0], median(run.summary["bound"] for run in own)
             rows.append([name, alpha, delta, limit, own.spread[0], own.bounded, own.diverged, len(own)])
     columns = [
-        *(Column("method", "Method"), _ALPHA),
-        Column("delta", "δ", lambda delta: delta if delta == "auto" else f"{delta:.3g}"),
-        *(Column("bound", "Bound", _error), Column("test_error", "Test MSE", _error)),
-        *(Column("held", "Held", str), *_SEEDS),
+        *(Heading("method", "Method"), _ALPHA),
+        Heading("delta", "δ", lambda delta: delta if delta == "auto" else f"{delta:.3g}"),
+        *(Heading("bound", "Bound", _error), Heading("test_error", "Test MSE", _error)),
+        *(Heading("held", "Held", str), *_SEEDS),
     ]
     caption = "Equation 28 and the test error, as medians, and the seeds that kept to their own bound."
-    return Table("figure-5", caption, columns, rows)
+    return ResultTable("figure-5", caption, columns, rows)
 
 
 def _printed(delta: float | str, alpha: int) -> float:

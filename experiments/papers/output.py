@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colonnade.errors import InputError
-from colonnade.experiments.disk import write_file, writing
-from colonnade.experiments.report.contents import Section
+from colonnade.experiments.report.contents import Chapter
 from colonnade.experiments.report.publish import PAGE, rendered
+from colonnade.experiments.store.disk import write_file, writing
 
 QUICK = "This is a quick trial, with too little work for its numbers to be compared with the paper's."
 _MARK = ".reproduce"
@@ -19,7 +19,7 @@ Progress = Callable[[str, int, int], None]  # what is being run, how many are do
 class Reproduction:
     title: str
     facts: dict[str, str]
-    sections: list[Section]
+    sections: list[Chapter]
 
     def write(self, folder: Path, quick: bool) -> Path:
         """Returns the page."""

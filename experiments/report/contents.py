@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from matplotlib.figure import Figure
 
-from colonnade.experiments.network import duration
 from colonnade.experiments.report import anatomy, naming, style, tables, tradeoff
 from colonnade.experiments.report.details import MOST, Detail, choose
 from colonnade.experiments.report.panels import Panel
 from colonnade.experiments.report.records import Results
-from colonnade.experiments.report.table import Table
+from colonnade.experiments.report.table import ResultTable
 from colonnade.experiments.report.target import default_target
+from colonnade.experiments.run.network import duration
 
 _SERIES, _PANELS, _ROWS = 9, 6, 4  # what one figure holds and stays legible; the rest go on in further ones
 
@@ -29,22 +29,22 @@ class Picture:
 
 
 @dataclass(eq=False)
-class Section:
+class Chapter:
     title: str
     words: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ResultTable] = field(default_factory=list)
 
     def draw(self, name: str, caption: str, figure: Figure) -> None:
         earlier = sum(picture.name.startswith(name) for picture in self.pictures)
         name, caption = (f"{name}-{earlier + 1}", "Continued.") if earlier else (name, caption)
         self.pictures.append(Picture(name, caption, style.render(figure)))
 
-    def tabulate(self, *made: Table) -> None:
+    def tabulate(self, *made: ResultTable) -> None:
         self.tables += [table for table in made if table.rows]
 
 
-def sections(results: Results, panels: list[Panel], target: float | None) -> list[Section]:
+def sections(results: Results, panels: list[Panel], target: float | None) -> list[Chapter]:
     finished = any(record.folder for record in results.records)
     details = choose(panels)
     with style.look():
@@ -56,7 +56,7 @@ def sections(results: Results, panels: list[Panel], target: float | None) -> lis
             made += [_bytes(results, panels, details), _agents(details), _cells(details)]
             made.append(_times(results, panels, details))
     if results.swept:
-        made.append(Section("All runs", tables=[tables.runs(panels)]))
+        made.append(Chapter("All runs", tables=[tables.runs(panels)]))
     return [section for section in made if section.words or section.pictures or section.tables]
 
 
@@ -120,14 +120,14 @@ def facts(results: Results, panels: list[Panel]) -> dict[str, str]:
     return {name: text for name, text in found.items() if text}
 
 
-def _left_out(panels: list[Panel]) -> Section:
-    section = Section("Left out")
+def _left_out(panels: list[Panel]) -> Chapter:
+    section = Chapter("Left out")
     section.tabulate(tables.left_out(panels))
     return section
 
 
-def _error_against_bytes(results: Results, panels: list[Panel]) -> Section:
-    section, drawn = Section("Error against bytes"), _drawn(panels)
+def _error_against_bytes(results: Results, panels: list[Panel]) -> Chapter:
+    section, drawn = Chapter("Error against bytes"), _drawn(panels)
     caption = (
         "Each point is a setting's mean over seeds; bands and bars run from its lowest seed to its highest. "
         "A hollow point lacks some of its seeds. The Pareto front leaves out what ships attributes, and any "
@@ -160,8 +160,8 @@ def _error_against_bytes(results: Results, panels: list[Panel]) -> Section:
     return section
 
 
-def _to_target(panels: list[Panel], target: float | None) -> Section:
-    section = Section("Bytes to reach a target error")
+def _to_target(panels: list[Panel], target: float | None) -> Chapter:
+    section = Chapter("Bytes to reach a target error")
     found = {panel: default_target(panel) if target is None else target for panel in _drawn(panels)}
     targets = {panel: error for panel, error in found.items() if error is not None}
     if targets and target is None:
@@ -179,8 +179,8 @@ def _to_target(panels: list[Panel], target: float | None) -> Section:
     return section
 
 
-def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> Section:
-    section, record = Section("Error by round"), results.records[0]
+def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
+    section, record = Chapter("Error by round"), results.records[0]
     if results.swept:
         ids = {detail.id for detail in details}
         rows = [
@@ -211,8 +211,8 @@ def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> S
     return section
 
 
-def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Section:
-    section = Section("Where the bytes went")
+def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
+    section = Chapter("Where the bytes went")
     section.words.append("Monitoring draws the curves and collects the ledger. It never shapes a model.")
     if results.swept:
         section.words.append(
@@ -228,16 +228,16 @@ def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Sect
     return section
 
 
-def _agents(details: list[Detail]) -> Section:
-    section = Section("Agents and weights")
+def _agents(details: list[Detail]) -> Chapter:
+    section = Chapter("Agents and weights")
     if weighted := [detail for detail in details if detail.weights]:
         section.draw("weights", "Each agent's weight in the finished model.", anatomy.weights(weighted))
     section.tabulate(tables.weights(details))
     return section
 
 
-def _cells(details: list[Detail]) -> Section:
-    section = Section("The crowd's cells")
+def _cells(details: list[Detail]) -> Chapter:
+    section = Chapter("The crowd's cells")
     if crowds := [detail for detail in details if detail.cells]:
         caption = "A cell holds the training rows on which the machines cast one pattern of votes."
         section.draw("cells", caption, anatomy.cells(crowds))
@@ -245,8 +245,8 @@ def _cells(details: list[Detail]) -> Section:
     return section
 
 
-def _times(results: Results, panels: list[Panel], details: list[Detail]) -> Section:
-    section, network = Section("Modelled communication time"), results.network
+def _times(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
+    section, network = Chapter("Modelled communication time"), results.network
     section.words.append(
         "These times are modelled, not measured: the critical path through each run's messages, where every "
         "party sends one frame at a time and receives one at a time. Computing takes no time, and monitoring "

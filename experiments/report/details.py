@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from colonnade.experiments.disk import inert
-from colonnade.experiments.folder import RunFolder
 from colonnade.experiments.report.panels import Panel, Point
+from colonnade.experiments.store.disk import inert
+from colonnade.experiments.store.folder import RunFolder
 from colonnade.protocol.wire.ledger import PHASES, Entry
 
 MOST, ENOUGH = 10, 4  # runs that a page shows in detail: a figure of them all must fit on a printed page

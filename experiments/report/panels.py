@@ -15,10 +15,10 @@ from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any, TypeVar
 
+from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.records import Record, Results, Step
-from colonnade.experiments.study import Data
-from colonnade.experiments.tables.options import ReadOptions
+from colonnade.experiments.study.schema import Data
 
 _PARTIES = ("learner", "agents", "agent")
 _PROBLEM = {*Data.__struct_fields__, *ReadOptions.__struct_fields__, "test_size"} - set(_PARTIES)

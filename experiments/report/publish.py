@@ -11,10 +11,10 @@ import jinja2
 
 from colonnade import __version__
 from colonnade.errors import InputError
-from colonnade.experiments.disk import write_file, writing
 from colonnade.experiments.report import contents, style
 from colonnade.experiments.report.panels import arrange
 from colonnade.experiments.report.records import read_results
+from colonnade.experiments.store.disk import write_file, writing
 
 PAGE = "report.html"
 _WRITTEN = ".written"  # lists a report's files, so that the next replaces those and no others
@@ -46,7 +46,7 @@ def write_report(
 
 
 def rendered(
-    kind: str, name: str, facts: dict[str, str], warnings: list[str], sections: list[contents.Section]
+    kind: str, name: str, facts: dict[str, str], warnings: list[str], sections: list[contents.Chapter]
 ) -> dict[str, bytes | str]:
     """The page, its figures and its tables, by file name."""
     files: dict[str, bytes | str] = {}

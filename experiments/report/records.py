@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from colonnade.errors import InputError
-from colonnade.experiments import folder
-from colonnade.experiments.folder import RunFolder
-from colonnade.experiments.network import Network, modelled, parse_link
-from colonnade.experiments.study import Study, load_study
+from colonnade.experiments.run.network import Network, modelled, parse_link
+from colonnade.experiments.store import folder
+from colonnade.experiments.store.folder import RunFolder
+from colonnade.experiments.study.schema import Study, load_study
 from colonnade.experiments.sweep.folder import PLANNED, Failure, SweepFolder
 
 

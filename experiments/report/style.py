@@ -22,7 +22,7 @@ import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from colonnade.experiments.disk import write_file
+from colonnade.experiments.store.disk import write_file
 
 WIDTH = 6.5  # inches: the text width of a one-column paper, so that type prints at its stated size
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#dddddd"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from colonnade.experiments.disk import csv_text
+from colonnade.experiments.store.disk import csv_text
 
 _ONE_PAGE = 40  # rows
 _ONE_LINE = 45  # characters; a column with longer text wraps
@@ -32,20 +32,20 @@ _ESCAPES = {
 
 
 @dataclass(frozen=True)
-class Column:
+class Heading:
     key: str  # its name in the CSV file
     title: str | None  # None keeps it to the CSV file
     show: Callable[[Any], str] | None = None  # for a column of numbers
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     name: str
     caption: str
-    columns: Sequence[Column]
+    columns: Sequence[Heading]
     rows: Sequence[Sequence[Any]]
 
-    def shown(self, most: int | None = None) -> tuple[list[Column], list[list[str]]]:
+    def shown(self, most: int | None = None) -> tuple[list[Heading], list[list[str]]]:
         """What a reader sees. A column with nothing in it is dropped, but the CSV file keeps its shape."""
         kept = [
             i

@@ -4,28 +4,28 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from colonnade.experiments.network import PRESETS, Network, duration, modelled
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.details import Detail
 from colonnade.experiments.report.panels import Panel, Point, Series
-from colonnade.experiments.report.table import Column, Table
+from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.report.target import reach
+from colonnade.experiments.run.network import PRESETS, Network, duration, modelled
 from colonnade.protocol.wire.ledger import PHASES
 
 
-def _count(key: str, title: str | None) -> Column:
-    return Column(key, title, "{:,.0f}".format)
+def _count(key: str, title: str | None) -> Heading:
+    return Heading(key, title, "{:,.0f}".format)
 
 
-def _real(key: str, title: str | None) -> Column:
-    return Column(key, title, naming.number)
+def _real(key: str, title: str | None) -> Heading:
+    return Heading(key, title, naming.number)
 
 
-_PLACE = (Column("panel", "Panel"), Column("series", "Series"), Column("setting", "Setting"))
+_PLACE = (Heading("panel", "Panel"), Heading("series", "Series"), Heading("setting", "Setting"))
 _PHASES = [_count(f"{phase}_bytes", phase.title()) for phase in PHASES]
 _TIMES = (
-    Column("modelled_training_seconds", "Training (modelled)", duration),
-    Column("modelled_prediction_seconds", "Prediction (modelled)", duration),
+    Heading("modelled_training_seconds", "Training (modelled)", duration),
+    Heading("modelled_prediction_seconds", "Prediction (modelled)", duration),
 )
 
 
@@ -41,7 +41,7 @@ def _error_title(panels: list[Panel]) -> str:
     return measures.pop() if len(measures) == 1 else "Error"
 
 
-def settings(panels: list[Panel]) -> Table:
+def settings(panels: list[Panel]) -> ResultTable:
     front = {point for panel in panels for point in panel.front()}
     measures = {panel.title: panel.measure for panel in panels}
     rows = []
@@ -57,22 +57,22 @@ def settings(panels: list[Panel]) -> Table:
         rows.append([*place, *seeds, diverged, *(errors or [None] * 4), *rest, measures[place[0]]])
     columns = [
         *_PLACE,
-        Column("seeds", "Seeds"),
+        Heading("seeds", "Seeds"),
         *(_count(key, None) for key in ("n", "planned", "diverged")),
         _real("error", _error_title(panels)),
         _real("error_sd", "SD"),
         *(_real(key, None) for key in ("error_min", "error_max")),
         _count("bytes", "Bytes"),
-        Column("on_front", "Front"),
-        *(Column(key, None) for key in ("ships_attributes", "measure")),
+        Heading("on_front", "Front"),
+        *(Heading(key, None) for key in ("ships_attributes", "measure")),
     ]
     caption = (
         "Each setting: the mean and sample standard deviation over seeds, and mean setup and train bytes."
     )
-    return Table("error-bytes", caption, columns, rows)
+    return ResultTable("error-bytes", caption, columns, rows)
 
 
-def baselines(panels: list[Panel]) -> Table:
+def baselines(panels: list[Panel]) -> ResultTable:
     rows = [
         [panel.title, name, baseline.which, baseline.seeds, baseline.error]
         for panel in panels
@@ -82,12 +82,12 @@ def baselines(panels: list[Panel]) -> Table:
         )
         if baseline
     ]
-    columns = [_PLACE[0], Column("baseline", "Baseline"), Column("which", "From"), _count("n", "Seeds")]
+    columns = [_PLACE[0], Heading("baseline", "Baseline"), Heading("which", "From"), _count("n", "Seeds")]
     caption = "The baselines. The best single agent is chosen for each seed, without the test rows."
-    return Table("baselines", caption, [*columns, _real("error", _error_title(panels))], rows)
+    return ResultTable("baselines", caption, [*columns, _real("error", _error_title(panels))], rows)
 
 
-def to_target(targets: dict[Panel, float]) -> Table:
+def to_target(targets: dict[Panel, float]) -> ResultTable:
     rows = []
     for panel, target in targets.items():
         for found in (reach(series, target) for series in panel.series):
@@ -99,14 +99,14 @@ def to_target(targets: dict[Panel, float]) -> Table:
     columns = [
         *_PLACE[:2],
         _real("target_error", "Target"),
-        Column("reached", "Reached"),
-        Column("finished_setting", "Finished with"),
+        Heading("reached", "Reached"),
+        Heading("finished_setting", "Finished with"),
         _count("finished_bytes", "Bytes to the end"),
-        Column("early_setting", "Stopped with"),
+        Heading("early_setting", "Stopped with"),
         _count("early_round", "At round"),
         _count("early_bytes", "Bytes by then"),
     ]
-    return Table(
+    return ResultTable(
         "bytes-to-target", "Bytes to reach the target: run to the end, and stopped early.", columns, rows
     )
 
@@ -115,7 +115,7 @@ def _qualified(point: Point) -> str:
     return "" if point.step else point.label + ("" if point.complete else f" ({point.seeds} seeds)")
 
 
-def rounds(panels: list[Panel], swept: bool) -> Table:
+def rounds(panels: list[Panel], swept: bool) -> ResultTable:
     if swept:
         rows = [
             [*place, len(point.runs), *step] for place, _, point in _points(panels) for step in point.curve
@@ -129,10 +129,12 @@ def rounds(panels: list[Panel], swept: bool) -> Table:
         _real("test_error", "Test error"),
         _count("bytes", "Bytes so far"),
     ]
-    return Table("rounds", "Errors by round" + (", as means over seeds." if swept else "."), columns, rows)
+    return ResultTable(
+        "rounds", "Errors by round" + (", as means over seeds." if swept else "."), columns, rows
+    )
 
 
-def phases(panels: list[Panel]) -> Table:
+def phases(panels: list[Panel]) -> ResultTable:
     rows = [
         [
             *place,
@@ -142,18 +144,20 @@ def phases(panels: list[Panel]) -> Table:
         for place, _, point in _points(panels)
         if point.runs
     ]
-    columns = [*_PLACE, Column("seeds", "Seeds"), *_PHASES, _count("total_bytes", "Total")]
-    return Table("bytes-by-phase", "Bytes by phase for each setting, as means over seeds.", columns, rows)
-
-
-def run_phases(detail: Detail) -> Table:
-    rows = [[phase, detail.run.summary["bytes"][phase]] for phase in (*PHASES, "total")]
-    return Table(
-        "bytes-by-phase", "Bytes by phase.", [Column("phase", "Phase"), _count("bytes", "Bytes")], rows
+    columns = [*_PLACE, Heading("seeds", "Seeds"), *_PHASES, _count("total_bytes", "Total")]
+    return ResultTable(
+        "bytes-by-phase", "Bytes by phase for each setting, as means over seeds.", columns, rows
     )
 
 
-def times(panels: list[Panel], network: Network) -> Table:
+def run_phases(detail: Detail) -> ResultTable:
+    rows = [[phase, detail.run.summary["bytes"][phase]] for phase in (*PHASES, "total")]
+    return ResultTable(
+        "bytes-by-phase", "Bytes by phase.", [Heading("phase", "Phase"), _count("bytes", "Bytes")], rows
+    )
+
+
+def times(panels: list[Panel], network: Network) -> ResultTable:
     rows = [
         [
             *place,
@@ -165,11 +169,13 @@ def times(panels: list[Panel], network: Network) -> Table:
         for place, _, point in _points(panels)
         if point.runs
     ]
-    columns = [*_PLACE, Column("seeds", "Seeds"), Column("link", None), *_TIMES]
-    return Table("times", f"Modelled communication time on {network}, as means over seeds.", columns, rows)
+    columns = [*_PLACE, Heading("seeds", "Seeds"), Heading("link", None), *_TIMES]
+    return ResultTable(
+        "times", f"Modelled communication time on {network}, as means over seeds.", columns, rows
+    )
 
 
-def runs(panels: list[Panel]) -> Table:
+def runs(panels: list[Panel]) -> ResultTable:
     rows = []
     for place, _, point in _points(panels):
         for record in point.planned:
@@ -178,43 +184,49 @@ def runs(panels: list[Panel]) -> Table:
             spent = record.spent if record.folder else None
             rows.append([record.id, *place, seed, record.status, *facts, spent, record.remark])
     columns = [
-        Column("run", "Run"),
+        Heading("run", "Run"),
         *_PLACE,
-        Column("seed", "Seed", str),
-        Column("status", "Status"),
+        Heading("seed", "Seed", str),
+        Heading("status", "Status"),
         _count("rounds", "Rounds"),
         _real("train_error", "Training error"),
         _real("test_error", "Test error"),
         _count("bytes", "Bytes"),
-        Column("remark", "Remark"),
+        Heading("remark", "Remark"),
     ]
-    return Table("runs", "Every run that the study plans.", columns, rows)
+    return ResultTable("runs", "Every run that the study plans.", columns, rows)
 
 
-def left_out(panels: list[Panel]) -> Table:
+def left_out(panels: list[Panel]) -> ResultTable:
     every = runs(panels)
     ids = {record.id for *_, point in _points(panels) for record in point.planned if not record.counts}
-    return Table(
+    return ResultTable(
         "left-out", "The runs that are in no mean.", every.columns, [r for r in every.rows if r[0] in ids]
     )
 
 
-def _by_run(name: str, caption: str, columns: list[Column], rows: dict[Detail, list[list[Any]]]) -> Table:
+def _by_run(
+    name: str, caption: str, columns: list[Heading], rows: dict[Detail, list[list[Any]]]
+) -> ResultTable:
     """One run needs no column to name it, except in the CSV file, and unless it must be marked."""
     named = len(rows) > 1 or any(detail.run.summary["ships_attributes"] for detail in rows)
-    first = [Column("run", None), Column("label", "Run" if named else None)]
+    first = [Heading("run", None), Heading("label", "Run" if named else None)]
     lines = [[detail.id, detail.title, *row] for detail, own in rows.items() for row in own]
-    return Table(name, caption, [*first, *columns], lines)
+    return ResultTable(name, caption, [*first, *columns], lines)
 
 
-def kinds(details: list[Detail]) -> Table:
+def kinds(details: list[Detail]) -> ResultTable:
     keys = ("messages", "values", "bytes")
-    columns = [Column("phase", "Phase"), Column("kind", "Kind"), *(_count(key, key.title()) for key in keys)]
+    columns = [
+        Heading("phase", "Phase"),
+        Heading("kind", "Kind"),
+        *(_count(key, key.title()) for key in keys),
+    ]
     rows = {d: [[*kind, *(sums[key] for key in keys)] for kind, sums in d.kinds.items()] for d in details}
     return _by_run("bytes-by-kind", "Bytes by phase and kind of message.", columns, rows)
 
 
-def links(details: list[Detail]) -> Table:
+def links(details: list[Detail]) -> ResultTable:
     rows = {}
     for detail in details:
         names = detail.parties
@@ -222,7 +234,7 @@ def links(details: list[Detail]) -> Table:
             [sender, receiver, names[sender], names[receiver], *(sums[phase] for phase in PHASES)]
             for (sender, receiver), sums in detail.links.items()
         ]
-    ends = [Column("sender", None), Column("receiver", None), Column("from", "From"), Column("to", "To")]
+    ends = [Heading("sender", None), Heading("receiver", None), Heading("from", "From"), Heading("to", "To")]
     return _by_run("bytes-by-link", "Bytes by link and phase.", [*ends, *_PHASES], rows)
 
 
@@ -233,21 +245,21 @@ def _agent_rows(detail: Detail) -> Iterator[list[Any]]:
         yield [i + 1, agent["name"], agent["learner"], weight, agent["test_error"], len(names), few]
 
 
-def weights(details: list[Detail]) -> Table:
+def weights(details: list[Detail]) -> ResultTable:
     rows = {detail: list(_agent_rows(detail)) for detail in details}
     columns = [
         _count("rank", "Rank"),
-        Column("agent", "Agent"),
-        Column("learner", "Learner"),
+        Heading("agent", "Agent"),
+        Heading("learner", "Learner"),
         _real("weight", "Weight"),
         _real("test_error_alone", "Test error alone"),
         _count("column_count", None),
-        Column("columns", "Columns"),
+        Heading("columns", "Columns"),
     ]
     return _by_run("weights", "The agents, with their weights where the combiner has any.", columns, rows)
 
 
-def cells(details: list[Detail]) -> Table:
+def cells(details: list[Detail]) -> ResultTable:
     rows = {}
     for detail in details:
         names = detail.classes
@@ -264,14 +276,14 @@ def cells(details: list[Detail]) -> Table:
         ]
     columns = [
         _count("cell", "Cell"),
-        Column("votes", "Votes, by machine"),
+        Heading("votes", "Votes, by machine"),
         _count("rows", "Rows"),
-        Column("rows_by_class", "By true class"),
+        Heading("rows_by_class", "By true class"),
     ]
     return _by_run("cells", "The crowd's cells, the fullest first.", columns, rows)
 
 
-def times_by_link(details: list[Detail], network: Network) -> Table:
+def times_by_link(details: list[Detail], network: Network) -> ResultTable:
     rows = {}
     for detail in details:
         events = detail.run.events()
@@ -280,5 +292,5 @@ def times_by_link(details: list[Detail], network: Network) -> Table:
             [time["link"], time["training_seconds"], time["prediction_seconds"]] for time in found
         ]
     return _by_run(
-        "times-by-link", "Modelled communication time on each link.", [Column("link", "Link"), *_TIMES], rows
+        "times-by-link", "Modelled communication time on each link.", [Heading("link", "Link"), *_TIMES], rows
     )

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from colonnade.errors import InputError
-from colonnade.experiments.study import Study
+from colonnade.experiments.study.schema import Study
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.groups import run_on_groups
 from colonnade.experiments.sweep.plan import make_plan
-from colonnade.experiments.sweep.tally import Observer, Tally
+from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.sweep.workers import run_on_workers
 from colonnade.protocol.wire.mpi import World
 
 __all__ = ["Observer", "Tally", "review", "sweep", "sweep_on_ranks"]
 
 
-def review(study: Study, out: Path, only: Sequence[str] = (), observer: Observer | None = None) -> Tally:
+def review(study: Study, out: Path, only: Sequence[str] = (), observer: SweepObserver | None = None) -> Tally:
     """What a sweep into `out` has done and has left to do. Nothing is written."""
     return Tally(SweepFolder(Path(out)), make_plan(study), only, observer)
 
 
 def sweep(
-    study: Study, out: Path, jobs: int = 1, *, only: Sequence[str] = (), observer: Observer | None = None
+    study: Study, out: Path, jobs: int = 1, *, only: Sequence[str] = (), observer: SweepObserver | None = None
 ) -> Tally:
     """Do the study's missing runs, or those of them named in `only`, on `jobs` worker processes.
 
@@ -39,7 +39,7 @@ def sweep(
 
 
 def sweep_on_ranks(
-    study: Study, out: Path, world: World, *, only: Sequence[str] = (), observer: Observer | None = None
+    study: Study, out: Path, world: World, *, only: Sequence[str] = (), observer: SweepObserver | None = None
 ) -> Tally | None:
     """The same over MPI. Every rank calls this, and all but the first get None."""
     return run_on_groups(world, SweepFolder(Path(out)), lambda: review(study, out, only, observer))

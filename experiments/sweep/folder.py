@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
-from colonnade.experiments.disk import write_file, writing
-from colonnade.experiments.draft import IDENTITY
-from colonnade.experiments.folder import STUDY, SUMMARY, UNFINISHED, RunFolder
-from colonnade.experiments.study import as_toml, load_study
+from colonnade.experiments.store.disk import write_file, writing
+from colonnade.experiments.store.folder import STUDY, SUMMARY, UNFINISHED, RunFolder
+from colonnade.experiments.store.staging import IDENTITY
+from colonnade.experiments.study.schema import as_toml, load_study
 from colonnade.experiments.sweep.plan import Plan
 
 RUNS, FAILURES, LOCKS = "runs", "failures", ".locks"

@@ -20,8 +20,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.disk import writing
-from colonnade.experiments.runs import Observer, run_study
+from colonnade.experiments.run.training import Observer, run_study
+from colonnade.experiments.store.disk import writing
 from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
 from colonnade.experiments.sweep.folder import LOCKS, SweepFolder
 from colonnade.experiments.sweep.plan import PlannedRun

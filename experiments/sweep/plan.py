@@ -19,10 +19,12 @@ import msgspec
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
-from colonnade.experiments import builtin
-from colonnade.experiments.disk import file_hash
-from colonnade.experiments.network import parse_link
-from colonnade.experiments.resolve import (
+from colonnade.experiments.data import builtin
+from colonnade.experiments.data.tables.options import ReadOptions
+from colonnade.experiments.run.network import parse_link
+from colonnade.experiments.run.training import run_study
+from colonnade.experiments.store.disk import file_hash
+from colonnade.experiments.study.resolve import (
     budget_of,
     codec_of,
     learner_of,
@@ -30,13 +32,11 @@ from colonnade.experiments.resolve import (
     resolve,
     settings_identity,
 )
-from colonnade.experiments.runs import run_study
-from colonnade.experiments.study import AgentSpec, Data, Run, Study
-from colonnade.experiments.tables.options import ReadOptions
+from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
 from colonnade.plugins import search_folder, suggestion
 from colonnade.protocol import registry
-from colonnade.protocol.base import Protocol
-from colonnade.protocol.parties import check_alpha
+from colonnade.protocol.session.parties import check_alpha
+from colonnade.protocol.session.protocol import Protocol
 
 MAX_COMBINATIONS = 100_000
 _FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and no ledger

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from colonnade.experiments.disk import csv_text, write_file
+from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.sweep.folder import PLANNED, RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import Plan, PlannedRun, as_text
 

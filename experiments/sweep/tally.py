@@ -11,7 +11,7 @@ from colonnade.experiments.sweep.plan import Plan, PlannedRun
 from colonnade.experiments.sweep.results import write_results
 
 
-class Observer:
+class SweepObserver:
     """Told how a sweep is going, in the process that leads it."""
 
     def begun(self, tally: "Tally") -> None:
@@ -28,11 +28,11 @@ class Tally:
     """The state of a plan's runs, or of those named in `only`. Making one writes nothing."""
 
     def __init__(
-        self, folder: SweepFolder, plan: Plan, only: Sequence[str] = (), observer: Observer | None = None
+        self, folder: SweepFolder, plan: Plan, only: Sequence[str] = (), observer: SweepObserver | None = None
     ) -> None:
         folder.check()
         self.folder, self.plan, self.runs = folder, plan, plan.select(only)
-        self.observer = observer or Observer()
+        self.observer = observer or SweepObserver()
         self.outcomes: dict[str, Outcome] = {}
         tasks = []
         for run in self.runs:

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.errors import ExpectedError
-from colonnade.experiments import launch
-from colonnade.experiments.runs import run_study
+from colonnade.experiments.run import launch
+from colonnade.experiments.run.training import run_study
 from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.plan import PlannedRun

@@ -7,9 +7,12 @@ use, so that the command line starts without NumPy or scikit-learn.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from colonnade import moved
 from colonnade.errors import InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+moved.install()
 
 __all__ = [
     "FUSION",
@@ -30,18 +33,18 @@ __all__ = [
 
 _HOMES = {
     "FUSION": "protocol.wire.kinds",
-    "Agent": "protocol.parties",
+    "Agent": "protocol.session.parties",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
     "Combiner": "fusion.combiners",
     "CrowdClassifier": "estimators.crowd",
     "CrowdRegressor": "estimators.crowd",
-    "Fusion": "protocol.parties",
+    "Fusion": "protocol.session.parties",
     "Kind": "protocol.wire.kinds",
     "Model": "agents.model",
-    "Protocol": "protocol.base",
+    "Protocol": "protocol.session.protocol",
     "WeightedSum": "fusion.combiners",
-    "check_protocol": "experiments.conformance",
+    "check_protocol": "experiments.run.conformance",
 }
 
 if TYPE_CHECKING:
@@ -49,10 +52,10 @@ if TYPE_CHECKING:
     from colonnade.agents.model import Model
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
     from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor
-    from colonnade.experiments.conformance import check_protocol
+    from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, WeightedSum
-    from colonnade.protocol.base import Protocol
-    from colonnade.protocol.parties import Agent, Fusion
+    from colonnade.protocol.session.parties import Agent, Fusion
+    from colonnade.protocol.session.protocol import Protocol
     from colonnade.protocol.wire.kinds import FUSION, Kind
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

@@ -19,7 +19,7 @@ def main() -> None:
     except KeyboardInterrupt:
         status = 130
     except Exception:
-        from colonnade.experiments import launch
+        from colonnade.experiments.run import launch
 
         if not launch.launched_size():
             raise
@@ -30,7 +30,7 @@ def main() -> None:
 
 def _report(error: ExpectedError) -> int:
     """Under a launcher, the ranks agree on one message, and the fusion rank shows it."""
-    from colonnade.experiments import launch
+    from colonnade.experiments.run import launch
     from colonnade.protocol.wire.mpi import Stopped
 
     if launch.launched_size():

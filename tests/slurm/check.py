@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from colonnade.experiments import launch
+from colonnade.experiments.run import launch
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"

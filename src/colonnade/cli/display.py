@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.cli.terminal import Barred, aligned, printable, progress_bar
-from colonnade.experiments.network import duration
-from colonnade.experiments.runs import Observer
+from colonnade.experiments.run.network import duration
+from colonnade.experiments.run.training import Observer
 
 
 class Watcher(Barred, Observer):

@@ -24,7 +24,7 @@ launcher above. Under Slurm, MPICH needs srun --mpi=pmi2 and Open MPI needs srun
 
 def doctor(ranks_only: Annotated[bool, Option("--exchange", hidden=True)] = False) -> int:
     """Check the MPI library, the launcher and the threads."""
-    from colonnade.experiments import launch
+    from colonnade.experiments.run import launch
     from colonnade.protocol.wire import mpi
 
     if ranks_only or launch.launched_size():
@@ -55,7 +55,7 @@ def doctor(ranks_only: Annotated[bool, Option("--exchange", hidden=True)] = Fals
 
 
 def _launch_exchange() -> str:
-    from colonnade.experiments import launch
+    from colonnade.experiments.run import launch
 
     line, environment = launch.command(2, [sys.executable, "-P", "-m", "colonnade", "doctor", "--exchange"])
     try:
@@ -68,7 +68,7 @@ def _launch_exchange() -> str:
 def _exchange() -> str | None:
     """The fusion rank sends a short and a long frame to every other rank, and each sends them back."""
     from colonnade.errors import ExpectedError
-    from colonnade.experiments import launch
+    from colonnade.experiments.run import launch
     from colonnade.protocol.wire.kinds import FUSION, Kind
     from colonnade.protocol.wire.link import Link
 

@@ -36,11 +36,10 @@ def predict(
     read: dict[str, Any],
 ) -> int:
     """Predict new rows with a run's model."""
-    from colonnade.experiments import launch
-    from colonnade.experiments import predict as predicting
-    from colonnade.experiments.folder import RunFolder
-    from colonnade.experiments.study import Run
-    from colonnade.experiments.tables.options import addressed
+    from colonnade.experiments.data.tables.options import addressed
+    from colonnade.experiments.run import launch, predicting
+    from colonnade.experiments.store.folder import RunFolder
+    from colonnade.experiments.study.schema import Run
 
     if deadline is not None and not deadline > 0:
         raise InputError(f"--deadline must be above 0, not {deadline:g}")

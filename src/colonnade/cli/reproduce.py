@@ -26,7 +26,7 @@ def reproduce(
     jobs: Annotated[int | None, Option(metavar="N", min=1, help="Runs at once. [default: the cores]")] = None,
 ) -> None:
     """Repeat a paper's experiments, and show our results beside its own."""
-    from colonnade.experiments import launch
+    from colonnade.experiments.run import launch
 
     if launch.launched_size():
         raise InputError("reproduce runs on one machine; start it plainly, and give the cores with --jobs")

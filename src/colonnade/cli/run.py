@@ -91,10 +91,10 @@ def run(
     read: dict[str, Any],
 ) -> int:
     """Train one model across the agents, and count the bytes."""
-    from colonnade.experiments import launch
-    from colonnade.experiments.draft import check_vacant
-    from colonnade.experiments.resolve import resolve
-    from colonnade.experiments.study import open_study
+    from colonnade.experiments.run import launch
+    from colonnade.experiments.store.staging import check_vacant
+    from colonnade.experiments.study.resolve import resolve
+    from colonnade.experiments.study.schema import open_study
 
     study = open_study(data)
     learners = [name for given in learner or () for name in given.split(",")]
@@ -120,7 +120,7 @@ def run(
         return launch.relaunch(ranks, context.obj)
 
     from colonnade.cli import display
-    from colonnade.experiments.runs import run_study
+    from colonnade.experiments.run.training import run_study
 
     launch.share_threads(ranks)
     with display.Watcher() as watcher, redirect_stdout(sys.stderr):

@@ -26,8 +26,8 @@ def split(
     read: dict[str, Any],
 ) -> None:
     """Cut one table into a file for each party, with a study file."""
-    from colonnade.experiments.split import split_table
-    from colonnade.experiments.study import open_study
+    from colonnade.experiments.data.party_files import split_table
+    from colonnade.experiments.study.schema import open_study
 
     study = open_study(data)
     drop = [*study.data.drop, *drop] if drop else None

@@ -36,9 +36,9 @@ def sweep(
         raise InputError(f"a sweep needs a study file, ending in .toml, with [sweep] lists; not {study_file}")
 
     from colonnade.cli import sweep_display as display
-    from colonnade.experiments import launch
     from colonnade.experiments import sweep as sweeps
-    from colonnade.experiments.study import load_study
+    from colonnade.experiments.run import launch
+    from colonnade.experiments.study.schema import load_study
     from colonnade.experiments.sweep.groups import on_first
     from colonnade.experiments.sweep.plan import make_plan
 
@@ -59,7 +59,7 @@ def sweep(
     if slurm:
         if world:
             raise InputError("--slurm writes one script, so start it plainly and not under a launcher")
-        from colonnade.experiments.slurm import submit_script, write_script
+        from colonnade.experiments.sweep.slurm import submit_script, write_script
 
         tally = sweeps.review(study, out, ids)
         script = write_script(tally)
@@ -70,7 +70,7 @@ def sweep(
         if missing:
             ranks = max(task.run.ranks for task in missing) * min(jobs or 1, len(missing))
             return launch.relaunch(ranks, context.obj)
-    with display.Watcher() as watcher:
+    with display.SweepWatcher() as watcher:
         if world:
             launch.share_threads(world.size)
             done = sweeps.sweep_on_ranks(study, out, world, only=ids, observer=watcher)

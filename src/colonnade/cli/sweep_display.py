@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from colonnade.cli.terminal import Barred, printable, progress_bar
-from colonnade.experiments.sweep import Observer, Tally
+from colonnade.experiments.sweep import SweepObserver, Tally
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import Plan, PlannedRun, describe
 
 if TYPE_CHECKING:
-    from colonnade.experiments.slurm import Script
+    from colonnade.experiments.sweep.slurm import Script
 
 _LISTED = 10  # failures named at the end; results.csv has them all
 
 
-class Watcher(Barred, Observer):
+class SweepWatcher(Barred, SweepObserver):
     def begun(self, tally: Tally) -> None:
         self._total, self._ended, self._failed = len(tally.missing), 0, 0
         self._began = self._drawn = time.monotonic()

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any, Self
 
-from colonnade.experiments.launch import TERMINAL
+from colonnade.experiments.run.launch import TERMINAL
 
 if TYPE_CHECKING:
     from rich.progress import Progress

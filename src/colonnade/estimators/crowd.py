@@ -11,15 +11,15 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from colonnade.agents.columns import Encoder
-from colonnade.agents.learners import seeded
+from colonnade.agents.learners.learner import seeded
 from colonnade.errors import InputError
 from colonnade.estimators import machines
 from colonnade.estimators.base import TableEstimator, favouring
 from colonnade.estimators.inputs import read_classes, read_seed, read_values
 from colonnade.estimators.machines import Values, Votes
-from colonnade.fusion import backoff
-from colonnade.fusion.cells import Answer, Cells
-from colonnade.fusion.neighbours import consensus
+from colonnade.fusion.crowd import widening
+from colonnade.fusion.crowd.cells import Answer, Cells
+from colonnade.fusion.crowd.neighbours import consensus
 
 Splits = list[tuple[np.ndarray, np.ndarray]]  # the rows to fit, and the rows held out
 
@@ -177,7 +177,7 @@ class CrowdClassifier(ClassifierMixin, _Crowd):
         self.min_support = min_support
 
     def fit(self, X: Any, y: Any) -> Self:
-        backoff.check_support(self.min_support)
+        widening.check_support(self.min_support)
         frame = self._learn_table(X)
         classes, codes = read_classes(y, frame)
         self._cells = Cells.fill(self._teach(X, frame, codes, Votes.among(classes)), codes, len(classes))
@@ -200,7 +200,7 @@ class CrowdClassifier(ClassifierMixin, _Crowd):
 
     def _ask(self, X: Any) -> Answer:
         votes = self._outputs(X)
-        return backoff.ask(self._cells, votes, self.min_support)
+        return widening.ask(self._cells, votes, self.min_support)
 
 
 class CrowdRegressor(RegressorMixin, _Crowd):

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from colonnade.agents.learners import Learner
+from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.estimators.base import TableEstimator, favouring
 from colonnade.estimators.inputs import read_classes, read_seed, read_values
 from colonnade.plugins import suggestion
 from colonnade.protocol import registry
-from colonnade.protocol.base import Protocol
-from colonnade.protocol.prediction import Prediction
-from colonnade.protocol.session import Holding, Job
-from colonnade.protocol.simulation import simulate
+from colonnade.protocol.session.driver import Holding, Job
+from colonnade.protocol.session.prediction import Prediction
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.simulation import simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 AGENTS = 5  # by default, where there are that many columns

@@ -1,0 +1,128 @@
+"""The `linear`, `poly4` and `spline` learners: penalized linear models on a fixed basis of each column.
+
+Curved bases hold their value beyond the training range, so a far row cannot blow a prediction up.
+Columns of two values (indicators) enter as they are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from colonnade.storable import stored_as
+
+_CHUNK = 50_000  # rows expanded at a time
+_CROSSED = 3  # up to this many columns, poly4 has every cross term too
+
+
+@stored_as("basis")
+@dataclass(frozen=True, eq=False)
+class Basis:
+    family: str
+    centre: np.ndarray
+    scale: np.ndarray
+    curved: np.ndarray  # which columns get more than a straight line
+    knots: list[np.ndarray]  # of each curved column, in scaled units; the ends are its training range
+
+    @classmethod
+    def fit(cls, family: str, X: np.ndarray) -> "Basis":
+        low, high, centre = X.min(axis=0), X.max(axis=0), X.mean(axis=0)
+        scale = np.where(high > low, X.std(axis=0), 1.0)
+        curved = ((low < X) & (high > X)).any(axis=0) & (family != "linear")
+        levels = np.linspace(0, 1, int(np.clip(len(X) ** 0.36, 3, 24)))
+        knots = [
+            (np.unique(np.quantile(X[:, j], levels)) if family == "spline" else np.array([low[j], high[j]]))
+            for j in np.flatnonzero(curved)
+        ]
+        knots = [(k - c) / s for k, c, s in zip(knots, centre[curved], scale[curved], strict=True)]
+        return cls(family, centre, scale, curved, knots)
+
+    def expand(self, X: np.ndarray) -> np.ndarray:
+        """The design matrix, with the constant first."""
+        Z = (X - self.centre) / self.scale
+        held = [
+            np.clip(z, knots[0], knots[-1]) for z, knots in zip(Z.T[self.curved], self.knots, strict=True)
+        ]
+        terms = self._splines(held) if self.family == "spline" else _quartics(held)
+        return np.array([np.ones(len(X)), *Z.T[~self.curved], *terms]).T
+
+    def _splines(self, columns: list[np.ndarray]) -> Iterator[np.ndarray]:
+        from scipy.interpolate import BSpline
+
+        for column, knots in zip(columns, self.knots, strict=True):
+            yield from BSpline.design_matrix(column, np.pad(knots, 3, "edge"), 3).toarray().T
+
+    def roughness(self, terms: int) -> np.ndarray:
+        """The penalty's matrix: second differences within each spline."""
+        penalty = np.zeros((terms, terms))
+        start = 1 + int((~self.curved).sum())
+        penalty[range(1, start), range(1, start)] = 1
+        for knots in self.knots:
+            block = slice(start, start + len(knots) + 2)
+            bends = np.diff(np.eye(len(knots) + 2), 2, axis=0)
+            penalty[block, block] = bends.T @ bends + 1e-3 * np.eye(len(knots) + 2)
+            start = block.stop
+        return penalty
+
+
+def _quartics(columns: list[np.ndarray]) -> Iterator[np.ndarray]:
+    for group in [columns] if len(columns) <= _CROSSED else [[column] for column in columns]:
+        powers: dict[tuple[int, ...], np.ndarray] = {}
+        for degree in range(1, 5):
+            for term in combinations_with_replacement(range(len(group)), degree):
+                powers[term] = group[term[-1]] * powers[term[:-1]] if degree > 1 else group[term[0]]
+        yield from powers.values()
+
+
+@stored_as("basis fit")
+@dataclass(frozen=True, eq=False)
+class BasisFit:
+    basis: Basis
+    coefficients: np.ndarray  # terms x outputs
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in _chunks(len(X))])
+
+
+def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None) -> BasisFit:
+    """Least squares, with the penalty that generalized cross-validation prefers."""
+    basis = Basis.fit(family, X)
+    weights = np.ones(len(X)) if weights is None else weights / weights.mean()
+    terms = basis.expand(X[:1]).shape[1]
+    gram, moments = np.zeros((terms, terms)), np.zeros((terms, target.shape[1]))
+    for rows in _chunks(len(X)):
+        design = basis.expand(X[rows])
+        weighted = design.T * weights[rows]
+        gram += weighted @ design
+        moments += weighted @ target[rows]
+    sizes = np.diag(gram) / len(X) + 1e-12
+    penalty = basis.roughness(terms) if family == "spline" else np.diag(sizes * (np.arange(terms) > 0))
+    # One basis makes both the Gram matrix and the penalty diagonal, so every strength is tried at once.
+    inverse_root = np.linalg.inv(np.linalg.cholesky(gram + penalty + np.diag(sizes) * len(X) * 1e-12))
+    share, rotation = np.linalg.eigh(inverse_root @ gram @ inverse_root.T)
+    share, rotation = share.clip(0, 1), inverse_root.T @ rotation
+    projected = rotation.T @ moments
+    gains = 1 / (share + np.logspace(-4, 4, 17)[:, None] * (1 - share))
+    explained = (2 * gains - share * gains**2) @ np.square(projected).sum(axis=1)
+    unexplained = np.maximum((weights @ np.square(target)).sum() - explained, 0)
+    freedom = np.maximum(len(X) - 1.2 * gains @ share, 1e-9)  # above 1, since plain GCV undersmooths
+    best = gains[np.argmin((unexplained + 1e-12) / freedom**2)]
+    return BasisFit(basis, rotation @ (best[:, None] * projected))
+
+
+def classify(family: str, X: np.ndarray, codes: np.ndarray) -> BasisFit:
+    """Logistic regression on the basis; the outputs are log-odds."""
+    from sklearn.linear_model import LogisticRegression
+
+    basis = Basis.fit(family, X)
+    design = basis.expand(X)
+    scale = np.maximum(design.std(axis=0), 1.0)
+    fitted = LogisticRegression(max_iter=2000).fit(design / scale, codes)
+    coefficients = (fitted.coef_ / scale).T
+    coefficients[0] += fitted.intercept_
+    return BasisFit(basis, coefficients)
+
+
+def _chunks(rows: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, max(rows, 1), _CHUNK)]

@@ -1,0 +1,218 @@
+"""Learners: the named ones, and any scikit-learn estimator.
+
+A learner turns rows and a target into a fit, whose `predict` gives one row of real values for each
+row: the target's columns for a regression, and log-odds (one column for two classes) for classes.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from colonnade.agents.learners import basis, boosted
+from colonnade.agents.learners.forest import Forest
+from colonnade.errors import InputError
+from colonnade.plugins import load_class, suggestion
+from colonnade.storable import stored_as
+
+NAMES = ("tree", "poly4", "linear", "spline", "boosted", "forest", "knn", "svm")
+_BASES = ("poly4", "linear", "spline")
+_SURE = 0.005  # no machine's probability counts as nearer to 0 or 1 than this
+_ABSENT = -20.0  # the log-odds of a class that a fit never saw
+
+
+class Fit(Protocol):
+    def predict(self, X: np.ndarray) -> np.ndarray: ...
+
+
+@stored_as("constant")
+@dataclass(frozen=True, eq=False)
+class Constant:
+    values: np.ndarray
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.tile(self.values, (len(X), 1))
+
+
+@stored_as("side by side")
+@dataclass(frozen=True, eq=False)
+class SideBySide:
+    """One regressor for each column of the target."""
+
+    fits: list[Any]
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.column_stack([fit.predict(X) for fit in self.fits]).astype(float)
+
+
+@stored_as("log odds")
+@dataclass(frozen=True, eq=False)
+class LogOdds:
+    """Any machine's output as log-odds over all the classes, of which it saw those in `seen`."""
+
+    machine: Any
+    reading: str  # "scores", "indicators", "predict_proba", "decision_function" or "predict"
+    seen: np.ndarray
+    classes: int
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        method = "predict" if self.reading in ("scores", "indicators") else self.reading
+        values = np.asarray(getattr(self.machine, method)(X), float).reshape(len(X), -1)
+        if self.reading == "predict":
+            values = (values == np.arange(len(self.seen))).astype(float)
+        probabilities = self.reading not in ("scores", "decision_function")
+        if values.shape[1] < len(self.seen):
+            values = np.hstack([1 - values if probabilities else np.zeros_like(values), values])
+        if probabilities:
+            values = np.log(values.clip(0, 1) + _SURE)
+        scores = np.full((len(X), self.classes), _ABSENT)
+        scores[:, self.seen] = values - values.max(axis=1, keepdims=True)
+        if self.classes == 2:
+            return scores[:, 1:] - scores[:, :1]
+        return scores - scores.mean(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """`source` is a name, "module:Class" or an unfitted estimator; `parameters` override its settings."""
+
+    source: Any = "boosted"
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        """Refuse an unknown learner or parameter, without fitting anything."""
+        if self.source in NAMES and not self.parameters:
+            return
+        if self.source in _BASES:
+            raise InputError(f"the learner {self.source!r} takes no parameters")
+        estimator = self._estimator(100, 0, classifier=False)
+        try:
+            getattr(estimator, "_validate_params", lambda: None)()
+        except ValueError as error:
+            raise InputError(f"learner {self.source!r}: {error}") from error
+        except AttributeError:
+            pass  # a user's estimator need not state constraints
+
+    @cached_property
+    def regresses(self) -> bool:
+        """Whether it can fit real values; a user's classifier cannot."""
+        if self.source in NAMES:
+            return True
+        from sklearn.base import is_classifier
+
+        estimator = self._estimator(100, 0, classifier=False)
+        return not (hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator))
+
+    def regress(self, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None, seed: int) -> Fit:
+        if not self.regresses:
+            raise InputError(
+                f"the learner {self.source!r} is a classifier, but here it must fit real values; choose a "
+                "regressor, or for classes the protocol crowd, stacking, averaging, solo or frugal"
+            )
+        if len(X) < 2 or not np.ptp(X, axis=0).any():
+            return Constant(np.average(target, axis=0, weights=weights))
+        if self.source in _BASES:
+            return basis.regress(self.source, X, target, weights)
+        return SideBySide([self._fit(X, column, weights, seed, classifier=False) for column in target.T])
+
+    def classify(self, X: np.ndarray, codes: np.ndarray, classes: int, seed: int) -> Fit:
+        seen, codes, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        if len(seen) == 1 or not np.ptp(X, axis=0).any():
+            return LogOdds(Constant(np.log(counts)), "scores", seen, classes)
+        if self.source in _BASES:
+            return LogOdds(basis.classify(self.source, X, codes), "scores", seen, classes)
+        if self.source not in NAMES and self.regresses:
+            indicators = np.eye(len(seen))[codes][:, len(seen) == 2 :]
+            return LogOdds(self.regress(X, indicators, None, seed), "indicators", seen, classes)
+        machine = self._fit(X, codes, None, seed, classifier=True)
+        readings = ["predict_proba", "decision_function"][: 2 if len(seen) == 2 else 1]
+        reading = next((name for name in readings if hasattr(machine, name)), "predict")
+        return LogOdds(machine, "scores" if isinstance(machine, boosted.Trees) else reading, seen, classes)
+
+    def _fit(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int, classifier: bool
+    ) -> Any:
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+        from sklearn.utils.validation import has_fit_parameter
+
+        estimator = self._estimator(len(X), seed, classifier)
+        if self.source in ("knn", "svm"):
+            estimator = make_pipeline(StandardScaler(), estimator)
+        if weights is None:
+            estimator.fit(X, y)
+        elif has_fit_parameter(estimator, "sample_weight"):
+            estimator.fit(X, y, sample_weight=weights / weights.mean())
+        else:  # repeat each row in proportion to its weight
+            rows = np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(len(X)) + 0.5) / len(X))
+            estimator.fit(X[rows], y[rows])
+        return _frozen(estimator)
+
+    def _estimator(self, rows: int, seed: int, classifier: bool) -> Any:
+        from sklearn.base import clone
+
+        try:
+            if self.source in NAMES:
+                estimator = _named(self.source, rows, classifier).set_params(**self.parameters)
+            elif isinstance(self.source, type):
+                raise InputError(f"the learner must be an instance, such as {self.source.__name__}()")
+            elif not isinstance(self.source, str):
+                estimator = clone(self.source, safe=False)
+            elif ":" in self.source:
+                estimator = load_class(self.source)(**self.parameters)
+            else:
+                raise InputError(
+                    f"unknown learner {self.source!r}{suggestion(self.source, NAMES)}; "
+                    f"choose {', '.join(NAMES)} or module:Class"
+                )
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(f"learner {self.source!r}: {error}") from error
+        if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
+            raise InputError(f"the learner {self.source!r} needs `fit` and `predict` methods")
+        return seeded(estimator, seed)
+
+
+def _frozen(fitted: Any) -> Any:
+    """scikit-learn's own trees as plain arrays. A subclass may predict otherwise, so it stays as it is."""
+    kind = type(fitted)
+    family = kind.__name__.removesuffix("Regressor").removesuffix("Classifier")
+    if not kind.__module__.startswith("sklearn."):
+        return fitted
+    if family in ("DecisionTree", "RandomForest", "ExtraTrees"):
+        return Forest.freeze(fitted)
+    plain = family == "HistGradientBoosting" and fitted.loss in ("squared_error", "log_loss")
+    if plain and fitted.is_categorical_ is None and (fitted.max_leaf_nodes or math.inf) <= boosted.MAX_LEAVES:
+        return boosted.Trees.freeze(fitted)
+    return fitted
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """Set every random state that is still open, so that a run repeats exactly."""
+    settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    unset = [key for key, value in settings.items() if key.endswith("random_state") and value is None]
+    return estimator.set_params(**dict.fromkeys(unset, seed)) if unset else estimator
+
+
+def _named(name: str, rows: int, classifier: bool) -> Any:
+    role = "Classifier" if classifier else "Regressor"
+    root = math.sqrt(rows)
+    source, settings = {
+        "boosted": (f"ensemble:HistGradientBoosting{role}", boosted.settings(rows)),
+        "tree": (
+            f"tree:DecisionTree{role}",
+            {"min_samples_leaf": math.ceil(root * (0.2 if classifier else 1.5))},
+        ),
+        "forest": (
+            f"ensemble:RandomForest{role}",
+            {"min_samples_leaf": 1 if classifier else math.ceil(root / 8)},
+        ),
+        "knn": (f"neighbors:KNeighbors{role}", {"n_neighbors": math.ceil(root / 2)}),
+        "svm": ("svm:SVC" if classifier else "svm:SVR", {}),
+    }[name]
+    return load_class(f"sklearn.{source}")(**settings)

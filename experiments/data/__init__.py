@@ -1,0 +1,1 @@
+"""From users' files to each party's columns and labels."""

@@ -1,0 +1,1 @@
+"""One run: starting its ranks, training, its summary, and predicting from it."""

@@ -1,0 +1,92 @@
+"""A finished run folder, opened for reading.
+
+`summary.json` is written last, so a folder without it is unfinished. It holds a checksum of itself and of
+every other file, so that damage is an error and never a wrong number.
+"""
+
+import csv
+import hashlib
+import io
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from colonnade.errors import InputError
+from colonnade.experiments.study.schema import Study, from_tree
+from colonnade.protocol.wire.ledger import Entry, Event
+
+FORMAT = 1
+SUMMARY, STUDY, LEDGER, HISTORY = "summary.json", "study.toml", "ledger.csv", "history.csv"
+MESSAGES, CELLS = "messages.csv", "cells.csv"
+UNFINISHED = "unfinished"  # the subfolder of a run that is under way, or was cut off
+PROGRESS = "progress.csv"  # in that subfolder: the errors of the rounds so far
+
+
+def part_name(rank: int) -> str:
+    return f"model/agent-{rank}.zip" if rank else "model/fusion.zip"
+
+
+def checksum(summary: dict[str, Any]) -> str:
+    rest = {key: value for key, value in summary.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+
+
+def read_verified(path: Path, expected: str) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if not hashlib.sha256(data).hexdigest().startswith(expected):
+        raise InputError(f"{path} is damaged or from another run: its checksum is not the one in {SUMMARY}")
+    return data
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not (path / SUMMARY).is_file():
+            if (path / UNFINISHED).is_dir():
+                raise InputError(f"the run in {path} is unfinished; repeat its command with --resume")
+            raise InputError(f"{path} is not a run folder: it has no {SUMMARY}")
+        try:
+            self.summary: dict[str, Any] = json.loads((path / SUMMARY).read_bytes())
+            newer, sound = self.summary["format"] > FORMAT, self.summary["checksum"] == checksum(self.summary)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{path / SUMMARY} is damaged: {error}") from error
+        if newer:
+            raise InputError(f"{path} has format {self.summary['format']}; upgrade Colonnade to open it")
+        if not sound:
+            raise InputError(f"{path / SUMMARY} is damaged or was edited: its checksum does not match")
+
+    def read(self, name: str) -> bytes:
+        return read_verified(self.path / name, self.summary["files"][name])
+
+    def study(self) -> Study:
+        return from_tree(tomllib.loads(self.read(STUDY).decode()), f"{self.path / STUDY}: ")
+
+    def ledger(self) -> list[Entry]:
+        return [
+            Entry(phase, int(round), int(sender), int(receiver), kind, *map(int, counts))
+            for phase, round, sender, receiver, kind, *counts in self._rows(LEDGER)[1:]
+        ]
+
+    def events(self) -> list[list[Event]]:
+        """Each rank's frames in the order in which it sent and received them, `monitor` aside."""
+        events: list[list[Event]] = [[] for _ in range(len(self.summary["agents"]) + 1)]
+        for rank, action, peer, phase, round, kind, *counts in self._rows(MESSAGES)[1:]:
+            event = Event(action == "send", int(peer), phase, int(round), kind, *map(int, counts))
+            events[int(rank)].append(event)
+        return events
+
+    def history(self) -> list[dict[str, float | None]]:
+        """`round`, `train_error`, `test_error`, and the `setup` and `train` `bytes` so far."""
+        header, *rows = self._rows(HISTORY)
+        return [dict(zip(header, (json.loads(cell or "null") for cell in row), strict=True)) for row in rows]
+
+    def cells(self) -> list[list[str]]:
+        """The crowd's cells under a header: a vote for each machine, then a count for each class."""
+        return self._rows(CELLS) if CELLS in self.summary["files"] else []
+
+    def _rows(self, name: str) -> list[list[str]]:
+        return list(csv.reader(io.StringIO(self.read(name).decode(), newline="")))

@@ -1,0 +1,155 @@
+"""Models on disk. Reading a file runs no code from it.
+
+A file is a zip archive of `model.json` (the structure), `arrays.bin` (its arrays, end to end) and, if it
+holds any scikit-learn estimator or user's object, `estimators.skops`. Our own classes go by the names
+that `colonnade.storable` gives them.
+"""
+
+import dataclasses
+import io
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from colonnade.errors import InputError
+from colonnade.moved import current_path
+from colonnade.protocol import registry
+from colonnade.storable import CLASSES
+
+for _name in registry.NAMES:  # importing a protocol registers the classes that it stores
+    registry.protocol_class(_name)
+_NAMES = {kind: name for name, kind in CLASSES.items()}
+
+# skops itself trusts scikit-learn's estimators and NumPy's arrays. These are the estimators' inner parts.
+_INNER = {
+    "sklearn._loss._loss": "CyAbsoluteError CyHalfBinomialLoss CyHalfGammaLoss CyHalfMultinomialLoss "
+    "CyHalfPoissonLoss CyHalfSquaredError CyHuberLoss CyPinballLoss",
+    "sklearn._loss.link": "IdentityLink Interval LogLink LogitLink MultinomialLogit",
+    "sklearn._loss.loss": "AbsoluteError HalfBinomialLoss HalfGammaLoss HalfMultinomialLoss HalfPoissonLoss "
+    "HalfSquaredError HuberLoss PinballLoss",
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration",
+    "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
+    "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.gaussian_process.kernels": "ConstantKernel DotProduct Matern Product RBF Sum WhiteKernel",
+    "sklearn.metrics._dist_metrics": "ChebyshevDistance64 EuclideanDistance64 ManhattanDistance64 "
+    "MinkowskiDistance64",
+    "sklearn.neighbors._ball_tree": "BallTree",
+    "sklearn.neighbors._kd_tree": "KDTree",
+    "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.tree._tree": "Tree",
+    "sklearn.utils._bunch": "Bunch",
+    "numpy": "dtype",
+}
+TRUSTED = {f"{module}.{name}" for module, names in _INNER.items() for name in names.split()}
+TRUSTED |= {f"{kind.__module__}.{kind.__name__}" for kind in _NAMES}
+
+
+def dumps(value: Any) -> bytes:
+    arrays, foreign = io.BytesIO(), []
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if type(value) is list:
+            return list(map(pack, value))
+        if type(value) is tuple:
+            return {"tuple": list(map(pack, value))}
+        if type(value) is dict and all(type(key) is str for key in value):
+            return {"dict": {key: pack(item) for key, item in value.items()}}
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            # The order in memory is kept, since it decides the last bit of a matrix product.
+            order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+            place = [value.dtype.str, value.shape, order, arrays.tell()]
+            arrays.write(value.tobytes(order))  # type: ignore[arg-type]
+            return {"array": place}
+        if type(value) in _NAMES:
+            fields = {field.name: pack(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            return {"object": [_NAMES[type(value)], fields]}
+        foreign.append(value)
+        return {"estimator": len(foreign) - 1}
+
+    members = {"model.json": json.dumps(pack(value)).encode(), "arrays.bin": arrays.getvalue()}
+    if foreign:
+        members["estimators.skops"] = _dump_foreign(foreign)
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data)  # undated, so equal models are equal files
+    return file.getvalue()
+
+
+def loads(data: bytes, name: str, trust: Collection[str] = ()) -> Any:
+    """The value stored in the file called `name`. `trust` names users' own classes that it may hold."""
+
+    def unpack(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return list(map(unpack, node)) if isinstance(node, list) else node
+        ((form, body),) = node.items()
+        match form:
+            case "tuple":
+                return tuple(map(unpack, body))
+            case "dict":
+                return {key: unpack(item) for key, item in body.items()}
+            case "array":
+                dtype, shape, order, start = body
+                flat = np.frombuffer(members["arrays.bin"], dtype, math.prod(shape), start)
+                return flat.copy().reshape(shape, order=order)
+            case "object":
+                return CLASSES[body[0]](**unpack({"dict": body[1]}))
+        return foreign[body]
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {member: archive.read(member) for member in archive.namelist()}
+        blob = members.get("estimators.skops")
+        foreign = _load_foreign(blob, name, trust) if blob else []
+        return unpack(json.loads(members["model.json"]))
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        RuntimeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"{name} is damaged, or is no model of this release: {error}") from error
+
+
+def _dump_foreign(objects: list[Any]) -> bytes:
+    import skops.io
+
+    try:
+        return skops.io.dumps(objects)
+    except (TypeError, skops.io.exceptions.UnsupportedTypeException) as error:
+        raise InputError(
+            f"a {type(objects[0]).__name__} cannot be stored without pickle ({error}); run without --out, "
+            "or keep only arrays, numbers and estimators in it"
+        ) from error
+
+
+def _load_foreign(blob: bytes, name: str, trust: Collection[str]) -> list[Any]:
+    import skops.io
+
+    held = skops.io.get_untrusted_types(data=blob)
+    if unknown := sorted(set(map(current_path, held)) - TRUSTED - {kind.replace(":", ".") for kind in trust}):
+        flags = " ".join(f"--trust {':'.join(kind.rsplit('.', 1))}" for kind in unknown)
+        raise InputError(
+            f"{name} holds classes that are not on the trusted list, and opening it would run their code. "
+            f"If they are yours, add {flags}"
+        )
+    try:
+        return skops.io.loads(blob, trusted=held)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"{name} needs a class that is not installed or in the working folder: {error}"
+        ) from error

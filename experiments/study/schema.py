@@ -1,0 +1,247 @@
+"""The study: everything that a run is told, from a study file, from flags, or from both."""
+
+import os
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import tomli_w
+from msgspec import Meta
+from msgspec.structs import replace
+
+from colonnade.errors import InputError
+from colonnade.experiments.data import builtin
+from colonnade.experiments.data.tables.options import ReadOptions, overlaid
+from colonnade.plugins import suggestion
+
+LearnerSpec = str | dict[str, Any]  # a name, or a table of `name` and the estimator's parameters
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Data(Section, frozen=True):
+    table: str | None = None  # one file that all agents share, or a built-in name
+    labels: str | None = None  # the labels' file, where each agent has a file of its own
+    target: str | None = None
+    id: str | None = None
+    drop: tuple[str, ...] = ()
+    task: Literal["regression", "classification"] | None = None
+    agents: int | None = None  # contiguous blocks of the table's columns
+    learner: LearnerSpec | tuple[LearnerSpec, ...] = "boosted"  # for all agents, or one for each
+    keep: Literal["common", "all"] = "common"
+    rows: Annotated[int, Meta(ge=4, le=100_000_000)] | None = None  # of a Friedman problem
+    read: ReadOptions = ReadOptions()
+
+
+class AgentSpec(Section, frozen=True):
+    name: str | None = None
+    file: str | None = None
+    columns: tuple[str, ...] | None = None
+    learner: LearnerSpec | None = None
+    id: str | None = None  # where its file has another name for the ID column
+    drop: tuple[str, ...] = ()
+    read: ReadOptions | None = None
+
+
+class Run(Section, frozen=True):
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    test_size: Annotated[float, Meta(ge=0, lt=1)] = 0.2
+    transport: Literal["mpi", "local"] | None = None
+    monitor: bool = True
+    deadline: Annotated[float, Meta(gt=0)] = 6 * 3600.0
+    link: str | None = None  # on which communication time is modelled; it shapes no result
+    plugins: str | None = None  # a folder with users' modules; by default the study file's
+
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Slurm(Section, frozen=True):
+    """How a sweep asks for its job array. The first block are sbatch's own options, for each array task."""
+
+    job_name: str | None = None
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    time: str | Count | None = None
+    mem: str | Count | None = None
+    mem_per_cpu: str | Count | None = None
+    nodes: str | Count | None = None
+    ntasks: Count | None = None  # by default the ranks of the largest run
+    cpus_per_task: Count = 1
+
+    runs_per_task: Count = 1  # one after another
+    max_array_size: Count | None = None  # by default the cluster's
+    at_once: Count | None = None  # array tasks
+    mpi: str | None = None  # srun's --mpi; by default the installed library's
+    options: tuple[str, ...] = ()  # further options of sbatch, one an item
+    setup: tuple[str, ...] = ()  # lines of shell to run first
+
+
+class Study(Section, frozen=True):
+    data: Data = Data()
+    agent: tuple[AgentSpec, ...] = ()
+    protocol: dict[str, Any] = {}  # name, codec, budget, and the protocol's own settings
+    run: Run = Run()
+    sweep: dict[str, list[Any]] = {}
+    slurm: Slurm | None = None
+
+    @property
+    def protocol_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.protocol.items() if key not in ("name", "codec", "budget")}
+
+    @property
+    def categories(self) -> list[str]:
+        """The columns that any file's options name as text."""
+        reads = [self.data.read, *(agent.read for agent in self.agent if agent.read)]
+        return list(dict.fromkeys(name for read in reads for name in read.text))
+
+    def override(self, settings: Mapping[str, Any]) -> "Study":
+        """The study with settings named as flags and sweeps name them. None leaves a setting as it is.
+
+        `protocol` is the protocol's name, `agent` holds lists of columns, and any name that belongs to no
+        section is a setting of the protocol.
+        """
+        tree = as_tree(self)
+        data, run, protocol = (tree.setdefault(section, {}) for section in ("data", "run", "protocol"))
+        given = {key: value for key, value in settings.items() if value is not None}
+        if {"agents", "agent"} <= set(given):
+            raise InputError("give either --agents or --agent, not both")
+        if {"agents", "agent"} & set(given):
+            if self.data.labels and given.pop("agents", None) != len(self.agent):
+                raise InputError(
+                    f"the study has {len(self.agent)} agents with a file each, so --agents and --agent "
+                    "cannot regroup its columns"
+                )
+            if not self.data.labels:
+                data.pop("agents", None)
+                tree["agent"] = [{"columns": columns} for columns in given.pop("agent", ())]
+        if read := {key: given.pop(key) for key in ReadOptions.__struct_fields__ if key in given}:
+            for holder in [data, *(agent for agent in tree.get("agent", ()) if "read" in agent)]:
+                holder["read"] = overlaid(holder.get("read", {}), read)
+        for key, value in given.items():
+            if key in Data.__struct_fields__:
+                data[key] = value
+            elif key in Run.__struct_fields__:
+                run[key] = value
+            else:
+                protocol["name" if key == "protocol" else key] = value
+        for agent in tree.get("agent", ()) if "learner" in given else ():
+            agent.pop("learner", None)
+        return from_tree(tree, "")
+
+
+def open_study(source: str) -> Study:
+    """The study of a command's DATA: a study file, a table file or a built-in name."""
+    if source.lower().endswith(".toml"):
+        return load_study(Path(source))
+    return _located(Study(Data(table=source)), Path.cwd())
+
+
+def load_study(path: Path) -> Study:
+    try:
+        tree = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the study file {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in budget = "20kB", and '
+            "paths need forward slashes."
+        ) from error
+    return _located(from_tree(tree, f"{path}: "), path.absolute().parent)
+
+
+def as_tree(study: Study) -> dict[str, Any]:
+    return msgspec.to_builtins(study)
+
+
+def as_toml(study: Study) -> str:
+    return tomli_w.dumps(as_tree(study))
+
+
+def from_tree(tree: dict[str, Any], where: str) -> Study:
+    _check_keys(tree, Study, "", where)
+    for key, values in tree["sweep"].items() if isinstance(tree.get("sweep"), dict) else ():
+        if not isinstance(values, list | tuple):
+            raise InputError(f"{where}[sweep] holds lists, as in {key} = [{values!r}]")
+    try:
+        return msgspec.convert(tree, Study)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at ")
+        key = place.strip("`").removeprefix("$.").replace("`", "")
+        value = _at(tree, key)
+        flag = f"--{key.rpartition('.')[2].replace('_', '-')}"
+        choices = _choices(key)
+        problem = f"choose {' or '.join(choices)}" if choices else problem[0].lower() + problem[1:]
+        raise InputError(f"{where}{key if where else flag} cannot be {value!r}: {problem}") from error
+
+
+def _at(tree: Any, key: str) -> Any:
+    for step in key.replace("]", "").replace("[", ".").split("."):
+        try:
+            tree = tree[int(step)] if isinstance(tree, list | tuple) else tree[step]
+        except (KeyError, ValueError, TypeError):
+            break
+    return tree
+
+
+def _choices(key: str) -> list[str]:
+    section, _, name = key.partition(".")
+    hint = typing.get_type_hints({"data": Data, "run": Run}.get(section, Section)).get(name)
+    literals = [part for part in (hint, *typing.get_args(hint)) if typing.get_origin(part) is Literal]
+    return [choice for literal in literals for choice in typing.get_args(literal)]
+
+
+def _check_keys(tree: Any, kind: type[msgspec.Struct], section: str, where: str) -> None:
+    if isinstance(tree, list | tuple):
+        for item in tree:
+            _check_keys(item, kind, section, where)
+        return
+    hints = typing.get_type_hints(kind)
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        if key not in hints:
+            place = f"in [{section}]" if section else "at the top"
+            raise InputError(f"{where}unknown key {key!r} {place}{home_of(key) or suggestion(key, hints)}")
+        for inner in (hints[key], *typing.get_args(hints[key])):
+            if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
+                _check_keys(value, inner, f"{section}.{key}".lstrip("."), where)
+
+
+def home_of(key: str) -> str:
+    """Where a key that was put in the wrong section belongs, as the end of a message."""
+    sections = {
+        "[data]": Data.__struct_fields__,
+        "[run]": Run.__struct_fields__,
+        "[data.read]": ReadOptions.__struct_fields__,
+        "[protocol]": ("alpha", "delta", "rounds", "codec", "budget", "combiner", "topology"),
+    }
+    return next((f"; it belongs in {name}" for name, keys in sections.items() if key in keys), "")
+
+
+def _located(study: Study, folder: Path) -> Study:
+    """With absolute paths, so that the study means the same wherever it is run or saved."""
+
+    def path(name: str | None) -> str | None:
+        return name and str(folder / os.path.expanduser(name))
+
+    def table(name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        return name.lower() if name.lower() in builtin.NAMES and not (folder / name).is_file() else path(name)
+
+    tables = {key: list(map(table, study.sweep[key])) for key in ("table", "labels") if key in study.sweep}
+    return replace(
+        study,
+        data=replace(study.data, table=table(study.data.table), labels=path(study.data.labels)),
+        agent=tuple(replace(agent, file=path(agent.file)) for agent in study.agent),
+        run=replace(study.run, plugins=path(study.run.plugins) or str(folder)),
+        sweep=study.sweep | tables,
+    )

@@ -1,0 +1,1 @@
+"""The residuals' covariance, the weights that are safe against its error, and the bound."""

@@ -1,0 +1,5 @@
+"""Iterative covariance optimization."""
+
+from colonnade.moved import former_classes
+
+__getattr__ = former_classes(__name__)

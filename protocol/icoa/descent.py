@@ -1,0 +1,78 @@
+"""An agent's step in ICOA: the gradient, the back-search, and the projection by refitting.
+
+With u = A⁻¹1, a = u / Σu and the ensemble's residual e = Ra, the paper's gradient of η = 1ᵀA⁻¹1 is
+∂η/∂fᵢ = (2/N) η² aᵢ e. So an agent needs only e and its own weight, and with the weights held its best
+target is fᵢ + e/aᵢ, which is where the back-search starts.
+"""
+
+import numpy as np
+
+from colonnade.agents.fitter import Fitter, mean_of
+from colonnade.agents.model import Model
+
+TRIES = 3  # of the back-search, each at half the step
+FOLDS = 3  # of a cross-fitted model
+
+
+def direction(combined: np.ndarray, weight: float) -> np.ndarray:
+    """The full step along the gradient, on the rows where e is known."""
+    return combined / weight
+
+
+def literal_direction(own: np.ndarray, combined: np.ndarray, weight: float, rows: np.ndarray) -> np.ndarray:
+    """The full step for the paper's estimate of A, whose diagonal is exact and whose rest is sampled.
+
+    `own` is this agent's residual on every row.
+    """
+    step = own.copy()
+    step[rows] += (direction(combined, weight) - own[rows]) * len(own) / len(rows)
+    return step
+
+
+def descend(local: Fitter, model: Model, step: np.ndarray, rows: np.ndarray, share: float) -> Model:
+    """Refit to a `share` of the step on `rows`, backing off until the refit lowers the error there.
+
+    On a sample the share is one of weight: the sampled rows pull to the full step, and the rest hold the
+    model where it is. Scaling the step up by α instead lets a flexible learner overshoot on those rows.
+    """
+    before = local.rows.outputs(model)
+    for _ in range(TRIES):
+        target, weights = before.copy(), None
+        if len(rows) == len(before):
+            target += share * step
+        else:
+            target[rows] += step
+            weights = np.full(len(before), 1 - share)
+            weights[rows] += share * len(before) / len(rows)
+        candidate = local.fit(target, weights=weights)
+        after = local.rows.outputs(candidate)
+        centre = after.mean(axis=0)
+        if np.square(before[rows] + step - after[rows] + centre).sum() < np.square(step).sum():
+            return candidate + -centre
+        share /= 2
+    return model
+
+
+def cross_fitted(local: Fitter, target: np.ndarray, folds: np.ndarray) -> tuple[Model, np.ndarray]:
+    """The mean of the folds' models, and each row's output from the one that did not see it. Both centred."""
+    models, held_out = local.cross_fit(target, folds)
+    centre = held_out.mean(axis=0)
+    return mean_of(models) + -centre, held_out - centre
+
+
+def descend_held_out(
+    local: Fitter, model: Model, held_out: np.ndarray, step: np.ndarray, share: float, folds: np.ndarray
+) -> tuple[Model, np.ndarray]:
+    """`descend` for a step that is known on every row, judged on rows that a fit did not see.
+
+    In sample, a flexible learner's every refit looks like progress while the agents fit each other's noise.
+    Held out, the search has a closed form: the old model or the refit, each at its best length.
+    """
+    target = held_out + share * step
+
+    def shortened(model: Model, outputs: np.ndarray) -> tuple[Model, np.ndarray]:
+        length = float(np.clip(np.vdot(outputs, target) / (np.vdot(outputs, outputs) + 1e-100), 0, 2))
+        return length * model, length * outputs
+
+    options = shortened(model, held_out), shortened(*cross_fitted(local, target, folds))
+    return min(options, key=lambda option: np.square(held_out + step - option[1]).sum())

@@ -1,0 +1,38 @@
+"""Meta-learning: the fusion rank regresses the labels on the agents' out-of-fold outputs, once."""
+
+import numpy as np
+
+from colonnade.agents.model import Model
+from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade.fusion.stack import gram, stack
+from colonnade.protocol.session.parties import Agent, Fusion, Party
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade.scores import log_odds
+
+OUTPUTS = Kind("held-out outputs", "up")
+
+
+class Stacking(Protocol):
+    alpha: float = 1
+
+    kinds = (OUTPUTS,)
+
+    async def agent(self, me: Agent) -> Model:
+        size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
+        rows, centre = me.sample(size), me.held_out.mean(axis=0)
+        me.send(FUSION, OUTPUTS, me.held_out[rows] - centre, rows)
+        return me.alone + -centre
+
+    async def fusion(self, me: Fusion) -> Combiner:
+        size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
+        outputs = await me.gather(OUTPUTS)
+        # A weak pull towards the plain average keeps a small sample sound.
+        count, logistic = len(me.agents), bool(me.classes)
+        prior = np.r_[np.full(count, 1 / count), log_odds(me.scale.prior) if logistic else 0]
+        weights, offset = stack(outputs, me.y[me.sample(size)], prior, np.eye(len(prior)), logistic)
+        return WeightedSum(weights, offset, gram(outputs), logistic)
+
+
+def _cost(me: Party, size: int) -> int:
+    return len(me.agents) * me.size(OUTPUTS, size)
