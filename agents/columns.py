@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
 
 if TYPE_CHECKING:
@@ -61,6 +62,16 @@ class Encoder:
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         pairs = zip(self.columns, frame.items(), strict=True)
         return np.hstack([known.encode(column) for known, (_, column) in pairs], dtype=float)
+
+    def rows(self, frame: pd.DataFrame, present: np.ndarray | None = None) -> Rows:
+        return Rows(self.encode(frame), present)
+
+    @property
+    def categories(self) -> list[slice]:
+        """Where each text column's indicators lie in the matrix."""
+        stops = np.cumsum([column.width for column in self.columns]).tolist()
+        pairs = zip(self.columns, stops, strict=True)
+        return [slice(stop - column.width, stop) for column, stop in pairs if isinstance(column, TextColumn)]
 
 
 def _describe(column: pd.Series) -> NumberColumn | TextColumn:

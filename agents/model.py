@@ -6,6 +6,7 @@ Models add, scale and stand side by side without refitting anything, so a protoc
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -15,14 +16,16 @@ from colonnade.agents.learners.learner import Fit
 from colonnade.scores import decide, probabilities
 from colonnade.storable import stored_as
 
+Term = tuple[Fit, np.ndarray]  # a fit, and the matrix that takes its outputs to the model's
+
 
 @stored_as("model")
 @dataclass(frozen=True, eq=False)
 class Model:
-    terms: list[tuple[Fit, np.ndarray]]  # each fit, and the matrix that takes its outputs to the model's
+    terms: list[Term]
     offset: np.ndarray
     reply: str = "values"  # how it answers: "values", "halves" (as float16), "probabilities" or "votes"
-    sequel: Model | None = None  # a further machine, which sees the columns and every agent's vote
+    sequel: Model | None = None  # only in format 1: the synthetic forest of a crowd's agent
 
     __array_ufunc__ = None  # so that `numpy_scalar * model` comes here
 
@@ -36,10 +39,10 @@ class Model:
 
     def __add__(self, other: Model | np.ndarray | float) -> Model:
         if isinstance(other, Model):
-            terms = dict(self.terms)
+            terms = {term[0]: term for term in self.terms}
             for fit, mix in other.terms:
-                terms[fit] = terms.get(fit, 0) + mix
-            return replace(self, terms=list(terms.items()), offset=self.offset + other.offset)
+                terms[fit] = (fit, terms[fit][1] + mix if fit in terms else mix)
+            return replace(self, terms=list(terms.values()), offset=self.offset + other.offset)
         return replace(self, offset=self.offset + other)
 
     def __mul__(self, factor: float) -> Model:
@@ -67,14 +70,37 @@ class Rows:
         self.X = X
         self.present = np.ones(len(X), bool) if present is None else present  # which the agent really has
         self._outputs: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
+        self._longest: tuple[list[Term], np.ndarray] | None = None  # a sum of terms, and its outputs
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def take(self, rows: np.ndarray | None) -> Rows:
+        return self if rows is None else Rows(self.X[rows], self.present[rows])
+
+    def beside(self, features: np.ndarray) -> Rows:
+        """These rows with further numeric columns."""
+        return Rows(np.hstack([self.X, features], dtype=float), self.present) if features.size else self
 
     def outputs(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
-        total = np.tile(model.offset, (len(self.X if rows is None else rows), 1))
-        for fit, mix in model.terms if len(total) else ():
-            total += self._predict(fit, rows) @ mix
+        total = self._sum(model, rows) + model.offset
         if model.reply == "votes":
             return decide(total)[:, None]
         return probabilities(total) if model.reply == "probabilities" else total
+
+    def _sum(self, model: Model, rows: np.ndarray | None) -> np.ndarray:
+        """A model that only adds terms to an earlier one goes on from its sum, so long runs stay quick."""
+        terms, known = model.terms, 0
+        total = np.zeros((len(self if rows is None else rows), len(model.offset)))
+        if self._longest is not None:
+            before, outputs = self._longest
+            if len(before) <= len(terms) and all(map(operator.is_, before, terms)):
+                total, known = outputs.copy() if rows is None else outputs[rows], len(before)
+        for fit, mix in terms[known:] if len(total) else ():
+            total += self._predict(fit, rows) @ mix
+        if rows is None and len(terms) > 1:
+            self._longest = terms, total
+        return total
 
     def _predict(self, fit: Fit, rows: np.ndarray | None) -> np.ndarray:
         if fit not in self._outputs:

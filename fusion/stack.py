@@ -18,12 +18,6 @@ def mix(weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
     return np.tensordot(weights, channels, 1)
 
 
-def explained(residual: np.ndarray, direction: np.ndarray) -> float:
-    """The share of the squared residual that the best positive multiple of `direction` removes."""
-    agreement = max(float(np.vdot(residual, direction)), 0)
-    return agreement**2 / float(np.vdot(direction, direction) * np.vdot(residual, residual) + 1e-100)
-
-
 def stack(
     channels: np.ndarray, y: np.ndarray, prior: np.ndarray, precision: np.ndarray, logistic: bool
 ) -> tuple[np.ndarray, np.ndarray]:

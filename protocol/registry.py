@@ -45,6 +45,11 @@ def protocol_class(name: str) -> type[Protocol]:
     return found
 
 
+def built_in(name: str) -> type[Protocol] | None:
+    """For the traits of a stored run's protocol, without importing any user's module."""
+    return protocol_class(name) if name.lower() in NAMES else None
+
+
 def setting_types(kind: type[Protocol]) -> dict[str, Any]:
     """The settings that a user can give, with their types. A learner is no setting: the job supplies it."""
     hints = typing.get_type_hints(kind)

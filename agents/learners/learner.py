@@ -107,6 +107,11 @@ class Learner:
         estimator = self._estimator(100, 0, classifier=False)
         return not (hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator))
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether its fits grow in stages, of which held-out rows can choose one."""
+        return self.source == "boosted"
+
     def regress(self, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None, seed: int) -> Fit:
         if not self.regresses:
             raise InputError(

@@ -49,7 +49,7 @@ def resolve(study: Study, ranks: int | None = None) -> Study:
         _sharing_a_table(data, study.agent, ranks) if data.table else _with_files(data, study.agent)
     )
     check_agents(len(agents))
-    learners = data.learner if isinstance(data.learner, tuple) else (data.learner,)
+    learners = data.learner if isinstance(data.learner, tuple) else (data.learner or Learner().source,)
     if len(learners) not in (1, len(agents)):
         raise InputError(
             f"{len(learners)} learners were given for {len(agents)} agents; give one, or one each"
@@ -67,7 +67,7 @@ def resolve(study: Study, ranks: int | None = None) -> Study:
             )
     for spec in {repr(agent.learner): agent.learner for agent in agents}.values():
         learner_of(spec).check()
-    return replace(study, data=replace(data, agents=None, learner="boosted"), agent=tuple(agents))
+    return replace(study, data=replace(data, agents=None, learner=None), agent=tuple(agents))
 
 
 def learner_of(spec: LearnerSpec | None) -> Learner:

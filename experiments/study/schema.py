@@ -3,7 +3,7 @@
 import os
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -32,10 +32,19 @@ class Data(Section, frozen=True):
     drop: tuple[str, ...] = ()
     task: Literal["regression", "classification"] | None = None
     agents: int | None = None  # contiguous blocks of the table's columns
-    learner: LearnerSpec | tuple[LearnerSpec, ...] = "boosted"  # for all agents, or one for each
+    learner: LearnerSpec | tuple[LearnerSpec, ...] | None = None  # for all agents, or one for each
     keep: Literal["common", "all"] = "common"
     rows: Annotated[int, Meta(ge=4, le=100_000_000)] | None = None  # of a Friedman problem
     read: ReadOptions = ReadOptions()
+    test: str | None = None  # test rows, in a file like `table` or `labels`
+    weight: str | None = None  # a column beside the target, or "balanced"
+    partition: str = "blocks"  # how `agents` share a table's columns out
+    only: tuple[str, ...] = ()  # the agents that take part; by default all
+    labels_at: Literal["all", "fusion"] | None = None  # by default "all", unless a key below needs "fusion"
+    label_holder: str | None = None  # the agent that sits with the fusion rank
+    align: Literal["ids", "psi"] | None = None
+    label_epsilon: Annotated[float, Meta(gt=0)] | None = None
+    label_range: tuple[float, float] | None = None  # of a real target, for `label_epsilon`
 
 
 class AgentSpec(Section, frozen=True):
@@ -46,11 +55,18 @@ class AgentSpec(Section, frozen=True):
     id: str | None = None  # where its file has another name for the ID column
     drop: tuple[str, ...] = ()
     read: ReadOptions | None = None
+    test: str | None = None  # its columns of the test rows
+    link: str | None = None  # its own, in place of the run's
 
 
 class Run(Section, frozen=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     test_size: Annotated[float, Meta(ge=0, lt=1)] = 0.2
+    split: str = "random"  # or stratified, time:COL, group:COL
+    metric: str | None = None  # the one to lead with
+    baseline: str | None = None  # an agent to compare with, in place of the best
+    absent: Annotated[float, Meta(ge=0, lt=1)] = 0.0  # the share of the agents that miss each test row
+    audit: bool = False
     transport: Literal["mpi", "local"] | None = None
     monitor: bool = True
     deadline: Annotated[float, Meta(gt=0)] = 6 * 3600.0
@@ -135,6 +151,21 @@ class Study(Section, frozen=True):
         for agent in tree.get("agent", ()) if "learner" in given else ():
             agent.pop("learner", None)
         return from_tree(tree, "")
+
+    def tested_on(self, files: Sequence[str]) -> "Study":
+        """The study with the files of `--test`: FILE for the table or the labels, and AGENT=FILE."""
+        data, agents = self.data, list(self.agent)
+        names = [(agent.name or Path(agent.file or "").name.partition(".")[0]).lower() for agent in agents]
+        for given in files:
+            name, equals, file = given.partition("=")
+            if not equals or Path(given).exists():
+                data = replace(data, test=str(Path(given).expanduser().absolute()))
+            elif name.lower() in names and self.data.labels:
+                place = names.index(name.lower())
+                agents[place] = replace(agents[place], test=str(Path(file).expanduser().absolute()))
+            else:
+                raise InputError(f"--test {given}: no agent with a file of its own is called {name!r}")
+        return replace(self, data=data, agent=tuple(agents))
 
 
 def open_study(source: str) -> Study:
@@ -237,11 +268,12 @@ def _located(study: Study, folder: Path) -> Study:
             return name
         return name.lower() if name.lower() in builtin.NAMES and not (folder / name).is_file() else path(name)
 
+    data = study.data
     tables = {key: list(map(table, study.sweep[key])) for key in ("table", "labels") if key in study.sweep}
     return replace(
         study,
-        data=replace(study.data, table=table(study.data.table), labels=path(study.data.labels)),
-        agent=tuple(replace(agent, file=path(agent.file)) for agent in study.agent),
+        data=replace(data, table=table(data.table), labels=path(data.labels), test=path(data.test)),
+        agent=tuple(replace(agent, file=path(agent.file), test=path(agent.test)) for agent in study.agent),
         run=replace(study.run, plugins=path(study.run.plugins) or str(folder)),
         sweep=study.sweep | tables,
     )

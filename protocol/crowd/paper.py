@@ -31,6 +31,7 @@ class Crowd(Protocol):
     min_support: int = 0  # above 0, a cell of fewer known outcomes is widened
 
     kinds = (VOTES, SYNTHETIC)
+    takes_codec = False
     tasks = ("classification",)
 
     def __post_init__(self) -> None:

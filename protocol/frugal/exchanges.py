@@ -7,11 +7,9 @@ that the fit did not see.
 
 import numpy as np
 
-from colonnade.agents.fitter import mean_of
-from colonnade.agents.learners.stages import best_stage
 from colonnade.agents.model import Model
 from colonnade.fusion.combiners import Combiner
-from colonnade.fusion.stack import explained, mix
+from colonnade.fusion.stack import mix
 from colonnade.protocol.frugal.board import Board, Source, common_ground, significance
 from colonnade.protocol.frugal.strength import Calibration, calibrate, origin, strength
 from colonnade.protocol.session.parties import Agent, Fusion, Party
@@ -57,12 +55,12 @@ class Seller:
         def calibrated(outputs: np.ndarray) -> Calibration:
             return calibrate(outputs[self.order], y, self.start, self.logistic)
 
-        fits, held_out = best_stage(
-            *me.cross_fitted, me.local.rows.X, self.folds, lambda z: calibrated(z).loss
+        model, held_out = me.local.cross_fit(
+            me.labels, self.folds, None, None, me.classes, lambda z: calibrated(z).loss
         )
         slope, shift, _ = calibrated(held_out)
         self.own = slope * held_out + shift
-        self.models = [slope * mean_of(fits) + shift]
+        self.models = [slope * model + shift]
         self.sent = [self.own[:0]]  # each model's outputs, as the fusion rank has them
         self.residual = self.own[:0]  # what a product is being fitted to
 
@@ -116,15 +114,8 @@ class Seller:
         return sum(parts, Model.zero(len(self.start)))
 
     def _fit(self, target: np.ndarray, weights: np.ndarray | None = None) -> tuple[Model, np.ndarray]:
-        rows, local = self.order[: len(target)], self.me.local
-        root = 1.0 if weights is None else np.sqrt(weights)[:, None]
-        fits, outputs = best_stage(
-            *local.cross_fit(target, self.folds[rows], rows, weights),
-            local.rows.X[rows],
-            self.folds[rows],
-            lambda z: -explained(root * target, root * z),
-        )
-        return mean_of(fits), outputs
+        rows = self.order[: len(target)]
+        return self.me.local.cross_fit(target, self.folds[rows], rows, weights, stop_early=True)
 
     def _offer(self, model: Model, outputs: np.ndarray, residual: np.ndarray, bits: int) -> None:
         if significance(residual, outputs) > OFFER:

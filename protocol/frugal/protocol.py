@@ -21,6 +21,7 @@ from colonnade.protocol.wire.kinds import FUSION
 class Frugal(Protocol):
     kinds = exchanges.KINDS
     keeps_budget = True
+    takes_codec = False  # it picks its own for each message
 
     async def agent(self, me: Agent) -> Model:
         seller = Seller(me)

@@ -6,11 +6,11 @@ fixed allowance of work, so the search ends whatever the budget.
 
 import numpy as np
 
-from colonnade.fusion.stack import explained
 from colonnade.protocol.frugal.board import Source
 from colonnade.protocol.frugal.exchanges import Buyer
 from colonnade.protocol.frugal.interactions import Lead, leads
 from colonnade.protocol.frugal.sample import FIT_BITS, INTERACTING
+from colonnade.scores import explained
 
 WORK = 2.5  # fits to all rows, for each agent: with the first fits, less than ten rounds of `boost`
 LARGE_TABLE = 16_000  # training rows; a smaller table's fits are quick, so it is allowed more of them

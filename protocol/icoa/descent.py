@@ -7,7 +7,7 @@ target is fᵢ + e/aᵢ, which is where the back-search starts.
 
 import numpy as np
 
-from colonnade.agents.fitter import Fitter, mean_of
+from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Model
 
 TRIES = 3  # of the back-search, each at half the step
@@ -55,9 +55,9 @@ def descend(local: Fitter, model: Model, step: np.ndarray, rows: np.ndarray, sha
 
 def cross_fitted(local: Fitter, target: np.ndarray, folds: np.ndarray) -> tuple[Model, np.ndarray]:
     """The mean of the folds' models, and each row's output from the one that did not see it. Both centred."""
-    models, held_out = local.cross_fit(target, folds)
+    model, held_out = local.cross_fit(target, folds)
     centre = held_out.mean(axis=0)
-    return mean_of(models) + -centre, held_out - centre
+    return model + -centre, held_out - centre
 
 
 def descend_held_out(

@@ -10,6 +10,8 @@ from colonnade.protocol.session.protocol import Protocol
 
 
 class Averaging(Protocol):
+    takes_budget = takes_codec = False
+
     async def agent(self, me: Agent) -> Model:
         return own_model(me)
 

@@ -9,11 +9,11 @@ import numpy as np
 from colonnade.agents.learners.stages import best_stage
 from colonnade.agents.model import Model
 from colonnade.fusion.combiners import Combiner, WeightedSum
-from colonnade.fusion.stack import assistance, explained, gram
+from colonnade.fusion.stack import assistance, gram
 from colonnade.protocol.session.parties import Agent, Cost, Fusion, Party
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.scores import log_odds, probabilities
+from colonnade.scores import explained, log_odds, probabilities
 
 RESIDUAL = Kind("pseudo-residual", "down")
 FIT = Kind("fit", "up")

@@ -81,6 +81,7 @@ class Pooled(Protocol):
 
     kinds = (WIDTH, REQUEST, COLUMNS)
     keeps_budget = True
+    reference = "pooled"
 
     async def agent(self, me: Agent) -> Model:
         order, start, shipment = me.random(3).permutation(me.n), 0, Shipment.fit(me, 0)

@@ -14,6 +14,8 @@ ERROR = Kind("error", "up", "scalars")
 class Solo(Protocol):
     kinds = (ERROR,)
     keeps_budget = True
+    takes_budget = takes_codec = False
+    reference = "alone"
 
     async def agent(self, me: Agent) -> Model:
         report_error(me, ERROR)

@@ -103,7 +103,7 @@ class Holding:
     present: np.ndarray | None = None
 
     def rows(self, encoder: Encoder) -> Rows:
-        return Rows(encoder.encode(self.frame), self.present)
+        return encoder.rows(self.frame, self.present)
 
 
 @dataclass(eq=False)
@@ -146,7 +146,7 @@ async def train_agent(
         for rows in filter(None, (train, test)):
             await answer(link, model, rows)
 
-    local = Fitter(train, learner, job.seed, journal)
+    local = Fitter(train, learner, job.seed, journal or Journal())
     me = Agent(local, encoder, *job.begin(link), watch if job.monitor else None)
     model = await job.play(job.protocol.agent, me)
     if not isinstance(model, Model):

@@ -106,7 +106,7 @@ class Agent(Party):
         return self.local.fit(self.labels, classes=self.classes)
 
     @cached_property
-    def cross_fitted(self) -> tuple[list[Model], np.ndarray]:
+    def cross_fitted(self) -> tuple[Model, np.ndarray]:
         return self.local.cross_fit(self.labels, self.folds(self.n), classes=self.classes)
 
     @property

@@ -21,6 +21,10 @@ class Protocol:
     kinds: ClassVar[Sequence[Kind]] = ()
     tasks: ClassVar[Sequence[str]] = ("regression", "classification")
     keeps_budget: ClassVar[bool] = False  # it watches `me.left` itself, so it is not paced without a `plan`
+    reads_labels: ClassVar[bool] = True  # its agents read `me.y`, so a sole label holder must send it
+    takes_budget: ClassVar[bool] = True  # false where it sends the same few bytes whatever the budget
+    takes_codec: ClassVar[bool] = True  # false where the run's codec makes no difference to it
+    reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,4 +1,4 @@
-"""Class scores. Two classes have one column, that of the second class; more have a column each."""
+"""Scores and their losses. Two classes have one column, that of the second class; more have a column each."""
 
 import numpy as np
 
@@ -27,3 +27,14 @@ def log_loss(log_odds: np.ndarray, indicators: np.ndarray) -> np.ndarray:
 def decide(log_odds: np.ndarray) -> np.ndarray:
     """Each row's likeliest class; a tie goes to the first."""
     return (log_odds[:, 0] > 0).astype(int) if log_odds.shape[1] == 1 else log_odds.argmax(axis=1)
+
+
+def indicators(codes: np.ndarray, classes: int) -> np.ndarray:
+    """Class numbers, one or several a row, as columns of 0 and 1."""
+    return (codes[..., None] == np.arange(classes == 2, classes)).reshape(len(codes), -1).astype(float)
+
+
+def explained(residual: np.ndarray, direction: np.ndarray) -> float:
+    """The share of the squared residual that the best positive multiple of `direction` removes."""
+    agreement = max(float(np.vdot(residual, direction)), 0)
+    return agreement**2 / float(np.vdot(direction, direction) * np.vdot(residual, residual) + 1e-100)

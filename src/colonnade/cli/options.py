@@ -12,6 +12,13 @@ Id = Annotated[str | None, Option("--id", metavar="COL", help="The column that i
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 Agents = Annotated[int | None, Option(metavar="N", help="Cut the columns into N blocks. [default: up to 5]")]
 Agent = Annotated[list[str] | None, Option(metavar="COL,COL", help="One agent's columns. Repeatable.")]
+Partition = Annotated[
+    str | None,
+    Option(
+        metavar="blocks|random|importance:A|correlation:B",
+        help="How --agents share the columns out. [default: blocks]",
+    ),
+]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds every random choice. [default: 0]")]
 Rows = Annotated[int | None, Option(metavar="N", help="Rows of a Friedman problem. [default: 5000]")]
 Transport = Annotated[Literal["mpi", "local"] | None, Option(help="Ranks, or one process. [default: mpi]")]

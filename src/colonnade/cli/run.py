@@ -73,6 +73,47 @@ def run(
     ] = None,
     rows: options.Rows = None,
     test_size: Annotated[float | None, Option(metavar="SHARE", help="Rows held out. [default: 0.2]")] = None,
+    test: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE|AGENT=FILE",
+            help="The test rows, or each party's file of them.",
+        ),
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="random|stratified|time:COL|group:COL", help="[default: random]")
+    ] = None,
+    weight: Annotated[str | None, Option(metavar="COL|balanced", help="The training rows' weights.")] = None,
+    partition: options.Partition = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="AGENT", help="An agent that takes part. Repeatable. [default: all]")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The metric to lead with, such as auc.")
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="AGENT", help="The agent to compare with. [default: the best]")
+    ] = None,
+    absent: Annotated[
+        float | None, Option(metavar="SHARE", help="Of the agents, absent for each test row. [default: 0]")
+    ] = None,
+    labels_at: Annotated[
+        str | None, Option(metavar="all|fusion", help="Who holds the labels. [default: all]")
+    ] = None,
+    label_holder: Annotated[
+        str | None, Option(metavar="AGENT", help="The agent that sits with the fusion rank and its labels.")
+    ] = None,
+    align: Annotated[
+        str | None,
+        Option(metavar="ids|psi", help="How the label holder finds the common rows. [default: ids]"),
+    ] = None,
+    label_epsilon: Annotated[
+        float | None, Option(metavar="E", help="Randomize the labels, for differential privacy.")
+    ] = None,
+    label_range: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="Of a real target, for --label-epsilon.")
+    ] = None,
+    audit: Annotated[bool, Option("--audit", help="Measure what the traffic gives away.")] = False,
     seed: options.Seed = None,
     transport: options.Transport = None,
     monitor: Annotated[
@@ -106,8 +147,12 @@ def run(
         "in_sample": in_sample or None,
         "synthetic": synthetic or None,
         "min_support": min_support,
+        "only": only or None,
+        "label_range": label_range and list(map(_value, label_range.split(","))),
+        "audit": audit or None,
     }
     study = study.override(flags | read | dict(map(_setting, settings or ())))
+    study = study.tested_on(test or ())
     if (resume or overwrite) and not out:
         raise InputError("--resume and --overwrite need --out, the run folder")
     on_ranks = launch.choose(study.run.transport)
@@ -149,6 +194,8 @@ _AS_GIVEN = (
         "deadline",
         "link",
     ),
+    *("split", "weight", "partition", "metric", "baseline", "absent"),
+    *("labels_at", "label_holder", "align", "label_epsilon"),
     *("protocol", "combiner", "topology", "update", "alpha", "rounds", "codec", "budget"),
 )
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from colonnade.agents.columns import Encoder
+from colonnade.agents.folds import Splits, cross_fit, splits_of
 from colonnade.agents.learners.learner import seeded
 from colonnade.errors import InputError
 from colonnade.estimators import machines
@@ -20,8 +21,6 @@ from colonnade.estimators.machines import Values, Votes
 from colonnade.fusion.crowd import widening
 from colonnade.fusion.crowd.cells import Answer, Cells
 from colonnade.fusion.crowd.neighbours import consensus
-
-Splits = list[tuple[np.ndarray, np.ndarray]]  # the rows to fit, and the rows held out
 
 
 class _Crowd(TableEstimator):
@@ -56,7 +55,7 @@ class _Crowd(TableEstimator):
         encoded = self._encode(frame)
 
         def task(estimator: Any, table: Any) -> Any:
-            return delayed(_cross_fit)(
+            return delayed(_machine_and_outputs)(
                 reader, seeded(clone(estimator, safe=False), seed), table, outcomes, splits
             )
 
@@ -68,7 +67,7 @@ class _Crowd(TableEstimator):
         if self.synthetic:
             forest = seeded(machines.forest(is_classifier(self)), seed)
             extended = np.hstack([encoded, reader.features(outputs)])
-            self._forest, further = _cross_fit(reader, forest, extended, outcomes, splits)
+            self._forest, further = _machine_and_outputs(reader, forest, extended, outcomes, splits)
             outputs = np.column_stack([outputs, further])
         return outputs
 
@@ -126,7 +125,7 @@ class _Crowd(TableEstimator):
         # Dealing the rows out in order of outcome stratifies them, however rare a class is.
         order = np.random.default_rng(seed).permutation(rows)
         folds = order[outcomes[order].argsort(kind="stable")].argsort() % int(self.cv)
-        return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+        return splits_of(folds)
 
 
 class CrowdClassifier(ClassifierMixin, _Crowd):
@@ -245,17 +244,18 @@ class CrowdRegressor(RegressorMixin, _Crowd):
         return self._neighbours.predict(points)[:, 0]
 
 
-def _cross_fit(
+def _machine_and_outputs(
     reader: Values | Votes, estimator: Any, X: Any, outcomes: np.ndarray, splits: Splits
 ) -> tuple[Any, np.ndarray]:
     """The machine fitted to all the rows, and each row's output: held out, or with no splits in sample."""
     machine = reader.fit(estimator, X, outcomes)
     if not splits:
         return machine, reader.output(machine, X)
-    outputs = np.empty_like(outcomes)
-    for kept, held in splits:
-        fold = reader.fit(estimator, X.take(kept, axis=0), outcomes[kept])
-        outputs[held] = reader.output(fold, X.take(held, axis=0))
+    _, outputs = cross_fit(
+        splits,
+        lambda kept, _: reader.fit(estimator, X.take(kept, axis=0), outcomes[kept]),
+        lambda fold, held: reader.output(fold, X.take(held, axis=0)),
+    )
     return machine, outputs
 
 

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 from colonnade.estimators.base import TableEstimator
+from colonnade.scores import indicators
 
 
 def named(estimators: Any) -> list[tuple[str, Any]]:
@@ -90,7 +91,7 @@ class Votes:
         if not np.ptp(outcomes):  # a fold took the only row of the other class
             machine = DummyClassifier()
         elif not classifies(machine):
-            target = self.features(outcomes[:, None]).astype(float)
+            target = self.features(outcomes)
             machine, target = (
                 (machine, target[:, 0]) if target.shape[1] == 1 else (MultiOutputRegressor(machine), target)
             )
@@ -107,8 +108,7 @@ class Votes:
 
     def features(self, outputs: np.ndarray) -> np.ndarray:
         """Each vote as indicators: one for two classes, and one a class for more."""
-        classes = len(self.labels)
-        return (outputs[:, :, None] == np.arange(classes == 2, classes)).reshape(len(outputs), -1)
+        return indicators(outputs, len(self.labels))
 
 
 def _is_pair(item: object) -> bool:
