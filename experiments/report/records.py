@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from colonnade.errors import InputError
-from colonnade.experiments.run.network import Network, modelled, parse_link
+from colonnade.experiments.run.links import Network, parse_link
+from colonnade.experiments.run.network import modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import Study, load_study

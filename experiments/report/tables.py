@@ -9,7 +9,8 @@ from colonnade.experiments.report.details import Detail
 from colonnade.experiments.report.panels import Panel, Point, Series
 from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.report.target import reach
-from colonnade.experiments.run.network import PRESETS, Network, duration, modelled
+from colonnade.experiments.run.links import PRESETS, Network
+from colonnade.experiments.run.network import duration, modelled
 from colonnade.protocol.wire.ledger import PHASES
 
 

@@ -21,7 +21,7 @@ from colonnade.experiments.report.panels import arrange
 from colonnade.experiments.report.records import Record, Results, Step, read_results
 from colonnade.experiments.report.table import Heading, ResultTable, escape
 from colonnade.experiments.report.target import default_target, reach
-from colonnade.experiments.run.network import PRESETS
+from colonnade.experiments.run.links import PRESETS
 from colonnade.experiments.run.training import SweepObserver, run_study
 from colonnade.experiments.study.schema import Study, open_study
 

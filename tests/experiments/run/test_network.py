@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from colonnade.cli import dispatch
 from colonnade.errors import InputError
-from colonnade.experiments.run.network import PRESETS, Network, duration, modelled, parse_link, seconds
+from colonnade.experiments.run.links import PRESETS, Links, Network, links_of, parse_link
+from colonnade.experiments.run.network import duration, modelled, seconds
 from colonnade.experiments.store.folder import RunFolder
+from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
 from colonnade.protocol.wire.ledger import Event
 
 LINK = Network(bandwidth=8, latency=10)
@@ -70,6 +73,76 @@ def test_cases_worked_by_hand(events, expected):
     assert seconds(events, LINK) == expected
 
 
+STAR = [[send(1, 4), send(2, 4), receive(1), receive(2)], *[[receive(0), send(0, 6)]] * 2]
+SLOW = Network(bandwidth=4, latency=100)
+
+
+@pytest.mark.parametrize(
+    ("events", "links", "time", "size"),
+    [
+        # Rank 2's frame leaves at 4 and is in at 4 + 100 + 8. Its answer takes 100 + 12 more.
+        pytest.param(STAR, Links(LINK, {2: SLOW}), 224, 20, id="one slow party"),
+        # Rank 1 hears at 108 and answers by 220. Rank 2's answer left later, but was in at 38.
+        pytest.param(STAR, Links(LINK, {1: SLOW}), 220, 20, id="a quick answer overtakes a slow one"),
+        pytest.param(STAR, Links(SLOW, {1: LINK, 2: LINK}), 36, 20, id="own links replace the run's"),
+        pytest.param([[], [send(2, 4)], [receive(1)]], Links(LINK, {2: SLOW}), 108, 4, id="peers"),
+        pytest.param(STAR, Links(LINK, {1: SLOW}, holder=1), 14 + 16, 10, id="in-house traffic is free"),
+        pytest.param(
+            [[send(2, 4)], [send(2, 4)], [receive(0), receive(1)], []],
+            Links(LINK, {1: SLOW}, holder=1),
+            10 + 4 + 4,
+            8,
+            id="the holder uses the fusion rank's connection",
+        ),
+    ],
+)
+def test_links_of_their_own(events, links, time, size):
+    found = modelled(events, links)
+    assert (found["training_seconds"], found["training_bytes"]) == (time, size)
+
+
+@pytest.mark.parametrize(
+    ("options", "frame", "size", "time"),
+    [
+        ("header=2", 5, 7, 10 + 7),
+        ("packet=10,header=2", 16, 20, 10 + 20),
+        ("packet=10,header=2", 17, 23, 10 + 23),
+        # One packet takes two tries on average, and so one more round trip.
+        ("loss=50%", 5, 10, 10 + 10 + 20),
+        ("header=3,loss=0.2", 5, 10, 10 + 10 + 20 / 4),
+        # The later of two takes 2 + 2 - 4/3 tries, since the earlier takes 1 / (1 - 1/4).
+        ("packet=10,header=2,loss=50%", 16, 40, 10 + 40 + 20 * 5 / 3),
+    ],
+)
+def test_packets_and_loss_worked_by_hand(options, frame, size, time):
+    found = modelled([[send(1, frame)], [receive(0)]], parse_link(f"8bit/s,10s,{options}"))
+    assert (found["training_bytes"], found["training_seconds"]) == pytest.approx((size, time))
+
+
+def test_the_expectations_are_those_of_packets_lost_at_random():
+    tries = np.random.default_rng(0).geometric(0.7, (40_000, 25))
+    link = parse_link("8bit/s,1000s,packet=10,header=2,loss=30%")
+    sent = 10 * tries.sum(axis=1)
+    times = sent + 1000 * (2 * tries.max(axis=1) - 1)
+    found = modelled([[send(1, 200)], [receive(0)]], link)
+    assert found["training_bytes"] == pytest.approx(sent.mean(), rel=0.005)
+    assert found["training_seconds"] == pytest.approx(times.mean(), rel=0.005)
+
+
+def test_a_short_frame_waits_behind_a_long_one_that_is_sent_again():
+    link = parse_link("8bit/s,1000s,packet=1,loss=50%")
+    assert seconds([[send(1, 2), send(1, 1)], [receive(0)] * 2], link) == pytest.approx(13_000 / 3 + 4 + 2)
+
+
+def test_a_study_names_the_links_and_the_holder():
+    agents = (AgentSpec("Bank"), AgentSpec("farm", link="lora"))
+    study = Study(Data(label_holder="bank"), agents, run=Run(link="lan"))
+    assert links_of(study) == Links(PRESETS["lan"], {2: PRESETS["lora"]}, holder=1)
+    assert links_of(study, "wan") == Links(PRESETS["wan"], {2: PRESETS["lora"]}, holder=1)
+    with pytest.raises(InputError, match="the link of farm must be one of"):
+        links_of(Study(agent=(AgentSpec("farm", link="slow"),)))
+
+
 def test_phases_are_timed_apart_and_monitoring_orders_nothing():
     events = [
         [send(1, 1, "setup"), send(2, 900, "monitor"), receive(2), receive(1, "predict")],
@@ -101,6 +174,10 @@ def test_a_frame_that_nobody_sent_is_no_time():
         ("1MB/s,50us", "8 Mbit/s, 0.05 ms"),
         ("1Mb/s,0ms", "1 Mbit/s, 0 ms"),
         ("3e2bit/s,.5s", "300 bit/s, 500 ms"),
+        (
+            "sensor, packet=127B, header=25 bytes, loss=5%",
+            "sensor (250 kbit/s, 10 ms, 127 B packets, 25 B headers, 5% loss)",
+        ),
     ],
 )
 def test_links_are_read(text, shown):
@@ -108,7 +185,12 @@ def test_links_are_read(text, shown):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "wifi", "250,10", "1Mbit/s", "0bit/s,1ms", "-1bit/s,1ms", "1e999bit/s,1s", "1bit/s,1e999s"]
+    "text",
+    [
+        *("", "wifi", "250,10", "1Mbit/s", "0bit/s,1ms", "-1bit/s,1ms", "1e999bit/s,1s", "1bit/s,1e999s"),
+        *("loss=5%", "lan,loss=5", "lan,loss=100%", "lan,loss=0,5", "lan,loss=1%,loss=2%", "lan,mtu=9"),
+        *("lan,packet=0", "lan,packet=20,header=20", "lan,header=-1"),
+    ],
 )
 def test_bad_links_are_refused(text):
     with pytest.raises(InputError, match="--link"):
