@@ -1,7 +1,8 @@
 """From a party's columns to a matrix of finite numbers, by statistics of the training rows alone.
 
-A missing number becomes the median, and is flagged where training had gaps too. Text becomes one
-indicator for each common category; a rare or unseen category is none of them, and a gap is a category.
+A missing number becomes the median, and is flagged where training had gaps too. Text becomes a category's
+number, and for learners that need them one indicator for each of the commonest categories. A rare or unseen
+category is none of them, and a gap is a category.
 """
 
 from __future__ import annotations
@@ -11,13 +12,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_CATEGORIES = 100
+MAX_CATEGORIES = 100  # with an indicator each
+MAX_CODES = 5000  # with a number each
 
 
 @stored_as("number column")
@@ -30,7 +33,11 @@ class NumberColumn:
     def width(self) -> int:
         return 1 + self.flagged
 
-    def encode(self, column: pd.Series) -> np.ndarray:
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (0,) * self.width
+
+    def coded(self, column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
         missing = np.isnan(values)
         return np.column_stack([np.where(missing, self.median, values), missing][: self.width])
@@ -40,14 +47,19 @@ class NumberColumn:
 @dataclass(frozen=True)
 class TextColumn:
     categories: list[str]
+    rarer: tuple[str, ...] = ()  # the categories that have a number but no indicator
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
-    def encode(self, column: pd.Series) -> np.ndarray:
-        codes = _text(column).map({name: code for code, name in enumerate(self.categories)})
-        return codes.to_numpy(float, na_value=-1)[:, None] == np.arange(self.width)
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    def coded(self, column: pd.Series) -> np.ndarray:
+        numbers = {name: code for code, name in enumerate([*self.categories, *self.rarer])}
+        return _text(column).map(numbers).to_numpy(float, na_value=-1)[:, None]
 
 
 @stored_as("encoder")
@@ -60,11 +72,18 @@ class Encoder:
         return cls([_describe(column) for _, column in frame.items()])
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
-        pairs = zip(self.columns, frame.items(), strict=True)
-        return np.hstack([known.encode(column) for known, (_, column) in pairs], dtype=float)
+        return self.coded(frame).indicators()
+
+    def coded(self, frame: pd.DataFrame) -> Coded:
+        widths = tuple(width for known in self.columns for width in known.widths)
+        values, start = np.empty((len(frame), len(widths))), 0
+        for known, (_, column) in zip(self.columns, frame.items(), strict=True):
+            values[:, start : start + len(known.widths)] = known.coded(column)
+            start += len(known.widths)
+        return Coded(values, widths)
 
     def rows(self, frame: pd.DataFrame, present: np.ndarray | None = None) -> Rows:
-        return Rows(self.encode(frame), present)
+        return Rows(self.coded(frame), present)
 
     @property
     def categories(self) -> list[slice]:
@@ -79,8 +98,9 @@ def _describe(column: pd.Series) -> NumberColumn | TextColumn:
         known = column.dropna().to_numpy(float)
         return NumberColumn(float(np.median(known)) if known.size else 0.0, 0 < known.size < len(column))
     counts = _text(column).value_counts()
-    commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CATEGORIES]
-    return TextColumn([name for name, _ in commonest])
+    commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CODES]
+    rarer = tuple(name for name, count in commonest[MAX_CATEGORIES:] if count > 1)
+    return TextColumn([name for name, _ in commonest[:MAX_CATEGORIES]], rarer)
 
 
 def _text(column: pd.Series) -> pd.Series:

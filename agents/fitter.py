@@ -5,11 +5,14 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from colonnade.agents.folds import NEVER_HELD_OUT, cross_fit, splits_of
-from colonnade.agents.learners.learner import Fit, Learner
+from colonnade.agents.folds import NEVER_HELD_OUT, in_row_order, splits_of
+from colonnade.agents.learners import lightgbm
+from colonnade.agents.learners.learner import Fit, Learner, SideBySide
+from colonnade.agents.learners.lightgbm import Lesson
 from colonnade.agents.learners.stages import best_stage
 from colonnade.agents.model import Model, Rows
 from colonnade.scores import explained, indicators, log_loss
@@ -45,7 +48,7 @@ class Fitter:
 
     def using(self, rows: np.ndarray | None, features: np.ndarray, learner: Learner | None) -> "Fitter":
         """A fitter for just these rows, with further columns and perhaps another learner."""
-        variant = _digest(repr((features.shape, learner)).encode(), rows, features).encode()
+        variant = _digest(self.variant + repr((features.shape, learner)).encode(), rows, features).encode()
         extended = self.rows.take(rows).beside(features)
         return replace(self, rows=extended, learner=learner or self.learner, variant=variant)
 
@@ -56,17 +59,9 @@ class Fitter:
         weights: np.ndarray | None = None,
         classes: int = 0,
     ) -> Model:
-        X = self.rows.X if rows is None else self.rows.X[rows]
-        if len(target) != len(X):
-            raise ValueError(f"a target of {len(target)} rows was given for {len(X)} rows")
-        shapes = repr((X.shape, target.shape, classes, weights is None)).encode()
-        key = _digest(self.variant + shapes, target, rows, weights)
-        if classes:
-            fit = self.journal.recall(key, lambda: self.learner.classify(X, target, classes, self.seed))
-            return Model.of(fit, 1 if classes == 2 else classes)
-        target = target.reshape(len(X), -1)
-        fit = self.journal.recall(key, lambda: self.learner.regress(X, target, weights, self.seed))
-        return Model.of(fit, target.shape[1])
+        lesson = self._lesson(target, rows, weights, classes)
+        fit = self.journal.recall(self._key(lesson), lambda: self._fit(lesson, rows))
+        return Model.of(fit, lesson.width)
 
     def cross_fit(
         self,
@@ -79,25 +74,75 @@ class Fitter:
     ) -> tuple[Model, np.ndarray]:
         """The mean of a model without each fold, and each held-out row's output from the one that lacked it.
 
-        With `stop_early`, a boosted learner keeps only the trees that the held-out rows bear out.
+        With `stop_early`, boosted trees are as many as the held-out rows bear out: `lightgbm` grows them
+        until the loss stops falling, and `boosted` keeps the best part of its usual number.
         """
         rows, splits = np.arange(len(target)) if rows is None else rows, splits_of(folds)
-        models, outputs = cross_fit(
-            splits,
-            lambda kept, _: self.fit(target[kept], rows[kept], _taken(weights, kept), classes),
-            lambda model, held: self.rows.outputs(model, rows[held]),
-        )
-        if stop_early:
-            held = folds != NEVER_HELD_OUT
-            loss = stop_early if callable(stop_early) else _loss(target[held], _taken(weights, held), classes)
+        held = folds != NEVER_HELD_OUT
+        scored = target[held], _taken(weights, held), classes
+        if stop_early and self.learner.reads_codes and np.ptp(folds):
+            loss = stop_early if callable(stop_early) else _loss(*scored)
+            models = self._stopped(self._lesson(target, rows, weights, classes), folds, loss)
+        else:
+            models = [
+                self.fit(target[kept], rows[kept], _taken(weights, kept), classes) for kept, _ in splits
+            ]
+        pairs = zip(models, splits, strict=True)
+        outputs = in_row_order(splits, (self.rows.outputs(model, rows[out]) for model, (_, out) in pairs))
+        if stop_early and self.learner.source == "boosted" and held.any():
+            loss = stop_early if callable(stop_early) else _loss_at_best_scale(*scored)
             models, outputs = best_stage(models, outputs, self.rows.X[rows[held]], folds[held], loss)
         return sum(models[1:], models[0]) * (1 / len(models)), outputs
 
+    def _lesson(
+        self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
+    ) -> Lesson:
+        every = np.arange(len(self.rows))
+        rows = every if rows is None else every[rows]
+        if len(target) != len(rows):
+            raise ValueError(f"a target of {len(target)} rows was given for {len(rows)} rows")
+        return Lesson(
+            self.rows.coded, rows, target if classes else target.reshape(len(rows), -1), weights, classes
+        )
+
+    def _key(self, lesson: Lesson, *further: np.ndarray) -> str:
+        shapes = repr((lesson.columns.widths, lesson.target.shape, lesson.classes, lesson.weights is None))
+        return _digest(self.variant + shapes.encode(), lesson.target, lesson.rows, lesson.weights, *further)
+
+    def _fit(self, lesson: Lesson, rows: np.ndarray | None) -> Fit:
+        if self.learner.reads_codes:
+            return lightgbm.fit(lesson, self.learner.parameters, self.seed)
+        X = self.rows.X if rows is None else self.rows.X[rows]
+        if lesson.classes:
+            return self.learner.classify(X, lesson.target, lesson.classes, self.seed, lesson.weights)
+        return self.learner.regress(X, lesson.target, lesson.weights, self.seed)
+
+    def _stopped(self, lesson: Lesson, folds: np.ndarray, loss: Loss) -> list[Model]:
+        def grow() -> Fit:
+            return SideBySide(
+                lightgbm.fit_folds(lesson, splits_of(folds), loss, self.learner.parameters, self.seed)
+            )
+
+        # A loss has no digest, so its value at some arbitrary outputs stands for it.
+        probe = np.cos(np.arange((folds != NEVER_HELD_OUT).sum() * lesson.width)).reshape(-1, lesson.width)
+        together = cast(
+            SideBySide, self.journal.recall(self._key(lesson, folds, np.array([loss(probe)])), grow)
+        )
+        return [Model.of(fit, lesson.width) for fit in together.fits]
+
 
 def _loss(target: np.ndarray, weights: np.ndarray | None, classes: int) -> Loss:
+    weights = weights if weights is not None and weights.any() else None
     if classes:
         y = indicators(target, classes)
         return lambda outputs: float(np.average(log_loss(outputs, y), weights=weights))
+    y = target.reshape(len(target), -1)
+    return lambda outputs: float(np.average(np.square(y - outputs).sum(axis=1), weights=weights))
+
+
+def _loss_at_best_scale(target: np.ndarray, weights: np.ndarray | None, classes: int) -> Loss:
+    if classes:
+        return _loss(target, weights, classes)
     root = 1.0 if weights is None else np.sqrt(weights)[:, None]
     return lambda outputs: -explained(root * target.reshape(len(target), -1), root * outputs)
 

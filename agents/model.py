@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.learners.learner import Fit
+from colonnade.agents.learners.lightgbm_trees import CodedFit
 from colonnade.scores import decide, probabilities
 from colonnade.storable import stored_as
 
@@ -66,21 +69,26 @@ class Model:
 class Rows:
     """Encoded rows that models are applied to. Each fit's outputs on all of them are computed once."""
 
-    def __init__(self, X: np.ndarray, present: np.ndarray | None = None) -> None:
-        self.X = X
+    def __init__(self, X: np.ndarray | Coded, present: np.ndarray | None = None) -> None:
+        self.coded = X if isinstance(X, Coded) else Coded.numbers(X)
         self.present = np.ones(len(X), bool) if present is None else present  # which the agent really has
         self._outputs: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
         self._longest: tuple[list[Term], np.ndarray] | None = None  # a sum of terms, and its outputs
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        """The rows as a matrix of numbers, with indicators for text. It is built when first read."""
+        return self.coded.indicators()
 
     def __len__(self) -> int:
         return len(self.present)
 
     def take(self, rows: np.ndarray | None) -> Rows:
-        return self if rows is None else Rows(self.X[rows], self.present[rows])
+        return self if rows is None else Rows(self.coded.take(rows), self.present[rows])
 
     def beside(self, features: np.ndarray) -> Rows:
         """These rows with further numeric columns."""
-        return Rows(np.hstack([self.X, features], dtype=float), self.present) if features.size else self
+        return Rows(self.coded.beside(features), self.present) if features.size else self
 
     def outputs(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
         total = self._sum(model, rows) + model.offset
@@ -105,6 +113,11 @@ class Rows:
     def _predict(self, fit: Fit, rows: np.ndarray | None) -> np.ndarray:
         if fit not in self._outputs:
             if rows is not None:
-                return fit.predict(self.X[rows])
-            self._outputs[fit] = fit.predict(self.X)
+                return self._apply(fit, rows)
+            self._outputs[fit] = self._apply(fit, None)
         return self._outputs[fit] if rows is None else self._outputs[fit][rows]
+
+    def _apply(self, fit: Fit, rows: np.ndarray | None) -> np.ndarray:
+        if isinstance(fit, CodedFit) and fit.widths == self.coded.widths:
+            return fit.predict_coded(self.coded.take(rows))
+        return fit.predict(self.X if rows is None else self.X[rows])

@@ -111,14 +111,15 @@ def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray 
     return BasisFit(basis, rotation @ (best[:, None] * projected))
 
 
-def classify(family: str, X: np.ndarray, codes: np.ndarray) -> BasisFit:
+def classify(family: str, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> BasisFit:
     """Logistic regression on the basis; the outputs are log-odds."""
     from sklearn.linear_model import LogisticRegression
 
     basis = Basis.fit(family, X)
     design = basis.expand(X)
     scale = np.maximum(design.std(axis=0), 1.0)
-    fitted = LogisticRegression(max_iter=2000).fit(design / scale, codes)
+    weights = None if weights is None else weights / weights.mean()
+    fitted = LogisticRegression(max_iter=2000).fit(design / scale, codes, sample_weight=weights)
     coefficients = (fitted.coef_ / scale).T
     coefficients[0] += fitted.intercept_
     return BasisFit(basis, coefficients)

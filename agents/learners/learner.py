@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from colonnade.agents.learners import basis, boosted
+from colonnade.agents.learners import basis, boosted, lightgbm
 from colonnade.agents.learners.forest import Forest
+from colonnade.agents.learners.lightgbm_library import library
 from colonnade.errors import InputError
 from colonnade.plugins import load_class, suggestion
 from colonnade.storable import stored_as
 
-NAMES = ("tree", "poly4", "linear", "spline", "boosted", "forest", "knn", "svm")
+NAMES = ("tree", "poly4", "linear", "spline", "boosted", "lightgbm", "forest", "knn", "svm")
 _BASES = ("poly4", "linear", "spline")
 _SURE = 0.005  # no machine's probability counts as nearer to 0 or 1 than this
 _ABSENT = -20.0  # the log-odds of a class that a fit never saw
@@ -76,15 +77,43 @@ class LogOdds:
         return scores - scores.mean(axis=1, keepdims=True)
 
 
+@cache
+def why_no_lightgbm() -> str | None:
+    """What keeps LightGBM from loading here, if anything does."""
+    try:
+        library()
+    except OSError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def default_name() -> str:
+    return "boosted" if why_no_lightgbm() else "lightgbm"
+
+
+def default_note() -> str | None:
+    """One line for a user who named no learner, and gets the slower one."""
+    reason = why_no_lightgbm()
+    return reason and f"the learner is boosted, since the faster lightgbm needs libgomp to load ({reason})"
+
+
 @dataclass(frozen=True)
 class Learner:
     """`source` is a name, "module:Class" or an unfitted estimator; `parameters` override its settings."""
 
-    source: Any = "boosted"
+    source: Any = field(default_factory=default_name)
     parameters: dict[str, Any] = field(default_factory=dict)
 
     def check(self) -> None:
-        """Refuse an unknown learner or parameter, without fitting anything."""
+        """Refuse an unknown learner or parameter, before the run begins."""
+        if self.reads_codes:
+            if reason := why_no_lightgbm():
+                raise InputError(
+                    f"the learner 'lightgbm' cannot load ({reason}); install libgomp, or choose boosted"
+                )
+            if self.parameters:  # the library checks their values only as it fits
+                self.regress(np.eye(4), np.eye(4, 1), None, 0)
+            return
         if self.source in NAMES and not self.parameters:
             return
         if self.source in _BASES:
@@ -110,7 +139,12 @@ class Learner:
     @property
     def stops_early(self) -> bool:
         """Whether its fits grow in stages, of which held-out rows can choose one."""
-        return self.source == "boosted"
+        return self.source in ("boosted", "lightgbm")
+
+    @property
+    def reads_codes(self) -> bool:
+        """Whether it takes categories as they are, and so needs no indicators."""
+        return self.source == "lightgbm"
 
     def regress(self, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None, seed: int) -> Fit:
         if not self.regresses:
@@ -118,22 +152,34 @@ class Learner:
                 f"the learner {self.source!r} is a classifier, but here it must fit real values; choose a "
                 "regressor, or for classes the protocol crowd, stacking, averaging, solo or frugal"
             )
+        if self.reads_codes:
+            return lightgbm.fit(lightgbm.Lesson.of_matrix(X, target, weights, 0), self.parameters, seed)
         if len(X) < 2 or not np.ptp(X, axis=0).any():
             return Constant(np.average(target, axis=0, weights=weights))
         if self.source in _BASES:
             return basis.regress(self.source, X, target, weights)
         return SideBySide([self._fit(X, column, weights, seed, classifier=False) for column in target.T])
 
-    def classify(self, X: np.ndarray, codes: np.ndarray, classes: int, seed: int) -> Fit:
-        seen, codes, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    def classify(
+        self, X: np.ndarray, codes: np.ndarray, classes: int, seed: int, weights: np.ndarray | None = None
+    ) -> Fit:
+        if self.reads_codes:
+            return lightgbm.fit(lightgbm.Lesson.of_matrix(X, codes, weights, classes), self.parameters, seed)
+        if weights is not None and not weights.all():  # a class without any weight is one that it never saw
+            counted = weights > 0
+            X, codes, weights = (
+                (X[counted], codes[counted], weights[counted]) if counted.any() else (X, codes, None)
+            )
+        seen, codes = np.unique(codes, return_inverse=True)
+        counts = np.bincount(codes, weights)
         if len(seen) == 1 or not np.ptp(X, axis=0).any():
             return LogOdds(Constant(np.log(counts)), "scores", seen, classes)
         if self.source in _BASES:
-            return LogOdds(basis.classify(self.source, X, codes), "scores", seen, classes)
+            return LogOdds(basis.classify(self.source, X, codes, weights), "scores", seen, classes)
         if self.source not in NAMES and self.regresses:
             indicators = np.eye(len(seen))[codes][:, len(seen) == 2 :]
-            return LogOdds(self.regress(X, indicators, None, seed), "indicators", seen, classes)
-        machine = self._fit(X, codes, None, seed, classifier=True)
+            return LogOdds(self.regress(X, indicators, weights, seed), "indicators", seen, classes)
+        machine = self._fit(X, codes, weights, seed, classifier=True)
         readings = ["predict_proba", "decision_function"][: 2 if len(seen) == 2 else 1]
         reading = next((name for name in readings if hasattr(machine, name)), "predict")
         return LogOdds(machine, "scores" if isinstance(machine, boosted.Trees) else reading, seen, classes)
@@ -154,6 +200,8 @@ class Learner:
             estimator.fit(X, y, sample_weight=weights / weights.mean())
         else:  # repeat each row in proportion to its weight
             rows = np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(len(X)) + 0.5) / len(X))
+            if classifier:  # however light a class is, the machine must have an output for it
+                rows = np.r_[rows, np.unique(y, return_index=True)[1][np.setdiff1d(y, y[rows])]]
             estimator.fit(X[rows], y[rows])
         return _frozen(estimator)
 

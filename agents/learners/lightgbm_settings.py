@@ -1,0 +1,69 @@
+"""What the `lightgbm` learner tells LightGBM: its own choices for so many rows, and the user's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from colonnade.agents.learners.lightgbm_library import parameter_names
+from colonnade.agents.learners.lightgbm_trees import MAX_LEAVES
+from colonnade.errors import InputError
+from colonnade.plugins import suggestion
+
+# One thread adds up in one order, so a fit is the same to the bit however many cores there are.
+FIXED = {
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+    "metric": "none",
+    "use_missing": False,
+    "feature_pre_filter": False,
+    "boost_from_average": False,
+}
+BINNING = ("max_bin", "min_data_in_bin", "bin_construct_sample_cnt")
+# The others would change what a tree's output means, or name columns and files that a fit does not have.
+_OPEN = (
+    *("num_iterations", "learning_rate", "num_leaves", "max_depth", "min_data_in_leaf", "extra_trees"),
+    *("bagging_fraction", "bagging_freq", "feature_fraction", "feature_fraction_bynode", "path_smooth"),
+    *("min_sum_hessian_in_leaf", "max_delta_step", "lambda_l1", "lambda_l2", "min_gain_to_split"),
+    *("min_data_per_group", "max_cat_threshold", "cat_l2", "cat_smooth", "max_cat_to_onehot", "seed"),
+    *BINNING,
+)
+
+
+def chosen(rows: int, classes: int, stopped: bool) -> dict[str, Any]:
+    """Trees that grow with the rows that they see. A fit that is `stopped` early may have many more."""
+    least = int(np.clip(rows // 80, 2, 20))
+    return {
+        "num_iterations": 1000 if stopped else 100,
+        "learning_rate": 0.1,
+        "num_leaves": int(np.clip(np.sqrt(rows) / 4, 4, 31)),
+        "min_data_in_leaf": least,
+        "lambda_l2": 1 if classes else 0,
+        "min_data_per_group": least,
+        "cat_smooth": least / 2,
+    }
+
+
+def given(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's parameters, under their main names."""
+    names, settings = parameter_names(), {}
+    for alias, value in parameters.items():
+        name = names.get(alias)
+        if name not in _OPEN:
+            hint = "" if name else suggestion(alias, [key for key in names if names[key] in _OPEN])
+            raise InputError(f"the learner 'lightgbm' takes no {alias!r}{hint}; it takes {', '.join(_OPEN)}")
+        if name in settings:
+            raise InputError(f"learner 'lightgbm': {name} is given twice, once as {alias}")
+        if not isinstance(value, int | float | np.number):
+            raise InputError(f"learner 'lightgbm': {alias} must be a number, true or false, not {value!r}")
+        settings[name] = value
+    if settings.get("num_leaves", 2) > MAX_LEAVES:
+        raise InputError(f"learner 'lightgbm': num_leaves can be at most {MAX_LEAVES}")
+    rounds = settings.get("num_iterations", 1)
+    if rounds < 1 or rounds % 1:
+        raise InputError("learner 'lightgbm': num_iterations must be a whole number, at least 1")
+    if "bagging_fraction" in settings:
+        settings.setdefault("bagging_freq", 1)  # without which LightGBM ignores the fraction
+    return settings
