@@ -7,7 +7,7 @@ keep a million rows quick, and its float parser is exact.
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,12 @@ def shown(cell: str) -> str:
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
 
 
+def listed(names: list[str]) -> str:
+    """Some columns, for a message."""
+    more = f" and {len(names) - 4:,} more" if len(names) > 4 else ""
+    return f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:4]))}{more}"
+
+
 def flags(array: pa.Array) -> np.ndarray:
     return array.fill_null(False).to_numpy(zero_copy_only=False)
 
@@ -45,7 +51,12 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 
 def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
-    return flags(pc.is_in(pc.utf8_lower(text), pa.array([word.strip().lower() for word in words], text.type)))
+    return flags(pc.is_in(pc.utf8_lower(text), _lowered(words)))
+
+
+@cache
+def _lowered(words: tuple[str, ...]) -> pa.Array:
+    return pa.array([word.strip().lower() for word in words], pa.large_string())
 
 
 def without(text: pa.Array, unwanted: np.ndarray) -> pa.Array:
@@ -67,6 +78,7 @@ class Column:
     lines: np.ndarray | None  # None where the source has rows but no lines
     options: ReadOptions
     announce: Callable[[str], None]
+    timed: bool = False  # the source's type was a duration or a time of day
 
     @property
     def typed(self) -> bool:

@@ -4,6 +4,8 @@ Day and month are told apart by the whole column, never cell by cell. If both or
 two digits, the user must give the format.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -22,6 +24,10 @@ TIME = r"(?:[T ,]+\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)? ?(?:Z|UTC|GMT|[+-]\
 WORDED = rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{DAY}[ /-]?{MONTH}|{MONTH}[ /-]{DAY}),?[ /-]?"
 YEAR_LAST = r"(\d\d?)[/.-](\d\d?)[/.-](\d{4})"
 SHORT_YEAR = rf"(?:\d\d?[/.-]\d\d?[/.-]|{WORDED})\d\d{TIME}"
+TRIPLE = r"\d\d?[/.-]\d\d?[/.-]\d\d"
+_D, _M = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
+SHORT_DATE = rf"(?:{_D}[/.-]{_M}|{_M}[/.-]{_D})[/.-]\d\d|\d\d[/.-]{_M}[/.-]{_D}"
+ZONED = r".*:\d\d(?:\.\d+)?(?: ?[AP]M)? ?[+-]\d\d(?::?\d\d)?"
 # Loose about what follows, so that a time which cannot be read is an error rather than a category.
 DATE_LIKE = rf"(?:\d{{4}}[/.-]\d\d?[/.-]\d\d?|{YEAR_LAST}|{WORDED}\d{{4}})(?:[T ,]+\d.*)?|{SHORT_YEAR}"
 
@@ -40,6 +46,10 @@ def read_dates(column: Column, trained: bool) -> np.ndarray | None:
 
     days = _by_format(column, cells, form) if form else np.full(len(cells), np.nan)
     like = ~np.isnan(days) | matches(cells, DATE_LIKE)
+    # Many cells such as 18.00.00 or 20-45-77 show that the others of their shape are no dates either.
+    other = np.isnan(days) & matches(cells, TRIPLE) & ~matches(cells, f"{SHORT_DATE}|[0/.-]+")
+    if 10 * rows(other).sum() > rows(like).sum():
+        like &= ~(np.isnan(days) & matches(cells, TRIPLE))
     if not trained and (not like.any() or 2 * rows(like).sum() < (index >= 0).sum()):
         return None
 
@@ -67,7 +77,8 @@ def read_dates(column: Column, trained: bool) -> np.ndarray | None:
 
 def _worth_trying(column: Column) -> bool:
     filled = column.values.drop_null()
-    return bool(matches(filled.take(np.arange(0, len(filled), len(filled) // 200 + 1)), DATE_LIKE).any())
+    sample = filled.take(np.arange(0, len(filled), len(filled) // 200 + 1)).to_pylist()
+    return any(map(re.compile(DATE_LIKE, re.IGNORECASE).fullmatch, sample))  # Arrow would compile it anew
 
 
 def _day_or_month_first(column: Column, day: np.ndarray, month: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -115,10 +126,12 @@ def _by_format(column: Column, cells: pa.Array, form: str) -> np.ndarray:
 
 
 def _days(cells: pa.Array, form: str) -> np.ndarray:
-    times = pd.to_datetime(cells.to_numpy(zero_copy_only=False), format=form, errors="coerce", utc=True)
-    return (times.tz_localize(None).as_unit("us").to_numpy() - np.datetime64(0, "us")) / np.timedelta64(
-        1, "D"
-    )
+    days, zoned = np.empty(len(cells)), matches(cells, ZONED)
+    for alike in (zoned, ~zoned):  # pandas 2.2 would carry an offset over to the next cell that has none
+        text = cells.filter(alike).to_numpy(zero_copy_only=False)
+        times = pd.to_datetime(text, format=form, errors="coerce", utc=True).tz_localize(None)
+        days[alike] = (times.as_unit("us").to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return days
 
 
 def iso_text(days: np.ndarray) -> np.ndarray:

@@ -1,19 +1,17 @@
-"""Files to cells. The name's ending chooses the format; nothing here knows what a header is.
+"""Text files to rows of text, each with the line on which it starts.
 
-Text files and worksheets become rows of text, each with the line on which it starts. Parquet and data frames
-are already columns, and keep their numbers.
+Nothing here knows what a header is. Text comes a block at a time, so that a file is never in memory whole.
 """
 
 import contextlib
 import csv
 import gzip
 import re
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,24 +19,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from colonnade.errors import InputError
+from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.data.tables.options import ReadOptions, option
 
 HEAD = 200  # lines that decide the separator and the header, so that a quick look and a full read agree
+BLOCK = 2**20  # characters
 SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas also occur inside numbers and names
 PARQUET = (".parquet", ".pq")
+LIBSVM = (".svm", ".libsvm", ".svmlight")
 WORKBOOKS = (".xlsx", ".xlsm")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst", ".json", ".jsonl", ".feather")
 ROWS = pa.large_list(pa.large_string())
 
 Record = tuple[int, list[str]]
+Block = tuple[np.ndarray, pa.Array]  # some rows: the line of each, and its list of cells
 
 
 @dataclass
 class RawRows:
     head: list[Record]  # the first rows that are not blank, trimmed
-    cells: pa.Array  # a list of cells for every row
-    lines: np.ndarray
+    blocks: Iterator[Block]  # every row, from the first
     separator: str | None = None  # None in a worksheet
     notes: list[str] = field(default_factory=list)
     hint: str = ""  # what to try if a column is not found
@@ -48,16 +48,20 @@ def trim(cell: str) -> str:
     return cell.strip().strip("\ufeff\u200b").strip()
 
 
-def read_rows(path: Path, options: ReadOptions, head_only: bool) -> RawRows:
-    suffix = path.suffix.lower()
-    if suffix in UNREAD:
-        raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
-    limit = min(options.skip_rows, 10**9) + HEAD if head_only else None
-    return _workbook(path, options, limit) if suffix in WORKBOOKS else _delimited(path, options, limit)
+@contextlib.contextmanager
+def within_memory(file: object) -> Iterator[None]:
+    """Running out of memory while working on this file becomes one message."""
+    try:
+        yield
+    except MemoryError:
+        raise ExpectedError(
+            f"ran out of memory on {file}. Use fewer rows or columns, or more memory; over MPI, a rank holds "
+            "only its own agent's columns."
+        ) from None
 
 
 @contextlib.contextmanager
-def _opened(path: Path, kind: str, damage: Any = Exception) -> Iterator[None]:
+def opened(path: Path, kind: str, damage: Any = Exception) -> Iterator[None]:
     """Libraries raise all sorts of exceptions on a damaged file; each becomes one message."""
     try:
         if path.is_dir():
@@ -75,88 +79,105 @@ def _opened(path: Path, kind: str, damage: Any = Exception) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as {kind}: {' '.join(str(error).split())}") from None
 
 
-def _head(records: Iterable[Record]) -> list[Record]:
+def head_of(records: Iterable[Record]) -> list[Record]:
     trimmed = ((line, [trim(cell) for cell in cells]) for line, cells in records)
     return list(islice((record for record in trimmed if any(record[1])), 50))
 
 
-def _skip(lines: list[Any], options: ReadOptions, blank: Any) -> None:
+def skip(lines: list[Any], options: ReadOptions, blank: Any, done: int = 0) -> None:
     """Blank the skipped lines rather than remove them, so that the others keep their numbers."""
-    for line in (*range(1, min(options.skip_rows, len(lines)) + 1), *options.skip_lines):
-        if line <= len(lines):
-            lines[line - 1] = blank
+    for line in (*range(done + 1, min(options.skip_rows, done + len(lines)) + 1), *options.skip_lines):
+        if done < line <= done + len(lines):
+            lines[line - done - 1] = blank
 
 
-def _delimited(path: Path, options: ReadOptions, limit: int | None) -> RawRows:
-    lines = _text(path, options, limit).split("\n")
-    _skip(lines, options, "")
-    top = lines[: options.skip_rows + HEAD]
+def read_delimited(path: Path, options: ReadOptions) -> RawRows:
+    batches, first = _lines(path, options), list[str]()
+    while len(first) < options.skip_rows + HEAD and (batch := next(batches, None)):
+        first += batch
+    top = first[: options.skip_rows + HEAD]
+    if any(re.fullmatch(r"[+-]?[\d.]+( \d+:[\d.e+-]+){2,} *", line) for line in top[:3]):
+        raise InputError(f"{path} looks like a LIBSVM file. To read it as one, end its name in .svm.")
     separator = options.separator or max(SEPARATORS, key=lambda mark: _agreement(path, top, mark))
     if options.separator is None and not _agreement(path, top, separator):
         separator = ","
-    head = _head(_records(path, top, separator, strict=False))
-    if limit:
-        return RawRows(head, pa.array([], ROWS), np.arange(0), separator)
-
-    # Only as far as the last quote is a real parser needed; the rest is split at Arrow's speed.
-    quoted = next((n for n in range(len(lines), 0, -1) if '"' in lines[n - 1]), 0)
-    if separator == " ":
-        quoted = len(lines)
-    parts, starts = [], []
-    records = _records(path, lines[: quoted + 1], separator, strict=True)
-    while batch := list(islice(records, 500)):
-        starts.append(np.array([line for line, _ in batch]))
-        parts.append(pa.array([cells for _, cells in batch], ROWS))
-    parts.append(pc.split_pattern(pa.array(lines[quoted + 1 :], pa.large_string()), separator).cast(ROWS))
-    starts.append(np.arange(quoted + 1, len(lines)) + 1)
-    return RawRows(head, pa.concat_arrays(parts), np.concatenate(starts), separator)
+    head = head_of(_records(path, top, separator))
+    return RawRows(head, _blocks(path, chain([first], batches), separator), separator)
 
 
-def _text(path: Path, options: ReadOptions, limit: int | None) -> str:
+def _blocks(path: Path, batches: Iterator[list[str]], separator: str) -> Iterator[Block]:
+    done = 0
+    for lines in batches:
+        # Only quotes need a real parser; other lines are split at Arrow's speed.
+        if separator == " " or any('"' in line for line in lines):
+            starts, rows = zip(*_records(path, lines, separator, batches, done), strict=True)
+            yield np.array(starts), pa.array(rows, ROWS)
+        else:
+            cells = pc.split_pattern(pa.array(lines, pa.large_string()), separator)
+            yield np.arange(len(lines)) + done + 1, cells.cast(ROWS)
+        done += len(lines)
+
+
+def _lines(path: Path, options: ReadOptions) -> Iterator[list[str]]:
+    """The file's lines in batches, and then a blank one, into which an unclosed quote runs."""
     zipped = path.suffix.lower() == ".gz"
     opener: Any = gzip.open if zipped else open
     advice = (
         f"If it is text, name its encoding, such as {option('encoding', 'cp1252')} or utf-16. "
         "Other formats need a name that ends in .gz, .xlsx or .parquet."
     )
-    with _opened(path, "gzip" if zipped else "text", (OSError, EOFError, ValueError, zlib.error)):
+    done = 0
+    with opened(path, "gzip" if zipped else "text", (OSError, EOFError, ValueError, zlib.error)):
         try:
             with opener(path, "rt", encoding=options.encoding or "utf-8-sig") as file:
-                text = "".join(islice(file, limit)) if limit else file.read()
+                while text := file.read(BLOCK) + file.readline():
+                    if "\0" in text:
+                        line = done + text.count("\n", 0, text.index("\0")) + 1
+                        raise InputError(
+                            f"{path}, line {line}: a NUL byte, so the file is binary or damaged. {advice}"
+                        )
+                    lines = (text if done else text.removeprefix("\ufeff")).removesuffix("\n").split("\n")
+                    skip(lines, options, "", done)
+                    done += len(lines)
+                    yield lines
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {options.encoding or 'UTF-8'} text ({error}). {advice}"
             ) from None
         except LookupError:
             raise InputError(f"{path}: --encoding (read.encoding) {options.encoding!r} is unknown") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {line}: a NUL byte, so the file is binary or damaged. {advice}")
-    return str(text).removeprefix("\ufeff")
+    yield [""]
 
 
-def _records(path: Path, lines: list[str], separator: str, strict: bool) -> Iterator[Record]:
+def _records(
+    path: Path, lines: list[str], separator: str, more: Iterator[list[str]] | None = None, above: int = 0
+) -> Iterator[Record]:
+    """The rows in these lines, which grow from `more` to finish a row. Without `more`, nothing is refused."""
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    reader = csv.reader((line + "\n" for line in lines), **dialect)
     done = 0
+
+    def feed() -> Iterator[str]:
+        for fed, line in enumerate(lines, 1):
+            yield line + "\n"
+            if more and done < fed == len(lines):
+                lines.extend(next(more, []))
+
+    reader = csv.reader(feed(), **dialect)
     try:
         for cells in reader:
             # A lenient parse allows padding after a quote, but would let a stray quote swallow whole rows.
-            if strict and reader.line_num > done + 1:
+            if more and reader.line_num > done + 1:
                 record = "\n".join(lines[done : reader.line_num])
-                list(
-                    csv.reader(
-                        [re.sub(rf'" +(?={re.escape(separator)}|$)', '"', record)], strict=True, **dialect
-                    )
-                )
-            yield done + 1, cells
+                unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', record)
+                list(csv.reader([unpadded], strict=True, **dialect))
+            yield above + done + 1, cells
             done = reader.line_num
     except csv.Error:
-        if strict:
+        if more:
             raise InputError(
-                f"{path}, line {done + 1}: a quote is not closed, or a cell is longer than "
+                f"{path}, line {above + done + 1}: a quote is not closed, or a cell is longer than "
                 f"{csv.field_size_limit():,} characters. Mend the line, or use "
-                f"{option('skip_lines', done + 1)}."
+                f"{option('skip_lines', above + done + 1)}."
             ) from None
 
 
@@ -164,101 +185,7 @@ def _agreement(path: Path, lines: list[str], separator: str) -> int:
     """How many rows this separator cuts into the same number of cells, give or take a trailing one."""
     if not any(separator in line for line in lines):
         return 0
-    widths = Counter(len(cells) for _, cells in _head(_records(path, lines, separator, strict=False)))
+    filled = (cells for _, cells in _records(path, lines, separator) if any(map(trim, cells)))
+    widths = Counter(map(len, islice(filled, 50)))
     del widths[1]
     return max((count + widths[width - 1] for width, count in widths.items()), default=0)
-
-
-def _workbook(path: Path, options: ReadOptions, limit: int | None) -> RawRows:
-    with _opened(path, "an xlsx workbook"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions, which are not data
-        title, others, values = _sheet(path, options, limit, results=False)
-        formulas = [
-            (row, at)
-            for row, cells in enumerate(values)
-            for at, cell in enumerate(cells)
-            if (isinstance(cell, str) and cell.startswith("=")) or "Formula" in type(cell).__name__
-        ]
-        if formulas:
-            values = _sheet(path, options, limit, results=True, title=title)[2]
-    notes, hint = [], ""
-    if blank := [row for row, at in formulas if values[row][at] is None]:
-        notes.append(
-            f"{path}: {len(blank)} formula(s) have no saved result, the first on line {blank[0] + 1}, and "
-            "are read as missing. Saving the workbook from a spreadsheet program stores the results."
-        )
-    if others and options.sheet is None:
-        hint = f"For another sheet ({', '.join(map(repr, others))}), use {option('sheet', others[0])}."
-        notes.append(f"{path}: read the sheet {title!r}. {hint}")
-    width = max(map(len, values), default=0)
-    rows = [[_cell(cell, options) for cell in row] + [""] * (width - len(row)) for row in values]
-    _skip(rows, options, [])
-    head = _head(enumerate(rows[: options.skip_rows + HEAD], 1))
-    return RawRows(head, pa.array(rows, ROWS), np.arange(len(rows)) + 1, None, notes, hint)
-
-
-def _sheet(
-    path: Path, options: ReadOptions, limit: int | None, results: bool, title: str | None = None
-) -> tuple[str, list[str], list[tuple[Any, ...]]]:
-    """The chosen sheet's title, the other sheets' titles, and its cells: formulas, or their saved results."""
-    import openpyxl
-
-    def is_table(sheet: Any) -> bool:
-        rows = sheet.iter_rows(max_row=HEAD, values_only=True)
-        return sheet.sheet_state == "visible" and sum(len(row) - row.count(None) > 1 for row in rows) > 1
-
-    with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=results)) as book:
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        for sheet in sheets.values():
-            sheet.reset_dimensions()  # some writers state a wrong size, which would cut the table short
-        wanted = title or options.sheet
-        if wanted is None:
-            tables = (name for name in sheets if len(sheets) > 1 and is_table(sheets[name]))
-            title = next(tables, next(iter(sheets)))
-        else:
-            title = next((name for name in sheets if name.strip().lower() == wanted.strip().lower()), None)
-        if title is None:
-            raise InputError(f"{path} has no sheet {wanted!r}. Give --sheet (read.sheet) one of {[*sheets]}.")
-        values = list(islice(sheets[title].iter_rows(values_only=True), limit))
-    return title, [name for name in sheets if name != title], values
-
-
-def _cell(value: Any, options: ReadOptions) -> str:
-    if isinstance(value, float):
-        # Written with the mark in use, which is meant for numbers stored as text and must not alter these.
-        return str(int(value)) if value.is_integer() else repr(value).replace(".", options.decimal or ".")
-    if hasattr(value, "hour") and hasattr(value, "year"):
-        return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
-
-
-def read_parquet(path: Path, head_only: bool) -> pa.Table:
-    import pyarrow.parquet
-
-    with _opened(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
-        return file.schema_arrow.empty_table() if head_only else file.read()
-
-
-def from_typed(cells: Any) -> pa.Array:
-    """An Arrow or pandas column as integers, float64 or trimmed text."""
-    if isinstance(cells, pa.ChunkedArray | pa.Array):
-        array = cells
-    else:
-        try:
-            array = pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # objects of mixed types
-            array = pa.array(cells.astype(str).where(cells.notna()), pa.large_string(), from_pandas=True)
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_integer(array.type):
-        return array
-    if pa.types.is_floating(array.type):
-        return array.cast(pa.float64())
-    text = array.cast(pa.large_string())
-    if pa.types.is_boolean(array.type):
-        return pc.utf8_capitalize(text)
-    if pa.types.is_decimal(array.type):
-        return pc.replace_substring_regex(text, r"\.0+$", "")
-    return pc.utf8_trim_whitespace(text)

@@ -20,6 +20,7 @@ from colonnade.experiments.data.tables.options import ReadOptions, option
 SYMBOL = "[$€£¥₹₩₽%]"
 # What a person would call a number, whether or not it can be read as one: "<5", "12 kg", "USD 1.234,5".
 NUMBER_LIKE = r"(?:[<>~≈≤≥=']+ ?|[A-Z]{3} |[A-Z]{1,2}\$ ?)?[+-]?[.,]?\d[\d.,' ]*(?:e[+-]?\d+)?[^\d]{0,12}"
+DOTTED = r"\d+(?:\.\d+){2,}"  # a time, a version or an address, unless the points group thousands
 EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -52,6 +53,9 @@ def plain(text: pa.Array, decimal: str, thousands: str | None = None) -> pa.Arra
 
 def loosely(text: pa.Array, options: ReadOptions) -> np.ndarray:
     """The values under whichever mark reads more, NaN elsewhere. For judging rows, not for results."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if options.decimal != ",":
+            return floats(text)
     text = bare(text)
     readings = [plain(text, mark, options.thousands) for mark in options.decimal or ".,"]
     return floats(min(readings, key=lambda reading: reading.null_count))
@@ -97,7 +101,7 @@ def _mended(column: Column, trained: bool) -> pa.Array | None:
     decimal = max(read, key=lambda mark: rows(read[mark]).sum())
     if not read[decimal].all():
         readable = np.logical_or.reduce(list(read.values()))
-        like = readable | matches(cells, NUMBER_LIKE)
+        like = readable | (matches(cells, NUMBER_LIKE) & ~matches(cells, DOTTED))
         filled = len(coded) - coded.null_count
         mostly = 2 * rows(readable).sum() >= filled or (readable.sum() >= 3 and readable.mean() > 0.5)
         # A few values such as "1st" or "36 months" are fair categories; many are measurements with a unit.

@@ -23,6 +23,7 @@ class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     date_format: str | None = None
     missing: tuple[str, ...] = ()  # further spellings of a missing value
     text: tuple[str, ...] = ()  # columns that are categories whatever they look like
+    no_header: bool = False  # the columns are named by their numbers from 1
 
 
 LISTS = ("skip_lines", "missing", "text")
@@ -52,7 +53,8 @@ def addressed(text: str) -> tuple[str, dict[str, Any]]:
     try:
         options = msgspec.convert({key: [value] if key in LISTS else value}, ReadOptions, strict=False)
     except msgspec.ValidationError:
-        raise InputError(f"--read {text}: {key} must be a whole number") from None
+        expected = "true or false" if key == "no_header" else "a whole number"
+        raise InputError(f"--read {text}: {key} must be {expected}") from None
     return agent, {key: getattr(options, key)}
 
 
@@ -60,6 +62,8 @@ def option(name: str, value: str | int) -> str:
     """An option as a message offers it: ready to paste into a shell or a study file."""
     setting = [value] if name in LISTS else value
     flag = f"--{name.replace('_', '-')} {shlex.quote(str(value))}"
+    if name == "no_header":
+        flag = "--no-header" if value else "--header"
     return f"{flag} (in a study file: read.{name} = {json.dumps(setting, ensure_ascii=False)})"
 
 

@@ -6,10 +6,10 @@ rows are in the file. Every failure is an InputError that names the file; every 
 
 import difflib
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables import files, layout
+from colonnade.experiments.data.tables import files, layout, typed
 from colonnade.experiments.data.tables.column import (
     AmbiguousError,
     Column,
@@ -28,50 +28,85 @@ from colonnade.experiments.data.tables.column import (
     shown,
 )
 from colonnade.experiments.data.tables.dates import iso_text, read_dates
+from colonnade.experiments.data.tables.files import within_memory
 from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
+from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
+from colonnade.experiments.data.tables.scan import Scan, TextColumns, Wanted
 from colonnade.experiments.data.tables.totals import without_totals
+from colonnade.experiments.data.tables.workbooks import read_workbook
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 DEFAULTS = ReadOptions()
+KINDS = ("number", "date", "duration", "text", "ignored")
+NUMBERED = (
+    "Without a header a column is known by its place, so new rows need every column where training had it, "
+    "even the target's, which may be empty."
+)
 
 
-def read_table(path: Path, options: ReadOptions = DEFAULTS, empty_rows: bool = False) -> "Table":
-    """Read delimited text (plain or gzipped), an xlsx workbook or a Parquet file.
+def read_table(
+    path: Path, options: ReadOptions = DEFAULTS, empty_rows: bool = False, wanted: Wanted = None
+) -> "Table":
+    """Read delimited text (plain or gzipped), an xlsx workbook, a Parquet file or a LIBSVM file.
 
     `empty_rows` keeps the rows that have no value, for where a row is known only by its position.
+    `wanted` names the columns to hold in memory. It changes no result: any other is read when asked for.
     """
     path, file = Path(path), str(path)
     options = resolved(options, file)
-    if path.suffix.lower() in files.PARQUET:
-        data = files.read_parquet(path, head_only=False)
-        return Table._from_columns(file, data.column_names, data.columns, options)
-    rows = files.read_rows(path, options, head_only=False)
-    header = layout.find_header(file, rows)
-    notes = rows.notes + header.notes
-    columns, lines = layout.find_data(file, rows, header, options, notes)
-    columns, lines = without_totals(file, columns, lines, options, notes)
-    if empty_rows:
-        columns, lines = layout.with_empty_rows(file, rows, header, columns, lines, options, notes)
-    return Table(file, columns, options, notes, lines, rows.separator, rows.hint)
+    with within_memory(file):
+        if stored := typed.read_typed(path):
+            return Table._from_columns(file, stored, options)
+        rows = _rows(path, options)
+        header = layout.find_header(file, rows, options)
+        notes = rows.notes + header.notes
+        # A workbook is in memory whole by now, and is slow to read again.
+        scan = Scan(
+            file, rows, header, options, wanted if rows.separator else None, lambda: _rows(path, options)
+        )
+        columns = without_totals(file, find_data(scan, notes), options, notes)
+        columns = with_empty_rows(scan, columns, notes) if empty_rows else columns
+    hint = NUMBERED if options.no_header else rows.hint
+    return Table(file, columns, len(columns.lines), options, notes, rows.separator, hint)
 
 
 def read_header(path: Path, options: ReadOptions = DEFAULTS) -> list[str]:
-    """The names that `read_table` would give, from the first lines alone."""
+    """The names that `read_table` would give, from the first lines alone where the format allows."""
     path, file = Path(path), str(path)
     options = resolved(options, file)
-    if path.suffix.lower() in files.PARQUET:
-        return list(layout.named(file, files.read_parquet(path, head_only=True).column_names))
-    return list(layout.find_header(file, files.read_rows(path, options, head_only=True)).names)
+    with within_memory(file):
+        if stored := typed.read_typed(path):
+            return list(layout.named(file, stored.header))
+        return list(layout.find_header(file, _rows(path, options, head_only=True), options).names)
+
+
+def _rows(path: Path, options: ReadOptions, head_only: bool = False) -> files.RawRows:
+    suffix = path.suffix.lower()
+    if suffix in files.UNREAD:
+        raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx or Parquet.")
+    if suffix in files.WORKBOOKS:
+        return read_workbook(path, options, head_only)
+    return files.read_delimited(path, options)
+
+
+def _within_memory(method: Method) -> Method:
+    @wraps(method)
+    def guarded(table: "Table", *arguments: Any, **options: Any) -> Any:
+        with within_memory(table.name):
+            return method(table, *arguments, **options)
+
+    return cast(Method, guarded)
 
 
 class Table:
     def __init__(
         self,
         name: str,
-        cells: Mapping[str, Any],
+        cells: TextColumns | typed.TypedColumns,
+        rows: int,
         options: ReadOptions,
         notes: list[str],
-        lines: np.ndarray | None = None,
         separator: str | None = None,
         hint: str = "",
     ) -> None:
@@ -79,29 +114,30 @@ class Table:
         self.columns = list(cells)
         self.notes = notes
         self._cells = cells
+        self._rows = rows
         self._options = options
-        self._lines = lines
+        self._lines = cells.lines if isinstance(cells, TextColumns) else None
         self._separator = separator
         self._hint = hint
         self._ids: set[str] = set()
 
     def __len__(self) -> int:
-        return len(self._cells[self.columns[0]])
+        return self._rows
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, name: str) -> "Table":
         """A table of data that is already typed."""
-        return cls._from_columns(
-            name, list(map(str, frame.columns)), [cells for _, cells in frame.items()], DEFAULTS
-        )
+        stored = typed.Stored(list(map(str, frame.columns)), len(frame), lambda at: frame.iloc[:, at])
+        return cls._from_columns(name, stored, DEFAULTS)
 
     @classmethod
-    def _from_columns(cls, file: str, header: list[str], columns: list[Any], options: ReadOptions) -> "Table":
-        names = layout.named(file, header)
-        if not len(columns[0]):
+    def _from_columns(cls, file: str, stored: typed.Stored, options: ReadOptions) -> "Table":
+        names = layout.named(file, stored.header)
+        if not stored.rows:
             raise InputError(f"{file} has no rows")
-        notes = [layout.index_note(file, at) for at in sorted(set(range(len(header))) - set(names.values()))]
-        return cls(file, {name: columns[at] for name, at in names.items()}, options, notes)
+        unnamed = sorted(set(range(len(stored.header))) - set(names.values()))
+        notes = [layout.index_note(file, at) for at in unnamed]
+        return cls(file, typed.TypedColumns(names, stored), stored.rows, options, notes)
 
     def find(self, name: str) -> str:
         """The column meant: the one so named, else the one that differs only by case or padding."""
@@ -128,6 +164,7 @@ class Table:
             )
         raise InputError(f"{message} {self._header_below(name) or self._hint}".strip())
 
+    @_within_memory
     def ids(self, name: str) -> np.ndarray:
         """The column as distinct pieces of text. No word means "missing" here: NA is somebody's ID."""
         column = self._column(name)
@@ -153,6 +190,7 @@ class Table:
         self._ids.add(column.name)
         return ids
 
+    @_within_memory
     def labels(self, name: str) -> pd.Series:
         """Float64 with NaN if the column is numeric, else text with None."""
         column = self._column(name)
@@ -176,38 +214,58 @@ class Table:
         """The cells as they are written, None where missing."""
         return pd.Series(mapped(self._column(name).text), dtype=object, name=name)
 
+    @_within_memory
     def features(
         self, names: Sequence[str], kinds: Mapping[str, str] | None = None
     ) -> tuple[pd.DataFrame, dict[str, str]]:
         """The columns, and the kind of each: number, date, text or ignored. Given kinds are obeyed."""
         data, found = {}, {}
+        self._hold(name for name in names if kinds is None or kinds.get(name) != "ignored")
         for name in names:
             kind = None if kinds is None else kinds.get(name)
-            if kinds is not None and kind not in ("number", "date", "text", "ignored"):
+            if kinds is not None and kind not in KINDS:
                 raise InputError(f"{self.name}: the model records no known kind for the column {name!r}")
             found[name], values = ("ignored", None) if kind == "ignored" else self._feature(name, kind)
             values = np.full(len(self), np.nan) if values is None else values
-            data[name] = pd.Series(values, dtype=values.dtype, copy=False)
+            data[name] = pd.Series(values, dtype=object, copy=False) if values.dtype == object else values
         return pd.DataFrame(data, index=pd.RangeIndex(len(self)), copy=False), found
 
+    @_within_memory
     def raw(self) -> pd.DataFrame:
         """Every cell as text that default options read back to the same value, None where missing.
 
         A column already fetched by `ids` is kept exactly as written.
         """
+        self._hold(self.columns)
         return pd.DataFrame({name: pd.Series(self._clean(name), dtype=object) for name in self.columns})
 
-    def _column(self, name: str) -> Column:
+    def _hold(self, names: Iterable[str]) -> None:
+        """Fetch these columns together, where each alone would cost a pass over the file."""
+        if isinstance(self._cells, TextColumns):
+            self._cells.hold(list(map(self.find, names)))
+
+    def _column(self, name: str, trained_as: str | None = None) -> Column:
         name = self.find(name)
-        cells = self._cells[name]
+        cells, options, timed = self._cells[name], self._options, False
         if self._lines is None:
             try:
-                cells = files.from_typed(cells)
-            except pa.ArrowException:
+                cells = typed.as_arrow(cells)
+                options, timed = typed.options_for(cells, options), typed.is_time_span(cells)
+                if timed and trained_as in (None, "duration"):
+                    cells = typed.seconds(cells)
+                elif timed and trained_as == "number":
+                    self._announce(
+                        f"{self.name}: column {name!r} holds durations, but the model was trained on plain "
+                        f"numbers, so they are counted in the file's unit ({cells.type.unit})"
+                    )
+                cells = typed.plain(cells)
+            except pa.ArrowException as error:
+                if isinstance(error, MemoryError):
+                    raise
                 raise InputError(
                     f"{self.name}: column {name!r} holds neither numbers, dates nor text"
                 ) from None
-        return Column(self.name, name, cells, self._lines, self._options, self._announce)
+        return Column(self.name, name, cells, self._lines, options, self._announce, timed)
 
     def _announce(self, note: str) -> None:
         if note not in self.notes:
@@ -215,11 +273,10 @@ class Table:
 
     def _header_below(self, name: str) -> str:
         """Advice for when a title was taken as the header, and the wanted name is among the first cells."""
-        if self._lines is not None:
-            for cells in self._cells.values():
-                for line, cell in zip(self._lines, cells[:20].to_pylist(), strict=False):
-                    if fold(cell) == fold(name):
-                        return f"If line {line} is the header, use {option('skip_rows', int(line) - 1)}."
+        if isinstance(self._cells, TextColumns):
+            for row, line in enumerate(self._cells.lines[:20].tolist()):
+                if not self._options.no_header and fold(name) in map(fold, self._cells.row(row).values()):
+                    return f"If line {line} is the header, use {option('skip_rows', line - 1)}."
         return ""
 
     def _is_category(self, column: Column) -> bool:
@@ -232,9 +289,9 @@ class Table:
     @cached_property
     def _points_in_doubt(self) -> bool:
         """Whether 1.234 may be a thousand here: the file has decimal commas, or semicolons and no proof."""
-        if self._lines is None:
+        if not isinstance(self._cells, TextColumns):
             return False
-        cells = pa.concat_arrays([cells[:200] for cells in self._cells.values()])
+        cells = self._cells.cells(self._cells.lines[:200])
         if self._separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
             return False
         cells = bare(cells)
@@ -245,6 +302,18 @@ class Table:
 
     def _numbers(self, column: Column, trained: bool) -> pa.Array | None:
         return read_numbers(column, trained, lambda: self._points_in_doubt)
+
+    def _plain_numbers(self, column: Column) -> pa.Array | None:
+        """A short cut for the commonest column: bare numbers, which no option could read in another way."""
+        options = column.options
+        if column.typed or options.decimal == "," or options.date_format or options.missing:
+            return None
+        try:
+            column.cells[:50].cast(pa.float64())  # failing on a whole column of words is slow
+            numbers = column.cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        return None if self._points_in_doubt else numbers
 
     def _floats(self, numbers: pa.Array) -> np.ndarray:
         values = floats(numbers)
@@ -270,14 +339,18 @@ class Table:
         return mapped(column.text, lambda word: commonest[fold(word)])
 
     def _feature(self, name: str, kind: str | None) -> tuple[str, np.ndarray | None]:
-        column = self._column(name)
+        column = self._column(name, kind)
         trained = kind is not None
         if kind == "text" or (not trained and self._is_category(column)):
             return "text", mapped(column.text, fold)
-        if kind != "number" and (days := read_dates(column, trained)) is not None:
+        if kind == "duration" or (column.timed and not trained):
+            column.note("holds durations, read in seconds" if column.timed else "is taken to be in seconds")
+            return "duration", self._floats(self._numbers(column, trained))
+        numbers = self._plain_numbers(column) if kind != "date" else None
+        if numbers is None and kind != "number" and (days := read_dates(column, trained)) is not None:
             column.note("holds dates, read as days since 1970")
             return "date", days
-        if (numbers := self._numbers(column, trained)) is not None:
+        if numbers is not None or (numbers := self._numbers(column, trained)) is not None:
             values = self._floats(numbers)
             if (infinite := np.isinf(values)).any():
                 first = column.place(int(infinite.argmax()))
@@ -286,10 +359,6 @@ class Table:
             if not trained and np.isnan(values).all():
                 column.note("is empty, and is ignored")
                 return "ignored", None
-            if not trained and len(values) >= 20 and values[0] in (0, 1) and (np.diff(values) == 1).all():
-                column.note(
-                    "counts the rows, and is used as a number. If it is an ID, leave it out (--drop)."
-                )
             return "number", values
         words = mapped(column.text, fold)
         filled, distinct = len(words) - column.text.null_count, len(set(words) - {None})

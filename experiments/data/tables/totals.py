@@ -5,46 +5,41 @@ A row that is only labelled as a total is an error, since it may be a category o
 """
 
 import re
+from itertools import compress
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables.column import fold, matches, shown
+from colonnade.experiments.data.tables.column import flags, fold, shown
 from colonnade.experiments.data.tables.numbers import loosely
 from colonnade.experiments.data.tables.options import ReadOptions, option
+from colonnade.experiments.data.tables.scan import TextColumns
 
 TOTAL = r"(?:grand |sub[ -]?)?totals?(?: ?[:(].*)?|(?:sum|summe|gesamt|totaal|totale|合计|合計):?"
 MEAN = r"(?:mean|average|avg):?"
-SUBTOTAL = r"sub[ -]?totals?\b.*|grand total:?"
-SAMPLE = 100
+SAMPLE = 50  # rows from each end
 
 
-def without_totals(
-    file: str, columns: dict[str, pa.Array], lines: np.ndarray, options: ReadOptions, notes: list[str]
-) -> tuple[dict[str, pa.Array], np.ndarray]:
+def without_totals(file: str, columns: TextColumns, options: ReadOptions, notes: list[str]) -> TextColumns:
     categories = set(map(fold, options.text))
     names = [name for name in columns if fold(name) not in categories]
     for row, rest in ((-1, slice(None, -1)), (0, slice(1, None))):
-        while len(lines) > 2:
+        while len(lines := columns.lines) > 2:
             label = _label(columns, names, row, rest)
             # A mean may stand below a total, which is no part of it.
             stacked = row == -1 and label is not None and _label(columns, names, -2, slice(None, -2))
             if stacked or _adds_up(columns, row, rest, label and label[1], options):
                 notes.append(f"{file}: skipped line {lines[row]}, a totals row")
-                columns, lines = {name: text[rest] for name, text in columns.items()}, lines[rest]
+                columns = columns.at(lines[rest])
             elif label and re.fullmatch(TOTAL, label[1].lower()):
                 skip = ("skip_footer", options.skip_footer + 1) if row else ("skip_lines", int(lines[0]))
                 raise _labelled(file, lines[row], *label, option(*skip))
             else:
                 break
-    for name in names[:2]:
-        if (found := matches(columns[name], SUBTOTAL)).any():
-            row = int(found.argmax())
-            raise _labelled(
-                file, lines[row], name, columns[name][row].as_py(), option("skip_lines", int(lines[row]))
-            )
-    return columns, lines
+    for line, name, cell in columns.subtotals():
+        raise _labelled(file, line, name, cell, option("skip_lines", line))
+    return columns
 
 
 def _labelled(file: str, line: int, name: str, cell: str, skip: str) -> InputError:
@@ -54,32 +49,34 @@ def _labelled(file: str, line: int, name: str, cell: str, skip: str) -> InputErr
     )
 
 
-def _label(columns: dict[str, pa.Array], names: list[str], row: int, rest: slice) -> tuple[str, str] | None:
+def _label(columns: TextColumns, names: list[str], row: int, rest: slice) -> tuple[str, str] | None:
     """The column and cell that call this row a total or a mean, unless other rows have that word too."""
+    cells = columns.row(row)
     for name in names:
-        cell = columns[name][row].as_py()
-        if (
-            re.fullmatch(f"{TOTAL}|{MEAN}", cell.lower())
-            and cell not in columns[name][rest].unique().to_pylist()
+        if re.fullmatch(f"{TOTAL}|{MEAN}", cells[name].lower()) and not (
+            flags(pc.equal(columns[name], cells[name]))[rest].any()
         ):
-            return name, cell
+            return name, cells[name]
     return None
 
 
-def _adds_up(
-    columns: dict[str, pa.Array], row: int, rest: slice, label: str | None, options: ReadOptions
-) -> bool:
+def _adds_up(columns: TextColumns, row: int, rest: slice, label: str | None, options: ReadOptions) -> bool:
     mean = bool(label and re.fullmatch(MEAN, label.lower()))
-    # One pass over a sample of all columns spares typing the whole of any, in nearly every file.
-    samples = [pa.concat_arrays([text[rest][:SAMPLE], text[row:][:1]]) for text in columns.values()]
-    sampled = loosely(pa.concat_arrays(samples), options).reshape(len(columns), -1)
-    numeric, agreeing = 0, []
-    for text, sample in zip(columns.values(), np.abs(sampled), strict=True):
-        if not np.isfinite(sample[-1]):
-            continue
-        numeric += 1
-        if len(text) > SAMPLE and not label and sample[-1] <= 2 * np.nanmax(sample[:-1], initial=0):
-            continue
+    # A sample of the rows spares reading the whole of any column, in nearly every file.
+    others = columns.lines[rest]
+    lines = np.r_[np.union1d(others[:SAMPLE], others[-SAMPLE:]), columns.lines[row]]
+    sampled = loosely(columns.cells(lines), options).reshape(len(lines), -1)
+    sample, own = np.where(np.isfinite(sampled[:-1]), sampled[:-1], 0), sampled[-1]
+    numeric = int(np.isfinite(own).sum())
+    with np.errstate(over="ignore", invalid="ignore"):
+        if len(sample) == len(others):
+            possible = np.isclose(sample.sum(axis=0), own, rtol=1e-5, atol=0.5)
+        else:
+            possible = np.abs(own) > 2 * np.abs(sample).max(axis=0)
+    suspects = list(compress(columns, np.isfinite(own) & (possible | bool(label))))
+    columns.hold(suspects)
+    agreeing = []
+    for text in (columns[name] for name in suspects):
         values = loosely(text, options)
         terms = values[rest][np.isfinite(values[rest])]
         decimals = re.search(r"[.,](\d{1,2}|\d{4,})\D*$", text[row].as_py())

@@ -29,9 +29,9 @@ Deadline = Annotated[
 Link = Annotated[
     str | None,
     Option(
-        metavar="NAME|RATE,DELAY",
+        metavar="LINK",
         help="The link on which time is modelled: lora, sensor, mobile, wan, lan, or such as "
-        "250kbit/s,10ms. [default: the study's, or wan]",
+        "250kbit/s,10ms; then any of packet=127B,header=25B,loss=5%. [default: the study's, or wan]",
     ),
 ]
 
@@ -40,6 +40,7 @@ _READING: dict[str, tuple[Any, str, str]] = {
     "decimal": (str, "C", "The decimal mark: a point or a comma."),
     "thousands": (str, "C", "The thousands separator."),
     "encoding": (str, "NAME", "Such as cp1252 or utf-16. [default: UTF-8]"),
+    "no_header": (bool, "", "Name the columns by their numbers from 1. [default: a header]"),
     "skip_rows": (int, "N", "Lines above the header."),
     "skip_footer": (int, "N", "Rows below the data."),
     "skip_lines": (list[int], "N", "A line to leave out, such as a units row. Repeatable."),
@@ -58,13 +59,18 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
         read = {name: value for name in _READING if (value := arguments.pop(name)) not in (None, [])}
         return command(read=read, **arguments)
 
+    def flag(name: str, metavar: str, help: str) -> Any:
+        if name == "no_header":
+            return Option("--no-header/--header", help=f"Reading: {help}", show_default=False)
+        return Option(metavar=metavar, help=f"Reading: {help}")
+
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "read"]
     added = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[kind | None, Option(metavar=metavar, help=f"Reading: {help}")],
+            annotation=Annotated[kind | None, flag(name, metavar, help)],
         )
         for name, (kind, metavar, help) in _READING.items()
     ]

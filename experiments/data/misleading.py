@@ -1,0 +1,138 @@
+"""Notes on data that reads well but will mislead, each with its remedy. They never change a model."""
+
+import json
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from colonnade.experiments.data.tables.column import fold, listed
+from colonnade.experiments.data.tables.options import option
+
+ENOUGH = 20  # rows, below which a pattern may be chance
+SAMPLE = 20_000  # rows on which a column is compared with the target
+STRAY = " .,;:!'\"`‘’“”"  # not the signs that tell A+ from A-, or <50 from >50
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    """Whether these are distinct whole numbers that run in even steps, or with few gaps in any order."""
+    if len(values) < ENOUGH or (values[:ENOUGH] % 1 != 0).any() or (values % 1 != 0).any():
+        return False
+    steps = np.diff(values)
+    if (steps > 0).all() or (steps < 0).all():
+        return bool(np.ptp(steps) == 0 or np.ptp(values) < 5 * len(values))
+    return bool(np.ptp(values) < 1.5 * len(values) and np.diff(np.sort(values)).all())
+
+
+def missing_codes(values: np.ndarray) -> list[float]:
+    """The one or two values at either end that recur, far from all the others."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    codes = []
+    for inward in (slice(None), slice(None, None, -1)):
+        ordered, times = distinct[inward], counts[inward]
+        for size in (1, 2):
+            if (
+                len(ordered) >= size + 5
+                and times[:size].min() >= 3
+                and _apart(ordered[:size], ordered[size:])
+            ):
+                codes += ordered[:size].tolist()
+                break
+    return codes
+
+
+def _apart(ends: np.ndarray, rest: np.ndarray) -> bool:
+    """The more that a value looks like a code, the less far from the rest it need be."""
+    code, gap, span = ends[-1], abs(rest[0] - ends[-1]), abs(rest[-1] - rest[0])
+    nines = bool(re.fullmatch(r"-?9{2,}(\.9+)?", f"{code:.12g}"))
+    if not nines and (ends % 1 != 0).any():
+        return False
+    if code <= -9 and (rest >= 0).all():
+        return True
+    return bool(gap > span * (3 if not nines else 1 if code < 0 else 2))
+
+
+def gives_away(column: np.ndarray, outcomes: np.ndarray, classes: bool) -> bool:
+    """Whether rows that are neighbours in this column all but agree in their outcome, as strangers do not.
+
+    The rows must be in random order. Real outcomes are given as ranks, so that no outlier decides.
+    """
+    if column.dtype == object:
+        column = pd.factorize(column)[0]
+    order = np.argsort(column, kind="stable")
+    tied = np.diff(np.nan_to_num(column[order], nan=np.nanmax(np.r_[column, 0]) + 1)) == 0
+    steps = np.diff(outcomes[order])
+    if 2 * tied.sum() > len(tied):
+        steps = steps[tied]
+    if not classes:
+        return len(steps) >= ENOUGH and bool(np.mean(steps**2) < 0.002 * 2 * outcomes.var())
+    shares = np.bincount(outcomes) / len(outcomes)
+    by_chance = len(steps) * (1 - shares @ shares)
+    borders = len(shares) - 1 if len(steps) == len(tied) else 0
+    return bool(
+        by_chance >= max(ENOUGH, 5 * borders) and np.count_nonzero(steps) - borders <= 0.02 * by_chance
+    )
+
+
+def column_notes(file: str, frame: pd.DataFrame, kinds: Mapping[str, str], quote: bool = True) -> list[str]:
+    """On an agent's columns, in the order of its file. Without `quote`, no note holds a cell."""
+    counters, coded = [], defaultdict(list)
+    for name, column in frame.items():
+        if kinds[name] == "number" and counts_rows(column.to_numpy()):
+            counters.append(name)
+        elif kinds[name] in ("number", "duration"):
+            for code in missing_codes(column.to_numpy()):
+                coded[code if quote else None].append(name)
+    notes = [
+        f"{file}: column {name!r} counts the rows, and is used as a number. If it is an ID, {_drop(name)}."
+        for name in counters
+    ]
+    return notes + [code_note(file, list(dict.fromkeys(names)), code) for code, names in coded.items()]
+
+
+def code_note(file: str, names: list[str], code: float | None) -> str:
+    value = "one value" if code is None else f"{code:.12g}"
+    return (
+        f"{file}: {value} recurs far from the other values in {listed(names)}. If it means a missing value, "
+        f"use {option('missing', 'VALUE' if code is None else value)}."
+    )
+
+
+def leak_notes(
+    file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.ndarray, classes: bool
+) -> list[str]:
+    """On the columns that give the target away. `rows` are the training rows' places, -1 where absent."""
+    # A fixed shuffle, which is no part of the run's randomness: a file sorted by its target must not count.
+    held = np.flatnonzero(rows >= 0)
+    chosen = np.random.default_rng(0).choice(held, min(len(held), SAMPLE), replace=False)
+    if len(chosen) < ENOUGH:
+        return []
+    rows, outcomes = rows[chosen], outcomes[chosen]
+    outcomes = outcomes if classes else pd.Series(outcomes).rank().to_numpy()
+    return [
+        f"{file}: column {name!r} alone gives the target away. If it is not known when a prediction is "
+        f"needed, {_drop(name)}."
+        for name, column in frame.items()
+        if gives_away((values := column.to_numpy())[rows], outcomes, classes)
+        and (values.dtype == object or not counts_rows(values))  # which has a note already
+    ]
+
+
+def class_notes(file: str, target: str, classes: Iterable[str]) -> list[str]:
+    alike = defaultdict(list)
+    for name in dict.fromkeys(classes):
+        alike[re.sub(r"^\.(?=\d)", "0.", fold(name)).strip(STRAY)].append(name)
+    pairs = [" and ".join(map(repr, names)) for names in alike.values() if len(names) > 1]
+    note = (
+        f"{file}: the classes {'; '.join(pairs[:3])} of {target!r} differ only by punctuation, and count as "
+        "different classes. If they are the same, spell them alike in the file."
+    )
+    return [note] if pairs else []
+
+
+def _drop(name: str) -> str:
+    setting = json.dumps([name], ensure_ascii=False)
+    return f"leave it out with --drop {shlex.quote(name)} (in a study file: drop = {setting})"
