@@ -164,7 +164,7 @@ class Scan:
     def _repeats_header(self, grid: Grid) -> np.ndarray:
         *others, (name, at) = self.header.names.items()
         rows = flags(pc.equal(pc.utf8_lower(grid.columns([at])), name.lower())) & bool(self.header.line)
-        for row in np.flatnonzero(rows):
+        for row in np.flatnonzero(rows).tolist():
             # The first cell may keep its file's byte-order mark, and with it its quotes.
             cells = grid.text(row)
             rows[row] = all(fold(trim(cells[at]).strip('"')) == fold(name) for name, at in others)

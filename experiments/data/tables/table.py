@@ -5,7 +5,6 @@ rows are in the file. Every failure is an InputError that names the file; every 
 """
 
 import difflib
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, wraps
 from pathlib import Path
@@ -21,7 +20,6 @@ from colonnade.experiments.data.tables import files, layout, typed
 from colonnade.experiments.data.tables.column import (
     AmbiguousError,
     Column,
-    flags,
     fold,
     mapped,
     matches,
@@ -29,6 +27,7 @@ from colonnade.experiments.data.tables.column import (
 )
 from colonnade.experiments.data.tables.dates import iso_text, read_dates
 from colonnade.experiments.data.tables.files import within_memory
+from colonnade.experiments.data.tables.ids import Ids, read_ids
 from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
 from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
@@ -165,30 +164,14 @@ class Table:
         raise InputError(f"{message} {self._header_below(name) or self._hint}".strip())
 
     @_within_memory
-    def ids(self, name: str) -> np.ndarray:
-        """The column as distinct pieces of text. No word means "missing" here: NA is somebody's ID."""
-        column = self._column(name)
-        if (empty := flags(pc.equal(column.written, ""))).any():
-            fix = "Fill them in, or remove the rows."
-            if self._lines is not None:
-                skip = option("skip_lines", int(self._lines[empty.argmax()]))
-                fix += f" If the line is a units or totals row, use {skip}."
-            raise InputError(
-                f"{self.name}: the ID column {column.name!r} is empty in {empty.sum()} of {len(self)} rows "
-                f"({column.places(empty)}). {fix}"
-            )
-        ids = column.written.to_numpy(zero_copy_only=False)
-        if len(column.written.unique()) < len(ids):
-            repeated = [(cell, count) for cell, count in Counter(ids).items() if count > 1]
-            samples = "; ".join(
-                f"{shown(cell)} {count} times ({column.places(ids == cell)})" for cell, count in repeated[:3]
-            )
-            raise InputError(
-                f"{self.name}: the ID column {column.name!r} has {len(repeated)} repeated ID(s) in "
-                f"{len(self)} rows: {samples}. Each row needs an ID of its own."
-            )
-        self._ids.add(column.name)
+    def identifiers(self, name: str, quote: bool = True) -> Ids:
+        """The column as distinct pieces of text. Without `quote`, no message holds one."""
+        ids = read_ids(self._column(name), quote)
+        self._ids.add(self.find(name))
         return ids
+
+    def ids(self, name: str) -> np.ndarray:
+        return np.asarray(self.identifiers(name))
 
     @_within_memory
     def labels(self, name: str) -> pd.Series:
