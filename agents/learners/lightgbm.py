@@ -14,7 +14,7 @@ from colonnade.agents.learners.lightgbm_library import Booster, Dataset
 from colonnade.agents.learners.lightgbm_trees import CodedFit, TreeSum, sections
 
 _UNSEEN = 0.05  # of a row: what a class counts for in a fit that never saw it
-_GAIN = 1e-3  # the least share of the held-out loss that further trees must remove
+_GAIN = 3e-3  # the least share of the held-out loss that a stretch of further trees must remove
 
 _BINNED: WeakKeyDictionary[Coded, dict[str, Dataset]] = WeakKeyDictionary()
 
@@ -60,14 +60,19 @@ def fit_folds(
     """
     growths = [Growth(lesson, kept, held, parameters, seed) for kept, held in splits]
     most, rounds, best, least = growths[0].most, 0, 1, np.inf
-    while rounds < min(most, 10 + 1.25 * best):
-        rounds = min(most, rounds + 1 + min(rounds // 4, 4 + rounds // 10))
+    while rounds < min(most, best + _stretch(best)):
+        rounds = min(most, rounds + 1 + min(rounds // 4, 3 + rounds // 12))
         for growth in growths:
             growth.grow_to(rounds)
         found = loss(in_row_order(splits, (growth.held_out() for growth in growths)))
-        if found < least - _GAIN * abs(found) * (rounds - best) / (10 + rounds / 4):
+        if found < least - _GAIN * abs(found) * (rounds - best) / _stretch(best):
             best, least = rounds, found
     return [growth.frozen(best) for growth in growths]
+
+
+def _stretch(rounds: int) -> float:
+    """How many rounds may pass without a gain, after so many."""
+    return 8 + rounds / 5
 
 
 class Growth:
@@ -83,7 +88,9 @@ class Growth:
     ) -> None:
         self.classes, self.widths = lesson.classes, lesson.columns.widths
         own = settings.chosen(len(kept), self.classes, stopped=held is not None)
-        told = own | {"seed": seed % 2**31} | settings.given(parameters) | settings.FIXED | self._objective()
+        given = settings.given(parameters)
+        told: dict[str, Any] = own | {"seed": seed % 2**31} | given | settings.FIXED | self._objective()
+        self._quickens = held is not None and "learning_rate" not in given
         self.most = int(told.pop("num_iterations"))
         kept = kept[lesson.rows[kept].argsort(kind="stable")]  # the library wants rows in ascending order
         weights = None if lesson.weights is None else lesson.weights[kept]
@@ -114,6 +121,8 @@ class Growth:
 
     def grow_to(self, rounds: int) -> None:
         for booster in self.boosters:
+            if self._quickens:
+                booster.set_rate(settings.rising_rate(booster.rounds))
             booster.grow_to(rounds)
 
     def held_out(self) -> np.ndarray:

@@ -80,6 +80,13 @@ class Booster:
         if watched:
             _call("BoosterAddValidData", self.handle, watched.handle)
 
+    def set_rate(self, rate: float) -> None:
+        _call(
+            "BoosterResetParameter",
+            self.handle,
+            _joined({"learning_rate": rate, "verbosity": -1, "num_threads": 1}),
+        )
+
     def grow_to(self, rounds: int) -> None:
         """It stops short once no split is left to make."""
         while self.rounds < rounds and not self._exhausted:

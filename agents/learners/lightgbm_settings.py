@@ -15,6 +15,7 @@ FIXED = {
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
+    "is_enable_sparse": False,
     "verbosity": -1,
     "metric": "none",
     "use_missing": False,
@@ -36,8 +37,8 @@ def chosen(rows: int, classes: int, stopped: bool) -> dict[str, Any]:
     """Trees that grow with the rows that they see. A fit that is `stopped` early may have many more."""
     least = int(np.clip(rows // 80, 2, 20))
     return {
-        "num_iterations": 1000 if stopped else 100,
-        "learning_rate": 0.1,
+        "num_iterations": 1000 if stopped else 50,
+        "learning_rate": 0.2,
         "num_leaves": int(np.clip(np.sqrt(rows) / 4, 4, 31)),
         "min_data_in_leaf": least,
         "lambda_l2": 1 if classes else 0,
@@ -46,9 +47,19 @@ def chosen(rows: int, classes: int, stopped: bool) -> dict[str, Any]:
     }
 
 
+def rising_rate(rounds: int) -> float:
+    """The learning rate of a fit that is stopped early.
+
+    A noisy target stops while the steps are still short. One that keeps gaining can bear long steps, and
+    then needs a third of the trees.
+    """
+    return min(0.1 + 0.003 * rounds, 0.3)
+
+
 def given(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The user's parameters, under their main names."""
-    names, settings = parameter_names(), {}
+    names = parameter_names()
+    settings: dict[str, Any] = {}
     for alias, value in parameters.items():
         name = names.get(alias)
         if name not in _OPEN:
