@@ -35,6 +35,11 @@ class Coded:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def breadth(self) -> int:
+        """How many columns the matrix of indicators has."""
+        return sum(width or 1 for width in self.widths)
+
     def take(self, rows: np.ndarray | slice | None) -> Coded:
         return self if rows is None else Coded(self.values[rows], self.widths)
 
@@ -45,7 +50,7 @@ class Coded:
         """The matrix that other learners read: numbers as they are, and categories as columns of 0 and 1."""
         if not any(self.widths):
             return self.values
-        X, start = np.empty((len(self), sum(width or 1 for width in self.widths))), 0
+        X, start = np.empty((len(self), self.breadth)), 0
         for column, width in zip(self.values.T, self.widths, strict=True):
             X[:, start : start + (width or 1)] = (
                 column[:, None] == np.arange(width) if width else column[:, None]

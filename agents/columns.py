@@ -7,6 +7,7 @@ category is none of them, and a gap is a category.
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -59,7 +60,8 @@ class TextColumn:
 
     def coded(self, column: pd.Series) -> np.ndarray:
         numbers = {name: code for code, name in enumerate([*self.categories, *self.rarer])}
-        return _text(column).map(numbers).to_numpy(float, na_value=-1)[:, None]
+        places, names = _distinct(column)
+        return np.array([numbers.get(name, -1) for name in names], float)[places, None]
 
 
 @stored_as("encoder")
@@ -97,10 +99,21 @@ def _describe(column: pd.Series) -> NumberColumn | TextColumn:
     if column.dtype.kind in "biuf":
         known = column.dropna().to_numpy(float)
         return NumberColumn(float(np.median(known)) if known.size else 0.0, 0 < known.size < len(column))
-    counts = _text(column).value_counts()
+    places, names = _distinct(column)
+    counts: Counter[str] = Counter()
+    for name, count in zip(names, np.bincount(places).tolist(), strict=True):
+        counts[name] += count  # a gap and an empty cell have one name
     commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CODES]
     rarer = tuple(name for name, count in commonest[MAX_CATEGORIES:] if count > 1)
     return TextColumn([name for name, _ in commonest[:MAX_CATEGORIES]], rarer)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the column's distinct cells, and those as text."""
+    if column.dtype == object:  # it may hold 1 and True, which are equal until they are text
+        column = _text(column)
+    places, cells = column.factorize(use_na_sentinel=False)
+    return places, _text(cells.to_series()).tolist()
 
 
 def _text(column: pd.Series) -> pd.Series:

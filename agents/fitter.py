@@ -91,14 +91,13 @@ class Fitter:
         outputs = in_row_order(splits, (self.rows.outputs(model, rows[out]) for model, (_, out) in pairs))
         if stop_early and self.learner.source == "boosted" and held.any():
             loss = stop_early if callable(stop_early) else _loss_at_best_scale(*scored)
-            models, outputs = best_stage(models, outputs, self.rows.X[rows[held]], folds[held], loss)
+            models, outputs = best_stage(models, outputs, self.rows.coded.take(rows[held]), folds[held], loss)
         return sum(models[1:], models[0]) * (1 / len(models)), outputs
 
     def _lesson(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
     ) -> Lesson:
-        every = np.arange(len(self.rows))
-        rows = every if rows is None else every[rows]
+        rows = np.arange(len(self.rows))[slice(None) if rows is None else rows]
         if len(target) != len(rows):
             raise ValueError(f"a target of {len(target)} rows was given for {len(rows)} rows")
         return Lesson(
@@ -112,7 +111,7 @@ class Fitter:
     def _fit(self, lesson: Lesson, rows: np.ndarray | None) -> Fit:
         if self.learner.reads_codes:
             return lightgbm.fit(lesson, self.learner.parameters, self.seed)
-        X = self.rows.X if rows is None else self.rows.X[rows]
+        X = self.rows.coded.take(rows).indicators()
         if lesson.classes:
             return self.learner.classify(X, lesson.target, lesson.classes, self.seed, lesson.weights)
         return self.learner.regress(X, lesson.target, lesson.weights, self.seed)

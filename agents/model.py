@@ -21,6 +21,9 @@ from colonnade.storable import stored_as
 
 Term = tuple[Fit, np.ndarray]  # a fit, and the matrix that takes its outputs to the model's
 
+_REMEMBERED = 100_000_000  # bytes of fits' outputs that one set of rows keeps
+_CELLS = 4_000_000  # of indicators that are built at a time for a prediction
+
 
 @stored_as("model")
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ class Model:
 
 
 class Rows:
-    """Encoded rows that models are applied to. Each fit's outputs on all of them are computed once."""
+    """Encoded rows that models are applied to. Fits' outputs on all of them are kept, while there is room."""
 
     def __init__(self, X: np.ndarray | Coded, present: np.ndarray | None = None) -> None:
         self.coded = X if isinstance(X, Coded) else Coded.numbers(X)
@@ -111,13 +114,19 @@ class Rows:
         return total
 
     def _predict(self, fit: Fit, rows: np.ndarray | None) -> np.ndarray:
-        if fit not in self._outputs:
-            if rows is not None:
-                return self._apply(fit, rows)
-            self._outputs[fit] = self._apply(fit, None)
-        return self._outputs[fit] if rows is None else self._outputs[fit][rows]
+        if fit in self._outputs:
+            return self._outputs[fit] if rows is None else self._outputs[fit][rows]
+        outputs = _apply(fit, self.coded.take(rows))
+        if rows is None and (len(self._outputs) + 1) * outputs.nbytes <= _REMEMBERED:
+            self._outputs[fit] = outputs
+        return outputs
 
-    def _apply(self, fit: Fit, rows: np.ndarray | None) -> np.ndarray:
-        if isinstance(fit, CodedFit) and fit.widths == self.coded.widths:
-            return fit.predict_coded(self.coded.take(rows))
-        return fit.predict(self.X if rows is None else self.X[rows])
+
+def _apply(fit: Fit, rows: Coded) -> np.ndarray:
+    if isinstance(fit, CodedFit) and fit.widths == rows.widths:
+        return fit.predict_coded(rows)
+    if not any(rows.widths):
+        return fit.predict(rows.values)
+    size = max(1, _CELLS // rows.breadth)
+    parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
+    return np.concatenate([fit.predict(part.indicators()) for part in parts])

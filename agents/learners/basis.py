@@ -5,15 +5,28 @@ Columns of two values (indicators) enter as they are.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from colonnade.storable import stored_as
 
-_CHUNK = 50_000  # rows expanded at a time
+_CHUNK, _CELLS = 50_000, 2_000_000  # the most rows, and rows x terms, that are expanded at a time
 _CROSSED = 3  # up to this many columns, poly4 has every cross term too
+
+
+_pools = cache(ThreadpoolController)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """BLAS shares a sum out among its threads, so their number would decide a fit's last bits."""
+    with _pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @stored_as("basis")
@@ -28,8 +41,12 @@ class Basis:
     @classmethod
     def fit(cls, family: str, X: np.ndarray) -> "Basis":
         low, high, centre = X.min(axis=0), X.max(axis=0), X.mean(axis=0)
-        scale = np.where(high > low, X.std(axis=0), 1.0)
-        curved = ((low < X) & (high > X)).any(axis=0) & (family != "linear")
+        squares, curved = np.zeros(X.shape[1]), np.zeros(X.shape[1], bool)
+        for rows in _chunks(*X.shape):
+            squares += np.square(X[rows] - centre).sum(axis=0)
+            if family != "linear":
+                curved |= ((low < X[rows]) & (high > X[rows])).any(axis=0)
+        scale = np.where(high > low, np.sqrt(squares / len(X)), 1.0)
         levels = np.linspace(0, 1, int(np.clip(len(X) ** 0.36, 3, 24)))
         knots = [
             (np.unique(np.quantile(X[:, j], levels)) if family == "spline" else np.array([low[j], high[j]]))
@@ -81,17 +98,20 @@ class BasisFit:
     basis: Basis
     coefficients: np.ndarray  # terms x outputs
 
+    @_one_thread()
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in _chunks(len(X))])
+        chunks = _chunks(len(X), len(self.coefficients))
+        return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in chunks])
 
 
+@_one_thread()
 def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None) -> BasisFit:
     """Least squares, with the penalty that generalized cross-validation prefers."""
     basis = Basis.fit(family, X)
     weights = np.ones(len(X)) if weights is None else weights / weights.mean()
     terms = basis.expand(X[:1]).shape[1]
     gram, moments = np.zeros((terms, terms)), np.zeros((terms, target.shape[1]))
-    for rows in _chunks(len(X)):
+    for rows in _chunks(len(X), terms):
         design = basis.expand(X[rows])
         weighted = design.T * weights[rows]
         gram += weighted @ design
@@ -111,6 +131,7 @@ def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray 
     return BasisFit(basis, rotation @ (best[:, None] * projected))
 
 
+@_one_thread()
 def classify(family: str, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> BasisFit:
     """Logistic regression on the basis; the outputs are log-odds."""
     from sklearn.linear_model import LogisticRegression
@@ -119,11 +140,13 @@ def classify(family: str, X: np.ndarray, codes: np.ndarray, weights: np.ndarray 
     design = basis.expand(X)
     scale = np.maximum(design.std(axis=0), 1.0)
     weights = None if weights is None else weights / weights.mean()
-    fitted = LogisticRegression(max_iter=2000).fit(design / scale, codes, sample_weight=weights)
+    design /= scale
+    fitted = LogisticRegression(max_iter=2000).fit(design, codes, sample_weight=weights)
     coefficients = (fitted.coef_ / scale).T
     coefficients[0] += fitted.intercept_
     return BasisFit(basis, coefficients)
 
 
-def _chunks(rows: int) -> list[slice]:
-    return [slice(start, start + _CHUNK) for start in range(0, max(rows, 1), _CHUNK)]
+def _chunks(rows: int, terms: int) -> list[slice]:
+    size = max(1, min(_CHUNK, _CELLS // max(terms, 1)))
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]

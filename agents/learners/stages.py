@@ -1,7 +1,7 @@
-"""Earlier stages of boosted fits, which cost no further fitting.
+"""Earlier stages of the `boosted` learner's fits, which cost no further fitting.
 
 Where a target is mostly noise, a boosted fit's later trees learn only that noise. Rows that the fit did not
-see can tell where to stop. Any other learner's fit has just the one stage.
+see can tell where to stop. Any other learner's fit is left as it is.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.learners.boosted import Trees
 from colonnade.agents.learners.learner import LogOdds, SideBySide
 from colonnade.agents.model import Model, Rows
@@ -20,7 +21,7 @@ HALVINGS = 4  # from a hundred trees to six
 def best_stage(
     models: list[Model],
     outputs: np.ndarray,
-    X: np.ndarray,
+    X: np.ndarray | Coded,
     folds: np.ndarray,
     loss: Callable[[np.ndarray], float],
 ) -> tuple[list[Model], np.ndarray]:
@@ -32,7 +33,7 @@ def best_stage(
         shorter = [replace(m, terms=[(_halved(fit), mix) for fit, mix in m.terms]) for m in models]
         trial = np.empty_like(outputs)
         for fold, model in zip(np.unique(folds), shorter, strict=True):
-            trial[folds == fold] = Rows(X[folds == fold]).outputs(model)
+            trial[folds == fold] = Rows(X).outputs(model, np.flatnonzero(folds == fold))
         if (found := loss(trial)) > least:
             break
         models, outputs, least = shorter, trial, found

@@ -5,13 +5,16 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
+from colonnade.agents.learners import learner, lightgbm_library
 from colonnade.agents.learners.boosted import Trees
 from colonnade.agents.learners.learner import NAMES, Learner
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
+from colonnade.experiments.store import models
 from colonnade.scores import decide
 
 
@@ -92,7 +95,7 @@ def test_a_held_out_output_never_saw_its_row():
 
 
 @pytest.mark.parametrize(
-    ("learner", "message"),
+    ("bad", "message"),
     [
         (Learner("bosted"), "did you mean 'boosted'"),
         (Learner("tree", {"depth": 3}), "depth"),
@@ -102,6 +105,52 @@ def test_a_held_out_output_never_saw_its_row():
         (Learner("collections:Counter"), "`fit` and `predict`"),
     ],
 )
-def test_a_bad_learner_is_refused_before_any_fit(learner, message):
+def test_a_bad_learner_is_refused_before_any_fit(bad, message):
     with pytest.raises(InputError, match=message):
-        learner.check()
+        bad.check()
+
+
+@pytest.mark.parametrize("name", [*NAMES, Ridge()], ids=str)
+def test_weights_tilt_the_classes(name):
+    X, codes = np.repeat(np.linspace(0, 1, 100), 2)[:, None], np.tile([0, 1], 100)
+    local = Fitter(Rows(X), Learner(name), 0)
+    for heavy in (0, 1):
+        model = local.fit(codes, weights=np.where(codes == heavy, 9.0, 1.0), classes=2)
+        assert np.mean(decide(local.rows.outputs(model)) == heavy) > 0.9
+
+
+@pytest.mark.parametrize("name", ["spline", "lightgbm"])
+def test_a_fit_is_the_same_to_the_bit_with_more_threads(name):
+    X = np.random.default_rng(0).normal(size=(3000, 7))
+    outputs = set()
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            outputs.add(Learner(name).regress(X, np.sin(X[:, :1]) * X[:, 1:2], None, 0).predict(X).tobytes())
+    assert len(outputs) == 1
+
+
+@pytest.mark.parametrize("kind", [object, "string", "category"])
+def test_text_is_numbered_alike_however_it_is_held(kind):
+    frame = pd.DataFrame({"c": pd.Series(["b", "", None, "a", "b", None], dtype=kind)})
+    encoder = Encoder.fit(frame)
+    assert encoder.columns[0].categories == ["", "b", "a"]
+    assert encoder.coded(frame).values[:, 0].tolist() == [1, 0, 0, 2, 1, 0]
+    assert encoder.encode(frame[:0]).shape == (0, 3)
+
+
+def test_without_libgomp_the_default_is_boosted_and_stored_trees_still_predict(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    assert Learner().source == "lightgbm" and learner.default_note() is None
+    fit = Learner().regress(X, X[:, :1], None, 0)
+    stored, expected = models.dumps(fit), fit.predict(X)
+
+    def unloadable():
+        raise OSError("libgomp.so.1: cannot open shared object file")
+
+    for module in (learner, lightgbm_library):
+        monkeypatch.setattr(module, "library", unloadable)
+    monkeypatch.setattr(learner, "why_no_lightgbm", learner.why_no_lightgbm.__wrapped__)
+    assert Learner().source == "boosted" and "libgomp.so.1" in learner.default_note()
+    with pytest.raises(InputError, match="install libgomp"):
+        Learner("lightgbm").check()
+    np.testing.assert_array_equal(models.loads(stored, "fit").predict(X), expected)
