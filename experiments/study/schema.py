@@ -4,6 +4,7 @@ import os
 import tomllib
 import typing
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -105,8 +106,18 @@ class Study(Section, frozen=True):
     agent: tuple[AgentSpec, ...] = ()
     protocol: dict[str, Any] = {}  # name, codec, budget, and the protocol's own settings
     run: Run = Run()
-    sweep: dict[str, list[Any]] = {}
+    sweep: dict[str, list[Any]] = {}  # lists of values, and the [[sweep.method]] and [[sweep.data]] sections
     slurm: Slurm | None = None
+
+    def sections(self, name: str) -> list[dict[str, Any]]:
+        """The sweep's "method" or "data" sections. A plain list so named is a protocol's setting."""
+        items = self.sweep.get(name, []) if name in ("method", "data") else []
+        return items if all(isinstance(item, dict) for item in items) else []
+
+    @property
+    def lists(self) -> dict[str, list[Any]]:
+        """The lists that are swept for every method and table."""
+        return {key: values for key, values in self.sweep.items() if not self.sections(key)}
 
     @property
     def protocol_settings(self) -> dict[str, Any]:
@@ -121,8 +132,8 @@ class Study(Section, frozen=True):
     def override(self, settings: Mapping[str, Any]) -> "Study":
         """The study with settings named as flags and sweeps name them. None leaves a setting as it is.
 
-        `protocol` is the protocol's name, `agent` holds lists of columns, and any name that belongs to no
-        section is a setting of the protocol.
+        `protocol` is the protocol's name, `agent` holds lists of columns or [[agent]] sections, and any name
+        that belongs to no section is a setting of the protocol.
         """
         tree = as_tree(self)
         data, run, protocol = (tree.setdefault(section, {}) for section in ("data", "run", "protocol"))
@@ -130,20 +141,20 @@ class Study(Section, frozen=True):
         if {"agents", "agent"} <= set(given):
             raise InputError("give either --agents or --agent, not both")
         if {"agents", "agent"} & set(given):
-            if self.data.labels and given.pop("agents", None) != len(self.agent):
+            if not (self.data.labels and self.agent):
+                data.pop("agents", None)
+                tree["agent"] = _agent_sections(given.pop("agent", ()))
+            elif given.pop("agents", None) != len(self.agent):
                 raise InputError(
                     f"the study has {len(self.agent)} agents with a file each, so --agents and --agent "
                     "cannot regroup its columns"
                 )
-            if not self.data.labels:
-                data.pop("agents", None)
-                tree["agent"] = [{"columns": columns} for columns in given.pop("agent", ())]
         if read := {key: given.pop(key) for key in ReadOptions.__struct_fields__ if key in given}:
             for holder in [data, *(agent for agent in tree.get("agent", ()) if "read" in agent)]:
                 holder["read"] = overlaid(holder.get("read", {}), read)
         for key, value in given.items():
             if key in Data.__struct_fields__:
-                data[key] = value
+                data[key] = [value] if key in ("only", "drop") and isinstance(value, str) else value
             elif key in Run.__struct_fields__:
                 run[key] = value
             else:
@@ -166,6 +177,12 @@ class Study(Section, frozen=True):
             else:
                 raise InputError(f"--test {given}: no agent with a file of its own is called {name!r}")
         return replace(self, data=data, agent=tuple(agents))
+
+
+def _agent_sections(agents: Any) -> Any:
+    if not isinstance(agents, list | tuple):
+        return agents  # for `from_tree` to refuse
+    return [dict(agent) if isinstance(agent, dict) else {"columns": agent} for agent in agents]
 
 
 def open_study(source: str) -> Study:
@@ -202,6 +219,8 @@ def from_tree(tree: dict[str, Any], where: str) -> Study:
     _check_keys(tree, Study, "", where)
     for key, values in tree["sweep"].items() if isinstance(tree.get("sweep"), dict) else ():
         if not isinstance(values, list | tuple):
+            if key in ("method", "data") and isinstance(values, dict):
+                raise InputError(f"{where}write [[sweep.{key}]], with double brackets, above each one")
             raise InputError(f"{where}[sweep] holds lists, as in {key} = [{values!r}]")
     try:
         return msgspec.convert(tree, Study)
@@ -231,12 +250,15 @@ def _choices(key: str) -> list[str]:
     return [choice for literal in literals for choice in typing.get_args(literal)]
 
 
+_hints = cache(typing.get_type_hints)  # a sweep checks a study for each of its combinations
+
+
 def _check_keys(tree: Any, kind: type[msgspec.Struct], section: str, where: str) -> None:
     if isinstance(tree, list | tuple):
         for item in tree:
             _check_keys(item, kind, section, where)
         return
-    hints = typing.get_type_hints(kind)
+    hints = _hints(kind)
     for key, value in tree.items() if isinstance(tree, dict) else ():
         if key not in hints:
             place = f"in [{section}]" if section else "at the top"
@@ -260,20 +282,24 @@ def home_of(key: str) -> str:
 def _located(study: Study, folder: Path) -> Study:
     """With absolute paths, so that the study means the same wherever it is run or saved."""
 
-    def path(name: str | None) -> str | None:
-        return name and str(folder / os.path.expanduser(name))
+    def place(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [place(key, item) for item in value]
+        if isinstance(value, dict) and key in ("data", "agent", "agents", "method", "sweep"):
+            return {inner: place(inner, item) for inner, item in value.items()}
+        if key not in ("table", "labels", "file", "test") or not value or not isinstance(value, str):
+            return value
+        built_in = key == "table" and value.lower() in builtin.NAMES and not (folder / value).is_file()
+        return value.lower() if built_in else str(folder / os.path.expanduser(value))
 
-    def table(name: Any) -> Any:
-        if not isinstance(name, str):
-            return name
-        return name.lower() if name.lower() in builtin.NAMES and not (folder / name).is_file() else path(name)
+    def located(section: Any, *keys: str) -> Any:
+        return replace(section, **{key: place(key, getattr(section, key)) for key in keys})
 
-    data = study.data
-    tables = {key: list(map(table, study.sweep[key])) for key in ("table", "labels") if key in study.sweep}
+    plugins = str(folder / os.path.expanduser(study.run.plugins or ""))
     return replace(
         study,
-        data=replace(data, table=table(data.table), labels=path(data.labels), test=path(data.test)),
-        agent=tuple(replace(agent, file=path(agent.file), test=path(agent.test)) for agent in study.agent),
-        run=replace(study.run, plugins=path(study.run.plugins) or str(folder)),
-        sweep=study.sweep | tables,
+        data=located(study.data, "table", "labels", "test"),
+        agent=tuple(located(agent, "file", "test") for agent in study.agent),
+        run=replace(study.run, plugins=plugins),
+        sweep=place("sweep", study.sweep),
     )

@@ -1,23 +1,30 @@
 """Sweeps: the product of a study's lists, run once each into one folder."""
 
+import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from colonnade.errors import InputError
+from colonnade.experiments.run import launch
 from colonnade.experiments.study.schema import Study
+from colonnade.experiments.sweep.earlier import apart_from_earlier
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.groups import run_on_groups
 from colonnade.experiments.sweep.plan import make_plan
+from colonnade.experiments.sweep.results import result_rows
 from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.sweep.workers import run_on_workers
 from colonnade.protocol.wire.mpi import World
 
-__all__ = ["Observer", "Tally", "review", "sweep", "sweep_on_ranks"]
+__all__ = ["SweepObserver", "Tally", "review", "run_sweep", "sweep", "sweep_on_ranks"]
 
 
 def review(study: Study, out: Path, only: Sequence[str] = (), observer: SweepObserver | None = None) -> Tally:
     """What a sweep into `out` has done and has left to do. Nothing is written."""
-    return Tally(SweepFolder(Path(out)), make_plan(study), only, observer)
+    folder = SweepFolder(Path(out))
+    return Tally(folder, apart_from_earlier(make_plan(study), folder), only, observer)
 
 
 def sweep(
@@ -36,6 +43,20 @@ def sweep(
     finally:
         tally.finish()
     return tally
+
+
+def run_sweep(study: Study, out: Path | None = None, jobs: int | None = None) -> list[dict[str, Any]]:
+    """Do the study's missing runs, and return the rows of `results.csv`. Without `out` nothing is kept.
+
+    A run that failed has the status "failed", and its reason under "error". The plan's notes are warnings.
+    """
+    if out is None:
+        with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+            return run_sweep(study, Path(folder), jobs)
+    tally = sweep(study, out, launch.cores() if jobs is None else jobs)
+    for note in tally.notes:
+        warnings.warn(note, stacklevel=2)
+    return result_rows(tally.folder, tally.plan)
 
 
 def sweep_on_ranks(

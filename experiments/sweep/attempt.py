@@ -7,7 +7,8 @@ import msgspec
 
 from colonnade.errors import ExpectedError
 from colonnade.experiments.sweep.folder import Failure, Outcome, SweepFolder
-from colonnade.experiments.sweep.plan import PlannedRun, identify
+from colonnade.experiments.sweep.identity import identify
+from colonnade.experiments.sweep.plan import PlannedRun
 from colonnade.plugins import search_folder
 
 PAUSE = 0.25  # seconds between looks at a run that another process is doing

@@ -8,7 +8,6 @@ its holder ends, so nothing is ever left claimed.
 import contextlib
 import errno
 import fcntl
-import json
 import os
 import shutil
 import socket
@@ -23,10 +22,11 @@ from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY, SUMMARY, UNFINISHED, RunFolder
 from colonnade.experiments.store.staging import IDENTITY
 from colonnade.experiments.study.schema import as_toml, load_study
+from colonnade.experiments.sweep.listing import PLANNED, listing_text, read_listing
 from colonnade.experiments.sweep.plan import Plan
 
 RUNS, FAILURES, LOCKS = "runs", "failures", ".locks"
-PLANNED, RESULTS = "runs.json", "results.csv"
+RESULTS = "results.csv"
 _TRACEBACK = "Traceback (most recent call last):\n"
 
 
@@ -57,9 +57,8 @@ class SweepFolder:
     def begin(self, plan: Plan) -> None:
         """Make this the folder of the plan's study. Runs of earlier studies stay, and may be used again."""
         self.check()
-        runs = [{"id": run.id, "settings": run.settings} for run in plan.runs]
         with self.lock(PLANNED, wait=True):
-            write_file(self.path / PLANNED, json.dumps(runs, indent=1, default=str) + "\n")
+            write_file(self.path / PLANNED, listing_text(plan.listed))
             with contextlib.suppress(InputError):
                 if load_study(self.path / STUDY) == plan.study:
                     return  # it may be the very file that the user edits
@@ -68,10 +67,10 @@ class SweepFolder:
     def holds(self, plan: Plan) -> bool:
         """Whether no other study has been begun here since."""
         try:
-            listed = [run["id"] for run in json.loads((self.path / PLANNED).read_bytes())]
-        except (OSError, ValueError, LookupError, TypeError):
+            listed = read_listing(self.path)
+        except InputError:
             return True
-        return listed == [run.id for run in plan.runs]
+        return [run.id for run in listed] == [run.id for run in plan.listed]
 
     def stale(self, plan: Plan) -> set[str]:
         return {path.name for path in (self.path / RUNS).glob("*/")} - {run.id for run in plan.runs}

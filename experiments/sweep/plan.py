@@ -1,70 +1,62 @@
-"""From a study's [sweep] lists to its distinct runs, each checked and named for what it is.
+"""From a study's [sweep] to its distinct runs, each checked and named for what it is.
 
 Every combination is brought to one spelling first, so that equivalent ones share a name and are one run.
 """
 
-import dataclasses
-import hashlib
-import itertools
 import json
-import math
-import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from functools import cache, cached_property
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
-from colonnade.experiments.data import builtin
-from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.run.network import parse_link
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.resolve import (
-    budget_of,
-    codec_of,
-    learner_of,
-    protocol_name,
-    resolve,
-    settings_identity,
-)
+from colonnade.experiments.study.resolve import learner_of, protocol_name
 from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
-from colonnade.plugins import search_folder, suggestion
+from colonnade.experiments.sweep.combinations import Combination, Combinations
+from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_parties, spelt_protocol
+from colonnade.experiments.sweep.listing import Listed
+from colonnade.plugins import search_folder
 from colonnade.protocol import registry
 from colonnade.protocol.session.parties import check_alpha
-from colonnade.protocol.session.protocol import Protocol
 
-MAX_COMBINATIONS = 100_000
-_FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and no ledger
-_KEYS = {"protocol", "codec", "budget", "agent"}.union(
-    Data.__struct_fields__, Run.__struct_fields__, ReadOptions.__struct_fields__
-) - {"read", *_FIXED}
-_UNBUDGETED = ("solo", "averaging")  # they send the same few bytes whatever the budget
+T = TypeVar("T")
+_OF_DATA = ("rows", "keep", "weight", "partition", "only", "test")
+_OF_LABELS = ("labels_at", "label_holder", "align", "label_epsilon", "label_range")
+_OF_RUN = ("test_size", "split", "absent", "metric")
 
 
-class PlannedRun(msgspec.Struct, frozen=True):
-    id: str
-    settings: dict[str, Any]  # the swept ones that its protocol uses, as the study spells them
+class PlannedRun(Listed, frozen=True, kw_only=True):
     in_force: dict[str, Any]  # the main settings in one spelling, swept or not, with their defaults
     study: Study
+    title: str  # its labels, if the study gives any, and its swept settings
 
     @property
     def ranks(self) -> int:
         return 1 if self.study.run.transport == "local" else len(self.study.agent) + 1
 
     def __str__(self) -> str:
-        return describe(self.settings) or self.id
+        return self.title or self.id
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     study: Study
-    runs: list[PlannedRun]
+    listed: list[PlannedRun]  # a run is here once for each method and table that comes to it
     notes: list[str]
+
+    @cached_property
+    def runs(self) -> list[PlannedRun]:
+        first: dict[str, PlannedRun] = {}
+        for run in self.listed:
+            first.setdefault(run.id, run)
+        return list(first.values())
 
     def select(self, ids: Iterable[str]) -> list[PlannedRun]:
         """The runs with these names, or all of them if none is named."""
@@ -82,90 +74,70 @@ def make_plan(study: Study) -> Plan:
     if study.run.plugins:
         search_folder(study.run.plugins)
     parse_link(study.run.link)
-    _check_lists(study)
-    planner, runs = _Planner(study), dict[str, PlannedRun]()
-    for values in itertools.product(*study.sweep.values()):
-        if run := planner.run(dict(zip(study.sweep, values, strict=True))):
-            runs.setdefault(run.id, run)
-    notes = planner.notes()
-    notes += [
-        f"no protocol here has a use for {key}"
-        for key in study.sweep
-        if not any(key in run.settings for run in runs.values())
-    ]
-    return Plan(study, list(runs.values()), notes)
-
-
-def identify(study: Study, hash_of: Callable[[Path], str] = file_hash) -> str:
-    """A run's name, from its settings and the content of its data and plug-ins, wherever those lie."""
-    files = [study.data.table, study.data.labels, *(agent.file for agent in study.agent)]
-    data = [hash_of(Path(file)) for file in files if file and file not in builtin.NAMES]
-    identity = json.dumps([settings_identity(study), study.run.monitor, data], sort_keys=True)
-    protocol = re.sub(r"[^a-z0-9]", "", study.protocol["name"].rpartition(":")[2].lower())
-    return f"{protocol[:24] or 'run'}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
-
-
-def describe(settings: dict[str, Any]) -> str:
-    return " ".join(f"{key}={as_text(value)}" for key, value in settings.items())
+    combinations, planner = Combinations(study), _Planner()
+    distinct: dict[tuple[str, str, str], PlannedRun] = {}
+    for combination in combinations:
+        if run := planner.run(combination):
+            distinct.setdefault((combination.table.place, combination.method.place, run.id), run)
+    notes, runs = planner.notes(), _with_table_names(list(distinct.values()))
+    for key in study.lists:
+        if key in combinations.overruled:
+            notes.append(f"the list {key} in [sweep] is unused, since the methods or tables have their own")
+        elif not any(key in run.settings for run in runs):
+            notes.append(f"no protocol here has a use for {key}")
+    return Plan(study, runs, notes + _privacy_spent(runs))
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _check_lists(study: Study) -> None:
-    names = [*study.sweep.get("protocol", ()), *filter(None, [study.protocol.get("name")])]
-    kinds = [registry.protocol_class(str(name)) for name in names]
-    registry.check_settings(study.protocol_settings, kinds)
-    known = _KEYS.union(*map(registry.setting_types, [*map(registry.protocol_class, registry.NAMES), *kinds]))
-    for key, values in study.sweep.items():
-        if key in _FIXED:
-            raise InputError(f"{key!r} changes no result, so it cannot be swept; it belongs in [run]")
-        if key not in known:
-            near = " (did you mean 'protocol'?)" if key == "name" else suggestion(key, known)
-            raise InputError(f"unknown key {key!r} in [sweep]{near}")
-        if not values:
-            raise InputError(f"the list {key!r} in [sweep] is empty, which leaves nothing to run")
-        for value in values if key not in _KEYS else ():
-            registry.check_settings({key: value}, kinds)
-    if (count := math.prod(map(len, study.sweep.values()))) > MAX_COMBINATIONS:
-        raise InputError(f"[sweep] has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}")
-
-
 class _Planner:
     """Does each costly step once, however many combinations share it."""
 
-    def __init__(self, study: Study) -> None:
-        self._base = replace(study, sweep={})
-        self._swept = set(study.sweep)
+    def __init__(self) -> None:
         self._known: dict[tuple[str, str], Any] = {}
         self._hash = cache(file_hash)
         self._notes: list[str] = []
         self._tasks: dict[str, dict[str, bool]] = {}  # by protocol: whether it does each task that it met
 
-    def run(self, settings: dict[str, Any]) -> PlannedRun | None:
+    def run(self, combination: Combination) -> PlannedRun | None:
         """None where the protocol does not do the data's task."""
         try:
-            given = self._base.override(settings)
-            parties = self._once(_parties, Study(given.data, given.agent, run=Run(plugins=given.run.plugins)))
-            survey = self._once(self._survey, _without_learners(parties, given.run.test_size))
+            given = combination.study()
+            study = self._parties(given)
+            survey = self._once(self._survey, _as_surveyed(study))
             name, task = protocol_name(given, survey["task"]), survey["task"]
-            protocol, in_force = self._once(self._protocol, Study(protocol=given.protocol | {"name": name}))
+            section = Study(protocol=given.protocol | {"name": name})
+            spelt = self._once(spelt_protocol, section, "budget" in combination.settings)
             self._tasks.setdefault(name, {})[task] = task in registry.protocol_class(name).tasks
             if not self._tasks[name][task]:
                 return None
-            if isinstance(protocol.get("alpha"), int | float):
-                check_alpha(protocol["alpha"], survey["rows"]["train"])
+            if isinstance(spelt.section.get("alpha"), int | float):
+                check_alpha(spelt.section["alpha"], survey["rows"]["train"])
+            study = replace(study, data=replace(study.data, task=task), protocol=spelt.section)
+            id = identify(study, self._hash)
         except InputError as error:
-            raise InputError(f"with {describe(settings)}: {error}" if settings else str(error)) from error
-        study = Study(replace(parties.data, task=task), parties.agent, protocol, given.run)
-        ignored = set(given.protocol) - set(in_force)
-        kept = {key: value for key, value in settings.items() if key not in ignored}
+            title = _title(combination, combination.settings)
+            raise InputError(f"with {title}: {error}" if title else str(error)) from error
+        ignored = set(given.protocol) - set(spelt.in_force) - {"name"}
+        self._remark(combination, spelt, ignored)
+        kept = {key: value for key, value in combination.settings.items() if key not in ignored}
         learners = [agent.learner for agent in study.agent]
-        alike = all(learner == learners[0] for learner in learners)
-        in_force = in_force | {"protocol": name, "agents": len(learners), "seed": study.run.seed}
-        in_force["learner"] = learners[0] if alike else learners
-        return PlannedRun(identify(study, self._hash), kept, in_force, study)
+        learner = learners[0] if all(other == learners[0] for other in learners) else learners
+        main = {"protocol": name, "learner": learner, "agents": len(learners), "seed": study.run.seed}
+        return PlannedRun(
+            id,
+            kept,
+            combination.method.label or name,
+            combination.table.label,
+            name,
+            spelt.changed | ({} if learner == _default_learner() else {"learner": learner}),
+            {"agents": len(learners)} | _conditions(given),
+            in_force=spelt.in_force | main,
+            study=study,
+            title=_title(combination, kept),
+        )
 
     def notes(self) -> list[str]:
         notes = list(dict.fromkeys(self._notes))
@@ -176,11 +148,18 @@ class _Planner:
                 notes.append(f"the protocol {name} does not do {task}, so those combinations are left out")
         return notes
 
-    def _once(self, step: Callable[[Study], Any], study: Study) -> Any:
-        key = (step.__name__, repr(study))
+    def _once(self, step: Callable[..., T], *arguments: Any) -> T:
+        key = (step.__name__, repr(arguments))
         if key not in self._known:
-            self._known[key] = step(study)
+            self._known[key] = step(*arguments)
         return self._known[key]
+
+    def _parties(self, given: Study) -> Study:
+        """The seed reaches the agents only where it draws their columns."""
+        drawn = given.data.partition != Data().partition
+        run = given.run if drawn else replace(given.run, seed=0)
+        study = self._once(spelt_parties, Study(given.data, given.agent, run=run))
+        return replace(study, run=replace(study.run, seed=given.run.seed))
 
     def _survey(self, study: Study) -> dict[str, Any]:
         survey = run_study(study, check=True)
@@ -188,65 +167,75 @@ class _Planner:
         self._notes += survey["notes"]
         return survey
 
-    def _protocol(self, study: Study) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The [protocol] section without defaults or ignored settings, and every setting that is in force."""
-        name = study.protocol["name"]
-        kind = registry.protocol_class(name)
-        types = registry.setting_types(kind)
-        own = {key: value for key, value in study.protocol_settings.items() if key in types}
-        registry.make_protocol(name, own)
-        codec_of(study)
-        codec, budget = str(study.protocol.get("codec", "f32")).strip().lower(), budget_of(study)
-        defaults = _defaults(kind)
-        in_force = {"name": name} | {key: _typed(own[key], types[key]) for key in own}
-        in_force = {key: defaults.get(key) for key in types} | in_force
-        if _takes_codec(name, kind, codec):
-            in_force["codec"], defaults["codec"] = codec, "f32"
-        if name not in _UNBUDGETED or "budget" not in self._swept:
-            in_force["budget"] = budget
-        stated = {key: value for key, value in in_force.items() if value != defaults.get(key)}
-        return stated, in_force
+    def _remark(self, combination: Combination, spelt: SpeltProtocol, ignored: set[str]) -> None:
+        method, name = combination.method, spelt.in_force["name"]
+        if "protocol" in method.fixed and (idle := [key for key in method.keys if key in ignored]):
+            self._notes.append(f"in {method.place}, {name} has no use for {' or '.join(idle)}")
+        if spelt.protocol.reference and "codec" in spelt.changed and "codec" not in method.keys:
+            self._notes.append(
+                f"the codec also applies to {name}, which reports take as a reference; to keep that exact, "
+                "give `codec` in the other methods' own [[sweep.method]] sections"
+            )
 
 
-def _parties(study: Study) -> Study:
-    """The data and the agents, resolved and in one spelling."""
-    study = resolve(study)
-
-    def spelt(agent: AgentSpec) -> AgentSpec:
-        learner = learner_of(agent.learner)
-        table = {"name": learner.source} | learner.parameters
-        return replace(agent, learner=table if learner.parameters else learner.source)
-
-    rows = None if study.data.rows == builtin.ROWS else study.data.rows
-    return replace(study, data=replace(study.data, rows=rows), agent=tuple(map(spelt, study.agent)))
+@cache
+def _default_learner() -> str:
+    return learner_of(Data().learner).source
 
 
-def _without_learners(study: Study, test_size: float) -> Study:
-    """All that a survey of the data depends on."""
-    agents = tuple(replace(agent, learner=None) for agent in study.agent)
-    return Study(study.data, agents, {"name": "solo"}, Run(test_size=test_size))
+def _as_surveyed(study: Study) -> Study:
+    """All that a survey of the data depends on. Who holds which of one table's columns is no part of it."""
+    data, run = study.data, study.run
+    if data.table:
+        held = sorted({name for agent in study.agent for name in agent.columns or ()})
+        agents: tuple[AgentSpec, ...] = (AgentSpec(columns=tuple(held)),)
+        data = replace(data, only=(), label_holder=None, labels_at=data.label_holder and "fusion")
+    else:
+        agents = tuple(replace(agent, learner=None) for agent in study.agent)
+    surveyed = Run(test_size=run.test_size, split=run.split, metric=run.metric)
+    return Study(data, agents, {"name": "solo"}, surveyed)
 
 
-def _takes_codec(name: str, kind: type[Protocol], codec: str) -> bool:
-    forms = {message.form for message in kind.kinds}
-    if forms & {"rows", "attributes"}:
-        return name != "frugal"  # it picks its own for each message
-    # f64 widens scalars too. That may be all that a user's protocol sends; `solo` sends one an agent.
-    return codec == "f64" and "scalars" in forms and name not in registry.NAMES
+def _conditions(study: Study) -> dict[str, Any]:
+    sections = ((study.data, Data(), (*_OF_DATA, *_OF_LABELS)), (study.run, Run(), _OF_RUN))
+    return {
+        key: PurePath(value).name if key == "test" else list(value) if isinstance(value, tuple) else value
+        for section, default, keys in sections
+        for key in keys
+        if (value := getattr(section, key)) != getattr(default, key)
+    }
 
 
-def _typed(value: Any, expected: Any) -> Any:
-    """The value as the protocol will see it, where a study file can say that."""
-    converted = msgspec.convert(value, expected, strict=False)
-    if type(converted) is float and converted.is_integer() and abs(converted) < 2**53:
-        return int(converted)
-    return converted if type(converted) in (bool, int, float, str) else value
+def _title(combination: Combination, settings: dict[str, Any]) -> str:
+    table, method = combination.table, combination.method
+    file = table.fixed.get("table") or table.fixed.get("labels")
+    names = [table.label or (file and Path(str(file)).name), method.label or method.fixed.get("protocol")]
+    swept = " ".join(f"{key}={as_text(value)}" for key, value in settings.items())
+    return ": ".join(str(part) for part in (*names, swept) if part)
 
 
-def _defaults(kind: type[Protocol]) -> dict[str, Any]:
-    defaults = {}
-    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        value = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-        if isinstance(value, int | float | str | tuple | list | dict):
-            defaults[field.name] = list(value) if isinstance(value, tuple) else value
-    return defaults
+def _with_table_names(runs: list[PlannedRun]) -> list[PlannedRun]:
+    """A table without a label goes by its file's name, or by its path where that would be taken twice."""
+
+    def file(run: PlannedRun) -> str:
+        return str(run.study.data.table or run.study.data.labels)
+
+    users = defaultdict[str, set[str]](set)
+    for run in runs:
+        users[run.table or PurePath(file(run)).stem].add(run.table or file(run))
+    names = {path: name if len(paths) == 1 else path for name, paths in users.items() for path in paths}
+    return [replace(run, table=run.table or names[file(run)]) for run in runs]
+
+
+def _privacy_spent(runs: list[PlannedRun]) -> list[str]:
+    spent = defaultdict[str, dict[str, float]](dict)  # by labels' file, and then by run
+    for run in runs:
+        if epsilon := run.study.data.label_epsilon:
+            spent[str(run.study.data.table or run.study.data.labels)][run.id] = epsilon
+    if not spent:
+        return []
+    most = max(spent.values(), key=lambda each: sum(each.values()))
+    return [
+        "each run randomizes the labels anew and spends its own ε (label_epsilon); together, "
+        f"{len(most):,} run(s) on the same labels spend up to ε = {sum(most.values()):g}"
+    ]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from colonnade.errors import ExpectedError
 from colonnade.experiments.sweep.attempt import Task
+from colonnade.experiments.sweep.earlier import notes_on_earlier
 from colonnade.experiments.sweep.folder import Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import Plan, PlannedRun
 from colonnade.experiments.sweep.results import write_results
@@ -45,6 +46,7 @@ class Tally:
         tasks.sort(key=lambda t: (bool(t.earlier or folder.interrupted(t.run.id)), t.run.study.run.seed))
         self.missing = {task.run.id: task for task in tasks}
         self.reused = len(self.outcomes)
+        self.notes = [*plan.notes, *notes_on_earlier(plan, folder, self.outcomes)]
         self._written, self._next_write = self.reused, 0.0
 
     @property

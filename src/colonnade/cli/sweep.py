@@ -48,10 +48,10 @@ def sweep(
     def list_runs() -> None:
         if out:
             tally = sweeps.review(study, out, ids)
-            display.show_plan(tally.plan, tally.runs, tally.folder)
+            display.show_plan(tally.notes, tally.runs, tally.folder)
         else:
             plan = make_plan(study)
-            display.show_plan(plan, plan.select(ids), None)
+            display.show_plan(plan.notes, plan.select(ids), None)
 
     if dry_run or not out:
         on_first(world, list_runs) if world else list_runs()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from colonnade.cli.terminal import Barred, printable, progress_bar
 from colonnade.experiments.sweep import SweepObserver, Tally
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
-from colonnade.experiments.sweep.plan import Plan, PlannedRun, describe
+from colonnade.experiments.sweep.plan import PlannedRun
+from colonnade.experiments.sweep.results import cost_of
 
 if TYPE_CHECKING:
     from colonnade.experiments.sweep.slurm import Script
@@ -23,8 +24,7 @@ class SweepWatcher(Barred, SweepObserver):
     def begun(self, tally: Tally) -> None:
         self._total, self._ended, self._failed = len(tally.missing), 0, 0
         self._began = self._drawn = time.monotonic()
-        for note in _notes(tally.plan, tally.folder):
-            _say(note)
+        _say_notes(tally.notes)
         _say(f"{len(tally.runs):,} run(s): {tally.reused:,} already done, {self._total:,} to do")
         self._bar = progress_bar() if self._total else None
         if self._bar:
@@ -39,7 +39,7 @@ class SweepWatcher(Barred, SweepObserver):
             self._failed += 1
             verdict = f"failed: {outcome.error}"
         else:
-            error, spent = outcome["test_error"], outcome["bytes"]["setup"] + outcome["bytes"]["train"]
+            error, spent = outcome["test_error"], cost_of(outcome)
             verdict = f"{outcome['status']}, {spent:,} bytes"
             verdict += "" if error is None else f", test error {error:.4g}"
         if self._bar:
@@ -55,13 +55,12 @@ class SweepWatcher(Barred, SweepObserver):
             self._drawn = time.monotonic()
 
 
-def show_plan(plan: Plan, runs: Sequence[PlannedRun], folder: SweepFolder | None) -> None:
+def show_plan(notes: list[str], runs: Sequence[PlannedRun], folder: SweepFolder | None) -> None:
     states = [_state(run, folder) for run in runs]
     width = max(len(run.id) for run in runs)
-    for note in _notes(plan, folder):
-        _say(note)
+    _say_notes(notes)
     for run, state in zip(runs, states, strict=True):
-        print(printable(f"{run.id:<{width}}  {state:<10}  {describe(run.settings)}".rstrip()))
+        print(printable(f"{run.id:<{width}}  {state:<10}  {run.title}".rstrip()))
     sys.stdout.flush()
     _say(f"{len(runs):,} run(s): {_counts(states)}")
 
@@ -82,8 +81,7 @@ def show_tally(tally: Tally) -> None:
 
 
 def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
-    for note in _notes(tally.plan, tally.folder):
-        _say(note)
+    _say_notes(tally.notes)
     if script is None:
         print(f"All {len(tally.runs):,} run(s) are done, so there is nothing to submit.")
         return
@@ -95,11 +93,9 @@ def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
     print(printable("\n".join(lines)))
 
 
-def _notes(plan: Plan, folder: SweepFolder | None) -> list[str]:
-    notes = list(plan.notes)
-    if stale := folder and folder.stale(plan):
-        notes.append(f"{len(stale):,} run(s) in the folder are not of this study; they are kept, but unused")
-    return [f"note: {note}" for note in notes]
+def _say_notes(notes: list[str]) -> None:
+    for note in notes:
+        _say(f"note: {note}")
 
 
 def _state(run: PlannedRun, folder: SweepFolder | None) -> str:

@@ -230,7 +230,8 @@ def test_the_folder_holds_the_study_its_runs_and_their_results():
     tally = sweep(given, Path("out"), jobs=2)
     listed, rows = json.loads(Path("out/runs.json").read_text()), results()
     assert load_study(Path("out/study.toml")) == given and not tally.failed
-    assert listed[1] == {"id": rows[1]["id"], "settings": {"protocol": "icoa", "budget": "20kB", "alpha": 2}}
+    assert listed[1]["id"] == rows[1]["id"]
+    assert listed[1]["settings"] == {"protocol": "icoa", "budget": "20kB", "alpha": 2}
     assert sorted(os.listdir("out/runs")) == sorted(column("id"))
     assert [(row["alpha"], row["budget"]) for row in rows] == [("", ""), ("2", "20000"), ("2", "")]
     summary = RunFolder(Path("out/runs", rows[2]["id"])).summary

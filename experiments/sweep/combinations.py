@@ -1,0 +1,176 @@
+"""A study's [sweep] spelt out: every table with every method, and every value of the lists that apply.
+
+The nearer word wins: a method's own beats a table's, which beats a list in [sweep], which beats the rest of
+the study. Nothing here reads data.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from colonnade.errors import InputError
+from colonnade.experiments.data.tables.options import LISTS, ReadOptions, overlaid
+from colonnade.experiments.study.schema import Data, Run, Study
+from colonnade.plugins import suggestion
+from colonnade.protocol import registry
+
+MAX_COMBINATIONS = 100_000
+_FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and no ledger
+_KEYS = {"protocol", "codec", "budget", "agent"}.union(
+    Data.__struct_fields__, Run.__struct_fields__, ReadOptions.__struct_fields__
+) - set(_FIXED)
+_OF_ITEMS = ("drop", "only", "label_range", *LISTS)  # one value of these is itself a list
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One [[sweep.method]] or [[sweep.data]], or the lists that are common to all."""
+
+    place: str  # as a message names it
+    label: str | None = None
+    fixed: dict[str, Any] = field(default_factory=dict)
+    lists: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.fixed, *self.lists]
+
+    def values(self, key: str) -> list[Any]:
+        return [self.fixed[key]] if key in self.fixed else self.lists.get(key, [])
+
+    def over(self, farther: "Choice") -> "Choice":
+        """Both together, with this one's word wherever they speak of the same thing."""
+        hidden = {rival for key in self.keys for rival in _displaced_by(key)}
+        fixed = {key: value for key, value in farther.fixed.items() if key not in hidden}
+        lists = {key: values for key, values in farther.lists.items() if key not in hidden}
+        return Choice(self.place, self.label, fixed | self.fixed, lists | self.lists)
+
+
+@dataclass(frozen=True)
+class Combination:
+    table: Choice
+    method: Choice
+    settings: dict[str, Any]  # a value from each list
+    _fixed: dict[str, Any]
+    _base: Study
+
+    def study(self) -> Study:
+        study, given = self._base, self._fixed | self.settings
+        if read := given.pop("read", None):  # like [data.read], it leaves a party's own options alone
+            study = study.override({"read": overlaid(msgspec.to_builtins(study.data.read), read)})
+        return study.override(given)
+
+
+class Combinations:
+    """Making one refuses unknown keys, empty lists and labels that are given twice."""
+
+    def __init__(self, study: Study) -> None:
+        self._base = replace(study, sweep={})
+        self.common = Choice("[sweep]", lists=study.lists)
+        self.tables = _choices(study, "data", ("table", "labels"))
+        self.methods = _choices(study, "method", ("protocol",))
+        _check_keys(study, [self.common, *self.tables, *self.methods])
+        self._pairs = [
+            (table, method, method.over(table.over(self.common)))
+            for table in self.tables
+            for method in self.methods
+        ]
+        count = sum(math.prod(map(len, whole.lists.values())) for _, _, whole in self._pairs)
+        if count > MAX_COMBINATIONS:
+            raise InputError(f"[sweep] has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}")
+
+    @property
+    def overruled(self) -> list[str]:
+        """The common lists that every run has a nearer word for."""
+        return [
+            key
+            for key, values in self.common.lists.items()
+            if not any(whole.lists.get(key) is values for _, _, whole in self._pairs)
+        ]
+
+    def __iter__(self) -> Iterator[Combination]:
+        for table, method, whole in self._pairs:
+            base = _making_way(self._base, {*table.keys, *method.keys})
+            for values in itertools.product(*whole.lists.values()):
+                yield Combination(
+                    table, method, dict(zip(whole.lists, values, strict=True)), whole.fixed, base
+                )
+
+
+def _displaced_by(key: str) -> tuple[str, ...]:
+    sources, groupings = ("table", "labels"), ("agent", "agents")
+    if key == "agent":
+        return (*groupings, "partition")
+    return sources if key in sources else groupings if key in groupings else (key,)
+
+
+def _making_way(study: Study, keys: set[str]) -> Study:
+    """The study without what a table's own files and agents replace."""
+    data, agents = study.data, study.agent
+    if "table" in keys and data.labels:
+        agents = ()
+    if keys & {"table", "labels"}:
+        data = replace(data, table=None, labels=None, test=None)
+    if "agent" in keys:
+        data, agents = replace(data, agents=None, partition=Data().partition), ()
+    return replace(study, data=data, agent=agents)
+
+
+def _choices(study: Study, section: str, named_by: tuple[str, ...]) -> list[Choice]:
+    """A study without such sections has one choice, which says nothing."""
+    choices: dict[str, Choice] = {}
+    for number, given in enumerate(study.sections(section), 1):
+        given = dict(given)
+        label = given.pop("label", None)
+        if label is not None and not (isinstance(label, str) and label.strip() and label.isprintable()):
+            raise InputError(f"the label of [[sweep.{section}]] {number} must be one line of text")
+        name = label or str(next((given[key] for key in named_by if key in given), ""))
+        if name in choices:
+            called = f"are called {name!r}" if name else "have no label"
+            raise InputError(f"two [[sweep.{section}]] sections {called}; give each a `label` of its own")
+        place = f"[[sweep.{section}]] {repr(label) if label else number}"
+        if _nested(given.get("agents")) and "agent" not in given:
+            given["agent"] = given.pop("agents")
+        lists = {key: list(value) for key, value in given.items() if _is_swept(key, value)}
+        choices[name] = Choice(place, label, {key: given[key] for key in given if key not in lists}, lists)
+    return list(choices.values()) or [Choice("[sweep]")]
+
+
+def _is_swept(key: str, value: Any) -> bool:
+    """A list is swept. Where one value is a list already, it takes a list of those."""
+    if key == "agent":
+        return _nested(value) and all(map(_nested, value))
+    return _nested(value) if key in _OF_ITEMS else isinstance(value, list | tuple)
+
+
+def _nested(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(item, list | tuple | dict) for item in value)
+
+
+def _check_keys(study: Study, choices: list[Choice]) -> None:
+    names = [name for choice in choices for name in choice.values("protocol")]
+    names += filter(None, [study.protocol.get("name")])
+    kinds = list(dict.fromkeys(registry.protocol_class(str(name)) for name in names))
+    registry.check_settings(study.protocol_settings, kinds)
+    known = _KEYS.union(*map(registry.setting_types, [*map(registry.protocol_class, registry.NAMES), *kinds]))
+    for choice in choices:
+        for key in choice.keys:
+            if key in _FIXED:
+                raise InputError(f"{key!r} changes no result, so it cannot be swept; it belongs in [run]")
+            if key not in known:
+                near = suggestion(key, known | {"label"})
+                near = " (did you mean 'protocol'?)" if key == "name" else near
+                if key in ("method", "methods", "data", "tables"):
+                    near = "; each method is a [[sweep.method]] section, and each table a [[sweep.data]]"
+                raise InputError(f"unknown key {key!r} in {choice.place}{near}")
+            if key == "read" and not all(isinstance(value, dict) for value in choice.values(key)):
+                raise InputError(f'`read` in {choice.place} holds options, as in read = {{separator = ";"}}')
+            if not choice.values(key):
+                raise InputError(f"the list {key!r} in {choice.place} is empty, which leaves nothing to run")
+            for value in choice.values(key) if key not in _KEYS else ():
+                registry.check_settings({key: value}, kinds)
