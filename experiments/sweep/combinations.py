@@ -6,6 +6,7 @@ the study. Nothing here reads data.
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,8 +73,8 @@ class Combinations:
     def __init__(self, study: Study) -> None:
         self._base = replace(study, sweep={})
         self.common = Choice("[sweep]", lists=study.lists)
-        self.tables = _choices(study, "data", ("table", "labels"))
-        self.methods = _choices(study, "method", ("protocol",))
+        self.tables = _told_apart(_choices(study, "data"))
+        self.methods = _joined(_choices(study, "method"))
         _check_keys(study, [self.common, *self.tables, *self.methods])
         self._pairs = [
             (table, method, method.over(table.over(self.common)))
@@ -121,24 +122,51 @@ def _making_way(study: Study, keys: set[str]) -> Study:
     return replace(study, data=data, agent=agents)
 
 
-def _choices(study: Study, section: str, named_by: tuple[str, ...]) -> list[Choice]:
+def _choices(study: Study, section: str) -> list[Choice]:
     """A study without such sections has one choice, which says nothing."""
-    choices: dict[str, Choice] = {}
+    choices = []
     for number, given in enumerate(study.sections(section), 1):
         given = dict(given)
         label = given.pop("label", None)
         if label is not None and not (isinstance(label, str) and label.strip() and label.isprintable()):
             raise InputError(f"the label of [[sweep.{section}]] {number} must be one line of text")
-        name = label or str(next((given[key] for key in named_by if key in given), ""))
-        if name in choices:
-            called = f"are called {name!r}" if name else "have no label"
-            raise InputError(f"two [[sweep.{section}]] sections {called}; give each a `label` of its own")
-        place = f"[[sweep.{section}]] {repr(label) if label else number}"
         if _nested(given.get("agents")) and "agent" not in given:
             given["agent"] = given.pop("agents")
         lists = {key: list(value) for key, value in given.items() if _is_swept(key, value)}
-        choices[name] = Choice(place, label, {key: given[key] for key in given if key not in lists}, lists)
-    return list(choices.values()) or [Choice("[sweep]")]
+        fixed = {key: value for key, value in given.items() if key not in lists}
+        choices.append(Choice(f"[[sweep.{section}]] {repr(label) if label else number}", label, fixed, lists))
+    return choices or [Choice("[sweep]")]
+
+
+def _told_apart(tables: list[Choice]) -> list[Choice]:
+    names = Counter(
+        table.label or str(table.fixed.get("table", table.fixed.get("labels"))) for table in tables
+    )
+    for name, count in names.items():
+        if count > 1:
+            raise InputError(
+                f"{count} [[sweep.data]] sections are called {name!r}; give each its own `label`"
+            )
+    return tables
+
+
+def _joined(methods: list[Choice]) -> list[Choice]:
+    """Sections with one name are parts of one method, so whatever differs between them counts as swept."""
+
+    def name(method: Choice) -> str:
+        return method.label or str(method.values("protocol"))
+
+    def joined(method: Choice) -> Choice:
+        parts = [other for other in methods if name(other) == name(method)]
+        if any(part.values("protocol") != method.values("protocol") for part in parts):
+            raise InputError(f"two protocols are called {method.label!r}; give each its own `label`")
+        swept = [key for key in method.fixed if any(part.values(key) != method.values(key) for part in parts)]
+        fixed = {key: value for key, value in method.fixed.items() if key not in swept}
+        return Choice(
+            method.place, method.label, fixed, {key: method.values(key) for key in swept} | method.lists
+        )
+
+    return list(map(joined, methods))
 
 
 def _is_swept(key: str, value: Any) -> bool:

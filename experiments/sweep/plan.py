@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
-from colonnade.experiments.run.network import parse_link
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.resolve import learner_of, protocol_name
+from colonnade.experiments.study.resolve import protocol_name
 from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
 from colonnade.experiments.sweep.combinations import Combination, Combinations
 from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_parties, spelt_protocol
@@ -73,12 +73,11 @@ def make_plan(study: Study) -> Plan:
     """Refuses whatever can be seen not to work, in the settings or in the data, without training."""
     if study.run.plugins:
         search_folder(study.run.plugins)
-    parse_link(study.run.link)
     combinations, planner = Combinations(study), _Planner()
     distinct: dict[tuple[str, str, str], PlannedRun] = {}
     for combination in combinations:
         if run := planner.run(combination):
-            distinct.setdefault((combination.table.place, combination.method.place, run.id), run)
+            distinct.setdefault((combination.table.place, str(run.method), run.id), run)
     notes, runs = planner.notes(), _with_table_names(list(distinct.values()))
     for key in study.lists:
         if key in combinations.overruled:
@@ -132,7 +131,7 @@ class _Planner:
             combination.method.label or name,
             combination.table.label,
             name,
-            spelt.changed | ({} if learner == _default_learner() else {"learner": learner}),
+            spelt.changed | ({} if learner == Learner().source else {"learner": learner}),
             {"agents": len(learners)} | _conditions(given),
             in_force=spelt.in_force | main,
             study=study,
@@ -176,11 +175,6 @@ class _Planner:
                 f"the codec also applies to {name}, which reports take as a reference; to keep that exact, "
                 "give `codec` in the other methods' own [[sweep.method]] sections"
             )
-
-
-@cache
-def _default_learner() -> str:
-    return learner_of(Data().learner).source
 
 
 def _as_surveyed(study: Study) -> Study:

@@ -107,6 +107,13 @@ def test_a_run_that_two_methods_come_to_is_done_once_and_listed_for_both(study, 
     assert rows[0]["id"] == rows[2]["id"] and len(list(Path(tmp_path, "out/runs").iterdir())) == 2
 
 
+def test_sections_with_one_label_are_one_method(study):
+    text = method("B", protocol="boost", codec="z2", rounds=[1, 2]) + method("B", protocol="boost", rounds=2)
+    runs = make_plan(study(FRIEDMAN + text)).listed
+    assert {run.method for run in runs} == {"B"}
+    assert [run.settings for run in runs[1:]] == [{"codec": "z2", "rounds": 2}, {"rounds": 2}]
+
+
 def test_settings_that_do_nothing_or_too_much_are_noted(study):
     text = FRIEDMAN + '[protocol]\ncodec = "q4"\n[sweep]\nprotocol = ["icoa"]\n'
     plan = make_plan(study(text + method(protocol="pooled") + method("F", protocol="frugal", codec="z2")))
@@ -128,8 +135,8 @@ def test_tables_without_labels_are_told_apart(study, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (method("A") + method("A", alpha=2), "are called 'A'"),
-        (method(protocol="boost") + method(protocol="boost", alpha=2), "are called 'boost'"),
+        (method("A", protocol="icoa") + method("A", protocol="boost"), "two protocols are called 'A'"),
+        ('[[sweep.data]]\nlabel = "T"\n' * 2, "are called 'T'"),
         (method("A", alhpa=2), "in [[sweep.method]] 'A' (did you mean 'alpha'?)"),
         (method(labl="A"), "did you mean 'label'"),
         (method("A", alpha=[]), "'alpha' in [[sweep.method]] 'A' is empty"),

@@ -133,7 +133,7 @@ def test_equivalent_spellings_are_one_run(lists):
 
 def test_a_default_is_the_same_run_stated_or_not():
     stated = """protocol = ["icoa"]\nalpha = [1]\ndelta = ["auto"]\ncodec = ["f32"]\nbudget = ["none"]
-        seed = [0]\nrows = [5000]\nagents = [5]\nlearner = ["boosted"]\ntask = ["regression"]
+        seed = [0]\nrows = [5000]\nagents = [5]\nlearner = ["lightgbm"]\ntask = ["regression"]
         keep = ["common"]\ntest_size = [0.2]\nskip_rows = [0]\n[slurm]\ntime = 5\n[run]\ndeadline = 9"""
     assert ids(stated, "", 'table = "friedman1"') == ids("", "", 'table = "friedman1"')
 
