@@ -50,7 +50,7 @@ def run(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     from colonnade.experiments.study.schema import open_study
 
     learning: list[float] = []
-    if settings.get("learner", "boosted") == "boosted":
+    if settings.get("learner") == "boosted":
         from sklearn.ensemble import HistGradientBoostingRegressor as Boosting
 
         Boosting.fit, Trees.predict = clocked(Boosting.fit, learning), clocked(Trees.predict, learning)

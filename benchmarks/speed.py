@@ -5,45 +5,43 @@ import json
 import os
 import platform
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import growth
 import numpy as np
+from measuring import COLONNADE, HERE, REPEATS, CommandFailed, Row, call, probe, run, side_by_side
 from probes import clocked
 
-from colonnade.experiments.run import launch
 from colonnade.protocol.wire import mpi
 
-Row = tuple[str, str, str, bool]  # what, the target, the measure, and whether it holds
-COLONNADE = str(Path(sys.executable).with_name("colonnade"))
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-REPEATS = 3
+RELEASE = "d7a7b07"  # the commit that speed is compared with
 
 
-def call(line: list[str], environment: dict[str, str] | None = None) -> tuple[float, str]:
-    began = time.perf_counter()
-    done = subprocess.run(["timeout", "900", *line], env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(line)} failed:\n{done.stderr}")
-    return time.perf_counter() - began, done.stdout
-
-
-def probe(*arguments: Any, ranks: int = 0) -> dict[str, Any]:
-    line = [sys.executable, str(Path(__file__).with_name("probes.py")), json.dumps(arguments)]
-    line, environment = launch.command(ranks, line) if ranks else (line, dict(os.environ))
-    return json.loads(call(line, environment | ONE_THREAD)[1])
-
-
-def side_by_side(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
-    """The median of each, taken in turns so that a drift in the machine's speed hits both."""
-    pairs = [(first(), second()) for _ in range(REPEATS)]
-    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+def faster(data: Path, scratch: Path) -> Iterator[Row]:
+    source, release = scratch / "source.tar.gz", scratch / "release"
+    call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), RELEASE])
+    call([sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(release), str(source)])
+    for table, target in (("california_housing", "median_house_value"), ("churn", "churn")):
+        file, small = data / f"{table}.csv", scratch / "small.csv"
+        small.write_text("".join(file.read_text().splitlines(keepends=True)[:200]))
+        flags, warm_up = [file, f"--target={target}"], [small, f"--target={target}", "--agents=1"]
+        turns = [
+            [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
+            for seed in range(REPEATS)
+        ]
+        now, then = np.mean([[each.processor for each in turn] for turn in turns], axis=0)
+        error, before = np.mean([[each.summary["test_error"] for each in turn] for turn in turns], axis=0)
+        yield (
+            f"A default run on {table} against {RELEASE}, start-up aside",
+            "at least 3× faster; error at most 2% worse",
+            f"{then / now:.1f}× ({now:.1f} s, {then:.1f} s of processor time); "
+            f"error {error / before - 1:+.1%}",
+            then >= 3 * now and error <= 1.02 * before,
+        )
 
 
 def scale(data: Path, scratch: Path) -> Iterator[Row]:
@@ -73,7 +71,7 @@ def scale(data: Path, scratch: Path) -> Iterator[Row]:
 
 
 def overhead(data: Path, scratch: Path) -> Iterator[Row]:
-    settings = {"target": "median_house_value", "agents": 4, "alpha": 10}
+    settings = {"target": "median_house_value", "agents": 4, "alpha": 10, "learner": "boosted"}
     timed = probe("run", str(data / "california_housing.csv"), settings)
     outside = 1 - timed["learning"] / timed["seconds"]
     what = "Time outside the learners' fit and predict: California, `boosted`, α = 10, start-up aside"
@@ -84,7 +82,7 @@ def parallel(data: Path, scratch: Path) -> Iterator[Row]:
     job = ("run", "friedman1", {"rows": 20_000, "alpha": 10, "rounds": 10, "update": "parallel"})
     one, ranks = side_by_side(lambda: probe(*job)["seconds"], lambda: probe(*job, ranks=6)["seconds"])
     yield (
-        "Five `boosted` agents updating all at once, over MPI against one single-threaded process",
+        "Five `lightgbm` agents updating all at once, over MPI against one single-threaded process",
         "at least 1.4× faster",
         f"{one / ranks:.2f}× ({ranks:.1f} s, {one:.1f} s)",
         one / ranks >= 1.4,
@@ -218,7 +216,7 @@ def sweep(data: Path, scratch: Path) -> Iterator[Row]:
 
 
 def start(data: Path, scratch: Path) -> Iterator[Row]:
-    make = ["make", "-C", str(Path(__file__).parents[1]), "run"]
+    make = ["make", "-C", str(HERE.parent), "run"]
     helped, made = side_by_side(lambda: call([COLONNADE, "--help"])[0], lambda: call(make)[0])
     what = "`colonnade --help`; `make run` once installed"
     yield what, "under 0.5 s; under 20 s", f"{helped:.2f} s; {made:.1f} s", helped < 0.5 and made < 20
@@ -233,18 +231,40 @@ def hardware() -> str:
     )
 
 
+def rows_of(group: Callable[[Path, Path], Iterator[Row]], data: Path) -> Iterator[Row]:
+    """A command that fails costs its own row, and not those after it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            yield from group(data, Path(scratch))
+        except CommandFailed as error:
+            print(error, file=sys.stderr)
+            yield f"`{group.__name__}`", "completes", "a command failed", False
+
+
 def main() -> int:
-    groups = (scale, overhead, parallel, idle, many_agents, minimax, crowd, cobra, sweep, start)
+    groups = (
+        faster,
+        scale,
+        *growth.GROUPS,
+        overhead,
+        parallel,
+        idle,
+        many_agents,
+        minimax,
+        crowd,
+        cobra,
+        sweep,
+        start,
+    )
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder with california_housing.csv")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of public tables")
     parser.add_argument("--only", nargs="+", choices=[group.__name__ for group in groups])
     options, missed = parser.parse_args(), 0
     print(f"{hardware()}\n\n| What | Target | Measured | Holds |\n|---|---|---|---|", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for group in (group for group in groups if not options.only or group.__name__ in options.only):
-            for *cells, holds in group(options.data, Path(scratch)):
-                print(f"| {' | '.join(cells)} | {'yes' if holds else '**no**'} |", flush=True)
-                missed += not holds
+    for group in (group for group in groups if not options.only or group.__name__ in options.only):
+        for *cells, holds in rows_of(group, options.data):
+            print(f"| {' | '.join(cells)} | {'yes' if holds else '**no**'} |", flush=True)
+            missed += not holds
     return int(missed > 0)
 
 
