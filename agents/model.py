@@ -31,7 +31,7 @@ class Model:
     terms: list[Term]
     offset: np.ndarray
     reply: str = "values"  # how it answers: "values", "halves" (as float16), "probabilities" or "votes"
-    sequel: Model | None = None  # only in format 1: the synthetic forest of a crowd's agent
+    sequel: Model | None = None  # a model for a second step of prediction, such as a crowd's synthetic forest
 
     __array_ufunc__ = None  # so that `numpy_scalar * model` comes here
 
@@ -64,6 +64,10 @@ class Model:
     def beside(self, other: Model) -> Model:
         both = np.eye(len(self.offset) + len(other.offset))
         return self.mixed(both[: len(self.offset)]) + other.mixed(both[len(self.offset) :])
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """The outputs for rows of numbers, such as the `features` of a fit at the fusion rank."""
+        return Rows(np.asarray(X, float)).outputs(self)
 
     def replying(self, reply: str) -> Model:
         return replace(self, reply=reply)

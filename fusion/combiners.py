@@ -5,6 +5,7 @@ depends on the other rows of its batch. Scores are in the units of the training 
 values for regression, and probabilities for classes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,8 +29,6 @@ class Verdict:
 
 
 class Combiner:
-    host: int | None = None  # the agent whose further machine needs every agent's vote
-
     def choose(self, available: list[int]) -> list[int]:
         """Which of the agents that have a row to ask about it."""
         return available
@@ -41,6 +40,12 @@ class Combiner:
     def describe(self) -> dict[str, object]:
         """Facts for the run's summary."""
         return {}
+
+    def cell_table(
+        self, agents: list[str], classes: list[str]
+    ) -> tuple[list[str], Iterable[Iterable[object]]] | None:
+        """The header and rows of `cells.csv`, for a combiner that sorts known outcomes into cells."""
+        return None
 
 
 @stored_as("weighted sum")
@@ -185,3 +190,8 @@ class VotingCrowd(Combiner):
 
     def describe(self) -> dict[str, object]:
         return {"combiner": "crowd", "machines": self.machines, "cells": len(self.cells.counts)}
+
+    def cell_table(self, agents: list[str], classes: list[str]) -> tuple[list[str], np.ndarray]:
+        machines = [*agents, "synthetic"][: self.machines]
+        header = [*(f"vote_{name}" for name in machines), *(f"count_{name}" for name in classes)]
+        return header, np.hstack([np.array(classes, object)[self.cells.patterns()], self.cells.counts])

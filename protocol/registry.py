@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.plugins import load_class, suggestion
 from colonnade.protocol.session.protocol import Protocol
@@ -50,13 +49,17 @@ def built_in(name: str) -> type[Protocol] | None:
     return protocol_class(name) if name.lower() in NAMES else None
 
 
+def name_of(protocol: Protocol) -> str:
+    """The name that `protocol_class` finds it by."""
+    path = f"{type(protocol).__module__}:{type(protocol).__name__}"
+    return next((name for name, home in _BUILT_IN.items() if path == f"colonnade.protocol.{home}"), path)
+
+
 def setting_types(kind: type[Protocol]) -> dict[str, Any]:
-    """The settings that a user can give, with their types. A learner is no setting: the job supplies it."""
+    """The settings that a user can give, with their types."""
     hints = typing.get_type_hints(kind)
     fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    return {
-        field.name: hints[field.name] for field in fields if field.init and hints[field.name] is not Learner
-    }
+    return {field.name: hints[field.name] for field in fields if field.init}
 
 
 def check_settings(settings: Mapping[str, Any], kinds: list[type[Protocol]]) -> None:
@@ -71,8 +74,8 @@ def check_settings(settings: Mapping[str, Any], kinds: list[type[Protocol]]) -> 
             raise InputError(f"--{key} must be at least {least}, not {value:g}")
 
 
-def make_protocol(name: str, settings: Mapping[str, Any], learner: Learner | None = None) -> Protocol:
-    """Settings that only other protocols have are ignored. `learner` is for a central model, if any."""
+def make_protocol(name: str, settings: Mapping[str, Any]) -> Protocol:
+    """Settings that only other protocols have are ignored."""
     kind = protocol_class(name)
     check_settings(settings, [kind])
     values: dict[str, Any] = {}
@@ -83,8 +86,6 @@ def make_protocol(name: str, settings: Mapping[str, Any], learner: Learner | Non
                 values[key] = msgspec.convert(value, expected, strict=False)
             except msgspec.ValidationError as error:
                 raise InputError(f"the setting {key!r} of {name} cannot be {value!r}: {error}") from error
-    if name.lower() == "pooled" and learner is not None:
-        values["central"] = learner
     try:
         return kind(**values)
     except TypeError as error:

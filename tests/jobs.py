@@ -1,14 +1,14 @@
 """Small whole jobs in one process, for the tests of protocols."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
 
 from colonnade.agents.learners.learner import Learner
 from colonnade.protocol.registry import make_protocol
-from colonnade.protocol.session.driver import Holding, Job
-from colonnade.protocol.session.simulation import simulate
+from colonnade.protocol.session.job import Holding, Job
+from colonnade.protocol.session.simulation import Examples, simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 
@@ -32,15 +32,16 @@ class Problem:
     def held_by(self, *blocks):
         return replace(self, blocks=list(blocks))
 
-    def train(self, protocol, learner="linear", codec="f32", budget=None, monitor=False, seed=0, **settings):
+    def train(self, protocol, learner="linear", codec="f32", weights=None, journals=None, **settings):
+        """`settings` are the protocol's, or fields of `Job` such as `budget`, `monitor` and `labels_at`."""
+        terms = {field.name: settings.pop(field.name) for field in fields(Job) if field.name in settings}
         if isinstance(protocol, str):
             protocol = make_protocol(protocol, settings)
-        job = Job(
-            protocol, self.outcomes[: self.rows], self.classes, seed, parse_codec(codec), budget, monitor
-        )
-        training = [Holding(pd.DataFrame(block[: self.rows])) for block in self.blocks]
-        learners = [Learner(learner)] * len(training)
-        return simulate(job, learners, training, self.testing, self.outcomes[self.rows :])
+        job = Job(protocol, codec=parse_codec(codec), **terms)
+        known = Examples(self.outcomes[: self.rows], self.classes, self.outcomes[self.rows :], weights)
+        training = [pd.DataFrame(block[: self.rows]) for block in self.blocks]
+        testing = [holding.frame for holding in self.testing]
+        return simulate(job, [Learner(learner)] * len(training), known, training, testing, journals)
 
     def error(self, protocol, **settings):
         """The test error, over that of the best constant."""
@@ -64,7 +65,7 @@ def problem(agents=3, rows=300, classes=0, noise=0.2, seed=0):
 
 
 def spent(trained):
-    return trained.ledger.bytes["setup"] + trained.ledger.bytes["train"]
+    return trained.ledger.cost
 
 
 def training(trained):

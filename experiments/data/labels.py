@@ -1,11 +1,10 @@
-"""The labels as every party holds them: in an agreed order, split by the seed, and read as a task.
+"""The labels as a party holds them: in an agreed order, split by the seed, and read as a task.
 
 The task and the classes come from the training rows alone, so no test row's label can shape a model.
 """
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,23 +13,11 @@ import pandas as pd
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.table import Table
 from colonnade.experiments.study.schema import Data
+from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.scale import MAX_CLASSES
+from colonnade.protocol.session.streams import random_test_rows
 
 FEW_CODES = 10  # up to this many whole numbers, counting from 0 or 1, are taken for classes
-
-
-@dataclass(frozen=True, eq=False)
-class Split:
-    train: np.ndarray  # positions among the labelled rows
-    test: np.ndarray
-    outcomes: np.ndarray  # of the training rows: real values, or class numbers
-    test_outcomes: np.ndarray | None  # a class that training lacks is -1, so it always counts as an error
-    classes: list[str]  # as they are written; none for regression
-    reason: str  # why this task
-
-    @property
-    def task(self) -> str:
-        return "classification" if self.classes else "regression"
 
 
 class Labels:
@@ -63,12 +50,12 @@ class Labels:
 
     def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
         rows = np.flatnonzero(kept)
-        tested = max(1, round(test_size * len(rows))) if test_size else 0
+        chosen = random_test_rows(len(rows), test_size, seed)
+        tested = int(chosen.sum())
         if len(rows) - tested < 2:
             raise InputError(
                 f"{len(rows)} labelled row(s) with --test-size {test_size:g} leave fewer than 2 to train on"
             )
-        chosen = np.random.default_rng([seed, 0, 0, 0, 2]).permutation(len(rows)) < tested
         train, test = rows[~chosen], rows[chosen]
         known, held = self.values[train], self.values[test]
         distinct = np.unique(pd.unique(known) if known.dtype == object else known)  # text sorts slowly

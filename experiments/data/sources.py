@@ -1,12 +1,10 @@
-"""What each party reads. An agent opens its own file and the labels; the fusion rank, only the labels."""
+"""What each party reads. The fusion rank opens the labels; an agent its own file, and shared labels."""
 
-from dataclasses import dataclass
+import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
@@ -15,20 +13,8 @@ from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.schema import AgentSpec, Study
-from colonnade.protocol.session.driver import Holding
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """One agent's columns, and where each row of a list of rows is among them (-1 if it is not)."""
-
-    frame: pd.DataFrame
-    places: np.ndarray
-
-    def holding(self, rows: np.ndarray) -> Holding:
-        places = self.places[rows]
-        present = places >= 0
-        return Holding(self.frame.take(places) if present.all() else self.frame.reindex(places), present)
+from colonnade.protocol.session.handshake import places_of
+from colonnade.protocol.session.job import Columns
 
 
 class Sources:
@@ -54,28 +40,32 @@ class Sources:
         content = self.labels.digest if self._name in builtin.NAMES else file_hash(Path(self._name))
         return {"table" if self._data.table else "labels": content}
 
-    def columns(self, agent: AgentSpec) -> tuple[Columns, dict[str, Any]]:
-        """An agent's columns aligned to the labels, and a profile of them for the user."""
+    def columns(self, agent: AgentSpec) -> Columns:
+        """An agent's columns, with a profile for the user. They are aligned if it holds the labels."""
+        private, ids, places = bool(self._data.labels_at), None, None
         if agent.file:
             table = read_table(Path(agent.file), agent.read or self._data.read)
             id = table.find(agent.id or str(self._data.id))
-            places = align(table.ids(id), self.labels.ids, table, self.table.name)
-            names = self._own_names(agent, table, id)
+            ids, names = table.ids(id), self._own_names(agent, table, id)
+            if not private:
+                ids, places = None, align(np.asarray(ids), self.labels.ids, table, self.table.name)
         else:
-            table, places, names = self.table, self.labels.rows, list(agent.columns or ())
+            table, names = self.table, list(agent.columns or ())
+            ids = table.ids(str(self._data.id)) if self._data.align else None
+            places = None if private else self.labels.rows
         frame, kinds = table.features(names)
         named = [*self._data.drop, *self.study.categories]
-        missing = {name: int(frame[name].isna().to_numpy()[places[places >= 0]].sum()) for name in names}
+        used = slice(None) if places is None else places[places >= 0]
+        missing = {name: int(frame[name].isna().to_numpy()[used].sum()) for name in names}
         profile = {
             "rows": len(table),
-            "labelled": int((places >= 0).sum()),
             "columns": kinds,
             "missing": missing,
-            "notes": table.notes,
+            "notes": without_cells(table) if private else table.notes,
             "sha256": file_hash(Path(agent.file)) if agent.file else None,
             "named": [name for name in named if fold(name) in map(fold, table.columns)],
         }
-        return Columns(frame, places), profile
+        return Columns(frame, places, ids, profile)
 
     def _own_names(self, agent: AgentSpec, table: Table, id: str) -> list[str]:
         names = (
@@ -84,7 +74,7 @@ class Sources:
         dropped = {id, *map(table.find, agent.drop)}
         dropped |= {name for name in names if fold(name) in map(fold, self._data.drop)}
         for name in set(names) - dropped:
-            if fold(name) == fold(self.labels.target):
+            if fold(name) == fold(str(self._data.target)):
                 table.notes.append(f"{table.name}: column {name!r} has the target's name, and is left out")
                 dropped.add(name)
         if not (kept := [name for name in names if name not in dropped]):
@@ -97,7 +87,7 @@ def align(
 ) -> np.ndarray:
     """Where each wanted ID is among a table's own. IDs are text, and a near miss is announced."""
     assert wanted is not None
-    places = pd.Index(own, dtype=object).get_indexer(pd.Index(wanted, dtype=object))
+    places = places_of(wanted, own)
     near = near_misses(np.delete(own, places[places >= 0]), wanted[places < 0])
     hint = "but for letter case, leading zeros or a trailing .0; IDs are compared as text"
     if (places < 0).all() and (near or not may_lack_all):
@@ -109,6 +99,13 @@ def align(
     if near:
         table.notes.append(f"{table.name}: {near:,} unmatched ID(s) would match {other} {hint}")
     return places
+
+
+def without_cells(table: Table) -> list[str]:
+    """The table's notes, fit to leave its party: whatever they quote is blanked, except a column's name."""
+    names = set(map(repr, table.columns))
+    quoted = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+    return [quoted.sub(lambda match: match[0] if match[0] in names else "…", note) for note in table.notes]
 
 
 def near_misses(some: np.ndarray, others: np.ndarray) -> int:

@@ -12,16 +12,15 @@ from threadpoolctl import threadpool_limits
 
 from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Fit
-from colonnade.agents.model import Rows
 from colonnade.experiments.papers.crowd_data import Sample
 from colonnade.experiments.papers.crowd_study import CrowdStudy
 from colonnade.fusion.combiners import VotingCrowd
 from colonnade.fusion.crowd import widening
 from colonnade.fusion.crowd.cells import Answer, Cells
 from colonnade.protocol.crowd.paper import Crowd
-from colonnade.protocol.session.driver import Holding, Job
-from colonnade.protocol.session.prediction import with_votes
-from colonnade.protocol.session.simulation import Trained, simulate
+from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.simulation import Examples, Trained, simulate
+from colonnade.scores import indicators
 
 SYNTHETIC = "synthetic forest"
 
@@ -61,18 +60,18 @@ def run_fold(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int
 
 def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[CrowdTrial]:
     X, outcomes, test_X, test_outcomes = sample.cut(fold)
-    training, testing = Holding(pd.DataFrame(X)), Holding(pd.DataFrame(test_X))
+    training, testing = pd.DataFrame(X), pd.DataFrame(test_X)
     journals = {name: _Shared() for name in study.machines(study.sizes[-1], kind)}
     trials = []
     # The first crowd is the largest, out of fold and without synthetic features: just the fits to share.
     for size, synthetic, in_sample in product(reversed(study.sizes), (False, True), (False, True)):
         machines = study.machines(size, kind)
         trained = simulate(
-            Job(Crowd(in_sample=in_sample, synthetic=synthetic), outcomes, classes=2, seed=study.seed),
+            Job(Crowd(in_sample=in_sample, synthetic=synthetic), seed=study.seed),
             list(machines.values()),
+            Examples(outcomes, 2, test_outcomes),
             [training] * size,
             [testing] * size,
-            test_outcomes,
             [journals[name] for name in machines],
         )
         for journal in journals.values():
@@ -88,19 +87,18 @@ def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int)
     return trials
 
 
-def _votes(trained: Trained, holding: Holding) -> np.ndarray:
+def _votes(trained: Trained, table: pd.DataFrame) -> np.ndarray:
     """Every machine's vote on each row, the synthetic forest's last."""
-    parts = [(holding.rows(encoder), model) for encoder, model in trained.parts]
+    parts = [(encoder.rows(table), model) for encoder, model in trained.parts]
     votes = np.hstack([rows.outputs(model) for rows, model in parts])
-    further = [Rows(with_votes(rows.X, votes, 2)).outputs(m.sequel) for rows, m in parts if m.sequel]
+    further = [rows.beside(indicators(votes, 2)).outputs(m.sequel) for rows, m in parts if m.sequel]
     return np.hstack([votes, *further]).astype(int)
 
 
 class _Shared(Journal):
     """One machine's fits on one fold, for all the crowds that it sits in.
 
-    A key covers the target and the shape of the columns, but not their values. The synthetic forests of two
-    crowds can have the same key and different votes, so the journal is closed before any is grown.
+    It is closed before any synthetic forest is grown, since no two crowds have the same one.
     """
 
     def __init__(self) -> None:

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
 from colonnade.protocol.registry import make_protocol
-from colonnade.protocol.session.driver import Holding, Job
-from colonnade.protocol.session.parties import PLAN
+from colonnade.protocol.session.budget import PLAN
+from colonnade.protocol.session.job import Holding, Job
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.session.simulation import Trained, simulate
+from colonnade.protocol.session.simulation import Examples, Trained, simulate
 from colonnade.protocol.wire.codecs import parse_codec
 from colonnade.protocol.wire.kinds import Kind
 
@@ -41,7 +42,7 @@ def check_protocol(
     It is a protocol, its class, or "module:Class". `rows` is the number of training rows.
     """
     if isinstance(protocol, str):
-        protocol = make_protocol(protocol, {}, Learner(learner))
+        protocol = make_protocol(protocol, {})
     elif isinstance(protocol, type):
         protocol = protocol()
     if not isinstance(protocol, Protocol):
@@ -65,6 +66,15 @@ def _misdeclared(protocol: Protocol) -> Iterator[str]:
         method = getattr(type(protocol), half)
         if method is getattr(Protocol, half) or not inspect.iscoroutinefunction(method):
             yield f"it needs `async def {half}(self, me)`"
+    if protocol.predicts_itself() != (type(protocol).predict_agent is not Protocol.predict_agent):
+        yield "it needs both `predict_agent` and `predict_fusion`, or neither"
+
+
+class _KnownSecret(Journal):
+    """So that trials with private randomness repeat, as a resumed run does."""
+
+    def __init__(self, secret: int) -> None:
+        self.secret = secret
 
 
 def _require(holds: object, fault: str) -> None:
@@ -88,7 +98,7 @@ class Trial:
         if self.classes:
             y = np.searchsorted(np.quantile(y, np.arange(1, self.classes) / self.classes), y)
         blocks = np.hsplit(X, AGENTS)
-        self.training = [Holding(pd.DataFrame(block[: self.rows])) for block in blocks]
+        self.training = [pd.DataFrame(block[: self.rows]) for block in blocks]
         self.testing = [Holding(pd.DataFrame(block[self.rows :])) for block in blocks]
         self.outcomes, self.test_outcomes = y[: self.rows], y[self.rows :]
 
@@ -99,6 +109,7 @@ class Trial:
             "monitoring": self._ignores_monitoring,
             "test labels": self._ignores_test_labels,
             "a lossy codec": lambda: self._answers(self._train(codec=parse_codec("q4"))),
+            "labels at the fusion rank": lambda: self._answers(self._train(labels_at="fusion")),
             "one agent": lambda: self._answers(self._train(agents=1)),
             "an absent agent": self._does_without,
             "batches": self._answers_each_row_alone,
@@ -114,9 +125,15 @@ class Trial:
                     return
 
     def _train(self, agents: int = AGENTS, test_outcomes: np.ndarray | None = None, **terms: Any) -> Trained:
-        job = Job(copy.deepcopy(self.protocol), self.outcomes, self.classes, **terms)
-        known = self.test_outcomes if test_outcomes is None else test_outcomes
-        return simulate(job, [self.learner] * agents, self.training[:agents], self.testing[:agents], known)
+        return self._simulate(Job(copy.deepcopy(self.protocol), **terms), agents, test_outcomes)
+
+    def _simulate(self, job: Job, agents: int = AGENTS, test_outcomes: np.ndarray | None = None) -> Trained:
+        known = Examples(
+            self.outcomes, self.classes, self.test_outcomes if test_outcomes is None else test_outcomes
+        )
+        testing = [holding.frame for holding in self.testing[:agents]]
+        journals = [_KnownSecret(rank) for rank in range(agents + 1)]
+        return simulate(job, [self.learner] * agents, known, self.training[:agents], testing, journals)
 
     @cached_property
     def _plain(self) -> Trained:
@@ -146,10 +163,13 @@ class Trial:
         )
 
     def _repeats(self) -> None:
-        self._unchanged(self._train(), "two runs differ; take all randomness from `me.random` or `me.sample`")
-        job = Job(copy.deepcopy(self.protocol), self.outcomes, self.classes)
+        self._unchanged(
+            self._train(),
+            "two runs differ; take all randomness from `me.random`, `me.sample` or `me.private_random`",
+        )
+        job = Job(copy.deepcopy(self.protocol))
         before = repr(vars(job.protocol))
-        simulate(job, [self.learner] * AGENTS, self.training)
+        self._simulate(job)
         _require(
             repr(vars(job.protocol)) == before,
             "training changes the protocol object, which ranks do not share under MPI; "
@@ -183,7 +203,7 @@ class Trial:
     def _keeps_budget(self) -> None:
         ample = self._train(budget=10 * self._plain.ledger.bytes["train"] + 10_000)
         plans = any(entry.kind == PLAN.name for entry in ample.ledger)
-        for budget in (_spent(ample) * 9 // 10, _spent(ample) // 3, _spent(ample) // 20, 0):
+        for budget in (ample.ledger.cost * 9 // 10, ample.ledger.cost // 3, ample.ledger.cost // 20, 0):
             try:
                 trained = self._train(budget=budget)
             except InputError as refusal:
@@ -192,7 +212,7 @@ class Trial:
                 if not (least and plans):
                     continue
                 trained = self._train(budget=(budget := int(least[1])))
-            _require(_spent(trained) <= budget, f"it spends {_spent(trained)} bytes of {budget}")
+            _require(trained.ledger.cost <= budget, f"it spends {trained.ledger.cost} bytes of {budget}")
             self._answers(trained)
 
     def _is_stored(self) -> None:
@@ -201,7 +221,8 @@ class Trial:
             json.dumps(result.facts)
         except TypeError as error:
             raise Nonconforming(f"the facts for the summary must be plain JSON: {error}") from error
-        modules = {type(self.protocol).__module__, type(result.combiner).__module__} & set(sys.modules)
+        held = (self.protocol, result.combiner, *(model for _, model in parts))
+        modules = {type(each).__module__ for each in held} & set(sys.modules)
         own = [
             kind
             for module in modules
@@ -212,10 +233,6 @@ class Trial:
         combiner, parts = models.loads(models.dumps((result.combiner, parts)), "the model", trust)
         stored = Trained(replace(result, combiner=combiner), parts, self._plain.ledger)
         self._unchanged(stored, "the model predicts otherwise once it is stored and opened")
-
-
-def _spent(trained: Trained) -> int:
-    return trained.ledger.bytes["setup"] + trained.ledger.bytes["train"]
 
 
 def _described(error: Exception) -> str:

@@ -1,120 +1,70 @@
 """Predicting from a run folder. Each agent opens only its own part of the model and its own file."""
 
-import json
 import os
-import zlib
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache, reduce
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.columns import TextColumn
+from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
-from colonnade.experiments.data.sources import Columns, align, near_misses, samples
+from colonnade.experiments.data.sources import align, near_misses, samples, without_cells
 from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.files import PARQUET, UNREAD, WORKBOOKS
 from colonnade.experiments.data.tables.options import ReadOptions, overlaid
 from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
+from colonnade.experiments.run.request import Request, check_layout, check_out
 from colonnade.experiments.run.training import check_ranks
-from colonnade.experiments.store import models
-from colonnade.experiments.store.disk import csv_text, write_file
-from colonnade.experiments.store.folder import SUMMARY, RunFolder, part_name, read_verified
-from colonnade.experiments.study.schema import Study
-from colonnade.plugins import search_folder, suggestion
-from colonnade.protocol.session import driver
-from colonnade.protocol.session.driver import HELLO, WELCOME
-from colonnade.protocol.session.masks import pack_mask
-from colonnade.protocol.session.prediction import HAS, WANTS, Prediction, answer, ask
+from colonnade.experiments.store import parts
+from colonnade.experiments.store.disk import write_file
+from colonnade.experiments.store.folder import RunFolder, part_name, read_verified
+from colonnade.plugins import search_folder
+from colonnade.protocol import registry
+from colonnade.protocol.session import driver, formats, handshake
+from colonnade.protocol.session.handshake import WELCOME, Handshake
+from colonnade.protocol.session.job import Columns
+from colonnade.protocol.session.prediction import answer, ask, ready, stay_away
 from colonnade.protocol.wire import mpi
-from colonnade.protocol.wire.in_process import run_in_process
 from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import Link, Post, Terms
+from colonnade.protocol.wire.link import Link, Post
 
 # How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
 # file lacks would lose a row in silence.
 _CARRIED = ("decimal", "thousands", "date_format", "missing", "text")
-_SEAL = 16  # bytes of a part's checksum, by which its agent knows that it holds the right one
+_METHODS = ("known", "ids", "psi")
+# An agent cannot read the summary, so it is told: the start of its part's checksum, which of the sources is
+# its own, the method of alignment, whether it answers for rows that it lacks, and whether it may quote cells.
+# The name of an exchange that its part does not hold may follow.
+_INVITATION = struct.Struct("<16sHB??")
 
 
-@dataclass(frozen=True)
-class Request:
-    run: Path
-    sources: list[str]  # one table, or AGENT=FILE for each agent
-    out: Path
-    without: Collection[str] = ()
-    ids: Path | None = None  # the rows wanted, where each agent has a file
-    read: Mapping[str, Any] = field(default_factory=dict)
-    trust: Collection[str] = ()
-    own_read: Sequence[tuple[str, Mapping[str, Any]]] = ()  # agents, and options for their files alone
-
-    def assign(self, names: list[str]) -> dict[int, int]:
-        """For each agent's rank, which of the sources is its own, in their order. The absent have none."""
-
-        def rank(name: str) -> int:
-            if fold(name) not in (folded := list(map(fold, names))):
-                raise InputError(
-                    f"the run has no agent {name!r}{suggestion(name, names)}; its agents are "
-                    f"{', '.join(names)}"
-                )
-            return folded.index(fold(name)) + 1
-
-        absent, given = (
-            set(map(rank, self.without)),
-            dict.fromkeys(map(rank, names), 0) if self.shared else {},
-        )
-        if len(absent) == len(names):
-            raise InputError("--without leaves no agent to answer")
-        for number, source in enumerate(() if self.shared else self.sources):
-            name, _, file = source.partition("=")
-            if not file or rank(name) in given:
-                raise InputError(f"give one table, or AGENT=FILE once for each agent, not {source!r}")
-            given[rank(name)] = number
-        for name in names:
-            if rank(name) not in {*absent, *given}:
-                raise InputError(f"{name} has no file; add {name}=FILE, or --without {name}")
-        for name, _ in self.own_read:
-            rank(name)  # refuses a misspelt agent, whose options would otherwise go unused
-        if self.shared and self.own_read:
-            raise InputError("--read goes with AGENT=FILE; for one table use the option's own flag")
-        if self.shared and self.ids:
-            raise InputError("--ids goes with AGENT=FILE; one table is answered row by row")
-        inputs = [*map(self.file, given.values()), *filter(None, [self.ids])]
-        if (self.out.exists() and not self.out.is_file()) or self.out.resolve() in map(Path.resolve, inputs):
-            raise InputError(f"--out {self.out} is a folder, a device or one of the inputs; name a new file")
-        return {agent: source for agent, source in given.items() if agent not in absent}
-
-    def file(self, source: int) -> Path:
-        return Path(self.sources[0] if self.shared else self.sources[source].partition("=")[2]).expanduser()
-
-    @property
-    def shared(self) -> bool:
-        return len(self.sources) == 1 and ("=" not in self.sources[0] or Path(self.sources[0]).exists())
+@dataclass(frozen=True, eq=False)
+class Answers:
+    columns: dict[str, np.ndarray]  # as they are written
+    ids: np.ndarray | None
+    facts: dict[str, Any]  # `rows`, `bytes`, `alignment_bytes` and `notes`
 
 
-def predict(request: Request, world: mpi.World | None, deadline: float) -> dict[str, Any] | None:
-    """Write the predictions, and return their `rows`, `bytes` and `notes`. Under MPI agents get None."""
+def predict(request: Request, world: mpi.World | None, deadline: float) -> Answers | None:
+    """The predictions, which are also written if the request has an `out`. Under MPI agents get None."""
     read = cache(read_table)
     if request.trust:
         search_folder(os.getcwd())
 
     async def party(rank: int, post: Post) -> Any:
-        if rank == FUSION:
-            return await _fusion(request, post, read, world)
-        await _agent(request, driver.connect(rank, agents, post), read)
+        link = driver.connect(rank, agents, post)
+        return await (_fusion(request, link, read, world) if rank == FUSION else _agent(request, link, read))
 
     agents = world.size - 1 if world else len(RunFolder(request.run).summary["agents"])
-    outcome = world.run(party, deadline) if world else run_in_process(agents + 1, party)[FUSION]
-    if outcome is None:
-        return None
-    columns, facts = outcome
-    text = csv_text(list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
-    write_file(request.out.resolve(), text)  # through a link, which must not itself be replaced
-    return facts
+    answers = driver.drive(party, agents + 1, world, deadline)
+    if answers and request.out:
+        write_file(request.out.resolve(), as_csv(answers.columns))  # through a link, which must stay one
+    return answers
 
 
 def _options(trained: Mapping[str, Any], request: Request, agent: str = "") -> ReadOptions:
@@ -125,40 +75,38 @@ def _options(trained: Mapping[str, Any], request: Request, agent: str = "") -> R
 
 async def _agent(request: Request, link: Link, read: Any) -> None:
     told = (await link.receive(FUSION, WELCOME)).tobytes()
-    if not told:  # left out: it has no row, and so is asked for none
+    if not told:
         link.phase = "predict"
-        link.send(FUSION, HAS, pack_mask(np.zeros(1, bool)))
-        await link.receive(FUSION, WANTS)
+        await stay_away(link)
         await driver.hand_in(link, [])
         return
-    checksum, source = told[:_SEAL].hex(), int.from_bytes(told[_SEAL:])
-    path = request.run / part_name(link.rank)
-    part = models.loads(read_verified(path, checksum), str(path), request.trust)
-    table = read(request.file(source), _options(part["read"], request, part["name"]), request.shared)
-    count, places = len(table), np.arange(len(table))
-    if request.ids:
-        wanted = _roster(request, read, part["labels id"])
-        count = len(wanted)
-        places = align(table.ids(part["id"]), wanted, table, str(request.ids), may_lack_all=True)
-        if lacking := int((places < 0).sum()):
-            table.notes.append(f"{part['name']} lacks {lacking:,} of the {count:,} rows")
-    elif not request.shared:
-        link.send(FUSION, HELLO, zlib.compress(json.dumps(table.ids(part["id"]).tolist()).encode()))
-        count, *own = np.frombuffer(
-            zlib.decompress((await link.receive(FUSION, WELCOME)).tobytes()), "<i4"
-        ).cumsum()
-        places = np.full(count, -1)
-        places[own] = np.arange(len(table))
-    frame, _ = table.features(list(part["columns"]), part["columns"])
-    _note_unseen(table, frame, part)
-    link.phase, link.terms = "predict", Terms(classes=part["classes"])
-    await answer(link, part["model"], Columns(frame, places).holding(np.arange(count)).rows(part["encoder"]))
-    await driver.hand_in(link, table.notes)
+    checksum, source, number, answers_all, discreet = _INVITATION.unpack_from(told)
+    path, method = request.run / part_name(link.rank), _METHODS[number]
+    part, about = parts.load_agent(read_verified(path, checksum.hex()), str(path), request.trust)
+    if implied := told[_INVITATION.size :].decode():
+        part = replace(part, exchange=registry.protocol_class(implied)())
+    table = read(request.file(source), _options(about["read"], request, about["name"]), request.shared)
+    frame, _ = table.features(list(about["columns"]), about["columns"])
+    _note_unseen(table, frame, part.encoder, about["columns"])
+    if request.shared:
+        columns = Columns(frame, np.arange(len(table)))
+    elif method == "known":
+        wanted = _roster(request, read, about["labels id"])
+        columns = Columns(
+            frame, align(table.ids(about["id"]), wanted, table, str(request.ids), may_lack_all=True)
+        )
+    else:
+        columns = Columns(frame, ids=table.ids(about["id"]))
+    places, _ = await handshake.greet(link, method, b"", columns)
+    holding = columns.holding(places, answers_all)
+    ready(link, about["classes"], part.exchange)
+    await answer(link, part, part.encoder.rows(holding.frame, holding.present))
+    await driver.hand_in(link, without_cells(table) if discreet else table.notes)
 
 
-def _note_unseen(table: Table, frame: pd.DataFrame, part: dict[str, Any]) -> None:
-    for (name, column), known in zip(frame.items(), part["encoder"].columns, strict=True):
-        if len(column) > 1 and column.isna().all() and part["columns"][name] != "ignored":
+def _note_unseen(table: Table, frame: pd.DataFrame, encoder: Encoder, kinds: dict[str, str]) -> None:
+    for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
+        if len(column) > 1 and column.isna().all() and kinds[name] != "ignored":
             table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
         if isinstance(known, TextColumn) and (
             count := (column.notna() & ~column.isin(known.categories)).sum()
@@ -172,108 +120,74 @@ def _roster(request: Request, read: Any, id: str) -> np.ndarray:
     return read(request.ids, _options({}, request)).ids(id)
 
 
-async def _fusion(request: Request, post: Post, read: Any, world: mpi.World | None) -> Any:
+async def _fusion(request: Request, link: Link, read: Any, world: mpi.World | None) -> Answers:
     run = RunFolder(request.run)
     summary, study = run.summary, run.study()
     names = [agent["name"] for agent in summary["agents"]]
-    check_ranks(len(names), world.size if world else len(names) + 1)
+    check_ranks(len(names), world)
     sources, id = request.assign(names), study.data.id
-    part = models.loads(run.read(part_name(FUSION)), str(run.path / part_name(FUSION)), request.trust)
-    _check_layout(request, summary, sources, id, separate=bool(study.data.labels))
-    _check_out(request, summary, study)
-    link, notes = driver.connect(FUSION, len(names), post), list[str]()
+    part = parts.load_fusion(run.read(part_name(FUSION)), str(run.path / part_name(FUSION)), request.trust)
+    check_layout(request, summary, sources, id, separate=bool(study.data.labels))
+    check_out(request, summary, study)
+    implied = None if part.exchange else formats.implied_exchange(part.combiner)
+    part = replace(part, exchange=part.exchange or implied)
+    method = request.align or (study.data.align if study.data.align == "psi" else None)
+    method = "known" if request.shared or (request.ids and not method) else method or "ids"
     for rank in range(1, len(names) + 1):
-        seal = bytes.fromhex(summary["files"][part_name(rank)])[:_SEAL]
-        link.send(rank, WELCOME, seal + sources[rank].to_bytes(2) if rank in sources else b"")
-    ids: np.ndarray | None
+        checksum = bytes.fromhex(summary["files"][part_name(rank)])
+        terms = (_METHODS.index(method), study.data.keep == "all", bool(study.data.labels_at))
+        invitation = _INVITATION.pack(checksum, sources.get(rank, 0), *terms)
+        invitation += registry.name_of(implied).encode() if implied else b""
+        link.send(rank, WELCOME, invitation if rank in sources else b"")
+
+    ids, rows = _roster(request, read, str(id)) if request.ids else None, None
     if request.shared:
         table = read(request.file(0), _options(msgspec.to_builtins(study.data.read), request), True)
-        count, ids = len(table), table.written(id) if id and fold(id) in map(fold, table.columns) else None
-    else:
-        ids = (
-            _roster(request, read, str(id))
-            if request.ids
-            else await _union(link, sources, request, names, notes)
-        )
-        count = len(ids)
-    link.phase, link.terms = "predict", Terms(classes=part["scale"].classes)
-    combiner = part["combiner"]
-    if combiner.host is not None and combiner.host + 1 not in sources:
-        combiner.host = None
-    prediction = await ask(link, combiner, part["scale"], count)
+        rows = np.arange(len(table))
+        ids = table.written(id) if id and fold(id) in map(fold, table.columns) else None
+    met = Handshake(link, method, list(sources))
+    present = await met.hear(b"", ids if rows is None else rows, ids)
+    notes = _overlap_notes(request, met, present, sources, names)
+    met.welcome(np.ones(present.shape[1], bool))
+    ready(link, part.scale.classes, part.exchange)
+    prediction = await ask(link, part, present.shape[1])
     ledger, news = await driver.collect(link)
+
     if nobody := int((~prediction.contributed.any(axis=1)).sum()):
         notes.append(
             f"{nobody:,} row(s) had no agent to answer, and got the training mean or commonest class"
         )
-    columns = _columns(prediction, part["scale"], summary["classes"], names)
-    columns = ({} if ids is None else {f"{id}_" if id in columns else str(id): ids}) | columns
+    if request.threshold is not None:
+        flagged = part.scale.probabilities(prediction.scores)[:, 1] >= request.threshold
+        prediction = replace(prediction, outcomes=flagged.astype(int))
+    columns = with_ids(answer_columns(prediction, part.scale, summary["classes"], names), id, met.ids)
     notes = list(dict.fromkeys([*(note for theirs in news for note in theirs), *notes]))
-    return columns, {"rows": count, "bytes": ledger.bytes, "notes": notes}
+    facts = {"rows": present.shape[1], "bytes": ledger.bytes, "alignment_bytes": ledger.apart["alignment"]}
+    return Answers(columns, met.ids, facts | {"notes": notes})
 
 
-def _check_layout(
-    request: Request, summary: dict[str, Any], sources: dict[int, int], id: str | None, separate: bool
-) -> None:
-    if not request.shared and not id:
-        raise InputError("the run was trained without --id, so files cannot be matched up; give one table")
-    held = [name for rank in sources for name in set(map(fold, summary["agents"][rank - 1]["columns"]))]
-    if request.shared and separate and (twice := sorted(name for name in held if held.count(name) > 1)):
-        raise InputError(
-            f"two agents' files had a column {twice[0]!r}, so one table cannot serve; use AGENT=FILE"
-        )
-
-
-def _check_out(request: Request, summary: dict[str, Any], study: Study) -> None:
-    trained_on = [study.data.table, study.data.labels, *(agent.file for agent in study.agent)]
-    kept = [Path(name) for name in trained_on if name]
-    kept += [request.run / name for name in (SUMMARY, *summary["files"])]
-    if request.out.resolve() in map(Path.resolve, kept):
-        raise InputError(f"--out {request.out} is part of the run or of its training data; name a new file")
-    if (suffix := request.out.suffix.lower()) in (*PARQUET, *WORKBOOKS, *UNREAD, ".gz", ".tsv"):
-        raise InputError(f"predictions are written as CSV, so --out cannot end in {suffix}; use .csv")
-
-
-async def _union(
-    link: Link, sources: dict[int, int], request: Request, names: list[str], notes: list[str]
-) -> np.ndarray:
-    """Every ID in any file, in the order of the files on the command line. With no list, IDs must travel."""
-    theirs = {}
-    for rank in sources:
-        theirs[rank] = np.array(
-            json.loads(zlib.decompress((await link.receive(rank, HELLO)).tobytes())), object
-        )
-    everyone = np.concatenate(list(theirs.values()))
-    where, ids = pd.factorize(everyone)
-    holders, start = np.bincount(where), 0
-    for rank, own in theirs.items():
-        places, start = where[start : start + len(own)], start + len(own)
-        others = np.delete(ids, places)
-        if near := near_misses(own[holders[places] == 1], others):
-            problem = (
-                f"{near:,} of the {len(own):,} IDs in {request.file(sources[rank])} match another file's "
-                "only but for letter case, leading zeros or a trailing .0, and IDs are compared as text. It "
-                f"has {samples(own)}; the others have {len(others):,} more, such as {samples(others)}"
-            )
-            if (holders[places] == 1).all():
-                raise InputError(f"no IDs in common: {problem}")
-            notes.append(problem)
-        elif len(others):
-            notes.append(f"{names[rank - 1]} lacks {len(others):,} of the {len(ids):,} rows")
-        # Steps between places are mostly 1, and deflate to almost nothing.
-        link.send(rank, WELCOME, zlib.compress(np.diff(np.r_[0, len(ids), places]).astype("<i4").tobytes()))
-    return ids
-
-
-def _columns(
-    prediction: Prediction, scale: Any, classes: list[str], names: list[str]
-) -> dict[str, np.ndarray]:
-    columns = {
-        "prediction": np.array(classes, object)[prediction.outcomes] if classes else prediction.outcomes
-    }
-    if classes:
-        shares = scale.probabilities(prediction.scores)
-        columns |= {f"probability_{name}": share for name, share in zip(classes, shares.T, strict=True)}
-    patterns, which = np.unique(prediction.contributed, axis=0, return_inverse=True)
-    teams = np.array([";".join(np.array(names)[pattern]) for pattern in patterns], object)
-    return columns | prediction.details | {"contributors": teams[which.ravel()]}
+def _overlap_notes(
+    request: Request, met: Handshake, present: np.ndarray, sources: dict[int, int], names: list[str]
+) -> list[str]:
+    if not present.size:
+        raise InputError("the files have no IDs in common; to answer for rows that some lack, give --ids")
+    notes, total = [], present.shape[1]
+    for number, (rank, has) in enumerate(zip(sources, present, strict=True)):
+        if met.offered:
+            own, ids = met.offered[number], np.asarray(met.ids)
+            unmatched = np.setdiff1d(own, ids) if request.ids else ids[has & (present.sum(axis=0) == 1)]
+            if near := near_misses(unmatched, others := ids[~has]):
+                problem = (
+                    f"{near:,} of the {len(own):,} IDs in {request.file(sources[rank])} match another file's "
+                    "but for letter case, leading zeros or a trailing .0, and IDs are compared as text. "
+                    f"It has {samples(own)}; the others have {len(others):,} more, such as {samples(others)}"
+                )
+                if len(unmatched) == len(own):
+                    raise InputError(f"no IDs in common: {problem}")
+                notes.append(problem)
+                continue
+        if not has.all():
+            notes.append(f"{names[rank - 1]} lacks {(~has).sum():,} of the {total:,} rows")
+    if met.method == "psi" and not request.ids:
+        notes.append(f"only the {total:,} rows that every file has are answered; --ids names others")
+    return notes

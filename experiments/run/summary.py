@@ -12,38 +12,38 @@ from typing import Any
 import numpy as np
 
 from colonnade import __version__
-from colonnade.experiments.data.labels import Split
-from colonnade.experiments.run.network import modelled, parse_link
+from colonnade.experiments.data.labels import Labels
+from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
+from colonnade.experiments.run.network import links_of, modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.disk import csv_text
 from colonnade.experiments.study.resolve import protocol_name
 from colonnade.experiments.study.schema import Study
-from colonnade.fusion.combiners import VotingCrowd
+from colonnade.fusion.combiners import Combiner
+from colonnade.metrics import NAMES
 from colonnade.protocol.registry import settings_of
-from colonnade.protocol.session.driver import Job, Result
-from colonnade.protocol.wire.ledger import Entry, Event, Ledger
+from colonnade.protocol.session.driver import Report
+from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.session.judging import Judgement, Reading
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire.ledger import LABELS, Entry, Event
 
 
 @dataclass(frozen=True, eq=False)
 class Finished:
     study: Study
-    survey: dict[str, Any]  # see `runs`
+    survey: dict[str, Any]
+    labels: Labels
     split: Split
     job: Job
-    result: Result
-    ledger: Ledger
-    parts: list[str | None]  # the checksum of each agent's part, if it stored one
+    report: Report
 
     def summary(self, library: str | None, files: dict[str, bytes]) -> dict[str, Any]:
         """`library` is the MPI library of the run, if any."""
-        result, split, job = self.result, self.split, self.job
-        own = result.own_errors or [None] * len(self.parts)
-        agents = [
-            agent | {"test_error": error} for agent, error in zip(self.survey["agents"], own, strict=True)
-        ]
-        best = agents[result.ranking[0]] if result.ranking else None
-        tested = split.test_outcomes
-        answers = sum(e.bytes for e in self.ledger if e.phase == "predict" and e.round == 0)
+        result, ledger, split, job = self.report.result, self.report.ledger, self.split, self.job
+        protocol, tested = job.protocol_for(len(split.classes)), split.test_outcomes
+        judged, codec = result.judgement or Judgement(), str(self.study.protocol.get("codec", "f32"))
+        alone = [self._alone(i, judged) for i in range(len(self.study.agent))]
         summary = {
             "format": folder.FORMAT,
             "status": result.status,
@@ -54,84 +54,140 @@ class Finished:
             "test_error": result.test_error,
             "train_error": result.train_error,
             "test_variance": None if tested is None or split.classes else tested.var(),
-            "best_agent": best and {"name": best["name"], "test_error": best["test_error"]},
-            "alpha": self._alpha(),
-            "bytes": self.ledger.bytes,
-            "predict_bytes_per_row": None if tested is None else answers / len(tested),
-            "network": modelled(self.ledger.events, parse_link(self.study.run.link)),
+            "metric": job.lead_metric(len(split.classes)),
+            "metrics": judged.test or None,
+            "constant": judged.constant or None,
+            "class_shares": np.bincount(split.outcomes) / len(split.train) if split.classes else None,
+            "best_agent": alone[next(iter(judged.alone))] if len(judged.alone) == len(alone) else None,
+            "baseline": next((agent for agent in alone if agent["name"] == self._baseline), None),
+            "alpha": self._alpha(protocol),
+            "bytes": ledger.bytes,
+            "cost": ledger.cost,
+            "bytes_apart": ledger.apart,
+            "label_bytes": sum(e.bytes for e in ledger if e.kind.startswith(LABELS) and ledger.charges(e)),
+            "predict_bytes_per_row": None if tested is None else ledger.bytes["predict"] / len(tested),
+            "network": modelled(ledger.events, links_of(self.study)),
             "task": split.task,
             "target": self.survey["target"],
             "classes": split.classes,
-            "settings": settings_of(job.protocol),
-            "codec": str(self.study.protocol.get("codec", "f32")).lower(),
+            "settings": settings_of(protocol),
+            "codec": codec if ":" in codec else codec.lower(),
             "budget": job.budget,
             "seed": job.seed,
-            "ships_attributes": job.protocol.ships_attributes(),
+            "absent": job.absent,
+            "labels_at": job.labels_at,
+            "label_holder": self.study.data.label_holder,
+            "align": self.study.data.align,
+            "label_epsilon": job.label_epsilon,
+            "exposure": self._exposure(),
+            "ships_attributes": protocol.ships_attributes(),
+            "reference": protocol.reference,
         }
-        if getattr(job.protocol, "combiner", None) == "crowd" and result.curve:
-            summary["weights_test_error"] = result.curve[-1][2]
+        if protocol.corrects_at_end and result.curve:
+            summary["weights_test_error"] = result.curve[-1].test_error
         summary |= {key: value for key, value in result.facts.items() if key not in summary}
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         summary |= {
-            "agents": agents,
-            "notes": self.survey["notes"],
+            "agents": [agent | own for agent, own in zip(self.survey["agents"], alone, strict=True)],
+            "notes": [*self.survey["notes"], *result.notes],
             "identity": self.survey["identity"],
             "versions": _versions(library),
-            "files": hashes | {folder.part_name(rank): sha for rank, sha in enumerate(self.parts, 1) if sha},
+            "files": hashes
+            | {name: sha for news in self.report.news for name, sha in news.get("part", {}).items()},
         }
         summary = _plain(summary)
         return summary | {"checksum": folder.checksum(summary)}
 
     def tables(self) -> dict[str, str]:
+        result, ledger = self.report.result, self.report.ledger
         messages = (
             (rank, "send" if event.sent else "receive", *event[1:])
-            for rank, events in enumerate(self.ledger.events)
+            for rank, events in enumerate(ledger.events)
             for event in events
             if event.phase != "monitor"
         )
         tables = {
-            folder.LEDGER: csv_text(Entry._fields, self.ledger),
+            folder.LEDGER: csv_text(Entry._fields, ledger),
             folder.MESSAGES: csv_text(("rank", "action", *Event._fields[1:]), messages),
-            folder.HISTORY: csv_text(("round", "train_error", "test_error", "bytes"), self._history()),
+            folder.HISTORY: csv_text((*Reading._fields[:3], "bytes", *Reading._fields[3:]), self._history()),
         }
-        if isinstance(crowd := self.result.combiner, VotingCrowd):
-            classes = np.array(self.split.classes, object)
-            machines = [*(agent.name for agent in self.study.agent), "synthetic"][: crowd.machines]
-            header = [*(f"vote_{name}" for name in machines), *(f"count_{name}" for name in classes)]
-            tables[folder.CELLS] = csv_text(
-                header, np.hstack([classes[crowd.cells.patterns()], crowd.cells.counts])
-            )
+        if tested := self.test_rows():
+            tables[folder.TEST] = as_csv(tested)
+        if isinstance(result.combiner, Combiner):
+            names = [str(agent.name) for agent in self.study.agent]
+            if cells := result.combiner.cell_table(names, self.split.classes):
+                tables[folder.CELLS] = csv_text(*cells)
         return tables
 
-    def _history(self) -> list[list[Any]]:
-        """A closing exchange counts with the last round, so that the last line is the finished model."""
-        result, spent = self.result, Counter[int]()
-        for entry in self.ledger:
-            spent[min(entry.round, result.rounds)] += entry.bytes * (entry.phase in ("setup", "train"))
-        so_far = list(accumulate(spent[round] for round in range(result.rounds + 1)))
-        errors: dict[int, tuple[Any, Any]] = {round: (train, test) for round, train, test in result.curve}
-        errors[result.rounds] = (result.train_error, result.test_error)
-        return _plain([[r, *errors.get(r, (None, None)), so_far[r]] for r in range(1, result.rounds + 1)])
+    def test_rows(self) -> dict[str, np.ndarray]:
+        """Each test row's ID (or its number among the table's rows), label and prediction, as columns."""
+        result, labels, test, classes = self.report.result, self.labels, self.split.test, self.split.classes
+        if not (result.judgement and result.judgement.prediction):
+            return {}
+        names, known = [str(agent.name) for agent in self.study.agent], np.asarray(self.split.test_outcomes)
+        if classes:
+            known = np.where(known < 0, labels.values[test], np.array(classes, object)[known])
+        columns = {"label": known} | answer_columns(result.judgement.prediction, result.scale, classes, names)
+        if labels.ids is None:
+            return with_ids(columns, "row", labels.rows[test] + 1)
+        return with_ids(columns, self.study.data.id, labels.ids[test])
 
-    def _alpha(self) -> dict[str, float | None]:
-        rows, width = len(self.split.train), len(self.result.scale.prior)
+    @property
+    def _baseline(self) -> str | None:
+        return self.study.run.baseline or self.study.data.label_holder
+
+    def _alone(self, agent: int, judged: Judgement) -> dict[str, Any]:
+        metrics = judged.alone.get(agent)
+        error = metrics and metrics[NAMES[self.split.task][0]]
+        return {"name": self.study.agent[agent].name, "test_error": error, "metrics": metrics}
+
+    def _exposure(self) -> dict[str, Any] | None:
+        if (found := self.report.result.exposure) is None:
+            return None
+        agents = list(zip(self.survey["agents"], found["columns"], found["labels"], strict=True))
+        return {
+            "columns": {a["name"]: dict(zip(a["columns"], scores, strict=True)) for a, scores, _ in agents},
+            "labels": {agent["name"]: score for agent, _, score in agents},
+        }
+
+    def _history(self) -> list[list[Any]]:
+        """What is sent after the last round counts with it, so that the last line is the finished model."""
+        result, ledger, spent = self.report.result, self.report.ledger, Counter[int]()
+        for entry in filter(ledger.charges, ledger):
+            spent[min(entry.round, result.rounds)] += entry.bytes
+        so_far = list(accumulate(spent[round] for round in range(result.rounds + 1)))
+        judged, lead = result.judgement or Judgement(), self.job.lead_metric(len(self.split.classes))
+        last = Reading(
+            result.rounds,
+            result.train_error,
+            result.test_error,
+            judged.train.get(lead),
+            judged.test.get(lead),
+        )
+        known = {reading.round: reading for reading in (*result.curve, last)}
+        readings = (known.get(r, Reading(r, None, None, None, None)) for r in range(1, result.rounds + 1))
+        return _plain([[*reading[:3], so_far[reading.round], *reading[3:]] for reading in readings])
+
+    def _alpha(self, protocol: Protocol) -> dict[str, float | None]:
+        rows, width, ledger = len(self.split.train), len(self.report.result.scale.prior), self.report.ledger
         widths = {
-            kind.name: width if kind.form == "rows" else 1
-            for kind in self.job.protocol.kinds
+            kind.name: kind.row_width(width)
+            for kind in protocol.kinds
             if kind.sampled and kind.form in ("rows", "votes")
         }
-        sent = (event for events in self.ledger.events for event in events if event.sent)
+        sent = (event for events in ledger.events for event in events if event.sent)
         samples = [e for e in sent if e.phase == "train" and e.kind in widths and e.values]
-        alpha = {"nominal": getattr(self.job.protocol, "alpha", None), "rows": None, "bytes": None}
+        alpha = {"nominal": getattr(protocol, "alpha", None), "rows": None, "bytes": None}
         if samples:
             alpha["rows"] = rows * len(samples) / sum(e.values / widths[e.kind] for e in samples)
-            alpha["bytes"] = sum(8 * rows * widths[e.kind] for e in samples) / self.ledger.bytes["train"]
+            alpha["bytes"] = sum(8 * rows * widths[e.kind] for e in samples) / ledger.bytes["train"]
         return alpha
 
 
 def _versions(library: str | None) -> dict[str, str | None]:
     libraries = {
-        name: metadata.version(name) for name in ("numpy", "scipy", "scikit-learn", "pandas", "mpi4py")
+        name: metadata.version(name)
+        for name in ("numpy", "scipy", "scikit-learn", "lightgbm", "pandas", "mpi4py")
     }
     return {"colonnade": __version__, "python": platform.python_version(), **libraries, "mpi": library}
 

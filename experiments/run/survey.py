@@ -1,33 +1,45 @@
 """What the fusion rank learns of the data before training: which rows to use, and what to tell the user."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.labels import Labels, Split
-from colonnade.experiments.data.sources import Sources, samples
+from colonnade.experiments.data.sources import Sources, near_misses, samples
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.study.resolve import learner_of, protocol_name
 from colonnade.experiments.study.schema import Study
 from colonnade.plugins import suggestion
 from colonnade.protocol.registry import settings_of
+from colonnade.protocol.session.handshake import Handshake
+from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.protocol import Protocol
 
 
-def kept_rows(study: Study, labels: Labels, present: np.ndarray) -> np.ndarray:
-    """`present` is agents x labelled rows."""
-    kept = np.asarray(present.all(axis=0)) | (study.data.keep == "all")
-    if not kept.any() and labels.ids is not None:
+def check_overlap(sources: Sources, met: Handshake, present: np.ndarray) -> list[str]:
+    """Refuse files that share no row, and return notes on IDs that nearly match."""
+    study, ids, notes = sources.study, sources.labels.ids, list[str]()
+    if ids is None:
+        return notes
+    for agent, own, has in zip(study.agent, met.offered, present, strict=False):
+        if near := near_misses(np.setdiff1d(own, ids) if not has.all() else own[:0], ids[~has]):
+            notes.append(
+                f"{near:,} unmatched ID(s) of {agent.name} would match the labels' but for letter case, "
+                "leading zeros or a trailing .0; IDs are compared as text"
+            )
+    lacking = not present.any(axis=1).all()
+    if lacking or (study.data.keep != "all" and not present.all(axis=0).any()):
         held = "; ".join(
-            f"{agent.name} has {mask.sum():,}, such as {samples(labels.ids[mask])}"
+            f"{agent.name} has {mask.sum():,}" + (f", such as {samples(ids[mask])}" if mask.any() else "")
             for agent, mask in zip(study.agent, present, strict=True)
         )
+        advice = "IDs are compared as text" if lacking else "To train on every labelled row, use --keep all"
         raise InputError(
-            f"no IDs are common to all agents. Of the {len(labels):,} labelled rows, {held}. "
-            "To train on every labelled row, use --keep all."
+            f"no IDs are common to all agents. Of the {len(ids):,} labelled rows, {held}. "
+            f"{'; '.join(notes) or advice}."
         )
-    return kept
+    return notes
 
 
 def make_survey(
@@ -40,9 +52,10 @@ def make_survey(
 ) -> dict[str, Any]:
     study, labels, used = sources.study, sources.labels, np.r_[split.train, split.test]
     found = {name for profile in profiles for name in profile["named"]}
-    if unknown := [name for name in study.data.drop if name not in found]:
+    everyone = not study.data.only  # otherwise a column may be in the file of an agent that is left out
+    if everyone and (unknown := [name for name in study.data.drop if name not in found]):
         raise InputError(f"no agent's file has the column {unknown[0]!r}, which is to be dropped")
-    for name in study.categories:
+    for name in study.categories if everyone else ():
         if name not in found and fold(name) not in map(fold, sources.table.columns):
             columns = [column for profile in profiles for column in profile["columns"]]
             raise InputError(
@@ -50,7 +63,7 @@ def make_survey(
             )
     agents, hashes = [], sources.hashes()
     for spec, profile, mask in zip(study.agent, profiles, present, strict=True):
-        rows = {"file": profile["rows"], "labelled": profile["labelled"], "used": int(mask[used].sum())}
+        rows = {"file": profile["rows"], "labelled": int(mask.sum()), "used": int(mask[used].sum())}
         facts = {key: profile[key] for key in ("columns", "missing")}
         agents.append({"name": spec.name, "learner": learner_of(spec.learner).source, "rows": rows} | facts)
         hashes |= {f"agent {spec.name}": profile["sha256"]} if spec.file else {}
@@ -93,4 +106,19 @@ def _notes(sources: Sources, agents: list[dict[str, Any]], split: Split, protoco
         notes.append(f"the protocol {name} has no use for {' or '.join(ignored)}")
     if protocol.ships_attributes():
         notes.append(f"the protocol {name} ships the agents' attributes, which breaks the premise")
-    return notes
+    return [*notes, *_privacy_notes(study, split)]
+
+
+def _privacy_notes(study: Study, split: Split) -> Iterator[str]:
+    data = study.data
+    if data.align == "ids":
+        yield "--align ids is not private: every agent sends all its IDs to the fusion rank; see --align psi"
+    if data.label_epsilon is None:
+        return
+    public = "the list of classes counts as public" if split.classes else "the range is the one stated"
+    if not (split.classes or data.label_range):
+        public = (
+            f"the training labels' range, {split.outcomes.min():g} to {split.outcomes.max():g}, counts as "
+            "public (state one with --label-range)"
+        )
+    yield f"labels are randomized with ε = {data.label_epsilon:g}, which every new run spends again; {public}"

@@ -1,41 +1,37 @@
-"""One run of a study, on either transport: read, meet, train, test, and write the run folder."""
+"""One run of a study, on either transport: each party's inputs come from files, and go to the run folder."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from colonnade.agents.fitter import Journal
 from colonnade.errors import InputError
-from colonnade.experiments.data.labels import Split
+from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.sources import Sources
+from colonnade.experiments.run.job import as_run, job_of
 from colonnade.experiments.run.summary import Finished
-from colonnade.experiments.run.survey import kept_rows, make_survey
-from colonnade.experiments.store import folder, models
-from colonnade.experiments.store.staging import Checkpoints, Staging
-from colonnade.experiments.study.resolve import (
-    budget_of,
-    codec_of,
-    learner_of,
-    protocol_name,
-    protocol_of,
-    resolve,
-    settings_identity,
-)
+from colonnade.experiments.run.survey import check_overlap, make_survey
+from colonnade.experiments.store import folder, parts
+from colonnade.experiments.store.checkpoints import AgentCheckpoints, Checkpoints
+from colonnade.experiments.store.disk import csv_text
+from colonnade.experiments.store.staging import Staging
+from colonnade.experiments.study.resolve import learner_of, plugin_names, resolve, settings_identity
 from colonnade.experiments.study.schema import Study, as_toml
-from colonnade.protocol.registry import settings_of
-from colonnade.protocol.session import driver, handshake
-from colonnade.protocol.session.parties import check_alpha
+from colonnade.protocol.session import driver
+from colonnade.protocol.session.budget import check_alpha
+from colonnade.protocol.session.handshake import Handshake
+from colonnade.protocol.session.importance import importances
+from colonnade.protocol.session.job import Columns, Holding, Job, Split, task_of
+from colonnade.protocol.session.judging import Examinee, Reading
 from colonnade.protocol.wire import mpi
-from colonnade.protocol.wire.in_process import run_in_process
 from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import Link, Post
+from colonnade.protocol.wire.link import Post
 
 
 class Observer:
@@ -46,6 +42,9 @@ class Observer:
 
     def advanced(self, round: int, rounds: int | None, error: float | None) -> None:
         """A round has ended, with this training error if the run is monitored."""
+
+    def finished(self, run: Finished) -> None:
+        """The run is over. `run` has what its summary has not, such as the test rows' scores."""
 
 
 def run_study(
@@ -59,150 +58,175 @@ def run_study(
     survive: bool = False,
     observer: Observer | None = None,
     journals: Sequence[Journal] = (),
+    keep_model: bool = True,
+    sources: Callable[[Study], Sources] = Sources,
 ) -> dict[str, Any] | None:
     """The summary, or with `check` the survey of the data. Under MPI every rank calls this; agents get None.
 
-    Without `world` the run is in this process. For `survive`, see `World.run`. With neither `world`
-    nor `out`, `journals` (one for each agent) let runs on the same rows and learners share their fits.
+    Without `world` the run is in this process. For `survive`, see `World.run`. `journals`, one for each agent
+    and perhaps then one for the fusion rank, let runs on the same rows and learners share their fits.
     """
-    draft = Staging(out, resume, overwrite) if out and not check else None
+    staging, observer = Staging(out, resume, overwrite) if out and not check else None, observer or Observer()
+
+    def prepare() -> _Run:
+        resolved = resolve(study, world.size if world else None)
+        check_ranks(len(resolved.agent), world)
+        return _Run(sources(resolved), staging, check, observer, journals, keep_model)
+
+    async def party(rank: int, post: Post) -> Any:
+        # Under MPI a bad study must be found inside the job, so that the ranks end it by agreement.
+        return await (shared or prepare()).party(rank, post)
+
     try:
-        if world is None:
-            run = _Run(Sources(resolve(study)), draft, check, observer or Observer(), journals)
-            outcome = run_in_process(len(run.study.agent) + 1, run.party)[FUSION]
-        else:
-
-            async def party(rank: int, post: Post) -> Any:
-                resolved = resolve(study, world.size)
-                check_ranks(len(resolved.agent), world.size)
-                return await _Run(Sources(resolved), draft, check, observer or Observer()).party(rank, post)
-
-            outcome = world.run(party, study.run.deadline, survive)
-        if isinstance(outcome, Finished):
-            return _publish(outcome, draft, mpi.library() if world else None)
-        return outcome
+        shared = None if world else prepare()
+        outcome = driver.drive(
+            party, len(shared.study.agent) + 1 if shared else 0, world, study.run.deadline, survive
+        )
+        if not isinstance(outcome, Finished):
+            return outcome
+        summary = _publish(outcome, staging, keep_model, mpi.library() if world else None)
+        observer.finished(outcome)
+        return summary
     except InputError:
-        if draft:
-            draft.discard()
+        if staging:
+            staging.discard()
         raise
     finally:
-        if draft:
-            draft.release()
+        if staging:
+            staging.release()
 
 
-def check_ranks(agents: int, ranks: int) -> None:
-    if ranks != agents + 1:
+def check_ranks(agents: int, world: mpi.World | None) -> None:
+    if world and world.size != agents + 1:
         raise InputError(
             f"{agents} agent(s) and the fusion rank need {agents + 1} ranks, but the launcher started "
-            f"{ranks}; use -n {agents + 1}, or start the command plainly and it launches its own"
+            f"{world.size}; use -n {agents + 1}, or start the command plainly and it launches its own"
         )
 
 
 @dataclass(eq=False)
 class _Run:
     sources: Sources
-    draft: Staging | None
+    staging: Staging | None
     check: bool
     observer: Observer
-    journals: Sequence[Journal] = ()
+    journals: Sequence[Journal]
+    keep_model: bool
 
     def __post_init__(self) -> None:
         self.study = self.sources.study
-        self.settings = settings_identity(self.study)
+        self.job: Job = job_of(self.study, "" if self.study.data.labels_at else self.sources.labels.digest)
 
     async def party(self, rank: int, post: Post) -> Any:
-        link = driver.connect(rank, len(self.study.agent), post)
-        agreed = json.dumps(
-            [self.settings, self.study.run.monitor, self.sources.labels.digest], sort_keys=True
-        )
-        seal = hashlib.sha256(agreed.encode()).digest()
-        return await (self._fusion(link, seal) if rank == FUSION else self._agent(link, seal))
+        link = driver.connect(rank, len(self.study.agent), post, self.job.holder)
+        if rank != FUSION:
+            return await driver.train_agent(link, self.job, _AgentOnDisk(self, rank))
+        site = _FusionOnDisk(self)
+        report = await driver.train_fusion(link, self.job, site)
+        if report is None:
+            return site.instead
+        return Finished(site.study, site.survey, self.sources.labels, site.split, self.job, report)
 
-    def _job(self, kept: np.ndarray) -> tuple[Split, driver.Job]:
-        study, run = self.study, self.study.run
-        split = self.sources.labels.split(kept, run.test_size, run.seed)
-        terms = (len(split.classes), run.seed, codec_of(study), budget_of(study), run.monitor)
-        return split, driver.Job(protocol_of(study, split.task), split.outcomes, *terms)
+    def shared_fits(self, rank: int) -> Journal:
+        place = rank - 1 if rank != FUSION else len(self.study.agent)
+        return self.journals[place] if place < len(self.journals) else Journal()
 
-    async def _agent(self, link: Link, seal: bytes) -> None:
-        spec = self.study.agent[link.rank - 1]
-        columns, profile = self.sources.columns(spec)
-        kept = await handshake.greet(link, seal, columns.places >= 0, profile)
-        if not kept.any():
-            return
-        split, job = self._job(kept)
-        learner, store = learner_of(spec.learner), None
-        if self.draft:
-            inputs = [
-                settings_identity(_as_run(self.study, split, job)),
-                self.sources.hashes(),
-                profile["sha256"],
-            ]
-            identity = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + kept.tobytes())
-            replacing = self.draft.resume or self.draft.overwrite
-            store = Checkpoints(self.draft.out, link.rank, identity.hexdigest(), replacing, [learner.source])
-        training, testing = (
-            columns.holding(split.train),
-            columns.holding(split.test) if split.test.size else None,
-        )
-        del columns
-        journal = store or (self.journals[link.rank - 1] if self.journals else None)
-        encoder, model = await driver.train_agent(link, job, learner, training, testing, journal)
-        part = {
-            "name": spec.name,
-            "id": spec.id or self.study.data.id,
-            "labels id": self.study.data.id,
-            "columns": profile["columns"],
-            "read": msgspec.to_builtins(spec.read or self.study.data.read),
-            "classes": job.classes,
-            "encoder": encoder,
-            "model": model,
+
+class _AgentOnDisk(driver.AgentSite):
+    def __init__(self, run: _Run, rank: int) -> None:
+        self.run, self.rank, self.spec = run, rank, run.study.agent[rank - 1]
+        self.learner = learner_of(self.spec.learner)
+        self.store: AgentCheckpoints | None = None
+
+    def columns(self) -> Columns:
+        columns = self.run.sources.columns(self.spec)
+        self.profile = columns.profile
+        return columns
+
+    def labels(self) -> Labels:
+        return self.run.sources.labels
+
+    def journal(self, classes: int, rows: np.ndarray) -> Journal:
+        run, shared = self.run, self.run.shared_fits(self.rank)
+        if not (run.staging and run.keep_model):
+            return Checkpoints(None, shared)
+        inputs = [settings_identity(as_run(run.study, task_of(classes))), self.profile["sha256"]]
+        inputs.append(None if self.spec.file else run.sources.hashes())
+        identity = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + rows.tobytes()).hexdigest()
+        self.store = AgentCheckpoints(run.staging, self.rank, identity, shared, plugin_names(run.study))
+        return self.store
+
+    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+        if self.store is None:
+            return {}
+        data, names, shares = self.run.study.data, list(self.profile["columns"]), importances(examinee)
+        about = {
+            "name": self.spec.name,
+            "id": self.spec.id or data.id,
+            "labels id": data.id,
+            "columns": self.profile["columns"],
+            "read": msgspec.to_builtins(self.spec.read or data.read),
+            "classes": examinee.link.terms.classes,
+            "importance": shares and dict(zip(names, shares, strict=True)),
         }
-        await driver.hand_in(link, store.save(part) if store else None)
-        if store:
-            store.finish()
+        table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))
+        return {"part": self.store.save(parts.dump_agent(examinee.part, about), table)}
 
-    async def _fusion(self, link: Link, seal: bytes) -> Any:
-        present, profiles = await handshake.hear(link, seal, len(self.sources.labels))
-        kept = kept_rows(self.study, self.sources.labels, present)
-        split, job = self._job(kept)
-        job.check()
-        if isinstance(alpha := self.study.protocol.get("alpha"), int | float):
-            check_alpha(alpha, len(split.train))
-        study = _as_run(self.study, split, job)
-        survey = make_survey(self.sources, settings_identity(study), profiles, present, split, job.protocol)
-        finished = self.draft.begin(survey["identity"], as_toml(study)) if self.draft else None
-        if finished or self.check:
-            handshake.welcome(link, np.zeros_like(kept))
-            return finished.summary if finished else survey
-        self.observer.begun(survey)
-        handshake.welcome(link, kept)
-        record = self.draft.record if self.draft else None
-        result = await driver.train_fusion(link, job, split.test_outcomes, self.observer.advanced, record)
-        return Finished(study, survey, split, job, result, *await driver.collect(link))
+    def finish(self) -> None:
+        if self.store:
+            self.store.finish()
 
 
-def _as_run(study: Study, split: Split, job: driver.Job) -> Study:
-    """The study with every default written out, so that it repeats this run whatever the defaults become."""
-    settings = {
-        key: value for key, value in settings_of(job.protocol).items() if isinstance(value, int | float | str)
-    }
-    given = {
-        key: value
-        for key, value in study.protocol.items()
-        if key in settings_of(job.protocol) or key in ("codec", "budget")
-    }
-    protocol = {"name": protocol_name(study, split.task), "codec": "f32"} | settings | given
-    return replace(study, data=replace(study.data, task=split.task), protocol=protocol, sweep={}, slurm=None)
+class _FusionOnDisk(driver.FusionSite):
+    def __init__(self, run: _Run) -> None:
+        self.run, self.learner = run, learner_of(run.study.agent[0].learner)
+        self.instead: dict[str, Any] | None = None  # what to return where there is nothing to train
+
+    def labels(self) -> Labels:
+        return self.run.sources.labels
+
+    def begin(self, met: Handshake, present: np.ndarray, split: Callable[[], Split]) -> bool:
+        run = self.run
+        mismatches = check_overlap(run.sources, met, present)
+        self.split = split()
+        if isinstance(alpha := run.study.protocol.get("alpha"), int | float):
+            check_alpha(alpha, len(self.split.train))
+        self.study, protocol = (
+            as_run(run.study, self.split.task),
+            run.job.protocol_for(len(self.split.classes)),
+        )
+        settings = settings_identity(self.study)
+        self.survey = make_survey(run.sources, settings, met.profiles, present, self.split, protocol)
+        self.survey["notes"] += mismatches
+        noisy = run.job.label_epsilon is not None
+        finished = run.staging and run.staging.begin(self.survey["identity"], as_toml(self.study), noisy)
+        if finished or run.check:
+            self.instead = finished.summary if finished else self.survey
+            return False
+        run.observer.begun(self.survey)
+        return True
+
+    def journal(self) -> Journal:
+        staging, shared = self.run.staging, self.run.shared_fits(FUSION)
+        if staging is None:
+            return Checkpoints(None, shared)
+        return Checkpoints(staging.fusion_folder, shared, plugin_names(self.run.study), self.run.keep_model)
+
+    def advanced(self, round: int, rounds: int | None, curve: list[Reading]) -> None:
+        if curve and self.run.staging:
+            self.run.staging.record(curve[-1][:3])
+        self.run.observer.advanced(round, rounds, curve[-1].train_error if curve else None)
 
 
-def _publish(finished: Finished, draft: Staging | None, library: str | None) -> dict[str, Any]:
-    if draft is None:
+def _publish(
+    finished: Finished, staging: Staging | None, keep_model: bool, library: str | None
+) -> dict[str, Any]:
+    if staging is None:
         return finished.summary(library, {})
     texts = finished.tables() | {folder.STUDY: as_toml(finished.study)}
     files = {name: text.encode() for name, text in texts.items()}
-    result = finished.result
-    files[folder.part_name(FUSION)] = models.dumps({"combiner": result.combiner, "scale": result.scale})
+    if keep_model:
+        files[folder.part_name(FUSION)] = parts.dump_fusion(finished.report.result.part)
     summary = finished.summary(library, files)
-    draft.finish(files, summary)
+    staging.finish(files, summary)
     return summary

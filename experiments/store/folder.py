@@ -16,15 +16,19 @@ from colonnade.errors import InputError
 from colonnade.experiments.study.schema import Study, from_tree
 from colonnade.protocol.wire.ledger import Entry, Event
 
-FORMAT = 1
+FORMAT = 2
 SUMMARY, STUDY, LEDGER, HISTORY = "summary.json", "study.toml", "ledger.csv", "history.csv"
-MESSAGES, CELLS = "messages.csv", "cells.csv"
+MESSAGES, CELLS, TEST = "messages.csv", "cells.csv", "test.csv"
 UNFINISHED = "unfinished"  # the subfolder of a run that is under way, or was cut off
 PROGRESS = "progress.csv"  # in that subfolder: the errors of the rounds so far
 
 
 def part_name(rank: int) -> str:
     return f"model/agent-{rank}.zip" if rank else "model/fusion.zip"
+
+
+def importance_name(rank: int) -> str:
+    return f"model/agent-{rank}-importance.csv"
 
 
 def checksum(summary: dict[str, Any]) -> str:
@@ -60,6 +64,8 @@ class RunFolder:
             raise InputError(f"{path / SUMMARY} is damaged or was edited: its checksum does not match")
 
     def read(self, name: str) -> bytes:
+        if name not in self.summary["files"]:
+            raise InputError(f"the run in {self.path} did not keep {name}; run its {STUDY} again")
         return read_verified(self.path / name, self.summary["files"][name])
 
     def study(self) -> Study:
@@ -80,7 +86,9 @@ class RunFolder:
         return events
 
     def history(self) -> list[dict[str, float | None]]:
-        """`round`, `train_error`, `test_error`, and the `setup` and `train` `bytes` so far."""
+        """`round`, `train_error`, `test_error`, the cost so far as `bytes`, and
+        from format 2 `train_metric` and `test_metric`.
+        """
         header, *rows = self._rows(HISTORY)
         return [dict(zip(header, (json.loads(cell or "null") for cell in row), strict=True)) for row in rows]
 

@@ -11,6 +11,7 @@ import json
 import math
 import zipfile
 import zlib
+from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any
 
@@ -61,8 +62,10 @@ def dumps(value: Any) -> bytes:
             return list(map(pack, value))
         if type(value) is tuple:
             return {"tuple": list(map(pack, value))}
-        if type(value) is dict and all(type(key) is str for key in value):
+        if type(value) in (dict, OrderedDict) and all(type(key) is str for key in value):
             return {"dict": {key: pack(item) for key, item in value.items()}}
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):  # PyTorch's, or JAX's
+            value = np.asarray(value)
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
             # The order in memory is kept, since it decides the last bit of a matrix product.
             order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"

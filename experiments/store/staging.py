@@ -6,26 +6,27 @@ So an earlier result survives until the new one is complete, and a cut-off run n
 
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from colonnade.agents.fitter import Journal
-from colonnade.agents.learners.learner import Fit
 from colonnade.errors import InputError
-from colonnade.experiments.store import folder, models
+from colonnade.experiments.store import folder
 from colonnade.experiments.store.disk import csv_text, write_file, writing
 from colonnade.experiments.store.folder import SUMMARY, UNFINISHED, RunFolder, part_name
 
 IDENTITY = "identity.json"  # marks a run as begun, and says which run it is
-_OURS = (folder.STUDY, folder.LEDGER, folder.HISTORY, folder.MESSAGES, folder.CELLS, "model")
+_OURS = (folder.STUDY, folder.LEDGER, folder.HISTORY, folder.MESSAGES, folder.CELLS, folder.TEST, "model")
+SECRET = "secret"  # in a party's own subfolder: the seed of its private randomness
+_ONLY_OURS = (part_name(0), folder.MESSAGES)  # other tools write summaries too
 _LOCK = "lock"
-_STAGED = (*_OURS, SUMMARY, IDENTITY, folder.PROGRESS, _LOCK, "agent-*-*", ".*.tmp", ".nfs*")
+_STAGED = (*_OURS, SUMMARY, IDENTITY, folder.PROGRESS, _LOCK, "agent-*-*", "fusion", ".*.tmp", ".nfs*")
 
 
 def check_vacant(out: Path, resume: bool, overwrite: bool) -> None:
@@ -33,7 +34,7 @@ def check_vacant(out: Path, resume: bool, overwrite: bool) -> None:
         raise InputError("give either --resume or --overwrite, not both")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out names a folder")
-    finished = (out / SUMMARY).exists() and (out / part_name(0)).exists()  # other tools write summaries too
+    finished = (out / SUMMARY).exists() and any((out / name).exists() for name in _ONLY_OURS)
     begun = (out / UNFINISHED / IDENTITY).exists()
     if begun and not (resume or overwrite):
         raise InputError(
@@ -55,11 +56,16 @@ class Staging:
     def __init__(self, out: Path, resume: bool, overwrite: bool) -> None:
         self.out, self.resume, self.overwrite = out, resume, overwrite
         self._stage = out / UNFINISHED
+        self.fusion_folder = self._stage / "fusion"  # its checkpoints
         self._lock: int | None = None
-        self._fresh = self._created = False
+        self._fresh = self._created = self._recording = False
 
-    def begin(self, identity: dict[str, Any], study: str) -> RunFolder | None:
-        """Take the folder. Returns the finished run instead if there is nothing left to resume."""
+    def begin(self, identity: dict[str, Any], study: str, noisy: bool = False) -> RunFolder | None:
+        """Take the folder. Returns the finished run instead if there is nothing left to resume.
+
+        A `noisy` run randomizes its labels. Its secret is kept before any of them leaves, and until the run
+        ends.
+        """
         check_vacant(self.out, self.resume, self.overwrite)
         self._take()
         check_vacant(self.out, self.resume, self.overwrite)  # another job may have ended meanwhile
@@ -69,6 +75,11 @@ class Staging:
                 self._compare(json.loads(marker.read_bytes()), identity)
             except json.JSONDecodeError as error:
                 raise InputError(f"{marker} is damaged; start anew with --overwrite") from error
+            if noisy and not (self.fusion_folder / SECRET).exists():
+                raise InputError(
+                    f"cannot resume {self.out}: {self.fusion_folder / SECRET} is gone, and fresh noise would "
+                    "spend --label-epsilon again; if you accept that, start anew with --overwrite"
+                )
             return None
         self._fresh = True
         if self.resume and (self.out / SUMMARY).exists():
@@ -78,12 +89,18 @@ class Staging:
             return finished
         self._clear()
         write_file(self._stage / folder.STUDY, study)
+        if noisy:
+            kept_secret(self.fusion_folder / SECRET)
+            self._fresh = False  # so that no refusal throws the secret away
         write_file(marker, json.dumps(identity))
         return None
 
-    def record(self, curve: Iterable[Iterable[float | None]]) -> None:
-        """Leave the errors so far, for a report on a run that is under way or was cut off."""
-        write_file(self._stage / folder.PROGRESS, csv_text(("round", "train_error", "test_error"), curve))
+    def record(self, errors: Iterable[float | None]) -> None:
+        """Add a round's errors, for a report on a run that is under way or was cut off."""
+        path, text = self._stage / folder.PROGRESS, csv_text(("round", "train_error", "test_error"), [errors])
+        with writing(path), open(path, "a" if self._recording else "w") as file:
+            file.write(text.partition("\n")[2] if self._recording else text)
+        self._recording = True
 
     def finish(self, files: Mapping[str, bytes], summary: dict[str, Any]) -> None:
         for name, content in files.items():
@@ -92,7 +109,8 @@ class Staging:
         with writing(self.out):
             (self.out / "model").mkdir(exist_ok=True)
             (self.out / SUMMARY).unlink(missing_ok=True)
-            stale = [self.out / folder.CELLS, *self.out.glob("model/agent-*.zip")]
+            stale = [self.out / name for name in (folder.CELLS, folder.TEST, part_name(0))]
+            stale += [*self.out.glob("model/agent-*.zip"), *self.out.glob("model/agent-*-importance.csv")]
             for path in stale:
                 if str(path.relative_to(self.out)) not in summary["files"]:
                     path.unlink(missing_ok=True)
@@ -147,47 +165,16 @@ class Staging:
             )
 
 
-class Checkpoints(Journal):
-    """An agent's share of the folder: its fits so far, and in the end its part of the model.
-
-    A resumed run repeats every message, and finds the fits that it had made here. So its ledger is that of
-    an unbroken run, and any protocol can be resumed. A file that cannot be read is only fitted again.
-    """
-
-    def __init__(self, out: Path, rank: int, identity: str, replace: bool, trust: Collection[str]) -> None:
-        self._part, self._staged = out / part_name(rank), out / UNFINISHED / part_name(rank)
-        self._folder = out / UNFINISHED / f"agent-{rank}-{identity[:16]}"
-        self._own_disk = not (out / UNFINISHED / IDENTITY).exists()
-        if self._own_disk and self._part.exists() and not replace:
-            raise InputError(f"{self._part} exists on this agent's disk; replace it with --overwrite")
-        self._pending: dict[str, Fit] = {}
-        self._kept: dict[str, Fit] = {}
-        for path in self._folder.glob("*.zip"):
-            with contextlib.suppress(InputError, OSError):
-                self._kept |= models.loads(path.read_bytes(), str(path), trust)
-
-    def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
-        if key in self._kept:
-            return self._kept.pop(key)
-        self._pending[key] = fit()
-        return self._pending[key]
-
-    def commit(self) -> None:
-        if self._pending:
-            name = hashlib.sha256("".join(self._pending).encode()).hexdigest()[:16]
-            write_file(self._folder / f"{name}.zip", models.dumps(self._pending))
-            self._pending = {}
-
-    def save(self, part: dict[str, Any]) -> str:
-        """Write the agent's part, and return its checksum."""
-        data = models.dumps(part)
-        write_file(self._staged, data)
-        return hashlib.sha256(data).hexdigest()
-
-    def finish(self) -> None:
-        """On a disk that the fusion rank cannot reach, the agent puts its part in place itself."""
-        if self._own_disk:
-            with writing(self._part), contextlib.suppress(FileNotFoundError):
-                self._part.parent.mkdir(exist_ok=True)
-                os.replace(self._staged, self._part)
-            shutil.rmtree(self._folder, ignore_errors=True)
+def kept_secret(path: Path) -> int:
+    """The secret in this file, which is drawn first if there is none. Only its owner can open its folder."""
+    if not path.exists():
+        with writing(path):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.chmod(0o700)
+        write_file(path, f"{Journal().secret:032x}")
+    text = path.read_bytes()
+    if not re.fullmatch(rb"[0-9a-f]{32}", text):
+        raise InputError(
+            f"{path} is damaged, so the run cannot go on as it began; start anew with --overwrite"
+        )
+    return int(text, 16)

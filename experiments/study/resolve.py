@@ -18,10 +18,11 @@ from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.tables.table import Table, read_header, read_table
 from colonnade.experiments.run.network import parse_link
-from colonnade.experiments.study.schema import AgentSpec, Data, LearnerSpec, Study, as_tree, home_of
+from colonnade.experiments.study.privacy import resolve_privacy
+from colonnade.experiments.study.schema import AgentSpec, Data, LearnerSpec, Run, Study, as_tree, home_of
 from colonnade.plugins import load_class, search_folder, suggestion
 from colonnade.protocol import registry
-from colonnade.protocol.session.driver import check_agents
+from colonnade.protocol.session.job import check_agents
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import Codec, parse_codec
 
@@ -67,7 +68,7 @@ def resolve(study: Study, ranks: int | None = None) -> Study:
             )
     for spec in {repr(agent.learner): agent.learner for agent in agents}.values():
         learner_of(spec).check()
-    return replace(study, data=replace(data, agents=None, learner=None), agent=tuple(agents))
+    return resolve_privacy(replace(study, data=replace(data, agents=None, learner=None), agent=tuple(agents)))
 
 
 def learner_of(spec: LearnerSpec | None) -> Learner:
@@ -82,8 +83,7 @@ def protocol_name(study: Study, task: str) -> str:
 
 
 def protocol_of(study: Study, task: str) -> Protocol:
-    central = learner_of(study.agent[0].learner if study.agent else None)
-    return registry.make_protocol(protocol_name(study, task), study.protocol_settings, central)
+    return registry.make_protocol(protocol_name(study, task), study.protocol_settings)
 
 
 def codec_of(study: Study) -> Codec:
@@ -98,22 +98,32 @@ def settings_identity(study: Study) -> dict[str, Any]:
     """All of a resolved study that can shape a result, flat. Files count by their content, not here."""
     # `as_tree` leaves out only a default that is the very same object, and a copied study has none.
     stated = {key for key in Data.__struct_fields__ if getattr(study.data, key) != getattr(Data(), key)}
-    data = {key: value for key, value in as_tree(study).get("data", {}).items() if key in stated - {"labels"}}
+    data = {
+        key: value
+        for key, value in as_tree(study).get("data", {}).items()
+        if key in stated - {"labels", "test"}
+    }
     if data.get("table") not in builtin.NAMES:
         data.pop("table", None)
     agents = [
-        {key: value for key, value in agent.items() if key != "file"} for agent in as_tree(study)["agent"]
+        {key: value for key, value in agent.items() if key not in ("file", "test", "link")}
+        for agent in as_tree(study)["agent"]
     ]
     protocol = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()}
     flat = data | protocol | {"agents": agents, "seed": study.run.seed, "test_size": study.run.test_size}
     flat |= {"budget": budget_of(study), "plug-in source": _sources(study)}
+    judging = ("split", "absent", "metric", "baseline", "audit")
+    flat |= {
+        key: getattr(study.run, key) for key in judging if getattr(study.run, key) != getattr(Run(), key)
+    }
     # 10 and 10.0 are the same setting.
     whole = {key: int(value) for key, value in flat.items() if isinstance(value, float) and value % 1 == 0}
     return json.loads(json.dumps(flat | whole, default=str))
 
 
 def plugin_names(study: Study) -> list[str]:
-    names = {str(study.protocol.get("name")), *(learner_of(agent.learner).source for agent in study.agent)}
+    names = {str(study.protocol.get("name")), str(study.protocol.get("codec")).removesuffix("+ef")}
+    names |= {*(learner_of(agent.learner).source for agent in study.agent)}
     return sorted(name for name in names if ":" in name)
 
 

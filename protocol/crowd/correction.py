@@ -8,15 +8,12 @@ because those come from other models than the one that new rows will meet, and c
 
 import numpy as np
 
-from colonnade.agents.model import Model
-from colonnade.errors import InputError
-from colonnade.fusion.combiners import Combiner, Layered, WeightedSum
+from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, WeightedSum
+from colonnade.fusion.combiners import Layered
 from colonnade.fusion.crowd.neighbours import correction
 from colonnade.fusion.stack import gram
-from colonnade.protocol.session.parties import Agent, Fusion, Party
-from colonnade.protocol.wire.kinds import FUSION, Kind
 
-CLOSING = Kind("closing outputs", "up", sampled=False)
+FINAL_OUTPUTS = Kind("closing outputs", "up", sampled=False)
 DRAW = 2**20  # a sample that no round has fitted
 
 
@@ -25,19 +22,19 @@ def check_combiner(name: str) -> None:
         raise InputError(f"--combiner must be weights or crowd, not {name!r}")
 
 
-def cost(me: Party, size: int) -> int:
-    return len(me.agents) * me.size(CLOSING, size)
+def cost(me: Agent | Fusion, size: int) -> int:
+    return len(me.agents) * me.size(FINAL_OUTPUTS, size)
 
 
 def send(me: Agent, model: Model, size: int) -> None:
     rows = me.sample(size, DRAW)
-    me.send(FUSION, CLOSING, me.outputs(model, rows), rows)
+    me.send(FUSION, FINAL_OUTPUTS, me.outputs(model, rows), rows)
 
 
 async def receive(me: Fusion, base: WeightedSum, size: int, crowd: bool) -> Combiner:
     """`base`, able to do without an agent and, with `crowd`, corrected where that helps."""
     y = me.y[me.sample(size, DRAW)]
-    outputs = await me.gather(CLOSING)
+    outputs = await me.gather(FINAL_OUTPUTS)
     if base.gram is None:
         base.gram = gram(outputs)
     if not (crowd and np.any(base.weights)):

@@ -4,24 +4,35 @@ With synthetic features, all the votes go back to the agent that voted best. It 
 its own columns, and that forest joins the crowd as one more machine.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Model, Rows
-from colonnade.fusion.combiners import Combiner, VotingCrowd
+from colonnade import (
+    FUSION,
+    Agent,
+    Combiner,
+    Fusion,
+    Integers,
+    Kind,
+    Model,
+    PredictingAgent,
+    PredictingFusion,
+    Protocol,
+    Verdict,
+)
+from colonnade.fusion.combiners import VotingCrowd
 from colonnade.fusion.crowd.cells import Cells
 from colonnade.fusion.crowd.widening import check_support
-from colonnade.protocol.session.parties import Agent, Cost, Fusion, Party
-from colonnade.protocol.session.prediction import with_votes
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.scores import decide
+from colonnade.scores import decide, indicators
 
 VOTES = Kind("votes", "up", "votes")
 SYNTHETIC = Kind("synthetic features", "down", "votes", sampled=False)
+ANSWER = Kind("answer", "up", "scalars")
+SECOND_STEP = Kind("wanted rows", "down", "bytes")  # empty if the forest is to vote
+ALL_VOTES = Kind("all answers", "down", "votes", sampled=False)
 
 
 class Crowd(Protocol):
@@ -30,7 +41,7 @@ class Crowd(Protocol):
     synthetic: bool = False
     min_support: int = 0  # above 0, a cell of fewer known outcomes is widened
 
-    kinds = (VOTES, SYNTHETIC)
+    kinds = (VOTES, SYNTHETIC, ANSWER, SECOND_STEP, ALL_VOTES)
     takes_codec = False
     tasks = ("classification",)
 
@@ -40,25 +51,22 @@ class Crowd(Protocol):
     async def agent(self, me: Agent) -> Model:
         size, _ = await me.plan(self.alpha, 1, self._cost(me))
         rows, model = me.sample(size), me.alone.replying("votes")
-        me.send(FUSION, VOTES, me.outputs(model, rows) if self.in_sample else decide(me.held_out[rows]))
+        me.send(FUSION, VOTES, me.outputs(model, rows) if self.in_sample else decide(me.held_out[rows]), rows)
         if self.synthetic and (votes := await me.receive(FUSION, SYNTHETIC)).size:
-            X = with_votes(me.local.rows.X[rows], votes.reshape(size, -1), me.classes)
-            further, outcomes = (
-                Fitter(Rows(X), Learner("forest"), me.seed, me.local.journal),
-                me.outcomes[rows],
-            )
-            forest = further.fit(outcomes, classes=me.classes)
+            features, outcomes = indicators(votes.reshape(size, -1), me.classes), me.labels[rows]
+            lesson: dict[str, Any] = {"features": features, "learner": "forest", "classify": True}
+            forest = me.fit(outcomes, rows, **lesson)
             if self.in_sample:
-                scores = further.rows.outputs(forest)
+                scores = me.outputs(forest, rows, features)
             else:
-                scores = further.cross_fit(outcomes, me.folds(size), classes=me.classes)[1]
-            me.send(FUSION, VOTES, decide(scores))
-            model = replace(model, sequel=forest.replying("votes"))
+                scores = me.cross_fit(outcomes, rows, folds=me.folds(rows), **lesson)[1]
+            me.send(FUSION, VOTES, decide(scores), rows)
+            return replace(model, sequel=forest.replying("votes"))
         return model
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, self._cost(me))
-        outcomes, host = me.outcomes[me.sample(size)], None
+        outcomes, host = me.labels[me.sample(size)], None
         votes = (await me.gather(VOTES)).T
         if self.synthetic:
             host = int((votes == outcomes[:, None]).sum(axis=0).argmax())
@@ -67,7 +75,23 @@ class Crowd(Protocol):
             votes = np.column_stack([votes, await me.receive(host + 1, VOTES)])
         return VotingCrowd(Cells.fill(votes, outcomes, me.classes), votes.shape[1], host, self.min_support)
 
-    def _cost(self, me: Party) -> Cost:
+    async def predict_agent(self, me: PredictingAgent, model: Model) -> None:
+        me.send(FUSION, ANSWER, me.outputs(model), codec=Integers(me.classes))
+        if model.sequel is not None and not (await me.receive(FUSION, SECOND_STEP)).size:
+            features = indicators((await me.receive(FUSION, ALL_VOTES)).reshape(me.n, -1), me.classes)
+            me.send(FUSION, ANSWER, me.outputs(model.sequel, features=features), codec=Integers(me.classes))
+
+    async def predict_fusion(self, me: PredictingFusion, crowd: VotingCrowd) -> Verdict:
+        votes = {agent - 1: (await me.receive(agent, ANSWER))[:, None] for agent in me.agents}
+        if crowd.host is not None and crowd.host + 1 in me.agents:
+            complete = len(me.agents) == crowd.machines - 1  # the forest needs every vote
+            me.send(crowd.host + 1, SECOND_STEP, b"" if complete else b"\0")
+            if complete:
+                me.send(crowd.host + 1, ALL_VOTES, np.hstack(list(votes.values())))
+                votes[len(votes)] = (await me.receive(crowd.host + 1, ANSWER))[:, None]
+        return crowd.combine(votes)
+
+    def _cost(self, me: Agent | Fusion) -> Callable[[int, int], int]:
         count = len(me.agents)
 
         def cost(size: int, _: int) -> int:

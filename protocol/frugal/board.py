@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.fusion.combiners import Layered, Outputs, Product, WeightedSum
+from colonnade import WeightedSum
+from colonnade.fusion.combiners import Layered, Outputs, Product
 from colonnade.fusion.stack import curvature, gram, mix, stack
 from colonnade.protocol.frugal.strength import guess, mean_loss
 from colonnade.scores import probabilities

@@ -7,14 +7,10 @@ that the fit did not see.
 
 import numpy as np
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner
+from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model
 from colonnade.fusion.stack import mix
 from colonnade.protocol.frugal.board import Board, Source, common_ground, significance
 from colonnade.protocol.frugal.strength import Calibration, calibrate, origin, strength
-from colonnade.protocol.session.parties import Agent, Fusion, Party
-from colonnade.protocol.wire.codecs import F16, Quantized, decode
-from colonnade.protocol.wire.kinds import FUSION, Kind
 
 STRENGTH = Kind("strength", "up", "scalars")
 CLASSIFIER = Kind("classifier's strength", "up", "scalars")  # from a learner that cannot fit a correction
@@ -37,27 +33,25 @@ OFFER = 1.5  # standard errors by which a correction must agree with its target 
 FLOOR = 0.02  # of a factor's mean weight, added to every row's so that none is divided by zero
 
 
-def _codec(bits: int) -> Quantized:
-    return Quantized(int(bits), entropy=True)
+def _codec(bits: int) -> str:
+    return f"z{int(bits)}"
 
 
-def _order(me: Party) -> np.ndarray:
+def _order(me: Agent | Fusion) -> np.ndarray:
     return me.random(3).permutation(me.n)
 
 
 class Seller:
     def __init__(self, me: Agent) -> None:
-        self.me, self.order, self.folds = me, _order(me), me.folds(me.n)
+        self.me, self.order, self.folds = me, _order(me), me.folds()
         self.logistic = bool(me.classes)
-        self.start = origin(me.scale.prior, self.logistic)
+        self.start = origin(me.prior, self.logistic)
         y = me.y[self.order]
 
         def calibrated(outputs: np.ndarray) -> Calibration:
             return calibrate(outputs[self.order], y, self.start, self.logistic)
 
-        model, held_out = me.local.cross_fit(
-            me.labels, self.folds, None, None, me.classes, lambda z: calibrated(z).loss
-        )
+        model, held_out = me.cross_fit(me.labels, classify=True, stop_early=lambda z: calibrated(z).loss)
         slope, shift, _ = calibrated(held_out)
         self.own = slope * held_out + shift
         self.models = [slope * model + shift]
@@ -65,8 +59,8 @@ class Seller:
         self.residual = self.own[:0]  # what a product is being fitted to
 
     def meet(self) -> None:
-        kind = STRENGTH if self.me.local.learner.regresses else CLASSIFIER
-        self.me.send(FUSION, kind, [strength(self.own, self.me.y)], codec=F16)
+        kind = STRENGTH if self.me.regresses else CLASSIFIER
+        self.me.send(FUSION, kind, [strength(self.own, self.me.y)], codec="f16")
 
     def show(self, bits: int, stop: int) -> None:
         rows = self.order[len(self.sent[0]) : stop]
@@ -96,7 +90,7 @@ class Seller:
     async def end_round(self) -> None:
         recipe = np.empty(0)
         if self.me.monitored:
-            with self.me.link.during("monitor"):
+            with self.me.monitoring():
                 recipe = await self.me.receive(FUSION, RECIPE)
         await self.finish(recipe)
 
@@ -115,7 +109,7 @@ class Seller:
 
     def _fit(self, target: np.ndarray, weights: np.ndarray | None = None) -> tuple[Model, np.ndarray]:
         rows = self.order[: len(target)]
-        return self.me.local.cross_fit(target, self.folds[rows], rows, weights, stop_early=True)
+        return self.me.cross_fit(target, rows, weights=weights, stop_early=True)
 
     def _offer(self, model: Model, outputs: np.ndarray, residual: np.ndarray, bits: int) -> None:
         if significance(residual, outputs) > OFFER:
@@ -129,7 +123,7 @@ class Seller:
 
     def _send(self, outputs: np.ndarray, bits: int) -> np.ndarray:
         """Rescaled for the noise of rounding, so that a weight fitted to what arrives suits the model too."""
-        rounded = decode(_codec(bits).encode(outputs.ravel()))
+        rounded = self.me.send([], OUTPUTS, outputs, codec=_codec(bits)).ravel()
         scale = rounded @ outputs.ravel() / (rounded @ rounded + 1e-100)
         return self.me.send(FUSION, OUTPUTS, scale * outputs, codec=_codec(bits))
 
@@ -143,11 +137,11 @@ class Buyer:
 
     @classmethod
     async def meet(cls, me: Fusion) -> "Buyer":
-        me.require(len(me.agents) * (me.size(STRENGTH, 1, F16) + me.size(RECIPE, 0)))
-        said = [await me.link.receive_any(rank, [STRENGTH, CLASSIFIER]) for rank in me.agents]
+        me.require(len(me.agents) * (me.size(STRENGTH, 1, "f16") + me.size(RECIPE, 0)))
+        said = [await me.receive_any(rank, [STRENGTH, CLASSIFIER]) for rank in me.agents]
         strengths = np.concatenate([values for _, values in said])
         strengths[strengths < LEAST_STRENGTH] = 0
-        board = Board(strengths, origin(me.scale.prior, bool(me.classes)), bool(me.classes))
+        board = Board(strengths, origin(me.prior, bool(me.classes)), bool(me.classes))
         return cls(me, board, [i for i, (kind, _) in enumerate(said) if kind == STRENGTH])
 
     @property
@@ -172,7 +166,7 @@ class Buyer:
         me, models = self.me, len(self.board.sent[agent])
         rows = sum(me.size(TARGET, len(self.board.y), _codec(each)) for each in bits)
         longer_recipe = me.size(RECIPE, 4) - me.size(RECIPE, 0)
-        return rows + me.size(FACTOR, 2) + me.size(HINT, 2 * models + 1, F16) + longer_recipe
+        return rows + me.size(FACTOR, 2) + me.size(HINT, 2 * models + 1, "f16") + longer_recipe
 
     async def correct(self, agent: int, down: int, up: int) -> float:
         """Have an agent fit the residual. Returns the share of the loss that this removes."""
@@ -185,7 +179,7 @@ class Buyer:
         remainder, removed = self.board.remainder(agent)
         self.me.send(agent + 1, REFIT, [up])
         self.me.send(agent + 1, TARGET, remainder, codec=_codec(down))
-        self.me.send(agent + 1, HINT, np.r_[self.board.blend(agent), removed], codec=F16)
+        self.me.send(agent + 1, HINT, np.r_[self.board.blend(agent), removed], codec="f16")
         return await self._consider(agent)
 
     async def factor(self, agent: int, partner: np.ndarray, bits: int, fresh: bool) -> Source:
@@ -202,7 +196,7 @@ class Buyer:
     async def end_round(self) -> None:
         self.me.send(self.me.agents, END_ROUND, [])
         if self.me.monitored:
-            with self.me.link.during("monitor"):
+            with self.me.monitoring():
                 self._send_recipes()
         await self.me.end_round(self.board.combiner())
 
@@ -216,5 +210,5 @@ class Buyer:
             self.me.send(i + 1, RECIPE, self.board.recipe(i))
 
     async def _consider(self, agent: int) -> float:
-        kind, outputs = await self.me.link.receive_any(agent + 1, [OUTPUTS, DECLINE])
+        kind, outputs = await self.me.receive_any(agent + 1, [OUTPUTS, DECLINE])
         return self.board.admit(self.board.hold(agent, outputs)) if kind == OUTPUTS else 0.0

@@ -6,16 +6,12 @@ the weights; corrections on that sample; and products of two agents' factors. It
 held-out loss, and ends by telling each agent how to blend its fits.
 """
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner
+from colonnade import FUSION, Agent, Combiner, Fusion, Model, Protocol
 from colonnade.protocol.frugal import exchanges
 from colonnade.protocol.frugal.exchanges import Buyer, Seller
 from colonnade.protocol.frugal.interactions import polished
 from colonnade.protocol.frugal.sample import buy_sample
 from colonnade.protocol.frugal.search import Search
-from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.kinds import FUSION
 
 
 class Frugal(Protocol):
@@ -27,7 +23,7 @@ class Frugal(Protocol):
         seller = Seller(me)
         seller.meet()
         while True:
-            order, words = await me.link.receive_any(FUSION, exchanges.ORDERS)
+            order, words = await me.receive_any(FUSION, exchanges.ORDERS)
             match order:
                 case exchanges.SHOW:
                     seller.show(*words)

@@ -32,7 +32,8 @@ class Search:
         self.buyer, self.board, self.bits = buyer, buyer.board, bits
         me, board = buyer.me, buyer.board
         # About 0.3 of a fit's time does not shrink with its rows.
-        each = 0.3 * me.fold_count + 0.7 * (me.fold_count - 1) * len(board.y) / me.n
+        folds = 3 if me.n > 10_000 else 5
+        each = 0.3 * folds + 0.7 * (folds - 1) * len(board.y) / me.n
         work = WORK * board.agents * np.clip((LARGE_TABLE / me.n) ** 1.5, 1, MOST_WORK)
         self.fits = int(np.clip(work / each, 2, MOST_FITS))
         # Refitting on a sample would throw away what the first fits learnt from the other rows.

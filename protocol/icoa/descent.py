@@ -7,8 +7,7 @@ target is fᵢ + e/aᵢ, which is where the back-search starts.
 
 import numpy as np
 
-from colonnade.agents.fitter import Fitter
-from colonnade.agents.model import Model
+from colonnade import Agent, Model
 
 TRIES = 3  # of the back-search, each at half the step
 FOLDS = 3  # of a cross-fitted model
@@ -29,13 +28,13 @@ def literal_direction(own: np.ndarray, combined: np.ndarray, weight: float, rows
     return step
 
 
-def descend(local: Fitter, model: Model, step: np.ndarray, rows: np.ndarray, share: float) -> Model:
+def descend(me: Agent, model: Model, step: np.ndarray, rows: np.ndarray, share: float) -> Model:
     """Refit to a `share` of the step on `rows`, backing off until the refit lowers the error there.
 
     On a sample the share is one of weight: the sampled rows pull to the full step, and the rest hold the
     model where it is. Scaling the step up by α instead lets a flexible learner overshoot on those rows.
     """
-    before = local.rows.outputs(model)
+    before = me.outputs(model)
     for _ in range(TRIES):
         target, weights = before.copy(), None
         if len(rows) == len(before):
@@ -44,8 +43,8 @@ def descend(local: Fitter, model: Model, step: np.ndarray, rows: np.ndarray, sha
             target[rows] += step
             weights = np.full(len(before), 1 - share)
             weights[rows] += share * len(before) / len(rows)
-        candidate = local.fit(target, weights=weights)
-        after = local.rows.outputs(candidate)
+        candidate = me.fit(target, weights=weights)
+        after = me.outputs(candidate)
         centre = after.mean(axis=0)
         if np.square(before[rows] + step - after[rows] + centre).sum() < np.square(step).sum():
             return candidate + -centre
@@ -53,15 +52,15 @@ def descend(local: Fitter, model: Model, step: np.ndarray, rows: np.ndarray, sha
     return model
 
 
-def cross_fitted(local: Fitter, target: np.ndarray, folds: np.ndarray) -> tuple[Model, np.ndarray]:
+def cross_fitted(me: Agent, target: np.ndarray, folds: np.ndarray) -> tuple[Model, np.ndarray]:
     """The mean of the folds' models, and each row's output from the one that did not see it. Both centred."""
-    model, held_out = local.cross_fit(target, folds)
+    model, held_out = me.cross_fit(target, folds=folds)
     centre = held_out.mean(axis=0)
     return model + -centre, held_out - centre
 
 
 def descend_held_out(
-    local: Fitter, model: Model, held_out: np.ndarray, step: np.ndarray, share: float, folds: np.ndarray
+    me: Agent, model: Model, held_out: np.ndarray, step: np.ndarray, share: float, folds: np.ndarray
 ) -> tuple[Model, np.ndarray]:
     """`descend` for a step that is known on every row, judged on rows that a fit did not see.
 
@@ -74,5 +73,5 @@ def descend_held_out(
         length = float(np.clip(np.vdot(outputs, target) / (np.vdot(outputs, outputs) + 1e-100), 0, 2))
         return length * model, length * outputs
 
-    options = shortened(model, held_out), shortened(*cross_fitted(local, target, folds))
+    options = shortened(model, held_out), shortened(*cross_fitted(me, target, folds))
     return min(options, key=lambda option: np.square(held_out + step - option[1]).sum())

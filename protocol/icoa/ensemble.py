@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from colonnade.fusion.combiners import WeightedSum
+from colonnade import WeightedSum
 from colonnade.fusion.minimax.covariance import (
     LiteralEstimate,
     PooledEstimate,

@@ -1,18 +1,16 @@
 """ICOA with no coordinator, as in the paper: every agent shows its residual to every other.
 
-The fusion rank only looks on. The first agent tells it how things stand as each round ends (`monitor`
-traffic), and hands it the finished weights to predict with (`predict` traffic).
+The fusion rank only looks on. The first agent tells it as each round ends whether training goes on, and in
+the end hands it the weights to predict with. Both count as training.
 """
 
 import numpy as np
 
-from colonnade.fusion.combiners import WeightedSum
+from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
 from colonnade.protocol.icoa.refitting import MOMENTS, RESIDUAL, Member, Schedule
-from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.wire.codecs import F64
-from colonnade.protocol.wire.kinds import FUSION, Kind
 
-WEIGHTS = Kind("weights", "up", "scalars")
+WEIGHTS = Kind("weights", "up", "scalars", width=2**21, codec="f64")  # and in the end their Gram matrix
+VERDICT = Kind("verdict", "up", "control")  # empty while training goes on
 _VERDICTS = (None, "converged", "diverged")
 
 
@@ -21,10 +19,6 @@ async def agent(me: Agent, member: Member, schedule: Schedule) -> None:
 
     async def hear(rank: int) -> tuple[np.ndarray, np.ndarray]:
         return await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS)
-
-    def tell(phase: str, values: np.ndarray) -> None:
-        with me.link.during(phase):
-            me.send([FUSION] if me.rank == 1 else [], WEIGHTS, values, codec=F64)
 
     for round in range(1, schedule.rounds + 1):
         rows = me.sample(schedule.size, round)
@@ -38,23 +32,34 @@ async def agent(me: Agent, member: Member, schedule: Schedule) -> None:
                 member.improve(ensemble.combined(), rows, *ensemble.step(i))
             if not schedule.together:
                 ensemble.update(i, *(member.show(others, rows) if rank == me.rank else await hear(rank)))
-        tell("monitor", np.r_[_VERDICTS.index(verdict), ensemble.weights])
+        if me.rank == 1:
+            me.send(FUSION, VERDICT, [_VERDICTS.index(verdict)] if verdict else [])
+        if me.rank == 1 and me.monitored:
+            with me.monitoring():
+                me.send(FUSION, WEIGHTS, ensemble.weights)
         await me.end_round(member.model)
         if verdict:
             break
-    tell("predict", np.vstack([ensemble.weights, ensemble.gram]))
+    if me.rank == 1:
+        me.send(FUSION, WEIGHTS, np.vstack([ensemble.weights, ensemble.gram]))
 
 
 async def fusion(me: Fusion, schedule: Schedule) -> WeightedSum:
-    async def hear(phase: str) -> np.ndarray:
-        with me.link.during(phase):
-            return await me.receive(1, WEIGHTS)
-
+    weights = np.zeros(len(me.agents))
     for _ in range(schedule.rounds):
-        state = await hear("monitor")
-        await me.end_round(WeightedSum(state[1:], me.y.mean(axis=0)))
-        if verdict := _VERDICTS[int(state[0])]:
-            me.status = verdict
+        verdict = await me.receive(1, VERDICT)
+        if me.monitored:
+            with me.monitoring():
+                weights = await me.receive(1, WEIGHTS)
+        await me.end_round(WeightedSum(weights, me.y.mean(axis=0)))
+        if verdict.size:
+            me.status = str(_VERDICTS[verdict[0]])
             break
-    final = (await hear("predict")).reshape(-1, len(me.agents))
+    final = (await me.receive(1, WEIGHTS)).reshape(-1, len(me.agents))
     return WeightedSum(final[0], me.y.mean(axis=0), final[1:])
+
+
+def cost(me: Agent | Fusion, rounds: int) -> int:
+    """Of what the fusion rank is told."""
+    count = len(me.agents)
+    return (rounds - 1) * me.size(VERDICT, 0) + me.size(VERDICT, 1) + me.size(WEIGHTS, count * (count + 1))

@@ -4,18 +4,12 @@ Each round the agents show their residuals on a fresh sample of N/α rows. From 
 come the minimax weights, and from those the ensemble's residual, along which each agent refits its model.
 """
 
-from colonnade.agents.model import Model
-from colonnade.errors import InputError
-from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol, WeightedSum
 from colonnade.fusion.minimax.covariance import error_bound, optimal_delta
 from colonnade.fusion.stack import gram
 from colonnade.protocol.crowd import correction
 from colonnade.protocol.icoa import peers
 from colonnade.protocol.icoa.refitting import MOMENTS, RESIDUAL, Member, Schedule
-from colonnade.protocol.session.parties import Agent, Fusion, Party
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.codecs import F32
-from colonnade.protocol.wire.kinds import FUSION, Kind
 
 STEP = Kind("step", "down", "scalars")
 COMBINED = Kind("combined residual", "down")
@@ -64,7 +58,7 @@ class Icoa(Protocol):
     update: str = "sequential"
     combiner: str = "weights"
 
-    kinds = (RESIDUAL, MOMENTS, STEP, COMBINED, FIRST, peers.WEIGHTS, correction.CLOSING)
+    kinds = (RESIDUAL, MOMENTS, STEP, COMBINED, FIRST, peers.WEIGHTS, peers.VERDICT, correction.FINAL_OUTPUTS)
 
     def __post_init__(self) -> None:
         correction.check_combiner(self.combiner)
@@ -75,12 +69,16 @@ class Icoa(Protocol):
         if self.delta != "auto" and (isinstance(self.delta, str) or not 0 <= self.delta < float("inf")):
             raise InputError(f"--delta must be auto or a number from 0 up, not {self.delta!r}")
 
+    @property
+    def corrects_at_end(self) -> bool:
+        return self.combiner == "crowd"
+
     async def agent(self, me: Agent) -> Model:
         schedule = await self._plan(me)
         member = Member(me, schedule)
         if me.monitored:
-            with me.link.during("monitor"):
-                me.send(FUSION, FIRST, member.residual(), codec=F32)
+            with me.monitoring():
+                me.send(FUSION, FIRST, member.residual(), codec="f32")
         await (star_agent if self.topology == "star" else peers.agent)(me, member, schedule)
         if self.combiner == "crowd":
             correction.send(me, member.model, schedule.size)
@@ -89,8 +87,8 @@ class Icoa(Protocol):
     async def fusion(self, me: Fusion) -> Combiner:
         schedule = await self._plan(me)
         if me.monitored:  # equation 28 asks for the exact covariance of the first models
-            with me.link.during("monitor"):
-                first = gram(await me.gather(FIRST)) * me.scale.spread**2
+            with me.monitoring():
+                first = gram(await me.gather(FIRST)) * me.spread**2
             me.facts["delta_opt"] = float(optimal_delta(first.diagonal().max(), schedule.size))
             me.facts["bound"] = error_bound(first, schedule.size)
         weighted = await (star_fusion if self.topology == "star" else peers.fusion)(me, schedule)
@@ -106,11 +104,11 @@ class Icoa(Protocol):
         )
         return self._schedule(me, size, rounds)
 
-    def _schedule(self, me: Party, size: int, rounds: int) -> Schedule:
+    def _schedule(self, me: Agent | Fusion, size: int, rounds: int) -> Schedule:
         delta = None if self.delta == "auto" else float(self.delta)
         return Schedule(size, rounds, size < me.n, self.update == "parallel", delta, self.tolerance)
 
-    def _cost(self, me: Party, schedule: Schedule) -> int:
+    def _cost(self, me: Agent | Fusion, schedule: Schedule) -> int:
         agents, rows = len(me.agents), me.size(RESIDUAL, schedule.size)
         shown = schedule.showings() * (rows + me.size(MOMENTS, 2))
         each = (
@@ -118,4 +116,5 @@ class Icoa(Protocol):
             if self.topology == "star"
             else shown * (agents - 1)
         )
-        return agents * each + (correction.cost(me, schedule.size) if self.combiner == "crowd" else 0)
+        told = peers.cost(me, schedule.rounds) if self.topology == "peers" else 0
+        return told + agents * each + (correction.cost(me, schedule.size) if self.combiner == "crowd" else 0)

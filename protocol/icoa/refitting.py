@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from colonnade import Agent, Fusion, Kind
 from colonnade.protocol.icoa.descent import (
     FOLDS,
     cross_fitted,
@@ -14,8 +15,6 @@ from colonnade.protocol.icoa.descent import (
     literal_direction,
 )
 from colonnade.protocol.icoa.ensemble import Ensemble
-from colonnade.protocol.session.parties import Agent, Party
-from colonnade.protocol.wire.kinds import Kind
 
 RESIDUAL = Kind("residual", "any")
 MOMENTS = Kind("moments", "any", "scalars")
@@ -38,7 +37,7 @@ class Schedule:
         """How often each agent sends its residual."""
         return sum(map(self.opens, range(1, self.rounds + 1))) + (0 if self.together else self.rounds)
 
-    def ensemble(self, me: Party) -> Ensemble:
+    def ensemble(self, me: Agent | Fusion) -> Ensemble:
         return Ensemble(me.y, len(me.agents), self.delta, self.tolerance, self.together)
 
 
@@ -52,12 +51,13 @@ class Member:
     def __init__(self, me: Agent, schedule: Schedule) -> None:
         self.me, self.literal = me, schedule.delta is not None
         self.y = me.y - me.y.mean(axis=0)
-        self.folds = None if self.literal or schedule.sampled else me.random(1).permutation(me.n) % FOLDS
+        self.folds = None if self.literal or schedule.sampled else me.folds(count=FOLDS)
         if self.folds is None:
-            self.model = me.centred(me.fit(self.y))
+            first = me.fit(self.y)
+            self.model = first + -me.outputs(first).mean(axis=0)
             self.outputs = me.outputs(self.model)
         else:
-            self.model, self.outputs = cross_fitted(me.local, self.y, self.folds)
+            self.model, self.outputs = cross_fitted(me, self.y, self.folds)
 
     def residual(self) -> np.ndarray:
         return self.y - self.outputs
@@ -71,13 +71,13 @@ class Member:
     def improve(self, combined: np.ndarray, rows: np.ndarray, weight: float, share: float) -> None:
         if not share:
             return
-        local, step = self.me.local, direction(combined, weight)
+        step = direction(combined, weight)
         if self.folds is not None:
             self.model, self.outputs = descend_held_out(
-                local, self.model, self.outputs, step, share, self.folds
+                self.me, self.model, self.outputs, step, share, self.folds
             )
             return
         if self.literal:
             step, rows = literal_direction(self.residual(), combined, weight, rows), np.arange(self.me.n)
-        self.model = descend(local, self.model, step, rows, share)
+        self.model = descend(self.me, self.model, step, rows, share)
         self.outputs = self.me.outputs(self.model)

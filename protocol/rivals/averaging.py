@@ -2,18 +2,14 @@
 
 import numpy as np
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner, WeightedSum
-from colonnade.protocol.rivals.solo import own_model
-from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.protocol import Protocol
+from colonnade import Agent, Combiner, Fusion, Model, Protocol, WeightedSum
 
 
 class Averaging(Protocol):
     takes_budget = takes_codec = False
 
     async def agent(self, me: Agent) -> Model:
-        return own_model(me)
+        return me.alone.replying("probabilities") if me.classes else me.alone
 
     async def fusion(self, me: Fusion) -> Combiner:
         count = len(me.agents)

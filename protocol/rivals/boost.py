@@ -1,25 +1,24 @@
 """Gradient-assisted learning (Diao, Ding and Tarokh, 2022), the rival that `frugal` is measured against.
 
 Each round every agent fits the loss's pseudo-residuals and returns its fit, and the fusion rank finds
-non-negative weights and a step. The first pseudo-residuals follow from the labels, so they are not sent.
+non-negative weights and a step. The first pseudo-residuals follow from the labels, so they are sent
+only to agents that lack those.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from colonnade.agents.learners.stages import best_stage
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
 from colonnade.fusion.stack import assistance, gram
-from colonnade.protocol.session.parties import Agent, Cost, Fusion, Party
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.scores import explained, log_odds, probabilities
+from colonnade.scores import log_odds, probabilities
 
 RESIDUAL = Kind("pseudo-residual", "down")
 FIT = Kind("fit", "up")
 WEIGHT = Kind("weight", "down", "scalars")
 
 SPARE_ROWS = 10_000  # above this, scikit-learn's own default is to stop early too
+SPARING = 4  # the random stream that picks the rows to spare
 
 
 class Boost(Protocol):
@@ -27,15 +26,16 @@ class Boost(Protocol):
     rounds: int = 10
 
     kinds = (RESIDUAL, FIT, WEIGHT)
+    reads_labels = False
 
     async def agent(self, me: Agent) -> Model:
         size, rounds = await me.plan(self.alpha, self.rounds, _cost(me))
-        rows, model = me.sample(size), Model.zero(me.y.shape[1])
+        rows, model = me.sample(size), Model.zero(me.width)
         for round in range(1, rounds + 1):
-            if round == 1:
-                part = _fit(me, me.y - me.scale.prior, np.arange(me.n))
+            if round == 1 and me.knows_labels(me.rank):
+                part = _fit(me, me.y - me.prior, np.arange(me.n), round)
             else:
-                part = _fit(me, await me.receive(FUSION, RESIDUAL), rows)
+                part = _fit(me, await me.receive(FUSION, RESIDUAL), rows, round)
             me.send(FUSION, FIT, me.outputs(part)[rows], rows)
             (weight,) = await me.receive(FUSION, WEIGHT)
             model += weight * part
@@ -45,13 +45,14 @@ class Boost(Protocol):
     async def fusion(self, me: Fusion) -> Combiner:
         size, rounds = await me.plan(self.alpha, self.rounds, _cost(me))
         rows, logistic = me.sample(size), bool(me.classes)
-        y, start = me.y[rows], log_odds(me.scale.prior) if logistic else me.scale.prior
+        y, start = me.y[rows], log_odds(me.prior) if logistic else me.prior
         contributions = np.zeros((len(me.agents), *y.shape))
         for round in range(1, rounds + 1):
             scores = start + contributions.sum(axis=0)
             residual = y - (probabilities(scores) if logistic else scores)
-            if round > 1:
-                me.send(me.agents, RESIDUAL, residual, rows)
+            told = [agent for agent in me.agents if round > 1 or not me.knows_labels(agent)]
+            if told:
+                me.send(told, RESIDUAL, residual, rows)
             fits = await me.gather(FIT)
             for i, weight in enumerate(assistance(fits, residual, scores, y if logistic else None)):
                 contributions[i] += me.send(i + 1, WEIGHT, [weight]) * fits[i]
@@ -60,26 +61,20 @@ class Boost(Protocol):
         return combiner
 
 
-def _fit(me: Agent, target: np.ndarray, rows: np.ndarray) -> Model:
+def _fit(me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> Model:
     """The weights are fitted in sample, so they favour an agent that overfits.
 
     Where rows can be spared, a boosted learner therefore keeps only the trees that a tenth of them bear out.
     """
-    if len(rows) <= SPARE_ROWS or me.local.learner.source != "boosted":
+    if len(rows) <= SPARE_ROWS or not me.stops_early:
         return me.fit(target, rows)
-    spared = me.random(4, me.link.round).random(len(rows)) < 0.1
-    model = me.fit(target[~spared], rows[~spared])
-    (model,), _ = best_stage(
-        [model],
-        me.outputs(model, rows[spared]),
-        me.local.rows.X[rows[spared]],
-        np.zeros(spared.sum()),
-        lambda outputs: -explained(target[spared], outputs),
-    )
-    return model
+    spared = me.random(SPARING, round).random(len(rows)) < 0.1
+    return me.cross_fit(target, rows, folds=np.where(spared, 0, -1), stop_early=True)[0]
 
 
-def _cost(me: Party) -> Cost:
+def _cost(me: Agent | Fusion) -> Callable[[int, int], int]:
+    informed = sum(map(me.knows_labels, me.agents))
     return lambda size, rounds: (
-        len(me.agents) * ((2 * rounds - 1) * me.size(FIT, size) + rounds * me.size(WEIGHT, 1))
+        len(me.agents) * rounds * (2 * me.size(FIT, size) + me.size(WEIGHT, 1))
+        - informed * me.size(FIT, size)
     )

@@ -9,21 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade.agents.columns import TextColumn
-from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Model, Rows
-from colonnade.fusion.combiners import Combiner, Outputs
-from colonnade.protocol.session.parties import LEAST_SAMPLE, Agent, Fusion
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.codecs import Integers
-from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade import FUSION, Agent, Combiner, Fusion, Integers, Kind, Model, Protocol
+from colonnade.fusion.combiners import Outputs
 from colonnade.storable import stored_as
 
 WIDTH = Kind("width", "up", "control")
 REQUEST = Kind("request", "down", "control")  # levels (0 for values), and up to which row
 COLUMNS = Kind("attributes", "up", "attributes")
 
+ROW_ORDER = 3  # the random stream for the order in which rows travel
+LEAST_SAMPLE = 8  # rows
 LEAST_BITS = 3  # below this, finer values are worth more than further rows
 
 
@@ -38,16 +33,16 @@ class Shipment:
 
     @classmethod
     def fit(cls, me: Agent, levels: int) -> "Shipment":
-        X, blocks, start = me.local.rows.X, [], 0
-        for column in me.encoder.columns:
-            block = np.eye(X.shape[1], column.width, -start)
-            if isinstance(column, TextColumn):  # one number a category, in the order of their mean label
-                counts = X @ block
+        X, projection = me.X, np.eye(me.X.shape[1])
+        for block in reversed(
+            me.categories
+        ):  # one number a category, in the order of their mean label if known
+            counts = X @ projection[:, block]
+            order = np.arange(counts.shape[1])
+            if me.knows_labels(me.rank):
                 order = (counts.T @ me.y[:, -1] / counts.sum(axis=0)).argsort(kind="stable").argsort()
-                block = block @ (1.0 + order[:, None])
-            blocks.append(block)
-            start += column.width
-        projection = np.hstack(blocks)
+            merged = projection[:, block] @ (1.0 + order[:, None])
+            projection = np.hstack([projection[:, : block.start], merged, projection[:, block.stop :]])
         if levels:
             return cls(projection, np.zeros(1), [_cuts(column, levels) for column in (X @ projection).T])
         spread = (X @ projection).std(axis=0)
@@ -70,31 +65,30 @@ class Central(Combiner):
     def combine(self, outputs: Outputs) -> np.ndarray:
         count = len(next(iter(outputs.values())))
         blocks = [outputs.get(i, np.tile(median, (count, 1))) for i, median in enumerate(self.medians)]
-        return Rows(np.hstack(blocks, dtype=float)).outputs(self.model)
+        return self.model.predict(np.hstack(blocks, dtype=float))
 
     def describe(self) -> dict[str, object]:
         return {"combiner": "central model"}
 
 
 class Pooled(Protocol):
-    central: Learner = Learner()  # runs pass the first agent's
-
     kinds = (WIDTH, REQUEST, COLUMNS)
     keeps_budget = True
+    reads_labels = False
     reference = "pooled"
 
     async def agent(self, me: Agent) -> Model:
-        order, start, shipment = me.random(3).permutation(me.n), 0, Shipment.fit(me, 0)
+        order, start, shipment = me.random(ROW_ORDER).permutation(me.n), 0, Shipment.fit(me, 0)
         me.send(FUSION, WIDTH, [shipment.projection.shape[1]])
         while (request := await me.receive(FUSION, REQUEST)).size:
             levels, stop = request.tolist()
             if levels and not start:
                 shipment = Shipment.fit(me, levels)
-            values = shipment.predict(me.local.rows.X[order[start:stop]])
+            values = shipment.predict(me.X[order[start:stop]])
             if levels:
-                me.send(FUSION, COLUMNS, values.T, codec=Integers(levels, entropy=True))
+                me.send(FUSION, COLUMNS, values.T, order[start:stop], codec=Integers(levels, entropy=True))
             else:
-                me.send(FUSION, COLUMNS, values.T, codec=me.link.terms.codec)
+                me.send(FUSION, COLUMNS, values.T, order[start:stop], codec=me.codec)
             start = stop
         return Model.of(shipment, shipment.projection.shape[1])
 
@@ -104,7 +98,7 @@ class Pooled(Protocol):
         overhead = len(widths) * (me.size(REQUEST, 2) + me.size(COLUMNS, 0) + 1 + me.size(REQUEST, 0))
         fewest = min(LEAST_SAMPLE, me.n)
         me.require(overhead + int(np.ceil(widths.sum() * fewest * LEAST_BITS / 8)))
-        whole = overhead + sum(me.size(COLUMNS, me.n * width, me.link.terms.codec) for width in widths)
+        whole = overhead + sum(me.size(COLUMNS, me.n * width, me.codec) for width in widths)
         room = 8 * (me.left - overhead) / widths.sum()  # bits for each column
         # Entropy coding saves about one bit a value, but the first rows must fit without it.
         bits = 0 if whole <= me.left else int(np.clip(min(room / me.n + 1, room / fewest), LEAST_BITS, 8))
@@ -120,9 +114,8 @@ class Pooled(Protocol):
                 np.hstack([(await me.receive(i, COLUMNS)).reshape(w, -1).T for i, w in enumerate(widths, 1)])
             )
         me.send(me.agents, REQUEST, [])
-        X, rows = np.vstack(parts, dtype=float), me.random(3).permutation(me.n)[:start]
-        labels = (me.outcomes if me.classes else me.y)[rows]
-        model = Fitter(Rows(X), self.central, me.seed).fit(labels, classes=me.classes)
+        X, rows = np.vstack(parts, dtype=float), me.random(ROW_ORDER).permutation(me.n)[:start]
+        model = me.fit(me.labels[rows], rows, features=X, classify=True)
         me.facts |= {"rows_shipped": start, "bits": bits or None}
         medians = np.split(np.median(X, axis=0), np.cumsum(widths)[:-1])
         return Central(model.replying("probabilities") if me.classes else model, medians)

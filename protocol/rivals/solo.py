@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import BestOf, Combiner
-from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol
+from colonnade.fusion.combiners import BestOf
+from colonnade.scores import decide
 
 ERROR = Kind("error", "up", "scalars")
 
@@ -18,21 +16,11 @@ class Solo(Protocol):
     reference = "alone"
 
     async def agent(self, me: Agent) -> Model:
-        report_error(me, ERROR)
-        return own_model(me)
+        model, held_out = me.best_alone
+        errors = decide(held_out) != me.labels if me.classes else np.square(held_out - me.y)[:, 0]
+        me.send(FUSION, ERROR, [np.average(errors, weights=me.weights)])
+        return model.replying("probabilities") if me.classes else model
 
     async def fusion(self, me: Fusion) -> Combiner:
         me.require(len(me.agents) * me.size(ERROR, 1))
-        return BestOf(await best_first(me, ERROR))
-
-
-def own_model(me: Agent) -> Model:
-    return me.alone.replying("probabilities") if me.classes else me.alone
-
-
-def report_error(me: Agent, kind: Kind) -> None:
-    me.send(FUSION, kind, [me.held_out_error()])
-
-
-async def best_first(me: Fusion, kind: Kind) -> list[int]:
-    return np.argsort((await me.gather(kind))[:, 0], kind="stable").tolist()
+        return BestOf(np.argsort((await me.gather(ERROR))[:, 0], kind="stable").tolist())

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
 from colonnade.fusion.stack import gram, stack
-from colonnade.protocol.session.parties import Agent, Fusion, Party
-from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.scores import log_odds
 
 OUTPUTS = Kind("held-out outputs", "up")
@@ -29,10 +25,10 @@ class Stacking(Protocol):
         outputs = await me.gather(OUTPUTS)
         # A weak pull towards the plain average keeps a small sample sound.
         count, logistic = len(me.agents), bool(me.classes)
-        prior = np.r_[np.full(count, 1 / count), log_odds(me.scale.prior) if logistic else 0]
+        prior = np.r_[np.full(count, 1 / count), log_odds(me.prior) if logistic else 0]
         weights, offset = stack(outputs, me.y[me.sample(size)], prior, np.eye(len(prior)), logistic)
         return WeightedSum(weights, offset, gram(outputs), logistic)
 
 
-def _cost(me: Party, size: int) -> int:
+def _cost(me: Agent | Fusion, size: int) -> int:
     return len(me.agents) * me.size(OUTPUTS, size)

@@ -1,15 +1,15 @@
-"""A job from end to end, for both kinds of party: meet, train, test, and collect the ledger.
+"""One job from end to end, whoever asked for it: shake hands, learn the labels, train, judge, and hand in.
 
-Test rows and error curves live here, out of any protocol's reach, so neither can shape a model.
+The command line, sweeps and the estimators differ only in their sites, which say where a party's inputs come
+from and where its results go.
 """
-
-from __future__ import annotations
 
 import json
 import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -19,203 +19,250 @@ from colonnade.agents.learners.learner import Learner
 from colonnade.agents.model import Model, Rows
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import Combiner
-from colonnade.protocol.rivals.solo import best_first, own_model, report_error
-from colonnade.protocol.session import pacing, prediction
-from colonnade.protocol.session.parties import PLAN, Agent, Fusion
-from colonnade.protocol.session.prediction import answer, ask
+from colonnade.protocol.session import audit, formats, handshake, labels, pacing, prediction
+from colonnade.protocol.session.budget import PLAN, Budget
+from colonnade.protocol.session.handshake import Handshake
+from colonnade.protocol.session.job import Columns, Holding, Job, LabelledRows, Split
+from colonnade.protocol.session.judging import FAR_WORSE, OWN_ERROR, Examinee, Examiner, Judgement, Reading
+from colonnade.protocol.session.parties import Agent, Fusion, Knowledge
+from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.scale import Scale
-from colonnade.protocol.wire.codecs import F32, Codec
-from colonnade.protocol.wire.frames import MAX_FRAME
+from colonnade.protocol.wire.in_process import Start, run_in_process
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import Event, Ledger
 from colonnade.protocol.wire.link import Link, Post, ProtocolError, Terms
+from colonnade.protocol.wire.mpi import World
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_AGENTS = 1024
-
-HELLO = Kind("hello", "up", "bytes")
-WELCOME = Kind("welcome", "down", "bytes")
-OWN_ERROR = Kind("own error", "up", "scalars")
-NEWS = Kind("news", "up", "bytes")
 COLLECT = Kind("collect", "down", "control")
 EVENTS = Kind("ledger", "up", "bytes")
-KINDS = (HELLO, WELCOME, PLAN, OWN_ERROR, NEWS, COLLECT, EVENTS, *prediction.KINDS, *pacing.KINDS)
+KINDS = (*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *prediction.KINDS, OWN_ERROR, COLLECT, EVENTS)
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """What every party knows. `outcomes` are those of the training rows: real values or class numbers."""
+class AgentSite:
+    """Where an agent's inputs come from and its results go."""
 
-    protocol: Protocol
-    outcomes: np.ndarray
-    classes: int = 0
-    seed: int = 0
-    codec: Codec = F32
-    budget: int | None = None
-    monitor: bool = False
+    learner: Learner
 
-    def check(self) -> None:
-        """Refuse what would fail only after the first fits."""
-        if 4 * len(self.outcomes) * (self.classes if self.classes > 2 else 1) > MAX_FRAME:
-            raise InputError(
-                f"scores for {len(self.outcomes):,} rows and {self.classes:,} classes would pass the limit "
-                f"of {MAX_FRAME:,} bytes a frame; use fewer rows or classes"
-            )
-        task = "classification" if self.classes else "regression"
-        if task not in self.protocol.tasks:
-            advice = (
-                "" if self.classes else "; for the regression crowd, use --protocol icoa --combiner crowd"
-            )
-            raise InputError(
-                f"the protocol {type(self.protocol).__name__.lower()} does not do {task}{advice}"
-            )
+    def columns(self) -> Columns:
+        raise NotImplementedError
 
-    def begin(self, link: Link) -> tuple[Link, np.ndarray, Scale, int]:
-        self.check()
-        scale = Scale.fit(self.outcomes, self.classes)
-        terms = Terms(len(self.outcomes), len(scale.prior), self.classes, self.codec, self.budget)
-        link.agree(terms, self.protocol.kinds)
-        link.phase, link.round = "train", 1
-        return link, self.outcomes, scale, self.seed
+    def labels(self) -> LabelledRows:
+        """Asked for only where every party holds the labels."""
+        raise NotImplementedError
 
-    async def play(self, half: Callable[[Any], Awaitable[object]], me: Agent | Fusion) -> object:
-        """Run one half of the protocol to its end, or to the end of the budget."""
-        if self.budget is not None and not self.protocol.keeps_budget:
-            me.pacer = pacing.Pacer(me.link, self.protocol.kinds)
-        try:
-            return await half(me)
-        except pacing.Spent as spent:
-            if isinstance(me, Fusion):
-                me.status = "budget"
-            return spent.model
-        finally:
-            me.pacer = None
+    def journal(self, classes: int, rows: np.ndarray) -> Journal:
+        """`rows` are the places of the training rows among the agent's own."""
+        return Journal()
+
+    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+        """Store `examinee.part`. Returns what the fusion rank should hear of that."""
+        return {}
+
+    def finish(self) -> None:
+        """Every party has handed in."""
 
 
-@dataclass(frozen=True, eq=False)
-class Holding:
-    """An agent's columns for some rows, and which of those rows it really has."""
+class FusionSite:
+    learner: Learner
 
-    frame: pd.DataFrame
-    present: np.ndarray | None = None
+    def labels(self) -> LabelledRows:
+        raise NotImplementedError
 
-    def rows(self, encoder: Encoder) -> Rows:
-        return encoder.rows(self.frame, self.present)
+    def begin(self, met: Handshake, present: np.ndarray, split: Callable[[], Split]) -> bool:
+        """Whether to train. `present` says which labelled rows each agent has."""
+        return True
+
+    def journal(self) -> Journal:
+        return Journal()
+
+    def advanced(self, round: int, rounds: int | None, curve: list[Reading]) -> None:
+        """A round has ended."""
 
 
 @dataclass(eq=False)
 class Result:
-    """What the fusion rank knows at the end."""
+    """What the fusion rank knows at the end. Estimators pickle it, so a new field needs a plain default."""
 
-    combiner: Combiner
+    combiner: Any
     scale: Scale
     status: str
     rounds: int
     facts: dict[str, object]
-    curve: list[tuple[int, float, float | None]]  # round, training error, test error
+    curve: list[Reading]
     train_error: float | None = None
     test_error: float | None = None
-    ranking: list[int] = field(default_factory=list)  # agents by their own held-out error
-    own_errors: list[float | None] = field(default_factory=list)  # on the test rows
+    exchange: Protocol | None = None
+    judgement: Judgement | None = None
+    notes: tuple[str, ...] = ()
+    exposure: dict[str, list[Any]] | None = None  # of `columns` and of `labels`, each by agent
+
+    @property
+    def part(self) -> FusionPart:
+        return FusionPart(self.combiner, self.scale, self.exchange or formats.implied_exchange(self.combiner))
 
 
-def connect(rank: int, agents: int, post: Post) -> Link:
-    return Link(rank, agents + 1, post, KINDS)
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The fusion rank's result, with what it gathered from the agents."""
+
+    result: Result
+    ledger: Ledger
+    news: list[dict[str, Any]] = field(default_factory=list)
 
 
-def check_agents(agents: int) -> None:
-    if not 1 <= agents <= MAX_AGENTS:
-        raise InputError(f"there must be from 1 to {MAX_AGENTS:,} agents, not {agents:,}")
+def drive(party: Start, parties: int, world: World | None, deadline: float = 0, survive: bool = False) -> Any:
+    """Run every party in this process, or this rank's under MPI. Only the fusion rank's result comes back."""
+    if world is None:
+        return run_in_process(parties, party)[FUSION]
+    return world.run(party, deadline, survive)
 
 
-async def train_agent(
-    link: Link,
-    job: Job,
-    learner: Learner,
-    training: Holding,
-    testing: Holding | None = None,
-    journal: Journal | None = None,
-) -> tuple[Encoder, Model]:
-    encoder = Encoder.fit(training.frame)
-    train, test = training.rows(encoder), testing.rows(encoder) if testing else None
+def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Link:
+    return Link(rank, agents + 1, post, KINDS, holder)
 
-    async def watch(model: Model) -> None:
-        for rows in filter(None, (train, test)):
-            await answer(link, model, rows)
 
-    local = Fitter(train, learner, job.seed, journal or Journal())
-    me = Agent(local, encoder, *job.begin(link), watch if job.monitor else None)
-    model = await job.play(job.protocol.agent, me)
-    if not isinstance(model, Model):
+async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
+    columns = site.columns()
+    places, kept = await handshake.greet(link, job.align, job.seal, columns)
+    if not len(places):
+        return
+    if job.labels_at == "all":
+        split = site.labels().split(kept, job.test_size, job.seed)
+        knowledge, order = labels.read(job, split).knowledge, kept.cumsum() - 1
+        train, test = places[order[split.train]], places[order[split.test]]
+        del split, order
+    else:
+        knowledge, train, test = await labels.learn(link, job, len(places))
+        train, test = places[train], places[test]
+    training = columns.holding(train, job.keep == "all")
+    testing = columns.holding(test, job.keep == "all") if len(test) else None
+    del columns
+    encoder, protocol = Encoder.fit(training.frame), job.protocol_for(knowledge.classes)
+    rows = encoder.rows(training.frame, training.present)
+    test_rows = encoder.rows(testing.frame, testing.present) if testing else None
+    part = AgentPart(encoder, None, _exchange(protocol))
+    examinee = Examinee(link, job, part, rows, test_rows)
+    fitter = Fitter(rows, site.learner, job.seed, site.journal(knowledge.classes, train))
+    budget = _begin(link, job, protocol, knowledge)
+    me = Agent(encoder, link, knowledge, fitter, budget, examinee.watch if job.monitor else None)
+    sent = audit.Transcript(link, me.n, lambda: me._last_sample) if job.audit else None
+
+    model = await _play(protocol.agent, me, budget)
+    if not (part.exchange or isinstance(model, Model) or hasattr(model, "predict")):
         raise ProtocolError(f"the agent's half must return a model, not {model!r}")
     if link.round == 1:
         await me.end_round(model)
-    local.journal.commit()
-    link.phase, link.round = "predict", 0
-    if test:
-        await answer(link, model, test)
-    link.phase = "monitor"
-    if job.monitor:
-        await answer(link, model, train)
-    if test and job.monitor:
-        report_error(me, OWN_ERROR)
-        link.send(FUSION, prediction.ANSWER, test.outputs(own_model(me)))
-    return encoder, model
+    if sent and testing:
+        sent.test_rows = len(test)
+    await examinee.finish(me, model)
+    fitter.journal.commit()
+    news = site.keep(examinee, training)
+    if sent:
+        news["exposure"] = audit.of_columns(sent, training.frame, testing and testing.frame, job.seed)
+    await hand_in(link, news)
+    site.finish()
 
 
-async def train_fusion(
-    link: Link,
-    job: Job,
-    test_outcomes: np.ndarray | None = None,
-    progress: Callable[[int, int | None, float | None], None] = lambda *_: None,
-    record: Callable[[list[tuple[int, float, float | None]]], None] | None = None,
-) -> Result:
-    """`record` is given the error curve so far, each time that it grows."""
-    curve: list[tuple[int, float, float | None]] = []
+async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
+    known, met = site.labels(), Handshake(link, job.align, range(1, link.parties))
+    present = await met.hear(job.seal, known.rows, known.ids)
+    kept = np.asarray(present.all(axis=0)) | (job.keep == "all")
 
-    async def error(combiner: Combiner, outcomes: np.ndarray) -> float:
-        return me.scale.error((await ask(link, combiner, me.scale, len(outcomes))).outcomes, outcomes)
+    @cache
+    def checked_split() -> Split:
+        split = known.split(kept, job.test_size, job.seed)
+        job.check(len(split.train), len(split.classes))
+        return split
 
-    async def watch(combiner: Combiner) -> None:
-        train = await error(combiner, job.outcomes)
-        curve.append(
-            (link.round, train, None if test_outcomes is None else await error(combiner, test_outcomes))
-        )
-        if record:
-            record(curve)
+    if not site.begin(met, present, checked_split):
+        met.welcome(np.zeros_like(kept))
+        return None
+    split, journal = checked_split(), site.journal()
+    met.welcome(kept)
+    sent = audit.Transcript(link, len(split.train), lambda: me._last_sample) if job.audit else None
+    view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, journal)
+    knowledge, protocol = view.knowledge, job.protocol_for(len(split.classes))
+    if sent:
+        sent.train_rows = knowledge.rows
+    part = FusionPart(None, view.scale, _exchange(protocol))
+    examiner = Examiner(link, job, part, view.outcomes, split.test_outcomes)
+    fitter = Fitter(Rows(np.empty((knowledge.rows, 0))), site.learner, job.seed, journal)
+    budget = _begin(link, job, protocol, knowledge)
+    me: Fusion = Fusion(
+        view.scale.spread,
+        lambda round, rounds: site.advanced(round, rounds, examiner.curve),
+        *(link, knowledge, fitter, budget, examiner.watch if job.monitor else None),
+    )
 
-    def advance(round: int, rounds: int | None) -> None:
-        progress(round, rounds, curve[-1][1] if curve else None)
-
-    me = Fusion(advance, *job.begin(link), watch if job.monitor else None)
-    combiner = await job.play(job.protocol.fusion, me)
-    if not isinstance(combiner, Combiner):
+    combiner = await _play(protocol.fusion, me, budget)
+    if not (part.exchange or isinstance(combiner, Combiner)):
         raise ProtocolError(f"the fusion rank's half must return a combiner, not {combiner!r}")
     me.require(0)
+    journal.commit()
     if link.round == 1:
         await me.end_round(combiner)
-    result = Result(combiner, me.scale, me.status, link.round - 1, combiner.describe() | me.facts, curve)
-    link.phase, link.round = "predict", 0
-    if test_outcomes is not None:
-        result.test_error = await error(combiner, test_outcomes)
-    link.phase = "monitor"
-    if job.monitor:
-        result.train_error = await error(combiner, job.outcomes)
-    if test_outcomes is not None and job.monitor:
-        result.ranking = await best_first(me, OWN_ERROR)
-        for agent in me.agents:
-            scores = (await link.receive(agent, prediction.ANSWER)).reshape(len(test_outcomes), -1)
-            result.own_errors.append(me.scale.error(me.scale.decode(scores), test_outcomes))
-    return result
+    rounds, facts = link.round - 1, combiner.describe() if isinstance(combiner, Combiner) else {}
+    result = Result(
+        combiner, view.scale, budget.status(me.status, rounds), rounds, facts | me.facts, examiner.curve
+    )
+    result.exchange = part.exchange
+    _pass_judgement(result, await examiner.finish(me, combiner), examiner.names[0], knowledge)
+    of_labels = audit.of_labels(sent, knowledge, view.outcomes, job.seed) if sent else []
+    ledger, news = await collect(link)
+    if sent:
+        result.exposure = {"columns": [theirs["exposure"] for theirs in news], "labels": of_labels}
+    return Report(result, ledger, news)
+
+
+def _exchange(protocol: Protocol) -> Protocol | None:
+    return protocol if protocol.predicts_itself() else None
+
+
+def _begin(link: Link, job: Job, protocol: Protocol, knowledge: Knowledge) -> Budget:
+    terms = Terms(knowledge.rows, knowledge.width, knowledge.classes, job.codec, job.budget)
+    link.agree(terms, protocol.kinds)
+    link.phase, link.round = "train", 1
+    paced = job.budget is not None and not protocol.keeps_budget
+    return Budget(link, pacing.Pacer(link, protocol.kinds) if paced else None, knowledge.least_budget)
+
+
+async def _play(half: Callable[[Any], Awaitable[Any]], me: Agent | Fusion, budget: Budget) -> Any:
+    """Run one half of the protocol to its end, or to the end of the budget."""
+    try:
+        return await half(me)
+    except pacing.BudgetSpent as spent:
+        if isinstance(me, Fusion):
+            me.status = "budget"
+        return spent.model
+    finally:
+        budget.pacer = None
+
+
+def _pass_judgement(result: Result, found: Judgement, error: str, knowledge: Knowledge) -> None:
+    result.judgement, result.train_error, result.test_error = (
+        found,
+        found.train.get(error),
+        found.test.get(error),
+    )
+    if knowledge.rows < knowledge.offered:
+        result.status = "diverged" if result.status == "diverged" else "budget"
+        result.notes += (
+            f"the budget pays for the labels of {knowledge.rows:,} of the {knowledge.offered:,} training "
+            "rows, and only those are trained on",
+        )
+    if found.excess > FAR_WORSE:
+        result.status = "diverged"
+        result.notes += (
+            f"the model's squared error is {found.excess:,.3g} times that of a constant, so do not use it; "
+            "try a finer --codec, a lower --alpha, or another protocol or learner",
+        )
 
 
 async def hand_in(link: Link, news: Any = None) -> None:
     """An agent's last act. It waits for the word first, so that it is still there if another fails."""
     link.phase = "monitor"
-    link.send(FUSION, NEWS, json.dumps(news).encode())
+    handshake.tell(link, news)
     await link.receive(FUSION, COLLECT)
     link.send(FUSION, EVENTS, zlib.compress(json.dumps(link.events).encode()))
 
@@ -223,15 +270,14 @@ async def hand_in(link: Link, news: Any = None) -> None:
 async def collect(link: Link) -> tuple[Ledger, list[Any]]:
     """The whole job's ledger, and each agent's news."""
     link.phase, agents = "monitor", range(1, link.parties)
-    news = [json.loads((await link.receive(agent, NEWS)).tobytes()) for agent in agents]
+    news = [await handshake.told(link, agent) for agent in agents]
     link.send(agents, COLLECT, [])
     events = [link.events]
     for agent in agents:
         theirs = json.loads(zlib.decompress((await link.receive(agent, EVENTS)).tobytes()))
         # A list of frames cannot hold the frame that carries it, so that one is entered as it arrived.
         events.append([*map(Event._make, theirs), link.events[-1]._replace(sent=True, peer=FUSION)])
-    ledger = Ledger(events)
-    spent, budget = ledger.bytes["setup"] + ledger.bytes["train"], link.terms.budget
-    if budget is not None and spent > budget:
-        raise InputError(f"the protocol needs {spent:,} bytes, past the budget of {budget:,}")
+    ledger, budget = Ledger(events, link.holder), link.terms.budget
+    if budget is not None and ledger.cost > budget:
+        raise InputError(f"the protocol needs {ledger.cost:,} bytes, past the budget of {budget:,}")
     return ledger, news

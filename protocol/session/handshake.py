@@ -1,48 +1,164 @@
-"""The `setup` phase: check that all parties hold the same labels, and agree on the rows to use.
+"""The start of every job, for training and for prediction: check that the parties agree, and settle the rows.
 
-Each agent has aligned itself to the labels already, so what travels is a mask of them and never an ID.
+The fusion rank has a list of rows, or makes one from the agents'. How an agent's rows are matched to it:
+
+    known   Every party has the list, and an agent says by a mask which of it it has. No ID travels.
+    rows    All read one table, and the fusion rank says which of its rows to use.
+    ids     An agent sends its IDs, and is told which of them to use.
+    psi     The fusion rank finds by private set intersection which of its own IDs an agent has, and sends
+            it those that are to be used.
 """
 
 import json
+import sys
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.protocol.session.driver import HELLO, NEWS, WELCOME
+from colonnade.protocol.session import psi
+from colonnade.protocol.session.job import Columns
 from colonnade.protocol.session.masks import pack_mask, unpack_mask
-from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade.protocol.wire.ledger import ALIGNMENT
 from colonnade.protocol.wire.link import Link, describe
 
-SEAL = 4  # bytes of a digest of the labels and settings
+HELLO = Kind("hello", "up", "bytes")
+WELCOME = Kind("welcome", "down", "bytes")
+NEWS = Kind("news", "up", "bytes")
+IDS = Kind(f"{ALIGNMENT}IDs", "any", "bytes")
+PLACES = Kind(f"{ALIGNMENT}places", "down", "bytes")
+ASKER = Kind(f"{ALIGNMENT}asker", "down", "control")  # who leads the intersection, then whom it asks
+KINDS = (HELLO, WELCOME, NEWS, IDS, PLACES, ASKER, *psi.KINDS)
+
+SEAL = 4  # bytes of the job's seal that are compared
 
 
-async def greet(link: Link, seal: bytes, present: np.ndarray, profile: Any) -> np.ndarray:
-    """Say which labelled rows this agent has, and learn which are kept: none, if there is nothing to do.
-
-    The profile is for the user's eyes only, so it is `monitor` traffic.
-    """
-    link.send(FUSION, HELLO, seal[:SEAL] + pack_mask(present))
+def tell(link: Link, news: Any) -> None:
+    """What is for the user's eyes only is `monitor` traffic."""
     with link.during("monitor"):
-        link.send(FUSION, NEWS, json.dumps(profile).encode())
-    return unpack_mask(await link.receive(FUSION, WELCOME), len(present))
+        link.send(FUSION, NEWS, json.dumps(news).encode())
 
 
-async def hear(link: Link, seal: bytes, rows: int) -> tuple[np.ndarray, list[Any]]:
-    """Which rows each agent has (agents x rows), and their profiles."""
-    masks, profiles = [], []
-    for agent in range(1, link.parties):
-        hello = await link.receive(agent, HELLO)
-        if hello[:SEAL].tobytes() != seal[:SEAL]:
-            raise InputError(
-                f"{describe(agent)} has other labels or settings than the fusion rank; "
-                "give every rank the same command, study file and labels"
-            )
-        masks.append(unpack_mask(hello[SEAL:], rows))
-        with link.during("monitor"):
-            profiles.append(json.loads((await link.receive(agent, NEWS)).tobytes()))
-    return np.array(masks), profiles
+async def told(link: Link, agent: int) -> Any:
+    with link.during("monitor"):
+        return json.loads((await link.receive(agent, NEWS)).tobytes())
 
 
-def welcome(link: Link, kept: np.ndarray) -> None:
-    link.send(range(1, link.parties), WELCOME, pack_mask(kept))
+async def greet(link: Link, method: str, seal: bytes, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """An agent's side. Returns where each agreed row is among its own (or -1), and the mask of those rows.
+
+    The mask is over the list, if the agent knows that. No row is agreed where there is nothing to do.
+    """
+    known = columns.places
+    link.send(FUSION, HELLO, seal[:SEAL].ljust(SEAL) + (b"" if known is None else pack_mask(known >= 0)))
+    tell(link, columns.profile)
+    if known is not None:
+        kept = unpack_mask(await link.receive(FUSION, WELCOME), len(known))
+        return known[kept], kept
+    if method == "ids":
+        link.send(FUSION, IDS, _pack_ids(columns.ids))
+    elif method == "psi":
+        await _intersect(link, np.asarray(columns.ids))
+    places = _unpack_places(await link.receive(FUSION, PLACES))
+    if method == "psi":  # the places are among the IDs that follow, since the fusion rank knows no others
+        agreed = places_of(_unpack_ids(await link.receive(FUSION, IDS)), np.asarray(columns.ids))
+        places = np.r_[agreed, -1][places]
+    return places, np.ones(len(places), bool)
+
+
+async def _intersect(link: Link, ids: np.ndarray) -> None:
+    asker, *others = (await link.receive(FUSION, ASKER)).tolist()
+    if asker != link.rank:
+        await psi.serve(link, asker, ids)
+    else:
+        has = await psi.ask(link, others, ids, show_progress)
+        link.send(FUSION, IDS, _pack_ids(ids[has.all(axis=0)]))
+
+
+def show_progress(done: int, total: int) -> None:
+    if total > psi.LEAST_BATCH:
+        print(f"private alignment: {done:,} of {total:,} IDs", file=sys.stderr, flush=True)
+
+
+class Handshake:
+    """The fusion rank's side: `hear`, decide which rows to keep, and `welcome`."""
+
+    def __init__(self, link: Link, method: str, agents: Sequence[int]) -> None:
+        self.link, self.method, self.agents = link, method, agents
+        self.profiles: list[Any] = []
+        self.offered: list[np.ndarray] = []  # under `ids`, each agent's
+
+    async def hear(self, seal: bytes, rows: np.ndarray | None, ids: np.ndarray | None) -> np.ndarray:
+        """Which rows of the list each agent has: agents x rows.
+
+        The list is `ids`, or `rows` of the shared table. With neither it is every ID that any agent has, or
+        under `psi` those that all have. It is left in `self.ids`.
+        """
+        link, masks, self.ids = self.link, [], ids
+        for agent in self.agents:
+            hello = await link.receive(agent, HELLO)
+            if hello[:SEAL].tobytes() != seal[:SEAL].ljust(SEAL):
+                raise InputError(
+                    f"{describe(agent)} has other labels or settings than the fusion rank; "
+                    "give every rank the same command, study file and labels"
+                )
+            masks.append(hello[SEAL:])
+            self.profiles.append(await told(link, agent))
+        if self.method == "known":
+            return np.array([unpack_mask(mask, len(np.asarray(rows))) for mask in masks])
+        if self.method == "rows":
+            self._places = [np.asarray(rows)] * len(self.agents)
+        elif self.method == "ids":
+            self.offered = [_unpack_ids(await link.receive(agent, IDS)) for agent in self.agents]
+            self.ids = pd.unique(np.concatenate(self.offered)) if ids is None else ids
+            self._places = [places_of(self.ids, own) for own in self.offered]
+        else:
+            self._places = list(await self._intersections() - 1)
+        return np.array(self._places) >= 0
+
+    async def _intersections(self) -> np.ndarray:
+        link, (first, *others) = self.link, self.agents
+        if self.ids is not None:
+            link.send(self.agents, ASKER, [FUSION])
+            return (await psi.ask(link, self.agents, self.ids, show_progress)).astype(int)
+        link.send(first, ASKER, self.agents)
+        link.send(others, ASKER, [first])
+        self.ids = _unpack_ids(await link.receive(first, IDS))
+        return np.ones((len(self.agents), len(self.ids)), int)
+
+    def welcome(self, kept: np.ndarray) -> None:
+        if self.method == "known":
+            self.link.send(self.agents, WELCOME, pack_mask(kept))
+            return
+        for agent, places in zip(self.agents, self._places, strict=True):
+            has = places[kept] >= 0
+            own = np.where(has, has.cumsum() - 1, -1) if self.method == "psi" else places[kept]
+            self.link.send(agent, PLACES, _pack_places(own))
+            if self.method == "psi":
+                self.link.send(agent, IDS, _pack_ids(np.asarray(self.ids)[kept][has]))
+
+
+def places_of(wanted: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Where each wanted ID is among one's own, or -1."""
+    return pd.Index(own, dtype=object).get_indexer(pd.Index(wanted, dtype=object))
+
+
+def _pack_ids(ids: np.ndarray | None) -> bytes:
+    return zlib.compress(json.dumps(np.asarray(ids).tolist()).encode())
+
+
+def _unpack_ids(data: np.ndarray) -> np.ndarray:
+    return np.array(json.loads(zlib.decompress(data.tobytes())), object)
+
+
+def _pack_places(places: np.ndarray) -> bytes:
+    """Steps between places are mostly 1, and deflate to almost nothing."""
+    return zlib.compress(np.diff(places, prepend=0).astype("<i4").tobytes())
+
+
+def _unpack_places(data: np.ndarray) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(data.tobytes()), "<i4").cumsum()

@@ -16,7 +16,7 @@ KINDS = (TALLY, ONWARD)
 _CARRY = 2**20  # a control value is too short for the bytes of a large round
 
 
-class Spent(BaseException):
+class BudgetSpent(BaseException):
     """Unwinds a protocol's half. It is no `Exception`, so that the half's own handlers let it pass."""
 
     def __init__(self, model: object) -> None:

@@ -1,149 +1,248 @@
-"""`me`: what each half of a protocol can know and do. No test row's label is within its reach."""
+"""`me`: what each half of a protocol can know and do in training. No test row is within its reach.
 
-from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Sequence
+Every name here without an underscore is promised to plug-ins, and docs/writing-a-protocol.md lists it.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from colonnade.agents.columns import Encoder
-from colonnade.agents.fitter import Fitter
+from colonnade.agents.fitter import Fitter, Loss
+from colonnade.agents.learners.learner import Learner
 from colonnade.agents.model import Model
-from colonnade.errors import InputError
-from colonnade.fusion.combiners import Combiner
-from colonnade.protocol.session.pacing import Pacer, Spent
+from colonnade.protocol.session import streams
+from colonnade.protocol.session.budget import Budget, Cost, check_alpha
+from colonnade.protocol.session.label_codecs import VALUES, label_codec
+from colonnade.protocol.session.pacing import BudgetSpent
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.wire.codecs import encode
+from colonnade.protocol.wire.frames import HEADER
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.link import Link
-from colonnade.scores import probabilities
+from colonnade.protocol.wire.link import Link, ProtocolError, describe
+from colonnade.scores import indicators
 
-PLAN = Kind("plan", "down", "control")
-LEAST_SAMPLE = 8  # rows; a budget that buys fewer is refused
-
-Cost = Callable[[int, int], int]  # rows of a sample and rounds -> the most that they can cost
 Watch = Callable[[Any], Awaitable[None]]  # monitors a model as a round ends
+MANY_ROWS = 10_000  # above this, a third fewer rows cost a fit little, and three folds will do
 
 
-def check_alpha(alpha: float, rows: int) -> None:
-    if not 1 <= alpha <= rows:
-        raise InputError(f"--alpha must be from 1 to the {rows:,} training rows, not {alpha:g}")
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What a party knows of the training rows."""
+
+    rows: int
+    offered: int  # the rows that there would be if the budget could pay for all their labels
+    classes: int
+    informed: tuple[int, ...] | None  # the agents that know every label; None where all have read them
+    labels: np.ndarray | None = None  # class numbers, or a column of standardized values
+    weights: np.ndarray | None = None
+    bundles: np.ndarray | None = None  # rows of one bundle stay in one fold
+    least_budget: Callable[[int], int] | None = None  # that leaves so many bytes, where labels take a share
+
+    @property
+    def width(self) -> int:
+        return self.classes if self.classes > 2 else 1
 
 
 class Party:
-    def __init__(
-        self, link: Link, outcomes: np.ndarray, scale: Scale, seed: int, watch: Watch | None
-    ) -> None:
-        self.rank = link.rank
-        self.agents = range(1, link.parties)  # their ranks
-        self.n = len(outcomes)  # training rows
-        self.y = scale.encode(outcomes)
-        self.classes = scale.classes
-        self.seed = seed
-        self.send, self.receive, self.size = link.send, link.receive, link.size
-        # The rest serves the built-in protocols, and is not promised to plug-ins.
-        self.link, self.outcomes, self.scale = link, outcomes, scale
-        self.monitored = watch is not None
-        self.pacer: Pacer | None = None  # under a budget, until the protocol plans for it
-        self._watch = watch
+    """What both halves have."""
 
-    def random(self, *stream: int) -> np.random.Generator:
+    def __init__(
+        self, link: Link, knowledge: Knowledge, fitter: Fitter, budget: Budget, watch: Watch | None
+    ) -> None:
+        self.rank, self.agents = link.rank, range(1, link.parties)
+        self.n, self.classes, self.width = knowledge.rows, knowledge.classes, knowledge.width
+        self.weights = knowledge.weights
+        self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
+        self.size, self.codec = link.size, link.terms.codec
+        self.monitored = watch is not None
+        self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
+        self._link, self._knowledge, self._fitter = link, knowledge, fitter
+        self._budget, self._watch = budget, watch
+        self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
+
+    def knows_labels(self, rank: int) -> bool:
+        informed = self._knowledge.informed
+        return informed is None or rank in (FUSION, *informed)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The labels as a learner takes them: class numbers, or `y`."""
+        if self._knowledge.labels is None:
+            raise ProtocolError(
+                f"{describe(self.rank)} reads the labels, which it was not sent because its protocol says "
+                "`reads_labels = False`; see `me.knows_labels` and `me.receive_labels`"
+            )
+        return self._knowledge.labels
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        return indicators(self.labels, self.classes) if self.classes else self.labels.copy()
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        return Scale.fit(self.labels, self.classes).prior
+
+    def random(self, *stream: int | str) -> np.random.Generator:
         """The same stream on every party, which is why row indices never travel."""
-        return np.random.default_rng([self.seed, len(stream), *stream])
+        return streams.generator(self._fitter.seed, *stream)
+
+    def private_random(self, *stream: int | str) -> np.random.Generator:
+        """A stream that no other party can know, and that a resumed run draws again."""
+        return streams.generator(self._fitter.journal.secret, "protocol", *stream)
 
     def sample(self, size: int, draw: int = 0) -> np.ndarray:
         """`size` training rows, the same on every party for the same `draw`."""
         if size >= self.n:
             return np.arange(self.n)
-        return np.sort(self.random(0, draw).choice(self.n, size, replace=False))
-
-    @property
-    def fold_count(self) -> int:
-        return 3 if self.n > 10_000 else 5  # with many rows, a third less costs a fit little
-
-    def folds(self, rows: int) -> np.ndarray:
-        return self.random(1).permutation(rows) % self.fold_count
+        self._last_sample = np.sort(self.random(streams.SAMPLES, draw).choice(self.n, size, replace=False))
+        return self._last_sample
 
     def sample_size(self, alpha: float) -> int:
-        check_alpha(alpha, self.n)
-        return round(self.n / alpha)
+        check_alpha(alpha, self._knowledge.offered)
+        return min(round(self._knowledge.offered / alpha), self.n)
 
-    async def _end_round(self, model: object) -> bool:
-        """Returns whether the budget has room for another."""
-        onward = self.pacer is None or await (self.pacer.lead if self.rank == FUSION else self.pacer.follow)()
+    def folds(self, rows: np.ndarray | None = None, count: int | None = None) -> np.ndarray:
+        """A fold for each of these training rows, or of all. It is the same on every party."""
+        count, bundles = count or (3 if self.n > MANY_ROWS else 5), self._knowledge.bundles
+        if bundles is not None:
+            return (bundles if rows is None else bundles[rows]) % count
+        return self.random(streams.FOLDS).permutation(self.n if rows is None else len(rows)) % count
+
+    def fit(
+        self,
+        target: np.ndarray,
+        rows: np.ndarray | None = None,
+        *,
+        weights: np.ndarray | None = None,
+        features: np.ndarray | None = None,
+        learner: str | None = None,
+        classify: bool = False,
+    ) -> Model:
+        """A new model for `target`. It, `weights` and further `features` are given for `rows`, or all."""
+        weights, classes = self._weighted(weights, rows), self.classes * classify
+        fitter, rows = self._fitter_for(rows, features, learner)
+        return fitter.fit(np.asarray(target, int if classes else float), rows, weights, classes)
+
+    def cross_fit(
+        self,
+        target: np.ndarray,
+        rows: np.ndarray | None = None,
+        *,
+        weights: np.ndarray | None = None,
+        features: np.ndarray | None = None,
+        learner: str | None = None,
+        classify: bool = False,
+        folds: np.ndarray | None = None,
+        stop_early: bool | Loss = False,
+    ) -> tuple[Model, np.ndarray]:
+        """The mean of a fit without each fold, and each row's output from the fit that did not see it."""
+        if folds is None:
+            folds = self.folds() if rows is None else self.folds()[rows]
+        weights, classes = self._weighted(weights, rows), self.classes * classify
+        fitter, rows = self._fitter_for(rows, features, learner)
+        target = np.asarray(target, int if classes else float)
+        return fitter.cross_fit(target, folds, rows, weights, classes, stop_early)
+
+    def outputs(
+        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | None = None
+    ) -> np.ndarray:
+        if features is None:
+            return self._fitter.rows.outputs(model, rows)
+        return self._fitter.rows.take(rows).beside(features).outputs(model)
+
+    async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
+        """The rows of a sample and the rounds that the budget allows. Every party calls this, first."""
+        return await self._budget.plan(self.sample_size(alpha), rounds, cost)
+
+    async def end_round(self, model: Any) -> None:
+        """Take a checkpoint, and let the fusion rank record the errors so far. Every party calls this."""
+        self._fitter.journal.commit()
+        onward = await self._budget.allows_another_round()
         if self._watch:
-            with self.link.during("monitor"):
+            with self._link.during("monitor"):
                 await self._watch(model)
-        self.link.round += 1
-        return onward
+        self._link.round += 1
+        self._round_ended()
+        if not onward:
+            raise BudgetSpent(model)
+
+    @contextmanager
+    def monitoring(self) -> Iterator[None]:
+        """What is sent inside is `monitor` traffic, and must not shape the model."""
+        if not self.monitored:
+            raise ProtocolError("`me.monitoring()` is only for runs in which `me.monitored` is true")
+        with self._link.during("monitor"):
+            yield
+
+    def _round_ended(self) -> None:
+        pass
+
+    def _weighted(self, weights: np.ndarray | None, rows: np.ndarray | None) -> np.ndarray | None:
+        if self.weights is None:
+            return weights
+        return (self.weights if rows is None else self.weights[rows]) * (1 if weights is None else weights)
+
+    def _fitter_for(
+        self, rows: np.ndarray | None, features: np.ndarray | None, learner: str | None
+    ) -> tuple[Fitter, np.ndarray | None]:
+        if features is None and self.rank == FUSION:
+            raise ProtocolError("the fusion rank has no columns, so its fits need `features`")
+        if features is None and learner is None:
+            return self._fitter, rows
+        further = np.empty((0, 0)) if features is None else np.asarray(features, float)
+        return self._fitter.using(rows, further, Learner(learner) if learner else None), None
 
 
 class Agent(Party):
-    """One agent: its own columns behind `fit` and `outputs`, and the labels."""
+    """One agent, with its own columns."""
 
-    def __init__(self, local: Fitter, encoder: Encoder, *shared: Any) -> None:
+    def __init__(self, encoder: Encoder, *shared: Any) -> None:
         super().__init__(*shared)
-        self.local, self.encoder = local, encoder
-
-    def fit(self, target: np.ndarray, rows: np.ndarray | None = None) -> Model:
-        """A new model of this agent's learner for `target`, which is given for `rows` (or all)."""
-        return self.local.fit(np.asarray(target, float), rows)
-
-    def outputs(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
-        return self.local.rows.outputs(model, rows)
-
-    def centred(self, model: Model) -> Model:
-        return model + -self.outputs(model).mean(axis=0)
+        self.categories = encoder.categories
 
     @property
-    def labels(self) -> np.ndarray:
-        """The labels as this agent's learner takes them."""
-        return self.outcomes if self.classes else self.y
+    def X(self) -> np.ndarray:
+        return read_only(self._fitter.rows.X)
 
     @cached_property
     def alone(self) -> Model:
         """This agent's own model of the labels: values, or log-odds."""
-        return self.local.fit(self.labels, classes=self.classes)
+        return self.fit(self.labels, classify=True)
 
     @cached_property
-    def cross_fitted(self) -> tuple[Model, np.ndarray]:
-        return self.local.cross_fit(self.labels, self.folds(self.n), classes=self.classes)
-
-    @property
     def held_out(self) -> np.ndarray:
         """Its outputs for the training rows, each from a fit that did not see that row."""
-        return self.cross_fitted[1]
+        return self.cross_fit(self.labels, classify=True)[1]
 
-    def held_out_error(self) -> float:
-        if self.classes:
-            return self.scale.error(self.scale.decode(probabilities(self.held_out)), self.outcomes)
-        return float(np.square(self.held_out - self.y).mean())
+    @cached_property
+    def best_alone(self) -> tuple[Model, np.ndarray]:
+        """`alone` and `held_out` at full strength: boosting is stopped early, and its folds averaged."""
+        if self.stops_early:
+            return self.cross_fit(self.labels, classify=True, stop_early=True)
+        return self.alone, self.held_out
 
-    async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
-        """The rows of a sample and the rounds that the budget allows. See `Fusion.plan`."""
-        self.pacer = None
-        if self.link.terms.budget is None:
-            return self.sample_size(alpha), rounds
-        with self.link.during("setup"):
-            size, rounds = await self.receive(FUSION, PLAN)
-        return int(size), int(rounds)
-
-    async def end_round(self, model: Model) -> None:
-        """Take a checkpoint, and let the fusion rank record the errors so far. Every party calls this."""
-        self.local.journal.commit()
-        if not await self._end_round(model):
-            raise Spent(model)
+    async def receive_labels(self, rows: np.ndarray) -> np.ndarray:
+        """`labels` for these rows, from the fusion rank's `send_labels` unless this agent knows them."""
+        if self.knows_labels(self.rank):
+            return self.labels[rows]
+        values = await self.receive(FUSION, VALUES, label_codec(self.classes))
+        return values.astype(int) if self.classes else values[:, None]
 
 
 class Fusion(Party):
     """The fusion rank: the labels, and no columns."""
 
-    def __init__(self, progress: Callable[[int, int | None], None], *shared: Any) -> None:
+    def __init__(self, spread: float, progress: Callable[[int, int | None], None], *shared: Any) -> None:
         super().__init__(*shared)
+        self.spread = spread  # one unit of `y`, in the target's own
         self.status = "converged"
         self.facts: dict[str, object] = {}  # for the summary
         self._progress = progress
-        self._rounds: int | None = None
 
     async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
         """One message from each agent, stacked."""
@@ -152,39 +251,36 @@ class Fusion(Party):
     @property
     def left(self) -> float:
         """What remains of the budget, where all traffic passes through this rank."""
-        budget = self.link.terms.budget
-        return np.inf if budget is None else budget - self.link.spent
+        return self._budget.left
 
     def require(self, size: int) -> None:
-        if size > self.left:
-            raise InputError(
-                f"a budget of {self.link.terms.budget:,} bytes is too small for any exchange; "
-                f"the least that would do is {self.link.spent + size} bytes"
-            )
+        """Refuse a budget that does not leave so many bytes, naming one that would."""
+        self._budget.require(size)
 
     async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
-        """The rows of a sample and the rounds that the budget allows. Every party calls this, first.
-
-        Rounds are cut first; the sample shrinks only where not even one round fits.
-        """
-        size, self.pacer = self.sample_size(alpha), None
-        self.status = "max_rounds" if rounds > 1 else "converged"
-        if self.link.terms.budget is not None:
-            telling = len(self.agents) * self.size(PLAN, 2)
-            self.require(telling + cost(min(size, LEAST_SAMPLE), 1))
-            left, wanted = self.left - telling, (size, rounds)
-            size = bisect_right(range(1, size + 1), left, key=lambda rows: cost(rows, 1))
-            rounds = bisect_right(range(1, rounds + 1), left, key=lambda count: cost(size, count))
-            if (size, rounds) != wanted:
-                self.status = "budget"
-            with self.link.during("setup"):
-                self.send(self.agents, PLAN, [size, rounds])
-        self._rounds = rounds
+        size, rounds = await super().plan(alpha, rounds, cost)
+        self.status = "budget" if self._budget.cut else "max_rounds" if rounds > 1 else "converged"
         return size, rounds
 
-    async def end_round(self, combiner: Combiner) -> None:
-        """Record the errors of the model so far. Every party calls this."""
-        onward = await self._end_round(combiner)
-        self._progress(self.link.round - 1, self._rounds)
-        if not onward:
-            raise Spent(combiner)
+    def send_labels(self, to: int | Iterable[int], rows: np.ndarray, bits: int = 8) -> np.ndarray:
+        """Send these rows' `labels` to those of the agents that lack them, and return them as they arrive."""
+        ranks = to if isinstance(to, Iterable) else [to]
+        lacking = [rank for rank in ranks if not self.knows_labels(rank)]
+        if not lacking:
+            return self.labels[rows]
+        values = self.send(lacking, VALUES, self.labels[rows], rows, label_codec(self.classes, min(bits, 16)))
+        return values.astype(int) if self.classes else values[:, None]
+
+    def labels_size(self, rows: np.ndarray, bits: int = 8) -> int:
+        """The exact bytes of `send_labels`, for each agent that lacks them."""
+        codec = label_codec(self.classes, min(bits, 16))
+        return HEADER + len(encode(codec, self.labels[rows].ravel().astype(float)).data)
+
+    def _round_ended(self) -> None:
+        self._progress(self._link.round - 1, self._budget.rounds)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,27 +1,35 @@
-"""Prediction, which is the same exchange whatever protocol trained the model.
+"""Prediction. Each agent says which rows it has, and is told which of them are wanted.
 
-Each agent says which rows it has, is told which of them the combiner wants, and answers for those.
-Answers are floats or votes, never quantized to their batch, so a row's prediction is its own.
+By default it then sends its model's outputs, and the combiner joins them. A protocol may have an exchange of
+its own instead. That runs once for each set of agents that some rows have, so within it all of `me.agents`
+have every row. Values are never rounded to their batch, so a row's prediction is its own.
 """
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Verdict
 from colonnade.protocol.session.masks import pack_mask, unpack_mask
+from colonnade.protocol.session.parties import read_only
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire.codecs import F16, Integers
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.link import Link
+from colonnade.protocol.wire.link import Link, ProtocolError, Terms
+
+if TYPE_CHECKING:
+    from colonnade.protocol.session.protocol import Protocol
 
 HAS = Kind("has rows", "up", "bytes")
 WANTS = Kind("wanted rows", "down", "bytes")
 ANSWER = Kind("answer", "up", "scalars")
-ALL_VOTES = Kind("all answers", "down", "votes", sampled=False)
-KINDS = (HAS, WANTS, ANSWER, ALL_VOTES)
+KINDS = (HAS, WANTS, ANSWER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,59 +40,111 @@ class Prediction:
     details: dict[str, np.ndarray]
 
 
-async def answer(link: Link, model: Model, rows: Rows) -> None:
+@dataclass(frozen=True, eq=False)
+class AgentPart:
+    """All that an agent needs to predict. `exchange` is the protocol, if that has an exchange of its own."""
+
+    encoder: Encoder
+    model: Any
+    exchange: Protocol | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FusionPart:
+    combiner: Any
+    scale: Scale
+    exchange: Protocol | None = None
+
+
+class PredictingParty:
+    """`me` in a protocol's own exchange. Every name without an underscore is promised to plug-ins."""
+
+    def __init__(self, link: Link, team: list[int], rows: Rows) -> None:
+        self.rank, self.agents = link.rank, [agent + 1 for agent in team]
+        self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
+        self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
+        self._rows = rows
+
+    def outputs(
+        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | None = None
+    ) -> np.ndarray:
+        if features is None:
+            return self._rows.outputs(model, rows)
+        return self._rows.take(rows).beside(features).outputs(model)
+
+
+class PredictingAgent(PredictingParty):
+    @property
+    def X(self) -> np.ndarray:
+        return read_only(self._rows.X)
+
+
+class PredictingFusion(PredictingParty):
+    async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
+        return np.array([await self.receive(agent, kind) for agent in agents or self.agents])
+
+
+def ready(link: Link, classes: int, exchange: Protocol | None) -> None:
+    """Make a link that has not trained ready to predict."""
+    link.phase = "predict"
+    link.agree(Terms(0, classes if classes > 2 else 1, classes), exchange.kinds if exchange else ())
+
+
+async def answer(link: Link, part: AgentPart, rows: Rows) -> None:
     link.send(FUSION, HAS, pack_mask(rows.present))
-    wanted = unpack_mask(await link.receive(FUSION, WANTS), len(rows.X))
-    codec = {"votes": Integers(link.terms.classes), "halves": F16}.get(model.reply)
-    if wanted.any():
-        outputs = rows.outputs(model, None if wanted.all() else np.flatnonzero(wanted))
-        link.send(FUSION, ANSWER, outputs, codec=codec)
-    if model.sequel is not None:
-        complete = unpack_mask(await link.receive(FUSION, WANTS), len(rows.X))
-        if complete.any():
-            votes = (await link.receive(FUSION, ALL_VOTES)).reshape(complete.sum(), -1)
-            extended = Rows(with_votes(rows.X[complete], votes, link.terms.classes))
-            link.send(FUSION, ANSWER, extended.outputs(model.sequel), codec=codec)
+    wants = await link.receive(FUSION, WANTS)
+    if part.exchange is not None:
+        asked = unpack_mask(wants, len(rows) * (link.parties - 1)).reshape(len(rows), -1)
+        for team, theirs in _teams(asked):
+            if team:
+                own = rows if len(theirs) == len(rows) else rows.take(theirs)
+                with link.predicting():
+                    await part.exchange.predict_agent(PredictingAgent(link, team, own), part.model)
+    elif (wanted := unpack_mask(wants, len(rows))).any():
+        places = None if wanted.all() else np.flatnonzero(wanted)
+        if isinstance(model := part.model, Model):
+            codec = {"votes": Integers(link.terms.classes), "halves": F16}.get(model.reply)
+            link.send(FUSION, ANSWER, rows.outputs(model, places), places, codec)
+        else:
+            link.send(FUSION, ANSWER, model.predict(read_only(rows.take(places).X)), places)
 
 
-def with_votes(X: np.ndarray, votes: np.ndarray, classes: int) -> np.ndarray:
-    """An agent's columns, and each machine's vote as indicators: the paper's synthetic features."""
-    return np.hstack([X, (votes[:, :, None] == np.arange(classes == 2, classes)).reshape(len(X), -1)])
+async def stay_away(link: Link) -> None:
+    """An absent agent's side: it has no row, and so is asked for none."""
+    link.send(FUSION, HAS, pack_mask(np.zeros(1, bool)))
+    await link.receive(FUSION, WANTS)
 
 
-async def ask(link: Link, combiner: Combiner, scale: Scale, count: int) -> Prediction:
-    agents = link.parties - 1
-    has = np.column_stack([unpack_mask(await link.receive(i + 1, HAS), count) for i in range(agents)])
-    asked = np.zeros_like(has)
-    for available, rows in _patterns(has):
-        asked[rows[:, None], np.array(combiner.choose(available), int)] = True
+async def ask(link: Link, part: FusionPart, count: int) -> Prediction:
+    agents, combiner, scale = link.parties - 1, part.combiner, part.scale
+    asked = np.column_stack([unpack_mask(await link.receive(i + 1, HAS), count) for i in range(agents)])
+    if isinstance(combiner, Combiner):
+        for available, rows in list(_teams(asked)):
+            asked[rows] = np.isin(np.arange(agents), combiner.choose(available))
     for i in range(agents):
-        link.send(i + 1, WANTS, pack_mask(asked[:, i]))
-    outputs = {i: await _answers(link, i, asked[:, i]) for i in range(agents) if asked[:, i].any()}
-    if combiner.host is not None:
-        complete = np.asarray(asked.all(axis=1))
-        link.send(combiner.host + 1, WANTS, pack_mask(complete))
-        if complete.any():
-            link.send(
-                combiner.host + 1, ALL_VOTES, np.hstack([votes[complete] for votes in outputs.values()])
-            )
-            outputs[agents] = await _answers(link, combiner.host, complete)
-        asked = np.column_stack([asked, complete])
+        link.send(i + 1, WANTS, pack_mask((asked & asked[:, [i]]).ravel() if part.exchange else asked[:, i]))
+    answering = [] if part.exchange else [i for i in range(agents) if asked[:, i].any()]
+    outputs = {i: await _answers(link, i, asked[:, i]) for i in answering}
 
     scores = np.tile(scale.prior, (count, 1))  # for a row that nobody has
     outcomes, details = scale.decode(scores), dict[str, np.ndarray]()
-    for machines, rows in _patterns(asked):
-        if not machines:
+    for team, rows in _teams(asked):
+        if not team:
             continue
-        result = combiner.combine({i: outputs[i][rows] for i in machines})
-        if isinstance(result, Verdict):
-            scores[rows], outcomes[rows] = result.scores, result.classes
-            for name, column in result.details.items():
-                details.setdefault(name, np.zeros(count, column.dtype))[rows] = column
+        if part.exchange:
+            with link.predicting():
+                me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
+                result = await part.exchange.predict_fusion(me, combiner)
         else:
-            scores[rows] = np.reshape(result, (len(rows), -1))
-            outcomes[rows] = scale.decode(scores[rows])
-    return Prediction(outcomes, scores, asked[:, :agents], details)
+            result = combiner.combine({i: outputs[i][rows] for i in team})
+        found = np.asarray(result.scores if isinstance(result, Verdict) else result)
+        if found.size != len(rows) * scores.shape[1]:
+            raise ProtocolError(f"{len(rows)} rows need {scores.shape[1]} score(s) each, not {found.shape}")
+        scores[rows] = found.reshape(len(rows), -1)
+        outcomes[rows] = result.classes if isinstance(result, Verdict) else scale.decode(scores[rows])
+        for name, column in result.details.items() if isinstance(result, Verdict) else ():
+            details.setdefault(name, np.zeros(count, column.dtype))[rows] = column
+    return Prediction(outcomes, scores, asked, details)
 
 
 async def _answers(link: Link, agent: int, rows: np.ndarray) -> np.ndarray:
@@ -96,8 +156,8 @@ async def _answers(link: Link, agent: int, rows: np.ndarray) -> np.ndarray:
     return spread
 
 
-def _patterns(mask: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Each distinct set of agents in a rows x agents mask, with its rows."""
+def _teams(mask: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Each set of agents in a rows x agents mask, with its rows, in the same order on every party."""
     if (mask == mask[0]).all():
         groups = [np.arange(len(mask))]
     else:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
-from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner
 from colonnade.protocol.session.parties import Agent, Fusion
+from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
 from colonnade.protocol.wire.kinds import Kind
 
 
@@ -18,7 +17,7 @@ class Protocol:
     same model in one process, under MPI, and when it is resumed.
     """
 
-    kinds: ClassVar[Sequence[Kind]] = ()
+    kinds: ClassVar[Sequence[Kind]] = ()  # or a property, where a kind's width is a setting
     tasks: ClassVar[Sequence[str]] = ("regression", "classification")
     keeps_budget: ClassVar[bool] = False  # it watches `me.left` itself, so it is not paced without a `plan`
     reads_labels: ClassVar[bool] = True  # its agents read `me.y`, so a sole label holder must send it
@@ -30,14 +29,29 @@ class Protocol:
         super().__init_subclass__(**options)
         dataclass(kw_only=True)(cls)
 
-    async def agent(self, me: Agent) -> Model:
-        """One agent's half of training. Returns its part of the model."""
+    async def agent(self, me: Agent) -> Any:
+        """One agent's half of training. Returns its part of the model, most simply a `Model`."""
         raise NotImplementedError
 
-    async def fusion(self, me: Fusion) -> Combiner:
-        """The fusion rank's half of training. Returns what combines the agents' outputs."""
+    async def fusion(self, me: Fusion) -> Any:
+        """The fusion rank's half of training. Returns its part of the model, most simply a `Combiner`."""
         raise NotImplementedError
 
-    @classmethod
-    def ships_attributes(cls) -> bool:
-        return any(kind.form == "attributes" for kind in cls.kinds)
+    async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
+        """One agent's half of a prediction exchange of the protocol's own. Write both halves, or neither."""
+        raise NotImplementedError
+
+    async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
+        """The fusion rank's half. Returns a row of scores for each row, in the units of the labels."""
+        raise NotImplementedError
+
+    @property
+    def corrects_at_end(self) -> bool:
+        """Whether it adds a correction after its last round; the error before that is reported too."""
+        return False
+
+    def predicts_itself(self) -> bool:
+        return type(self).predict_fusion is not Protocol.predict_fusion
+
+    def ships_attributes(self) -> bool:
+        return any(kind.form == "attributes" for kind in self.kinds)

@@ -1,65 +1,141 @@
-"""A whole job in one process, from tables in memory: the same parties, frames and ledger as under MPI."""
+"""A whole job in one process, from tables in memory: the same driver, frames and ledger as under MPI."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Model
 from colonnade.protocol.session import driver
-from colonnade.protocol.session.driver import Holding, Job, Result
-from colonnade.protocol.session.prediction import Prediction, answer, ask
-from colonnade.protocol.wire.in_process import run_in_process
+from colonnade.protocol.session.driver import AgentSite, FusionSite, Result
+from colonnade.protocol.session.job import Columns, Holding, Job, Split, check_agents
+from colonnade.protocol.session.judging import Examinee
+from colonnade.protocol.session.prediction import AgentPart, Prediction, answer, ask, ready
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.ledger import Ledger
-from colonnade.protocol.wire.link import Post, Terms
+from colonnade.protocol.wire.link import Post
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Labels in memory: real values or class numbers. The test rows, if any, come after the training rows."""
+
+    outcomes: np.ndarray
+    classes: int = 0
+    test_outcomes: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return len(self.outcomes) + (0 if self.test_outcomes is None else len(self.test_outcomes))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(len(self))
+
+    def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
+        train, test = np.split(self.rows, [len(self.outcomes)])
+        names = list(map(str, range(self.classes)))
+        return Split(
+            train, test, self.outcomes, self.test_outcomes, names, weights=self.weights, groups=self.groups
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
     result: Result
-    parts: list[tuple[Encoder, Model]]  # by agent
+    parts: list[tuple[Encoder, Any]]  # by agent, with its model
     ledger: Ledger
 
     def predict(self, holdings: Sequence[Holding]) -> Prediction:
-        scale = self.result.scale
+        part = self.result.part
 
         async def party(rank: int, post: Post) -> Prediction | None:
             link = driver.connect(rank, len(self.parts), post)
-            link.phase, link.terms = "predict", Terms(classes=scale.classes)
+            ready(link, part.scale.classes, part.exchange)
             if rank == FUSION:
-                return await ask(link, self.result.combiner, scale, len(holdings[0].frame))
-            encoder, model = self.parts[rank - 1]
-            await answer(link, model, holdings[rank - 1].rows(encoder))
+                return await ask(link, part, len(holdings[0].frame))
+            (encoder, model), holding = self.parts[rank - 1], holdings[rank - 1]
+            await answer(
+                link, AgentPart(encoder, model, part.exchange), encoder.rows(holding.frame, holding.present)
+            )
             return None
 
-        return run_in_process(len(self.parts) + 1, party)[FUSION]
+        return driver.drive(party, len(self.parts) + 1, None)
 
 
 def simulate(
     job: Job,
     learners: Sequence[Learner],
-    training: Sequence[Holding],
-    testing: Sequence[Holding] | None = None,
-    test_outcomes: np.ndarray | None = None,
+    examples: Examples,
+    training: Sequence[pd.DataFrame],
+    testing: Sequence[pd.DataFrame] | None = None,
     journals: Sequence[Journal] | None = None,
 ) -> Trained:
-    """Train one agent for each learner. There is no handshake, so no `setup` traffic but a budget's plan."""
-    driver.check_agents(len(learners))
+    """Train one agent for each learner.
+
+    Every agent has every row. `journals` are the agents', and perhaps then the fusion rank's.
+    """
+    check_agents(len(learners))
+    job = replace(job, align="known" if job.labels_at == "all" else "rows")
+    job = job if examples.weights is None else replace(job, weighting="given")
+    kept = [*(journals or [Journal() for _ in learners]), Journal()]
+    frames = (
+        training if testing is None else [pd.concat(pair) for pair in zip(training, testing, strict=True)]
+    )
+    sites = [
+        _AgentInMemory(
+            learner, examples, Columns(frame, examples.rows if job.align == "known" else None), journal
+        )
+        for learner, frame, journal in zip(learners, frames, kept, strict=False)
+    ]
 
     async def party(rank: int, post: Post) -> Any:
-        link, i = driver.connect(rank, len(learners), post), rank - 1
+        link = driver.connect(rank, len(sites), post, job.holder)
         if rank == FUSION:
-            result = await driver.train_fusion(link, job, test_outcomes)
-            return result, (await driver.collect(link))[0]
-        test, journal = testing[i] if testing else None, journals[i] if journals else None
-        part = await driver.train_agent(link, job, learners[i], training[i], test, journal)
-        await driver.hand_in(link)
-        return part
+            return await driver.train_fusion(
+                link, job, _FusionInMemory(learners[0], examples, kept[len(sites)])
+            )
+        await driver.train_agent(link, job, sites[rank - 1])
 
-    (result, ledger), *parts = run_in_process(len(learners) + 1, party)
-    return Trained(result, parts, ledger)
+    report = driver.drive(party, len(sites) + 1, None)
+    return Trained(report.result, [(site.part.encoder, site.part.model) for site in sites], report.ledger)
+
+
+@dataclass(eq=False)
+class _AgentInMemory(AgentSite):
+    learner: Learner
+    examples: Examples
+    own: Columns
+    fits: Journal
+
+    def columns(self) -> Columns:
+        return self.own
+
+    def labels(self) -> Examples:
+        return self.examples
+
+    def journal(self, classes: int, rows: np.ndarray) -> Journal:
+        return self.fits
+
+    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+        self.part = examinee.part
+        return {}
+
+
+@dataclass(eq=False)
+class _FusionInMemory(FusionSite):
+    learner: Learner
+    examples: Examples
+    fits: Journal
+
+    def labels(self) -> Examples:
+        return self.examples
+
+    def journal(self) -> Journal:
+        return self.fits

@@ -1,22 +1,26 @@
 """Codecs: flat arrays to payloads and back.
 
-A payload names its own format, so one `decode` reads them all. `size(count)` is the most that a codec
-can take for that many values, which is what a budget is planned with; the ledger never uses it.
+A payload names its own format, so one `decode` reads all but a user's own. `size(count)` is the most that a
+codec can take for that many values, which is what a budget is planned with; the ledger never uses it.
 """
 
 import math
 import re
 import struct
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from colonnade.errors import InputError
+from colonnade.plugins import load_class
+from colonnade.protocol.wire import entropy
 from colonnade.protocol.wire.frames import FrameError, Payload
 
 _FLOATS = ("<f8", "<f4", "<f2")  # formats 0 to 2
 _RAW, _VARINTS, _TOP, _DEFLATED_LEVELS, _DEFLATED_INTEGERS = range(3, 8)
+_OWN, _RANGE_CODED = 1, 2  # raw bytes have no spare bits, so that field tells these two from them
 _LEVELS = 7  # plus the bits, 1 to 8
 _INTEGERS = 15  # plus the bits, 1 to 16
 _GRID = struct.Struct("<ff")  # a quantizer's lowest level and its step
@@ -25,13 +29,21 @@ _COUNTS = struct.Struct("<II")  # top-k's length and k
 
 @dataclass(frozen=True, kw_only=True)
 class Codec:
+    """Subclass this, and write all three methods. A codec keeps no state from one message to the next."""
+
     feedback: bool = False  # the link adds what a row lost last time to its next value
 
-    def encode(self, values: np.ndarray) -> Payload:
-        raise NotImplementedError
+    def encode(self, values: np.ndarray) -> bytes | Payload:
+        """A flat array of real values as bytes."""
+        raise NotImplementedError(f"the codec {type(self).__name__} needs `encode(self, values)`")
+
+    def decode(self, data: bytes) -> ArrayLike:
+        """As many values again."""
+        raise NotImplementedError(f"the codec {type(self).__name__} needs `decode(self, data)`")
 
     def size(self, count: int) -> int:
-        raise NotImplementedError
+        """The most bytes that so many values can take."""
+        raise NotImplementedError(f"the codec {type(self).__name__} needs `size(self, count)`")
 
 
 @dataclass(frozen=True)
@@ -120,7 +132,7 @@ class TopK(Codec):
 
 @dataclass(frozen=True)
 class Integers(Codec):
-    """Whole numbers below `levels`, bit-packed, or with `entropy` deflated where that is shorter."""
+    """Whole numbers below `levels`, bit-packed, or with `entropy` compressed where that is shorter."""
 
     levels: int
     entropy: bool = False
@@ -133,10 +145,15 @@ class Integers(Codec):
         if values.size and not (values.min() >= 0 and values.max() < self.levels and (values % 1 == 0).all()):
             raise ValueError(f"expected whole numbers from 0 to {self.levels - 1}")
         packed = Payload(_INTEGERS + self.bits, *_pack_bits(values.astype(np.uint16), self.bits))
-        if not self.entropy or self.bits > 8:
+        if not self.entropy or not values.size:
             return packed
-        coded = Payload(_DEFLATED_INTEGERS, _deflate(values.astype(np.uint8), zlib.Z_RLE))
-        return min(packed, coded, key=lambda payload: len(payload.data))
+        options = [packed]
+        if self.bits <= 8:
+            options.append(Payload(_DEFLATED_INTEGERS, _deflate(values.astype(np.uint8), zlib.Z_RLE)))
+        # Range coding is slow, so it is tried only where it will clearly pay.
+        if entropy.estimate(values.astype(int)) < 0.98 * min(len(option.data) for option in options):
+            options.append(Payload(_RAW, entropy.encode(values.astype(int)), _RANGE_CODED))
+        return min(options, key=lambda payload: len(payload.data))
 
     def size(self, count: int) -> int:
         return math.ceil(count * self.bits / 8)
@@ -150,11 +167,7 @@ class Varints(Codec):
         for value in values.tolist():
             if not (0 <= value < 2**28 and value % 1 == 0):
                 raise ValueError(f"control values are whole numbers from 0 to 2**28 - 1, not {value}")
-            number = int(value)
-            while number > 127:
-                data.append(number & 127 | 128)
-                number >>= 7
-            data.append(number)
+            data += entropy.varint(int(value))
         return Payload(_VARINTS, bytes(data))
 
     def size(self, count: int) -> int:
@@ -175,22 +188,40 @@ F64, F32, F16 = Floats(64), Floats(32), Floats(16)
 
 
 def parse_codec(name: str) -> Codec:
+    if ":" in name:
+        return _own_codec(name.strip())
     match = re.fullmatch(r"(?:f(16|32|64)|([qz])([1-8])|top(\d+(?:\.\d+)?))(\+ef)?", name.strip().lower())
     if not match or (match[4] and not 0 < float(match[4]) <= 100):
         raise InputError(
-            f"unknown codec {name!r}; choose f64, f32, f16, q1 to q8, z1 to z8 (entropy-coded) or topP "
-            "(the largest P percent), and add +ef for error feedback"
+            f"unknown codec {name!r}; choose f64, f32, f16, q1 to q8, z1 to z8 (entropy-coded), topP "
+            "(the largest P percent) or module:Class, and add +ef for error feedback"
         )
     floats, family, bits, percent, feedback = match.groups()
-    codec: Codec
     if floats:
-        codec = Floats(int(floats))
-    else:
-        codec = Quantized(int(bits), entropy=family == "z") if family else TopK(float(percent))
-    return replace(codec, feedback=bool(feedback))
+        return Floats(int(floats), feedback=bool(feedback))
+    if family:
+        return Quantized(int(bits), entropy=family == "z", feedback=bool(feedback))
+    return TopK(float(percent), feedback=bool(feedback))
 
 
-def decode(payload: Payload) -> np.ndarray:
+def _own_codec(name: str) -> Codec:
+    kind = load_class(name.removesuffix("+ef"))
+    if not issubclass(kind, Codec):
+        raise InputError(f"{name!r} is not a subclass of colonnade.Codec")
+    codec = kind()
+    object.__setattr__(codec, "feedback", codec.feedback or name.endswith("+ef"))
+    return codec
+
+
+def encode(codec: Codec, values: np.ndarray) -> Payload:
+    payload = codec.encode(values)
+    return payload if isinstance(payload, Payload) else Payload(_RAW, bytes(payload), _OWN)
+
+
+def decode(payload: Payload, codec: Codec = F32) -> np.ndarray:
+    """`codec` is needed only for a payload in a format of its own."""
+    if (payload.format, payload.spare_bits) == (_RAW, _OWN):
+        return np.array(codec.decode(payload.data), float).ravel()
     try:
         return _decode(*payload)
     except (ValueError, IndexError, struct.error, zlib.error) as error:
@@ -201,7 +232,7 @@ def _decode(format: int, data: bytes, spare: int) -> np.ndarray:
     if format < len(_FLOATS):
         return np.frombuffer(data, _FLOATS[format]).astype(float)
     if format == _RAW:
-        return np.frombuffer(data, np.uint8)
+        return entropy.decode(data) if spare == _RANGE_CODED else np.frombuffer(data, np.uint8)
     if format == _VARINTS:
         numbers = re.findall(rb"[\x80-\xff]*[\x00-\x7f]", data)
         return np.array([sum((byte & 127) << 7 * i for i, byte in enumerate(n)) for n in numbers], int)

@@ -6,6 +6,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 PHASES = ("setup", "train", "predict", "monitor")
+BUDGETED = ("setup", "train")
+ALIGNMENT, LABELS = "alignment: ", "labels: "  # how the names of the kinds that carry these begin
+
+
+def kept_apart(kind: str, ends: tuple[int, int], holder: int | None) -> str | None:
+    """Why a frame of `setup` or `train` is no part of a model's cost, if it is not.
+
+    `holder` is the rank of an agent that sits with the fusion rank, so that nothing crosses between them.
+    """
+    if kind.startswith(ALIGNMENT):
+        return "alignment"
+    return "in_house" if set(ends) == {0, holder} else None
 
 
 class Event(NamedTuple):
@@ -38,6 +50,7 @@ class Ledger:
     """Iterates over entries, so `pandas.DataFrame(ledger)` is the table. A frame counts at its sender."""
 
     events: Sequence[Sequence[Event]]  # by rank
+    holder: int | None = None  # see `kept_apart`
 
     def __iter__(self) -> Iterator[Entry]:
         totals: dict[tuple[int, int, int, int, str], tuple[int, int, int]] = {}
@@ -57,6 +70,24 @@ class Ledger:
         for _, event in self._sent():
             totals[event.phase] += event.bytes
         return {**{phase: totals[phase] for phase in PHASES}, "total": totals.total()}
+
+    @property
+    def cost(self) -> int:
+        """What a budget limits: `setup` and `train`, less what is kept `apart`."""
+        return sum(entry.bytes for entry in self if self.charges(entry))
+
+    @property
+    def apart(self) -> dict[str, int]:
+        totals = {"alignment": 0, "in_house": 0}
+        for entry in self:
+            reason = kept_apart(entry.kind, (entry.sender, entry.receiver), self.holder)
+            if reason and entry.phase in BUDGETED:
+                totals[reason] += entry.bytes
+        return totals
+
+    def charges(self, entry: Entry) -> bool:
+        ends = entry.sender, entry.receiver
+        return entry.phase in BUDGETED and not kept_apart(entry.kind, ends, self.holder)
 
     def _sent(self) -> Iterator[tuple[int, Event]]:
         return ((rank, event) for rank, events in enumerate(self.events) for event in events if event.sent)

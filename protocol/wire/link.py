@@ -6,19 +6,31 @@ receiver's turn. Receiving suspends the party's coroutine with a `Wait`, which t
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade.errors import InputError
 from colonnade.protocol.wire import frames
-from colonnade.protocol.wire.codecs import F32, F64, Codec, Integers, Raw, Varints, decode
+from colonnade.protocol.wire.codecs import (
+    F32,
+    F64,
+    Codec,
+    Integers,
+    Raw,
+    Varints,
+    decode,
+    encode,
+    parse_codec,
+)
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import Event
+from colonnade.protocol.wire.ledger import BUDGETED, Event, kept_apart
 
 Post = Callable[[int, bytes], None]
-_BUDGETED = ("setup", "train")
+Tap = Callable[[tuple[int, ...], Kind, np.ndarray, np.ndarray | None], None]  # receivers, kind, values, rows
+_named_codec = cache(parse_codec)
 
 
 class ProtocolError(Exception):
@@ -58,21 +70,26 @@ def describe(rank: int) -> str:
 
 
 class Link:
-    def __init__(self, rank: int, parties: int, post: Post, kinds: Iterable[Kind]) -> None:
-        self.rank, self.parties = rank, parties
+    def __init__(
+        self, rank: int, parties: int, post: Post, kinds: Iterable[Kind], holder: int | None = None
+    ) -> None:
+        self.rank, self.parties, self.holder = rank, parties, holder  # for `holder`, see `kept_apart`
         self.phase, self.round = "setup", 0
         self.terms = Terms()
         self.events: list[Event] = []
-        self.spent = 0  # setup and train bytes through this link: in a star, the fusion rank sees them all
+        self.spent = 0  # of the budget, through this link: in a star, the fusion rank sees all that is spent
         self.guarded = rank == FUSION  # whether a send that would pass the budget is refused
+        self.tap: Tap | None = None  # is shown what this party sends, as it will arrive
+        self.heard: list[bytes] | None = None  # if a list, it keeps the frames that arrive
         self._post = post
         self._kinds = list(kinds)
-        self._lost: dict[tuple[Kind, tuple[int, ...]], np.ndarray] = {}
+        self._lost: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
 
     def agree(self, terms: Terms, kinds: Iterable[Kind]) -> None:
         """Take on a protocol's terms and message kinds."""
         self.terms = terms
-        self._kinds += kinds
+        known = list(self._kinds)
+        self._kinds += [kind for kind in kinds if kind not in known]
         if len({kind.name for kind in self._kinds}) < len(self._kinds):
             names = ", ".join(kind.name for kind in self._kinds)
             raise ProtocolError(f"message kinds need distinct names, but they are: {names}")
@@ -85,10 +102,26 @@ class Link:
         finally:
             self.phase = before
 
-    def size(self, kind: Kind, count: int, codec: Codec | None = None) -> int:
-        """The longest that a frame of `count` rows (or scalars, or votes) can be."""
-        values = count * self.terms.width if kind.form == "rows" else count
-        return frames.HEADER + (codec or self._codec(kind)).size(values)
+    @contextmanager
+    def predicting(self) -> Iterator[None]:
+        """The run's codec is for training: rounded to its batch, a row's answer would not be its own."""
+        before = self.terms
+        self.terms = replace(before, rows=0, codec=F64 if before.codec == F64 else F32)
+        try:
+            yield
+        finally:
+            self.terms = before
+
+    def echo(self) -> "Link":
+        """A link like this one whose frames go nowhere, for going through an exchange again in private."""
+        link = Link(self.rank, self.parties, lambda *_: None, self._kinds)
+        link.phase, link.terms = "monitor", self.terms
+        return link
+
+    def size(self, kind: Kind, count: int, codec: str | Codec | None = None) -> int:
+        """The longest that a frame of `count` rows, or of so many values in a form without rows, can be."""
+        values = count * kind.row_width(self.terms.width) if kind.form in ("rows", "votes") else count
+        return frames.HEADER + self._codec(kind, codec).size(values)
 
     def send(
         self,
@@ -96,49 +129,64 @@ class Link:
         kind: Kind,
         values: ArrayLike | bytes,
         rows: np.ndarray | None = None,
-        codec: Codec | None = None,
+        codec: str | Codec | None = None,
     ) -> np.ndarray:
         """Send one frame to each receiver, and return the values as they will decode them.
 
-        `rows` says which training rows the values belong to, for error feedback. It is not sent.
+        `rows` says which training rows the values belong to, for error feedback and audits. It is not sent.
         """
         receivers = tuple(map(int, to)) if isinstance(to, Iterable) else (int(to),)
-        codec = codec or self._codec(kind)
-        array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values, float)
-        self._check(receivers, kind, array)
-        array = self._shaped(kind, array.ravel())
-        feedback = codec.feedback and kind.form == "rows"
+        codec = self._codec(kind, codec)
+        given = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values, float)
+        self._check(receivers, kind, given)
+        array = self._shaped(kind, given.ravel())
+        feedback = (codec.feedback or kind.feedback) and kind.form == "rows" and self.terms.rows
         if feedback:
-            lost = self._lost.setdefault((kind, receivers), np.zeros((self.terms.rows, self.terms.width)))
-            where = slice(len(array)) if rows is None else rows
+            if (kind.name, receivers) not in self._lost:
+                self._lost[kind.name, receivers] = np.zeros((self.terms.rows, array.shape[1]))
+            lost, where = self._lost[kind.name, receivers], slice(len(array)) if rows is None else rows
             array = array + lost[where]
-        payload = codec.encode(array.ravel())
-        decoded = self._shaped(kind, decode(payload))
+        payload = encode(codec, array.ravel())
+        decoded = decode(payload, codec)
+        if decoded.size != array.size or not np.isfinite(decoded).all():
+            raise ProtocolError(
+                f"the codec {type(codec).__name__} must decode as many finite values as it was given: "
+                f"{array.size}, not {np.isfinite(decoded).sum()}"
+            )
         if feedback:
-            lost[where] = array - decoded
+            lost[where] = array - decoded.reshape(array.shape)
         frame = frames.pack(self._kinds.index(kind), payload)
         for receiver in receivers:
             self._count(Event(True, receiver, self.phase, self.round, kind.name, array.size, len(frame)))
             self._post(receiver, frame)
-        return decoded
+        if self.tap and receivers:
+            self.tap(receivers, kind, decoded.reshape(given.shape), rows)
+        return self._shaped(kind, decoded)
 
-    async def receive(self, source: int, kind: Kind) -> np.ndarray:
-        return (await self.receive_any(source, [kind]))[1]
+    async def receive(self, source: int, kind: Kind, codec: str | Codec | None = None) -> np.ndarray:
+        """`codec` is needed only where the sender gave `send` one of the user's own."""
+        return (await self.receive_any(source, [kind], codec))[1]
 
-    async def receive_any(self, source: int, kinds: Sequence[Kind]) -> tuple[Kind, np.ndarray]:
+    async def receive_any(
+        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None = None
+    ) -> tuple[Kind, np.ndarray]:
         wait = Wait(self.rank, int(source), " or ".join(kind.name for kind in kinds), self.round)
         if source == self.rank or not 0 <= source < self.parties:
             raise ProtocolError(f"{wait}, who is no other party")
         frame = await wait
+        if self.heard is not None:
+            self.heard.append(frame)
         number, payload = frames.unpack(frame)
         kind = self._kinds[number] if number < len(self._kinds) else None
         if kind is None or kind not in kinds:
             raise ProtocolError(f"{wait}, but got {kind.name if kind else number!r}")
-        values = decode(payload)
+        values = decode(payload, self._codec(kind, codec))
         self._count(Event(False, wait.source, self.phase, self.round, kind.name, values.size, len(frame)))
         return kind, self._shaped(kind, values)
 
-    def _codec(self, kind: Kind) -> Codec:
+    def _codec(self, kind: Kind, chosen: str | Codec | None) -> Codec:
+        if chosen := chosen or kind.codec:
+            return _named_codec(chosen) if isinstance(chosen, str) else chosen
         match kind.form:
             case "rows":
                 return self.terms.codec
@@ -151,7 +199,9 @@ class Link:
         return F64 if self.terms.codec == F64 else F32
 
     def _shaped(self, kind: Kind, values: np.ndarray) -> np.ndarray:
-        return values.reshape(-1, self.terms.width) if kind.form == "rows" else values
+        if kind.form == "rows" or (kind.form == "votes" and kind.width):
+            return values.reshape(-1, kind.row_width(self.terms.width))
+        return values
 
     def _check(self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray) -> None:
         sending = f"{describe(self.rank)} sends {kind.name!r}"
@@ -162,17 +212,20 @@ class Link:
                 raise ProtocolError(f"{sending} to rank {receiver}, but its route is {kind.route!r}")
         if not np.isfinite(values).all():
             raise ProtocolError(f"{sending} with values that are not finite")
-        rows, width = self.terms.rows, self.terms.width
+        rows, width = self.terms.rows, kind.row_width(self.terms.width)
         if kind.form == "rows" and values.size and (values.shape[1:] or (1,)) != (width,):
-            raise ProtocolError(f"{sending} with shape {values.shape}, but a row has {width} value(s)")
+            raise ProtocolError(
+                f"{sending} with shape {values.shape}, but a row has {width} value(s); see the kind's `width`"
+            )
         if self.phase == "train" and self.rank != FUSION and kind.form != "attributes":
             # The link cannot see what numbers mean, but it can see that there is no room for columns.
-            most = {"rows": rows * width, "votes": rows}.get(kind.form, 32 + 4 * (width + self.parties))
+            few = kind.width or 32 + 4 * (self.terms.width + self.parties)
+            most = rows * width if kind.form in ("rows", "votes") else few
             if values.size > most:
                 raise ProtocolError(f"{sending} with {values.size} values; {kind.form} hold at most {most}")
 
     def _count(self, event: Event) -> None:
-        if event.phase in _BUDGETED:
+        if event.phase in BUDGETED and not kept_apart(event.kind, (self.rank, event.peer), self.holder):
             self.spent += event.bytes
             budget = self.terms.budget
             # Only sending is refused: a frame that has arrived is spent, and the job's end checks the total.

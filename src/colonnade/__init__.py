@@ -17,6 +17,7 @@ moved.install()
 __all__ = [
     "FUSION",
     "Agent",
+    "Codec",
     "ColonnadeClassifier",
     "ColonnadeRegressor",
     "Combiner",
@@ -24,9 +25,13 @@ __all__ = [
     "CrowdRegressor",
     "Fusion",
     "InputError",
+    "Integers",
     "Kind",
     "Model",
+    "PredictingAgent",
+    "PredictingFusion",
     "Protocol",
+    "Verdict",
     "WeightedSum",
     "check_protocol",
 ]
@@ -36,13 +41,18 @@ _HOMES = {
     "Agent": "protocol.session.parties",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
+    "Codec": "protocol.wire.codecs",
     "Combiner": "fusion.combiners",
     "CrowdClassifier": "estimators.crowd",
     "CrowdRegressor": "estimators.crowd",
     "Fusion": "protocol.session.parties",
+    "Integers": "protocol.wire.codecs",
     "Kind": "protocol.wire.kinds",
     "Model": "agents.model",
+    "PredictingAgent": "protocol.session.prediction",
+    "PredictingFusion": "protocol.session.prediction",
     "Protocol": "protocol.session.protocol",
+    "Verdict": "fusion.combiners",
     "WeightedSum": "fusion.combiners",
     "check_protocol": "experiments.run.conformance",
 }
@@ -53,9 +63,11 @@ if TYPE_CHECKING:
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
     from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor
     from colonnade.experiments.run.conformance import check_protocol
-    from colonnade.fusion.combiners import Combiner, WeightedSum
+    from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.session.parties import Agent, Fusion
+    from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol
+    from colonnade.protocol.wire.codecs import Codec, Integers
     from colonnade.protocol.wire.kinds import FUSION, Kind
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

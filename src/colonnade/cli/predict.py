@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -29,6 +29,13 @@ def predict(
         list[str] | None,
         Option("--read", metavar="AGENT.KEY=VALUE", help="A reading option for one file. Repeatable."),
     ] = None,
+    align: Annotated[
+        Literal["ids", "psi"] | None,
+        Option(help="How the files' rows are matched. [default: as in training]"),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Predict the second of two classes from this probability up.")
+    ] = None,
     transport: options.Transport = None,
     deadline: options.Deadline = None,
     as_json: Annotated[bool, Option("--json", help="Print the rows, bytes and notes as JSON.")] = False,
@@ -38,13 +45,14 @@ def predict(
     """Predict new rows with a run's model."""
     from colonnade.experiments.data.tables.options import addressed
     from colonnade.experiments.run import launch, predicting
+    from colonnade.experiments.run.request import Request
     from colonnade.experiments.store.folder import RunFolder
     from colonnade.experiments.study.schema import Run
 
     if deadline is not None and not deadline > 0:
         raise InputError(f"--deadline must be above 0, not {deadline:g}")
     own = [addressed(text) for text in own_read or ()]
-    request = predicting.Request(run, data, out, without or (), ids, read, trust or (), own)
+    request = Request(run, data, out, without or (), ids, read, trust or (), own, align, threshold)
     on_ranks = launch.choose(transport)
     world = launch.world() if launch.launched_size() else None
     names = [] if world else [agent["name"] for agent in RunFolder(run).summary["agents"]]
@@ -53,9 +61,10 @@ def predict(
         return launch.relaunch(len(names) + 1, context.obj)
     launch.share_threads(world.size if world else len(names) + 1)
     with redirect_stdout(sys.stderr):  # what a user's learner prints is no part of the result
-        facts = predicting.predict(request, world, deadline or Run().deadline)
-    if facts is None:
+        answers = predicting.predict(request, world, deadline or Run().deadline)
+    if answers is None:
         return 0
+    facts = answers.facts
     for note in facts["notes"]:
         print(f"note: {note}", file=sys.stderr)
     sent = f"{facts['bytes']['predict'] / facts['rows']:.3g} bytes a row"

@@ -16,10 +16,10 @@ from colonnade.estimators.base import TableEstimator, favouring
 from colonnade.estimators.inputs import read_classes, read_seed, read_values
 from colonnade.plugins import suggestion
 from colonnade.protocol import registry
-from colonnade.protocol.session.driver import Holding, Job
+from colonnade.protocol.session.job import Holding, Job, task_of
 from colonnade.protocol.session.prediction import Prediction
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.session.simulation import simulate
+from colonnade.protocol.session.simulation import Examples, simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 AGENTS = 5  # by default, where there are that many columns
@@ -67,14 +67,13 @@ class _Colonnade(TableEstimator):
         groups = self._groups(frame.shape[1])
         learners = self._learners(len(groups))
         job = Job(
-            self._protocol("classification" if classes else "regression", learners[0]),
-            outcomes,
-            classes,
+            self._protocol(task_of(classes)),
             read_seed(self.random_state),
             parse_codec(str(self.codec)),
             registry.parse_budget(self.budget),
         )
-        self._trained = simulate(job, learners, [Holding(frame.iloc[:, group]) for group in groups])
+        tables = [frame.iloc[:, group] for group in groups]
+        self._trained = simulate(job, learners, Examples(outcomes, classes), tables)
         result = self._trained.result
         self.agents_, self.ledger_ = groups, self._trained.ledger
         self.status_, self.rounds_ = result.status, result.rounds
@@ -108,7 +107,7 @@ class _Colonnade(TableEstimator):
             learner.check()
         return learners * (agents // len(learners))
 
-    def _protocol(self, task: str, central: Learner) -> Protocol:
+    def _protocol(self, task: str) -> Protocol:
         flags = {key: getattr(self, key) for key in FLAGS if getattr(self, key) is not None}
         settings, chosen = dict(self.settings or {}) | flags, self.protocol or registry.DEFAULTS[task]
         # scikit-learn takes any `alpha` for a penalty, and its estimator checks set it to 0.01.
@@ -120,7 +119,7 @@ class _Colonnade(TableEstimator):
             )
             settings["alpha"] = 1
         if isinstance(chosen, str):
-            return registry.make_protocol(chosen, settings, central)
+            return registry.make_protocol(chosen, settings)
         kind = chosen if isinstance(chosen, type) else type(chosen)
         if not issubclass(kind, Protocol):
             raise InputError(f"protocol must be a name, module:Class or a colonnade.Protocol, not {chosen!r}")

@@ -1,0 +1,135 @@
+"""What goes into a job: the terms that every party knows, the labels, and an agent's columns."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from colonnade.errors import InputError
+from colonnade.metrics import NAMES, check_metric
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire.codecs import F32, Codec
+from colonnade.protocol.wire.frames import MAX_FRAME
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_AGENTS = 1024
+
+
+def check_agents(agents: int) -> None:
+    if not 1 <= agents <= MAX_AGENTS:
+        raise InputError(f"there must be from 1 to {MAX_AGENTS:,} agents, not {agents:,}")
+
+
+def task_of(classes: int) -> str:
+    return "classification" if classes else "regression"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What every party knows without being told. Most fields are the study's keys of the same name."""
+
+    protocol: Protocol | Callable[[str], Protocol]  # or how to make one, once the task is known
+    seed: int = 0
+    codec: Codec = F32
+    budget: int | None = None
+    monitor: bool = False
+    metric: str | None = None
+    test_size: float = 0.0
+    keep: str = "common"
+    absent: float = 0.0
+    weighting: str | None = None  # "given" with the labels, or "balanced" over the classes
+    labels_at: str = "all"
+    holder: int | None = None  # the rank of the agent that sits with the fusion rank
+    align: str = "known"  # see `handshake`
+    label_epsilon: float | None = None
+    label_range: tuple[float, float] | None = None
+    audit: bool = False
+    seal: bytes = b""  # a digest of all that the parties must have in common
+
+    def protocol_for(self, classes: int) -> Protocol:
+        return self.protocol if isinstance(self.protocol, Protocol) else self.protocol(task_of(classes))
+
+    def lead_metric(self, classes: int) -> str:
+        return self.metric or NAMES[task_of(classes)][0]
+
+    def check(self, rows: int, classes: int) -> None:
+        """Refuse what would fail only after the first fits."""
+        if 4 * rows * (classes if classes > 2 else 1) > MAX_FRAME:
+            raise InputError(
+                f"scores for {rows:,} rows and {classes:,} classes would pass the limit "
+                f"of {MAX_FRAME:,} bytes a frame; use fewer rows or classes"
+            )
+        task, protocol = task_of(classes), self.protocol_for(classes)
+        if task not in protocol.tasks:
+            advice = "" if classes else "; for the regression crowd, use --protocol icoa --combiner crowd"
+            raise InputError(f"the protocol {type(protocol).__name__.lower()} does not do {task}{advice}")
+        check_metric(self.lead_metric(classes), task)
+        if self.weighting == "balanced" and not classes:
+            raise InputError("--weight balanced evens out classes, but the task is regression")
+        if self.label_range and classes:
+            raise InputError("--label-range is for a real target, but the task is classification")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The agreed rows with their labels, cut in two. `train` and `test` are places among the labelled."""
+
+    train: np.ndarray
+    test: np.ndarray
+    outcomes: np.ndarray  # of the training rows: real values, or class numbers
+    test_outcomes: np.ndarray | None  # a class that training lacks is -1, so it always counts as an error
+    classes: list[str]  # as they are written; none for regression
+    reason: str = "as given"  # why this task
+    weights: np.ndarray | None = None  # of the training rows, where the job's weighting is "given"
+    groups: np.ndarray | None = None  # a number from 0 for each training row; no fold cuts a group
+
+    @property
+    def task(self) -> str:
+        return task_of(len(self.classes))
+
+
+class LabelledRows(typing.Protocol):
+    """The rows that have a label, in the order that the job will use."""
+
+    @property
+    def ids(self) -> np.ndarray | None: ...
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Where each is in the table, for agents that share that table."""
+
+    def __len__(self) -> int: ...
+
+    def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
+        """`kept` is a mask of the rows to use. Both parts of the split keep their order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """An agent's columns for some rows, and which of those rows it really has."""
+
+    frame: pd.DataFrame
+    present: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """All of an agent's rows."""
+
+    frame: pd.DataFrame
+    places: np.ndarray | None = None  # if it knows the job's list of rows: where each is in `frame`, or -1
+    ids: np.ndarray | None = None  # if it does not: the IDs of its own
+    profile: dict[str, Any] = field(default_factory=dict)  # what the user is told of them
+
+    def holding(self, places: np.ndarray, answers_all: bool = False) -> Holding:
+        """With `answers_all`, a row that it lacks is one whose values are all missing."""
+        present = places >= 0
+        if present.all():
+            return Holding(self.frame.take(places))
+        return Holding(self.frame.reset_index(drop=True).reindex(places), None if answers_all else present)

@@ -1,0 +1,167 @@
+"""How good a model is: on the test rows, round by round, and beside each agent alone.
+
+Test rows and true labels live here, out of any protocol's reach, so neither can shape a model. All but the
+answers for the test rows is `monitor` traffic. The two sides have the same steps in the same order.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from colonnade.agents.model import Rows
+from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
+from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.parties import Agent, Fusion
+from colonnade.protocol.session.prediction import ANSWER, AgentPart, FusionPart, Prediction, answer, ask
+from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.streams import generator
+from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade.protocol.wire.link import Link
+from colonnade.scores import decide, indicators, probabilities
+
+OWN_ERROR = Kind("own error", "up", "scalars")
+
+SPOT_ROWS = 128  # training rows that every finished model is tried on, so that a blow-up is never missed
+FAR_WORSE = 2.0  # times a constant's squared error: a model past this has diverged
+
+
+class Reading(NamedTuple):
+    """One line of a run's history. The last two are in the metric that the run leads with."""
+
+    round: int
+    train_error: float | None
+    test_error: float | None
+    train_metric: float | None
+    test_metric: float | None
+
+
+@dataclass(eq=False)
+class Judgement:
+    train: Metrics = field(default_factory=dict)  # the error and the lead metric, where monitored
+    test: Metrics = field(default_factory=dict)
+    constant: Metrics = field(default_factory=dict)  # of the training mean or class shares, on the test rows
+    prediction: Prediction | None = None  # of the test rows
+    alone: dict[int, Metrics] = field(default_factory=dict)  # by agent from 0, the best in training first
+    excess: float = 0.0  # the model's squared error over a constant's, wherever that is greatest
+
+
+def spot_rows(job: Job, rows: int) -> np.ndarray:
+    return np.sort(generator(job.seed, "spot check").choice(rows, min(rows, SPOT_ROWS), replace=False))
+
+
+@dataclass(eq=False)
+class Examinee:
+    """An agent's side."""
+
+    link: Link
+    job: Job
+    part: AgentPart  # its model is filled in as it is judged
+    train: Rows
+    test: Rows | None
+    heard: list[bytes] = field(default_factory=list)  # the frames that it got in the spot check
+
+    def __post_init__(self) -> None:
+        if self.test is not None and self.job.absent:
+            random = generator(self.job.seed, "absent", self.link.rank)
+            self.test.present = self.test.present & (random.random(len(self.test)) >= self.job.absent)
+
+    async def watch(self, model: Any) -> None:
+        for rows in (self.train, self.test):
+            if rows is not None:
+                await answer(self.link, replace(self.part, model=model), rows)
+
+    async def finish(self, me: Agent, model: Any) -> None:
+        link, self.part = self.link, replace(self.part, model=model)
+        link.phase, link.round = "predict", 0
+        if self.test is not None:
+            await answer(link, self.part, self.test)
+        link.phase, link.heard = "monitor", self.heard
+        await answer(link, self.part, self.train.take(spot_rows(self.job, len(self.train))))
+        link.heard = None
+        if self.job.monitor:
+            await answer(link, self.part, self.train)
+        if self.job.monitor and self.test is not None and me.knows_labels(me.rank):
+            own, held_out = me.best_alone
+            link.send(FUSION, OWN_ERROR, [self._loss(me, held_out)])
+            link.send(FUSION, ANSWER, self.test.outputs(own.replying("probabilities") if me.classes else own))
+
+    def _loss(self, me: Agent, held_out: np.ndarray) -> float:
+        name = self.job.lead_metric(me.classes)
+        if me.classes:
+            shares = Scale.fit(me.labels, me.classes).probabilities(probabilities(held_out))
+            value = measure(me.labels, decide(held_out), shares, [name])[name]
+        else:
+            value = measure(me.y[:, 0], held_out[:, 0], names=[name])[name]
+        return (value or 0.0) * (-1 if name in HIGHER_IS_BETTER else 1)
+
+
+@dataclass(eq=False)
+class Examiner:
+    """The fusion rank's side."""
+
+    link: Link
+    job: Job
+    part: FusionPart  # its combiner is filled in as it is judged
+    train: np.ndarray  # the true outcomes
+    test: np.ndarray | None
+    curve: list[Reading] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.scale, classes = self.part.scale, self.part.scale.classes
+        self.names = ["error" if classes else "mse", self.job.lead_metric(classes)]
+
+    async def watch(self, combiner: Any) -> None:
+        part = replace(self.part, combiner=combiner)
+        train, test = [
+            {} if known is None else self._measure(await ask(self.link, part, len(known)), known, self.names)
+            for known in (self.train, self.test)
+        ]
+        self.curve.append(
+            Reading(self.link.round, *(of.get(name) for name in self.names for of in (train, test)))
+        )
+
+    async def finish(self, me: Fusion, combiner: Any) -> Judgement:
+        link, self.part, found = self.link, replace(self.part, combiner=combiner), Judgement()
+        link.phase, link.round = "predict", 0
+        if self.test is not None:
+            found.prediction = await ask(link, self.part, len(self.test))
+            found.test = self._measure(found.prediction, self.test)
+            found.constant = self._measure_scores(self._constant(len(self.test)), self.test, exact=True)
+            found.excess = self._excess(found.prediction, self.test)
+        link.phase = "monitor"
+        spot = self.train[spot_rows(self.job, len(self.train))]
+        found.excess = max(found.excess, self._excess(await ask(link, self.part, len(spot)), spot))
+        if self.job.monitor:
+            found.train = self._measure(await ask(link, self.part, len(self.train)), self.train, self.names)
+        if self.job.monitor and self.test is not None:
+            able = [agent for agent in me.agents if me.knows_labels(agent)]
+            losses = {agent: (await link.receive(agent, OWN_ERROR))[0] for agent in able}
+            for agent in sorted(able, key=losses.__getitem__):
+                scores = (await link.receive(agent, ANSWER)).reshape(len(self.test), -1)
+                found.alone[agent - 1] = self._measure_scores(scores, self.test)
+        return found
+
+    def _measure(self, said: Prediction, outcomes: np.ndarray, names: list[str] | None = None) -> Metrics:
+        shares = self.scale.probabilities(said.scores) if self.scale.classes else None
+        return measure(outcomes, said.outcomes, shares, names and dict.fromkeys(names))
+
+    def _measure_scores(self, scores: np.ndarray, outcomes: np.ndarray, exact: bool = False) -> Metrics:
+        scale = Scale.fit(self.train, self.scale.classes) if exact else self.scale
+        return measure(outcomes, scale.decode(scores), scale.probabilities(scores) if scale.classes else None)
+
+    def _constant(self, rows: int) -> np.ndarray:
+        return np.tile(Scale.fit(self.train, self.scale.classes).prior, (rows, 1))
+
+    def _excess(self, said: Prediction, outcomes: np.ndarray) -> float:
+        """A few rows may happen to suit a constant, so its error counts as at least the labels' variance."""
+        if classes := self.scale.classes:
+            if self.job.weighting:  # weights move the probabilities on purpose
+                return 0.0
+            truth, known = indicators(outcomes, classes), indicators(self.train, classes)
+            guess = self.scale.probabilities(said.scores)[:, int(classes == 2) :]
+        else:
+            truth, known, guess = outcomes[:, None], self.train[:, None], said.outcomes[:, None]
+        constant = max(np.square(truth - known.mean(axis=0)).mean(), known.var(axis=0).mean())
+        error = np.nan_to_num(np.square(truth - guess).mean(), nan=np.inf)
+        return float(error / constant) if constant else 0.0
