@@ -13,6 +13,7 @@ import pandas as pd
 
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
+from colonnade.experiments.data.ranges import range_notes
 from colonnade.experiments.data.sources import align, near_misses, samples, without_cells
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.options import ReadOptions, overlaid
@@ -35,7 +36,7 @@ from colonnade.protocol.wire.link import Link, Post
 
 # How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
 # file lacks would lose a row in silence.
-_CARRIED = ("decimal", "thousands", "date_format", "missing", "text")
+_CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
 _METHODS = ("known", "ids", "psi")
 # An agent cannot read the summary, so it is told: the start of its part's checksum, which of the sources is
 # its own, the method of alignment, whether it answers for rows that it lacks, and whether it may quote cells.
@@ -88,6 +89,7 @@ async def _agent(request: Request, link: Link, read: Any) -> None:
     table = read(request.file(source), _options(about["read"], request, about["name"]), request.shared)
     frame, _ = table.features(list(about["columns"]), about["columns"])
     _note_unseen(table, frame, part.encoder, about["columns"])
+    table.notes += range_notes(table.name, frame, about.get("ranges", {}))
     if request.shared:
         columns = Columns(frame, np.arange(len(table)))
     elif method == "known":

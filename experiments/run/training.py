@@ -13,6 +13,7 @@ import numpy as np
 from colonnade.agents.fitter import Journal
 from colonnade.errors import InputError
 from colonnade.experiments.data.labels import Labels
+from colonnade.experiments.data.ranges import training_ranges
 from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.run.job import as_run, job_of
 from colonnade.experiments.run.summary import Finished
@@ -167,6 +168,7 @@ class _AgentOnDisk(driver.AgentSite):
             "columns": self.profile["columns"],
             "read": msgspec.to_builtins(self.spec.read or data.read),
             "classes": examinee.link.terms.classes,
+            "ranges": training_ranges(training.frame),
             "importance": shares and dict(zip(names, shares, strict=True)),
         }
         table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))

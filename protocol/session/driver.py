@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Journal
@@ -113,9 +114,15 @@ class Report:
 
 def drive(party: Start, parties: int, world: World | None, deadline: float = 0, survive: bool = False) -> Any:
     """Run every party in this process, or this rank's under MPI. Only the fusion rank's result comes back."""
-    if world is None:
-        return run_in_process(parties, party)[FUSION]
-    return world.run(party, deadline, survive)
+    with _thread_pools().limit(limits=1, user_api="blas"):  # a sum's last bit depends on its threads
+        if world is None:
+            return run_in_process(parties, party)[FUSION]
+        return world.run(party, deadline, survive)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Link:
