@@ -24,7 +24,7 @@ from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_
 from colonnade.experiments.sweep.listing import Listed
 from colonnade.plugins import search_folder
 from colonnade.protocol import registry
-from colonnade.protocol.session.parties import check_alpha
+from colonnade.protocol.session.budget import check_alpha
 
 T = TypeVar("T")
 _OF_DATA = ("rows", "keep", "weight", "partition", "only", "test")

@@ -155,6 +155,11 @@ class Party:
             return self._fitter.rows.outputs(model, rows)
         return self._fitter.rows.take(rows).beside(features).outputs(model)
 
+    @property
+    def left(self) -> float:
+        """The budget less this party's own traffic. In a star, the fusion rank's is all that there is."""
+        return self._budget.left
+
     async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
         """The rows of a sample and the rounds that the budget allows. Every party calls this, first."""
         return await self._budget.plan(self.sample_size(alpha), rounds, cost)
@@ -247,11 +252,6 @@ class Fusion(Party):
     async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
         """One message from each agent, stacked."""
         return np.array([await self.receive(agent, kind) for agent in agents or self.agents])
-
-    @property
-    def left(self) -> float:
-        """What remains of the budget, where all traffic passes through this rank."""
-        return self._budget.left
 
     def require(self, size: int) -> None:
         """Refuse a budget that does not leave so many bytes, naming one that would."""
