@@ -89,7 +89,7 @@ class Result:
     scale: Scale
     status: str
     rounds: int
-    facts: dict[str, object]
+    facts: dict[str, Any]
     curve: list[Reading]
     train_error: float | None = None
     test_error: float | None = None
@@ -213,7 +213,7 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
     result = Result(
         combiner, view.scale, budget.status(me.status, rounds), rounds, facts | me.facts, examiner.curve
     )
-    result.exchange = part.exchange
+    result.exchange, result.notes = part.exchange, tuple(result.facts.pop("notes", ()))
     _pass_judgement(result, await examiner.finish(me, combiner), examiner.names[0], knowledge)
     of_labels = audit.of_labels(sent, knowledge, view.outcomes, job.seed) if sent else []
     ledger, news = await collect(link)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Loss
 from colonnade.agents.learners.learner import Learner
@@ -119,7 +120,7 @@ class Party:
         rows: np.ndarray | None = None,
         *,
         weights: np.ndarray | None = None,
-        features: np.ndarray | None = None,
+        features: np.ndarray | Coded | None = None,
         learner: str | None = None,
         classify: bool = False,
     ) -> Model:
@@ -134,7 +135,7 @@ class Party:
         rows: np.ndarray | None = None,
         *,
         weights: np.ndarray | None = None,
-        features: np.ndarray | None = None,
+        features: np.ndarray | Coded | None = None,
         learner: str | None = None,
         classify: bool = False,
         folds: np.ndarray | None = None,
@@ -149,7 +150,7 @@ class Party:
         return fitter.cross_fit(target, folds, rows, weights, classes, stop_early)
 
     def outputs(
-        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | None = None
+        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | Coded | None = None
     ) -> np.ndarray:
         if features is None:
             return self._fitter.rows.outputs(model, rows)
@@ -193,13 +194,13 @@ class Party:
         return (self.weights if rows is None else self.weights[rows]) * (1 if weights is None else weights)
 
     def _fitter_for(
-        self, rows: np.ndarray | None, features: np.ndarray | None, learner: str | None
+        self, rows: np.ndarray | None, features: np.ndarray | Coded | None, learner: str | None
     ) -> tuple[Fitter, np.ndarray | None]:
         if features is None and self.rank == FUSION:
             raise ProtocolError("the fusion rank has no columns, so its fits need `features`")
         if features is None and learner is None:
             return self._fitter, rows
-        further = np.empty((0, 0)) if features is None else np.asarray(features, float)
+        further = np.empty((0, 0)) if features is None else features
         return self._fitter.using(rows, further, Learner(learner) if learner else None), None
 
 
@@ -213,6 +214,11 @@ class Agent(Party):
     @property
     def X(self) -> np.ndarray:
         return read_only(self._fitter.rows.X)
+
+    @property
+    def coded(self) -> Coded:
+        """The same columns with each text column as one column of category numbers."""
+        return Coded(read_only(self._fitter.rows.coded.values), self._fitter.rows.coded.widths)
 
     @cached_property
     def alone(self) -> Model:

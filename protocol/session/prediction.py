@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Verdict
@@ -66,7 +67,7 @@ class PredictingParty:
         self._rows = rows
 
     def outputs(
-        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | None = None
+        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | Coded | None = None
     ) -> np.ndarray:
         if features is None:
             return self._rows.outputs(model, rows)
@@ -77,6 +78,10 @@ class PredictingAgent(PredictingParty):
     @property
     def X(self) -> np.ndarray:
         return read_only(self._rows.X)
+
+    @property
+    def coded(self) -> Coded:
+        return Coded(read_only(self._rows.coded.values), self._rows.coded.widths)
 
 
 class PredictingFusion(PredictingParty):

@@ -18,6 +18,7 @@ __all__ = [
     "FUSION",
     "Agent",
     "Codec",
+    "Coded",
     "ColonnadeClassifier",
     "ColonnadeRegressor",
     "Combiner",
@@ -39,6 +40,7 @@ __all__ = [
 _HOMES = {
     "FUSION": "protocol.wire.kinds",
     "Agent": "protocol.session.parties",
+    "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
     "Codec": "protocol.wire.codecs",
@@ -59,6 +61,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from colonnade import fusion as fusion
+    from colonnade.agents.coded import Coded
     from colonnade.agents.model import Model
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
     from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor
