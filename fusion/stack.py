@@ -1,6 +1,7 @@
 """One weight for each of several channels of outputs, fitted to labels.
 
-`channels` is channels x rows x width, and labels are rows x width.
+`channels` is channels x rows x width, and labels are rows x width. An argument called `weights` holds one for
+each row, or is `None` where all rows count alike.
 """
 
 import numpy as np
@@ -8,10 +9,15 @@ import numpy as np
 from colonnade.scores import log_loss, probabilities
 
 
-def gram(channels: np.ndarray) -> np.ndarray:
+def weigh(values: np.ndarray, weights: np.ndarray | None, power: float = 1) -> np.ndarray:
+    """Values of rows x width, or channels of them, each row times a power of its weight."""
+    return values if weights is None else values * (weights**power)[:, None]
+
+
+def gram(channels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The mean over rows of the channels' products."""
-    flat = channels.reshape(len(channels), -1)
-    return flat @ flat.T / channels.shape[1]
+    flat = weigh(channels, weights, 0.5).reshape(len(channels), -1)
+    return flat @ flat.T / (channels.shape[1] if weights is None else weights.sum() or 1)
 
 
 def mix(weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
@@ -19,9 +25,14 @@ def mix(weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
 
 
 def stack(
-    channels: np.ndarray, y: np.ndarray, prior: np.ndarray, precision: np.ndarray, logistic: bool
+    channels: np.ndarray,
+    y: np.ndarray,
+    prior: np.ndarray,
+    precision: np.ndarray,
+    logistic: bool,
+    weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and offset of least loss (squared or logistic), given a Gaussian prior on both.
+    """The channels' weights and offset of least loss (squared or logistic), given a Gaussian prior on both.
 
     `prior` holds the weights and then the offset, and `precision` is its matrix in units of summed loss.
     """
@@ -30,16 +41,15 @@ def stack(
     flat = design.reshape(len(design), -1)
 
     def loss(theta: np.ndarray) -> float:
-        return float(
-            log_loss(mix(theta, design), y).sum() + (theta - prior) @ precision @ (theta - prior) / 2
-        )
+        penalty = (theta - prior) @ precision @ (theta - prior) / 2
+        return float(_losses(mix(theta, design), y, weights).sum() + penalty)
 
     theta = prior
     for _ in range(30 if logistic else 1):
         scores = mix(theta, design)
         fitted = probabilities(scores) if logistic else scores
-        slope = flat @ (y - fitted).ravel() - precision @ (theta - prior)
-        step = np.linalg.lstsq(curvature(design, fitted if logistic else None) + precision, slope)[0]
+        slope = flat @ weigh(y - fitted, weights).ravel() - precision @ (theta - prior)
+        step = np.linalg.lstsq(curvature(design, fitted if logistic else None, weights) + precision, slope)[0]
         while logistic and loss(theta + step) > loss(theta) and np.abs(step).max() > 1e-6:
             step = step / 2
         theta = theta + step
@@ -48,8 +58,11 @@ def stack(
     return theta[:count], theta[count:]
 
 
-def curvature(channels: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
+def curvature(
+    channels: np.ndarray, shares: np.ndarray | None, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The Hessian in the weights of the summed logistic loss at these probabilities, or of squared loss."""
+    channels = weigh(channels, weights, 0.5)
     flat = channels.reshape(len(channels), -1)
     if shares is None:
         return flat @ flat.T
@@ -58,7 +71,11 @@ def curvature(channels: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
 
 
 def assistance(
-    channels: np.ndarray, residual: np.ndarray, scores: np.ndarray, y: np.ndarray | None
+    channels: np.ndarray,
+    residual: np.ndarray,
+    scores: np.ndarray,
+    y: np.ndarray | None,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Gradient-assisted learning's non-negative weights times its step.
 
@@ -66,10 +83,14 @@ def assistance(
     """
     from scipy.optimize import minimize_scalar, nnls
 
-    flat = channels.reshape(len(channels), -1)
-    weights = nnls(flat.T, residual.ravel(), maxiter=100 * len(flat))[0]
-    if y is None or not weights.any():
-        return weights
-    direction = mix(weights, channels)
-    search = minimize_scalar(lambda s: log_loss(scores + s * direction, y).mean(), bounds=(0, 100))
-    return weights * search.x
+    flat = weigh(channels, weights, 0.5).reshape(len(channels), -1)
+    shares = nnls(flat.T, weigh(residual, weights, 0.5).ravel(), maxiter=100 * len(flat))[0]
+    if y is None or not shares.any():
+        return shares
+    direction = mix(shares, channels)
+    search = minimize_scalar(lambda s: _losses(scores + s * direction, y, weights).mean(), bounds=(0, 100))
+    return shares * search.x
+
+
+def _losses(scores: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return log_loss(scores, y) * (1 if weights is None else weights)
