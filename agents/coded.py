@@ -15,8 +15,9 @@ class Coded:
     widths: tuple[int, ...]  # how many indicators each column stands for; 0 for a column of numbers
 
     @classmethod
-    def numbers(cls, X: np.ndarray) -> Coded:
-        return cls(X, (0,) * X.shape[1])
+    def of(cls, X: np.ndarray | Coded) -> Coded:
+        """A plain matrix counts as columns of numbers."""
+        return X if isinstance(X, Coded) else cls(X, (0,) * X.shape[1])
 
     @classmethod
     def from_indicators(cls, X: np.ndarray, widths: tuple[int, ...]) -> Coded:
@@ -43,8 +44,8 @@ class Coded:
     def take(self, rows: np.ndarray | slice | None) -> Coded:
         return self if rows is None else Coded(self.values[rows], self.widths)
 
-    def beside(self, features: np.ndarray) -> Coded:
-        return Coded(np.hstack([self.values, features], dtype=float), self.widths + (0,) * features.shape[1])
+    def beside(self, other: Coded) -> Coded:
+        return Coded(np.hstack([self.values, other.values], dtype=float), self.widths + other.widths)
 
     def indicators(self) -> np.ndarray:
         """The matrix that other learners read: numbers as they are, and categories as columns of 0 and 1."""

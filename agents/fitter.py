@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.folds import NEVER_HELD_OUT, in_row_order, splits_of
 from colonnade.agents.learners import lightgbm
 from colonnade.agents.learners.learner import Fit, Learner, SideBySide
@@ -46,9 +47,14 @@ class Fitter:
     journal: Journal = field(default_factory=Journal)
     variant: bytes = b""  # tells the journal's keys apart where the rows or the learner are not the party's
 
-    def using(self, rows: np.ndarray | None, features: np.ndarray, learner: Learner | None) -> "Fitter":
+    def using(
+        self, rows: np.ndarray | None, features: np.ndarray | Coded, learner: Learner | None
+    ) -> "Fitter":
         """A fitter for just these rows, with further columns and perhaps another learner."""
-        variant = _digest(self.variant + repr((features.shape, learner)).encode(), rows, features).encode()
+        further = Coded.of(features)
+        variant = _digest(
+            self.variant + repr((further.widths, learner)).encode(), rows, further.values
+        ).encode()
         extended = self.rows.take(rows).beside(features)
         return replace(self, rows=extended, learner=learner or self.learner, variant=variant)
 

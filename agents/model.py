@@ -9,13 +9,13 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from colonnade.agents.coded import Coded
 from colonnade.agents.learners.learner import Fit
-from colonnade.agents.learners.lightgbm_trees import CodedFit
 from colonnade.scores import decide, probabilities
 from colonnade.storable import stored_as
 
@@ -65,9 +65,9 @@ class Model:
         both = np.eye(len(self.offset) + len(other.offset))
         return self.mixed(both[: len(self.offset)]) + other.mixed(both[len(self.offset) :])
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
+    def predict(self, X: np.ndarray | Coded) -> np.ndarray:
         """The outputs for rows of numbers, such as the `features` of a fit at the fusion rank."""
-        return Rows(np.asarray(X, float)).outputs(self)
+        return Rows(X if isinstance(X, Coded) else np.asarray(X, float)).outputs(self)
 
     def replying(self, reply: str) -> Model:
         return replace(self, reply=reply)
@@ -77,7 +77,7 @@ class Rows:
     """Encoded rows that models are applied to. Fits' outputs on all of them are kept, while there is room."""
 
     def __init__(self, X: np.ndarray | Coded, present: np.ndarray | None = None) -> None:
-        self.coded = X if isinstance(X, Coded) else Coded.numbers(X)
+        self.coded = Coded.of(X)
         self.present = np.ones(len(X), bool) if present is None else present  # which the agent really has
         self._outputs: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
         self._longest: tuple[list[Term], np.ndarray] | None = None  # a sum of terms, and its outputs
@@ -93,9 +93,11 @@ class Rows:
     def take(self, rows: np.ndarray | None) -> Rows:
         return self if rows is None else Rows(self.coded.take(rows), self.present[rows])
 
-    def beside(self, features: np.ndarray) -> Rows:
-        """These rows with further numeric columns."""
-        return Rows(self.coded.beside(features), self.present) if features.size else self
+    def beside(self, features: np.ndarray | Coded) -> Rows:
+        """These rows with further columns."""
+        if isinstance(features, np.ndarray) and not features.size:
+            return self
+        return Rows(self.coded.beside(Coded.of(features)), self.present)
 
     def outputs(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
         total = self._sum(model, rows) + model.offset
@@ -126,8 +128,9 @@ class Rows:
         return outputs
 
 
-def _apply(fit: Fit, rows: Coded) -> np.ndarray:
-    if isinstance(fit, CodedFit) and fit.widths == rows.widths:
+def _apply(fit: Any, rows: Coded) -> np.ndarray:
+    """A fit with `predict_coded` is spared the indicators, if its `widths` are those of the rows."""
+    if hasattr(fit, "predict_coded") and fit.widths == rows.widths:
         return fit.predict_coded(rows)
     if not any(rows.widths):
         return fit.predict(rows.values)

@@ -33,7 +33,7 @@ class Lesson:
     def of_matrix(
         cls, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None, classes: int
     ) -> "Lesson":
-        return cls(Coded.numbers(X), np.arange(len(X)), target, weights, classes)
+        return cls(Coded.of(X), np.arange(len(X)), target, weights, classes)
 
     @property
     def width(self) -> int:
