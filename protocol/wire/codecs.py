@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 
 from colonnade.errors import InputError
 from colonnade.plugins import load_class
-from colonnade.protocol.wire import entropy
-from colonnade.protocol.wire.frames import FrameError, Payload
+from colonnade.protocol.wire import entropy, stepped
+from colonnade.protocol.wire.frames import MAX_FRAME, FrameError, Payload
 
 _FLOATS = ("<f8", "<f4", "<f2")  # formats 0 to 2
 _RAW, _VARINTS, _TOP, _DEFLATED_LEVELS, _DEFLATED_INTEGERS = range(3, 8)
@@ -107,6 +107,46 @@ class Quantized(Codec):
         return _GRID.size + math.ceil(count * self.bits / 8)
 
 
+@dataclass(frozen=True, eq=False)
+class Stepped(Codec):
+    """Levels about `step` apart, or as much coarser as `most` bytes require, in about their entropy.
+
+    Columns of real values that both ends hold (`known`), and whole numbers (`groups`), with a row for each
+    value, shorten the message and change no decoded value. The receiver needs only those two.
+    """
+
+    step: float = 0.0
+    most: int = MAX_FRAME // 2
+    known: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    LEAST = stepped.LEAST_BYTES
+
+    def encode(self, values: np.ndarray) -> bytes:
+        return stepped.pack(values, self.step, self.most, self.known, self.groups)
+
+    def decode(self, data: bytes) -> np.ndarray:
+        return stepped.unpack(data, self.known, self.groups)
+
+    def size(self, count: int) -> int:
+        return max(self.most, self.LEAST)
+
+
+@dataclass(frozen=True)
+class Adaptive(Quantized):
+    """The finest `Stepped` levels that fit the bytes of `Quantized`, wherever they lose less than its own."""
+
+    def encode(self, values: np.ndarray) -> Payload:
+        plain = super().encode(values)
+        if not values.size:
+            return plain
+        finer = encode(Stepped(values.std() / 2 ** (self.bits + 2), len(plain.data)), values)
+        return min(plain, finer, key=lambda payload: np.square(decode(payload, self) - values).sum())
+
+    def decode(self, data: bytes) -> np.ndarray:
+        return stepped.unpack(data)
+
+
 @dataclass(frozen=True)
 class TopK(Codec):
     """The largest values as float32 and zeros elsewhere. Indices go as a list or a mask, the shorter."""
@@ -190,15 +230,17 @@ F64, F32, F16 = Floats(64), Floats(32), Floats(16)
 def parse_codec(name: str) -> Codec:
     if ":" in name:
         return _own_codec(name.strip())
-    match = re.fullmatch(r"(?:f(16|32|64)|([qz])([1-8])|top(\d+(?:\.\d+)?))(\+ef)?", name.strip().lower())
+    match = re.fullmatch(r"(?:f(16|32|64)|([qza])([1-8])|top(\d+(?:\.\d+)?))(\+ef)?", name.strip().lower())
     if not match or (match[4] and not 0 < float(match[4]) <= 100):
         raise InputError(
-            f"unknown codec {name!r}; choose f64, f32, f16, q1 to q8, z1 to z8 (entropy-coded), topP "
-            "(the largest P percent) or module:Class, and add +ef for error feedback"
+            f"unknown codec {name!r}; choose f64, f32, f16, q1 to q8, z1 to z8 or a1 to a8 (entropy-coded), "
+            "topP (the largest P percent) or module:Class, and add +ef for error feedback"
         )
     floats, family, bits, percent, feedback = match.groups()
     if floats:
         return Floats(int(floats), feedback=bool(feedback))
+    if family == "a":
+        return Adaptive(int(bits), feedback=bool(feedback))
     if family:
         return Quantized(int(bits), entropy=family == "z", feedback=bool(feedback))
     return TopK(float(percent), feedback=bool(feedback))

@@ -36,8 +36,8 @@ def encode(values: np.ndarray) -> bytes:
 
 
 def decode(data: bytes) -> np.ndarray:
-    count, at = _read_varint(data, 0)
-    levels, at = _read_varint(data, at)
+    count, at = read_varint(data, 0)
+    levels, at = read_varint(data, at)
     frequencies, starts = _model(data[at : at + levels])
     total, state, at, values = starts[-1], 0, at + levels, []
     least, end = total << _HEADROOM, len(data)
@@ -55,10 +55,10 @@ def varint(number: int) -> bytes:
     return bytes([number & 127 | 128]) + varint(number >> 7) if number > 127 else bytes([number])
 
 
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
     if data[at] < 128:
         return data[at], at + 1
-    high, end = _read_varint(data, at + 1)
+    high, end = read_varint(data, at + 1)
     return high << 7 | data[at] & 127, end
 
 

@@ -1,0 +1,72 @@
+"""Whole numbers in about their entropy, with no table sent: both ends learn the frequencies as they go.
+
+Each number has a group that both ends know, and each group has frequencies of its own. They are counted anew
+after each block of numbers, in whole-number arithmetic, so that every machine finds the same ones. The coder
+is that of `entropy`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+import numpy as np
+
+_PRECISION = 20  # bits of a frequency
+_HEADROOM = 8  # bits by which the coder's state exceeds that
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    start = 0
+    while start < count:
+        yield slice(start, start := start + 4 + start // 3)
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    """For each group, where each number's share of the range starts. A group leans on all until it has many."""
+    levels = counts.shape[1]
+    pooled = 4 * counts.sum(axis=0) + 1
+    shares = (counts << 10) + ((2 + levels // 2) << 10) * pooled // pooled.sum() + 1
+    frequencies = 1 + shares * (2**_PRECISION - levels) // shares.sum(axis=1, keepdims=True)
+    return np.pad(frequencies.cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+class Stream:
+    """`numbers` are below `levels`. Its length is known before the slower work of writing it."""
+
+    def __init__(self, numbers: np.ndarray, levels: int, groups: np.ndarray) -> None:
+        counts = np.zeros((groups.max(initial=0) + 1, levels), np.int64)
+        self.starts, self.ends = np.zeros((2, len(numbers)), np.int64)
+        for block in _blocks(len(numbers)):
+            starts, group, number = _starts(counts), groups[block], numbers[block]
+            self.starts[block], self.ends[block] = starts[group, number], starts[group, number + 1]
+            np.add.at(counts, (group, number), 1)
+
+    def about(self) -> float:
+        """Its bytes, give or take a few."""
+        return float(np.sum(_PRECISION - np.log2(self.ends - self.starts)) / 8) + 2
+
+    def written(self) -> bytes:
+        state, stream = 0, bytearray()
+        frequencies = self.ends - self.starts
+        for start, frequency in zip(self.starts[::-1].tolist(), frequencies[::-1].tolist(), strict=True):
+            while state >= frequency << _HEADROOM + 8:
+                stream.append(state & 255)
+                state >>= 8
+            state = (state // frequency << _PRECISION) + start + state % frequency
+        return state.to_bytes((state.bit_length() + 7) // 8) + stream[::-1]
+
+
+def read(data: bytes, levels: int, groups: np.ndarray) -> np.ndarray:
+    counts = np.zeros((groups.max(initial=0) + 1, levels), np.int64)
+    numbers, state, at, end = np.zeros(len(groups), np.int64), 0, 0, len(data)
+    least, mask = 1 << _PRECISION + _HEADROOM, (1 << _PRECISION) - 1
+    for block in _blocks(len(groups)):
+        tables, found = _starts(counts).tolist(), []
+        for group in groups[block].tolist():
+            while state < least and at < end:
+                state, at = state << 8 | data[at], at + 1
+            starts, slot = tables[group], state & mask
+            found.append(number := bisect_right(starts, slot) - 1)
+            state = (state >> _PRECISION) * (starts[number + 1] - starts[number]) + slot - starts[number]
+        numbers[block] = found
+        np.add.at(counts, (groups[block], numbers[block]), 1)
+    return numbers
