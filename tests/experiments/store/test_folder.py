@@ -72,7 +72,11 @@ def test_nothing_is_overwritten_unasked(inline):
     assert contents("run") == before
     Path("run/mine.txt").write_text("keep")
     inline(*RUN, "--agents", 2, "--out", "run", "--overwrite")
-    assert set(before) ^ set(contents("run")) == {"mine.txt", "model/agent-3.zip"}
+    assert set(before) ^ set(contents("run")) == {
+        "mine.txt",
+        "model/agent-3.zip",
+        "model/agent-3-importance.csv",
+    }
     Path("study.toml").write_text("mine")
     assert "no run folder" in inline.refusal(*RUN, "--out", ".", "--overwrite")
     assert "is a file" in inline.refusal(*RUN, "--out", "houses.csv")
@@ -191,13 +195,18 @@ def test_plain_values_come_back_whole():
     np.testing.assert_array_equal(back["b"], value["b"], strict=True)
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*/*/")), ids=lambda path: path.name)
-def test_stored_runs_of_every_format_open_whole(inline, stored):
+@pytest.mark.parametrize(
+    "stored",
+    sorted(path.parent for path in STORED.glob("format-?/*/summary.json")),
+    ids=lambda path: f"{path.parent.name}-{path.name}",
+)
+def test_stored_runs_of_every_format_open_whole(inline, stored, monkeypatch):
+    monkeypatch.syspath_prepend(STORED / "format-1")
     run = RunFolder(stored)
     assert sum(entry.bytes for entry in run.ledger()) == run.summary["bytes"]["total"]
     assert len(run.history()) == run.summary["rounds"]
     assert len(run.study().agent) + 1 == len(run.events())
-    inline("predict", stored, stored.parent / "new.csv", "--out", "p.csv")
+    inline("predict", stored, stored.parent / "new.csv", "--out", "p.csv", "--trust", "capped:Cap")
     for row, expected in zip(rows_of("p.csv"), rows_of(stored.with_suffix(".csv")), strict=True):
         for name, cell in expected.items():
             assert row[name] == cell or float(row[name]) == pytest.approx(float(cell), rel=1e-5)
@@ -216,3 +225,27 @@ def test_another_tools_summary_is_left_alone(inline):
     Path("work/summary.json").write_text('{"accuracy": 0.9}')
     assert "no run folder" in inline.refusal("run", "friedman1", "--out", "work", "--overwrite")
     assert contents("work").keys() == {"summary.json"}
+
+
+def test_a_plugin_written_for_the_first_release_trains_as_it_did(inline, monkeypatch):
+    monkeypatch.syspath_prepend(STORED / "format-1")
+    houses(80).to_csv("houses.csv", index=False)
+    flags = (
+        "--target",
+        "price",
+        "--id",
+        "id",
+        "--agents",
+        3,
+        "--learner",
+        "linear",
+        "--protocol",
+        "capped:Capped",
+    )
+    summary, then = (
+        inline("run", "houses.csv", *flags, "--out", "run", "--json"),
+        RunFolder(STORED / "format-1/plugin"),
+    )
+    assert summary["test_error"] == pytest.approx(then.summary["test_error"])
+    now, then = ([e for e in run.ledger() if e.phase != "monitor"] for run in (RunFolder(Path("run")), then))
+    assert now == then

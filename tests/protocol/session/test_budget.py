@@ -92,7 +92,7 @@ def test_an_ample_budget_changes_no_prediction(name):
 
 def test_protocols_that_send_next_to_nothing():
     data = problem()
-    assert spent(data.train("averaging", budget=0)) == 0
+    assert spent(data.train("averaging", budget=48)) == 48  # the handshake
     assert spent(data.train("solo", budget=30)) == least_budget(data, "solo") == 30
 
 
@@ -121,4 +121,4 @@ def test_a_single_exchange_that_does_not_fit_is_refused():
     data = problem()
     with pytest.raises(InputError, match="past the budget of 1,000"):
         data.train(Once(), budget=1000)
-    assert least_budget(data, Once(), 2000) == spent(data.train(Once(), budget=3618))
+    assert least_budget(data, Once(), 2000) == spent(data.train(Once(), budget=3666))

@@ -1,4 +1,4 @@
-"""Real ranks: the same numbers as one process, an outside count of the bytes, and failing well."""
+"""Real ranks: starting them, and failing well. test_every_protocol.py has the outside count of the bytes."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -46,16 +45,8 @@ def eventually(condition):
     return False
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        (*FRIEDMAN, "--alpha", 10, "--combiner", "crowd", "--codec", "q4+ef"),
-        (*FRIEDMAN, "--topology", "peers", "--update", "parallel"),  # frames too long to be buffered
-        (*FRIEDMAN, "--protocol", "frugal", "--budget", "8kB"),
-    ],
-    ids=["star", "peers", "frugal"],
-)
-def test_mpi_and_one_process_agree(cli, inline, arguments):
+def test_mpi_and_one_process_agree_on_frames_too_long_to_be_buffered(cli, inline):
+    arguments = (*FRIEDMAN, "--topology", "peers", "--update", "parallel", "--combiner", "crowd")
     done = cli(*arguments, "--out", "mpi", "--json")
     assert done.returncode == 0, done.stderr
     over_mpi, local = json.loads(done.stdout), inline(*arguments, "--out", "local", "--json")
@@ -71,30 +62,6 @@ def test_the_launchers_world_is_used_for_training_and_prediction(cli, inline):
     assert cli("predict", "run", "houses.csv", "--out", "mpi.csv").returncode == 0
     inline("predict", "run", "houses.csv", "--out", "local.csv")
     assert rows_of("mpi.csv") == rows_of("local.csv")
-
-
-@pytest.mark.skipif(not launch.is_open_mpi(), reason="needs Open MPI's monitor: make test-openmpi")
-@pytest.mark.parametrize(
-    "flags", [("--alpha", 10, "--combiner", "crowd"), ("--topology", "peers"), ("--protocol", "refit")]
-)
-def test_the_ledger_equals_open_mpis_count(cli, tmp_path, flags):
-    monitor = {"enable": "2", "enable_output": "3", "filename": str(tmp_path / "seen")}
-    options = [word for key, value in monitor.items() for word in ("--mca", f"pml_monitoring_{key}", value)]
-    assert cli(*FRIEDMAN, *flags, "--out", "run", ranks=4, flags=options).returncode == 0
-    seen, counted = Counter(), Counter()
-    for path in tmp_path.glob("seen.*.prof"):
-        for _, sender, receiver, size, _, messages, *_ in (
-            line.split() for line in path.read_text().splitlines() if line.startswith("E\t")
-        ):
-            seen.update(
-                {(sender, receiver, "bytes"): int(size), (sender, receiver, "messages"): int(messages)}
-            )
-    for row in rows_of(tmp_path / "run/ledger.csv"):
-        counted.update(
-            {(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")}
-        )
-    assert len(counted) >= 12
-    assert seen == counted
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,130 @@
+"""All built-in protocols and the example plug-ins: held to the interface, and the same on real ranks."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from conftest import PATIENCE, ROOT, TESTS
+from many_jobs import request_of, study_of
+from samples import rows_of, write_parties
+
+from colonnade import Agent, Fusion, PredictingAgent, PredictingFusion, check_protocol
+from colonnade.experiments.run import launch
+from colonnade.experiments.run.predicting import predict
+from colonnade.experiments.run.training import run_study
+from colonnade.experiments.store.staging import Staging
+from colonnade.protocol.registry import NAMES, make_protocol
+
+EXAMPLES = ("auction:Auction", "oneshot:OneShot")
+PROMISED = set(
+    re.findall(
+        r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/writing-a-protocol.md").read_text()))
+    )
+)
+SOURCES = [
+    path
+    for folder in ("crowd", "frugal", "icoa", "rivals")
+    for path in (ROOT / "protocol" / folder).glob("*.py")
+]
+
+
+def attributes_of_me(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value).rpartition(".")[2] == "me":
+            yield node.attr
+
+
+def test_protocols_use_only_what_the_manual_promises():
+    """`make lint` holds their imports to the same rule."""
+    used = {name for path in [*SOURCES, *ROOT.glob("examples/*.py")] for name in attributes_of_me(path)}
+    assert len(used) > 25
+    assert used <= PROMISED
+
+
+def test_me_has_no_public_name_that_the_manual_lacks():
+    names = {name for kind in (Agent, Fusion, PredictingAgent, PredictingFusion) for name in dir(kind)}
+    for module in ("parties", "prediction"):
+        names |= set(re.findall(r"self\.(\w+)", (ROOT / f"protocol/session/{module}.py").read_text()))
+    assert {name for name in names if not name.startswith("_")} <= PROMISED
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_conforms(name):
+    check_protocol(make_protocol(name, {"rounds": 3}), rows=200)
+
+
+class Cut(BaseException):
+    """Ends a run just before its folder is complete."""
+
+
+def classes_and_gaps(name, frame):
+    if name == "labels":
+        return frame.assign(price=frame["price"] > 0)
+    return frame[5:][::-1] if name == "shop" else frame
+
+
+def on_ranks(step):
+    """Returns what the script prints, and what Open MPI's own monitor saw if that is the library."""
+    monitor = {"enable": "2", "enable_output": "3", "filename": str(Path(step).absolute())}
+    flags = [word for key, value in monitor.items() for word in ("--mca", f"pml_monitoring_{key}", value)]
+    script = [sys.executable, str(TESTS / "many_jobs.py"), step, "cases.json"]
+    line, environment = launch.command(4, [*flags * launch.is_open_mpi(), *script])
+    done = subprocess.run(
+        ["timeout", "-k", "5", str(PATIENCE), *line], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    seen = Counter()
+    for path in Path().glob(f"{step}.*.prof"):
+        for words in (line.split() for line in path.read_text().splitlines() if line.startswith("E\t")):
+            seen.update({(*words[1:3], "bytes"): int(words[3]), (*words[1:3], "messages"): int(words[5])})
+    return done.stdout, seen
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("labels_at", [None, "fusion"])
+def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_path, monkeypatch):
+    """With the labels at the fusion rank, the ranks resume runs that were cut off, and no agent has that file."""
+    monkeypatch.chdir(tmp_path)
+    write_parties(Path("parties"), classes_and_gaps)
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+    cases = {name.partition(":")[0]: {"protocol": name} for name in (*NAMES, *EXAMPLES)}
+    cases["peers"] = {"protocol": "icoa", "topology": "peers", "update": "parallel", "codec": "q4+ef"}
+    cases["synthetic"] = {"protocol": "crowd", "synthetic": True}
+    cases["budget"] = {"protocol": "frugal", "budget": 900, "audit": True}
+    if labels_at:
+        cases["private"] = {"protocol": "boost", "align": "psi", "label_epsilon": 2, "label_holder": "bank"}
+    cases = {name: case | {"rounds": 2, "labels_at": labels_at} for name, case in cases.items()}
+    Path("cases.json").write_text(json.dumps(cases))
+
+    expected = {}
+    for name, settings in cases.items():
+
+        def cut(staging, files, summary, name=name):
+            expected[name] = summary["files"]
+            raise Cut
+
+        with monkeypatch.context() as patch, pytest.raises(Cut):
+            patch.setattr(Staging, "finish", cut)
+            run_study(study_of(settings), Path("mpi" if labels_at else "local", name))
+    _, seen = on_ranks("train")
+    counted = Counter()
+    for name in cases:
+        summary = json.loads(Path("mpi", name, "summary.json").read_text())
+        assert (summary["transport"], summary["files"]) == ("mpi", expected[name]), name
+        for row in rows_of(Path("mpi", name, "ledger.csv")):
+            counted.update(
+                {(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")}
+            )
+    assert seen == counted or not launch.is_open_mpi()
+
+    sent, seen = on_ranks("predict")
+    assert int(sent) == sum(size for key, size in seen.items() if "bytes" in key) or not launch.is_open_mpi()
+    for name in cases:
+        predict(request_of(name, "local.csv"), None, 60)
+        assert rows_of("local.csv") == rows_of(f"mpi/{name}.csv"), name
