@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2
 
-.PHONY: run test lint test-openmpi test-install bench accuracy frugal slurm namespaces
+.PHONY: run test lint test-openmpi test-install bench accuracy benchmark slurm namespaces
 
 run: .venv/.run ## The main job over MPI: minimax weights, then the crowd
 	$(BIN)/colonnade run friedman1 --learner poly4 --alpha 10 --combiner crowd
@@ -29,8 +29,8 @@ bench: .venv/.bench
 accuracy: .venv/.run
 	$(BIN)/python benchmarks/accuracy.py --data $(DATA)
 
-frugal: .venv/.run ## The headline table and figure
-	$(BIN)/python benchmarks/frugal.py --data $(DATA) --out runs/frugal
+benchmark: .venv/.run ## The headline table and figure
+	$(BIN)/colonnade benchmark --data $(DATA) --out runs/benchmark
 
 slurm: .venv/.dev ## A sweep on a real one-node Slurm; needs root and Debian's Slurm packages
 	bash tests/slurm/trial.sh $(BIN)/python $(DATA)/../tools/slurm-up.sh

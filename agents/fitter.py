@@ -24,6 +24,8 @@ Loss = Callable[[np.ndarray], float]  # of held-out outputs
 class Journal:
     """What a party keeps so that it can resume: its fits, and its secret. This one keeps nothing on disk."""
 
+    lends_secret = False  # whether a run that shares its fits takes its secret too
+
     def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
         """`key` is a digest of what the fit is fitted to."""
         return fit()

@@ -47,7 +47,9 @@ class Inline:
     def __call__(self, command, *arguments):
         from colonnade.cli import dispatch
 
-        local = ["--transport", "local"] if command in ("run", "predict") else []
+        local = ["--transport", "local"]
+        if command not in ("run", "predict", "evaluate") or "--transport" in arguments:
+            local = []
         status = dispatch([command, *map(str, arguments), *local])
         self.stdout, self.stderr = self._capsys.readouterr()
         assert status == 0

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any
@@ -51,9 +51,11 @@ class Answers:
     facts: dict[str, Any]  # `rows`, `bytes`, `alignment_bytes` and `notes`
 
 
-def predict(request: Request, world: mpi.World | None, deadline: float) -> Answers | None:
+def predict(
+    request: Request, world: mpi.World | None, deadline: float, reader: Callable[..., Table] = read_table
+) -> Answers | None:
     """The predictions, which are also written if the request has an `out`. Under MPI agents get None."""
-    read = cache(read_table)
+    read = cache(reader)
     if request.trust:
         search_folder(os.getcwd())
 
@@ -68,7 +70,7 @@ def predict(request: Request, world: mpi.World | None, deadline: float) -> Answe
     return answers
 
 
-def _options(trained: Mapping[str, Any], request: Request, agent: str = "") -> ReadOptions:
+def reading_options(trained: Mapping[str, Any], request: Request, agent: str = "") -> ReadOptions:
     carried = {key: value for key, value in trained.items() if key in _CARRIED}
     own = [options for name, options in request.own_read if fold(name) == fold(agent)]
     return msgspec.convert(reduce(overlaid, own, overlaid(carried, request.read)), ReadOptions)
@@ -86,7 +88,7 @@ async def _agent(request: Request, link: Link, read: Any) -> None:
     part, about = parts.load_agent(read_verified(path, checksum.hex()), str(path), request.trust)
     if implied := told[_INVITATION.size :].decode():
         part = replace(part, exchange=registry.protocol_class(implied)())
-    table = read(request.file(source), _options(about["read"], request, about["name"]), request.shared)
+    table = read(request.file(source), reading_options(about["read"], request, about["name"]), request.shared)
     frame, _ = table.features(list(about["columns"]), about["columns"])
     _note_unseen(table, frame, part.encoder, about["columns"])
     table.notes += range_notes(table.name, frame, about.get("ranges", {}))
@@ -119,7 +121,7 @@ def _note_unseen(table: Table, frame: pd.DataFrame, encoder: Encoder, kinds: dic
 
 
 def _roster(request: Request, read: Any, id: str) -> np.ndarray:
-    return read(request.ids, _options({}, request)).ids(id)
+    return read(request.ids, reading_options({}, request)).ids(id)
 
 
 async def _fusion(request: Request, link: Link, read: Any, world: mpi.World | None) -> Answers:
@@ -144,7 +146,7 @@ async def _fusion(request: Request, link: Link, read: Any, world: mpi.World | No
 
     ids, rows = _roster(request, read, str(id)) if request.ids else None, None
     if request.shared:
-        table = read(request.file(0), _options(msgspec.to_builtins(study.data.read), request), True)
+        table = read(request.file(0), reading_options(msgspec.to_builtins(study.data.read), request), True)
         rows = np.arange(len(table))
         ids = table.written(id) if id and fold(id) in map(fold, table.columns) else None
     met = Handshake(link, method, list(sources))

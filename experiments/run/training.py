@@ -148,6 +148,11 @@ class _AgentOnDisk(driver.AgentSite):
         return self.run.sources.labels
 
     def journal(self, classes: int, rows: np.ndarray) -> Journal:
+        checkpoints = self._checkpoints(classes, rows)
+        checkpoints.scope = hashlib.sha256(rows.tobytes()).hexdigest()
+        return checkpoints
+
+    def _checkpoints(self, classes: int, rows: np.ndarray) -> Checkpoints:
         run, shared = self.run, self.run.shared_fits(self.rank)
         if not (run.staging and run.keep_model):
             return Checkpoints(None, shared)

@@ -23,12 +23,14 @@ from colonnade.experiments.store.staging import IDENTITY, SECRET, Staging, kept_
 
 
 class Checkpoints(Journal):
-    """`shared` may hold other runs' fits, but gives no secret. Without a `folder` nothing is written."""
+    """`shared` may hold other runs' fits. Without a `folder` nothing is written."""
 
     def __init__(
         self, folder: Path | None, shared: Journal, trust: Collection[str] = (), keep_fits: bool = True
     ) -> None:
         self._folder, self._shared, self._keeps = folder, shared, bool(folder and keep_fits)
+        self._unkept = shared if shared.lends_secret else Journal()
+        self.scope = ""  # tells this run's fits from shared ones to the same target on other rows
         self._pending: dict[str, Fit] = {}
         self._kept: dict[str, Fit] = {}
         for path in folder.glob("*.zip") if folder else ():
@@ -38,7 +40,7 @@ class Checkpoints(Journal):
     def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
         if key in self._kept:
             return self._kept.pop(key)
-        found = self._shared.recall(key, fit)
+        found = self._shared.recall(self.scope + key, fit)
         if self._keeps:
             self._pending[key] = found
         return found
@@ -51,7 +53,7 @@ class Checkpoints(Journal):
 
     @cached_property
     def secret(self) -> int:
-        return kept_secret(self._folder / SECRET) if self._folder else Journal().secret
+        return kept_secret(self._folder / SECRET) if self._folder else self._unkept.secret
 
 
 class AgentCheckpoints(Checkpoints):

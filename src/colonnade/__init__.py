@@ -32,6 +32,7 @@ __all__ = [
     "PredictingAgent",
     "PredictingFusion",
     "Protocol",
+    "Stepped",
     "Verdict",
     "WeightedSum",
     "check_protocol",
@@ -54,6 +55,7 @@ _HOMES = {
     "PredictingAgent": "protocol.session.prediction",
     "PredictingFusion": "protocol.session.prediction",
     "Protocol": "protocol.session.protocol",
+    "Stepped": "protocol.wire.codecs",
     "Verdict": "fusion.combiners",
     "WeightedSum": "fusion.combiners",
     "check_protocol": "experiments.run.conformance",
@@ -70,7 +72,7 @@ if TYPE_CHECKING:
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol
-    from colonnade.protocol.wire.codecs import Codec, Integers
+    from colonnade.protocol.wire.codecs import Codec, Integers, Stepped
     from colonnade.protocol.wire.kinds import FUSION, Kind
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

@@ -89,7 +89,7 @@ def on_ranks(step):
 @pytest.mark.mpi
 @pytest.mark.parametrize("labels_at", [None, "fusion"])
 def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_path, monkeypatch):
-    """With the labels at the fusion rank, the ranks resume runs that were cut off, and no agent has that file."""
+    """With the labels at the fusion rank, the ranks resume cut-off runs, and no agent has that file."""
     monkeypatch.chdir(tmp_path)
     write_parties(Path("parties"), classes_and_gaps)
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)

@@ -93,7 +93,7 @@ def test_an_ample_budget_changes_no_prediction(name):
 def test_protocols_that_send_next_to_nothing():
     data = problem()
     assert spent(data.train("averaging", budget=48)) == 48  # the handshake
-    assert spent(data.train("solo", budget=30)) == least_budget(data, "solo") == 30
+    assert spent(data.train("solo", budget=78)) == least_budget(data, "solo") == 78
 
 
 @pytest.mark.parametrize("name", NAMES)

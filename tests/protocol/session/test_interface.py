@@ -1,4 +1,4 @@
-"""What plug-ins are promised: wide messages, codecs, models and exchanges of their own, and private randomness."""
+"""What plug-ins are promised: wide messages, their own codecs, models and exchanges, and secrets."""
 
 import json
 from collections import OrderedDict
