@@ -33,30 +33,6 @@ def protected_weights(A: np.ndarray, delta: float | np.ndarray) -> np.ndarray:
         return u / u.sum()
 
 
-class LiteralEstimate:
-    """The paper's estimate: the latest sample alone, with δ a multiple of the first largest variance.
-
-    An agent of small weight scales its output up. Taking the largest variance anew would let δ run away for
-    every agent, and ignoring it would leave that agent's entries unprotected, so only those are widened.
-    """
-
-    def __init__(self, variance: float, delta: float) -> None:
-        self.variance, self.delta = variance, delta  # `variance` is the labels'
-        self._unit: float | None = None
-
-    def observe(self, residuals: np.ndarray, y: np.ndarray, moments: np.ndarray, round: int) -> None:
-        self.moments = moments
-        self.sampled = gram(residuals)
-
-    def estimate(self) -> tuple[np.ndarray, float | np.ndarray]:
-        A = self.sampled.copy()
-        np.fill_diagonal(A, np.maximum(self.variance - 2 * self.moments[:, 1] + self.moments[:, 0], 0))
-        if self._unit is None:
-            self._unit = float(A.diagonal().max())
-        spread = np.sqrt(A.diagonal())
-        return A, self.delta * np.maximum(self._unit, np.outer(spread, spread))
-
-
 class PooledEstimate:
     """Correlations pooled over rounds, later rounds counting for more, with δ shrinking as evidence grows."""
 

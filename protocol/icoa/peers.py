@@ -1,5 +1,6 @@
 """ICOA with no coordinator, as in the paper: every agent shows its residual to every other.
 
+Each agent keeps its own copy of the ensemble. All of them see the same decoded values, so the copies agree.
 The fusion rank only looks on. The first agent tells it as each round ends whether training goes on, and in
 the end hands it the weights to predict with. Both count as training.
 """
@@ -7,37 +8,42 @@ the end hands it the weights to predict with. Both count as training.
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
-from colonnade.protocol.icoa.refitting import MOMENTS, RESIDUAL, Member, Schedule
+from colonnade.protocol.icoa.paper import MOMENTS, RESIDUAL, PaperEnsemble, PaperEstimator
+from colonnade.protocol.icoa.schedule import Schedule
 
 WEIGHTS = Kind("weights", "up", "scalars", width=2**21, codec="f64")  # and in the end their Gram matrix
 VERDICT = Kind("verdict", "up", "control")  # empty while training goes on
 _VERDICTS = (None, "converged", "diverged")
 
 
-async def agent(me: Agent, member: Member, schedule: Schedule) -> None:
-    ensemble, others = schedule.ensemble(me), [rank for rank in me.agents if rank != me.rank]
+async def agent(me: Agent, own: PaperEstimator, ensemble: PaperEnsemble, schedule: Schedule) -> None:
+    others = [rank for rank in me.agents if rank != me.rank]
 
     async def hear(rank: int) -> tuple[np.ndarray, np.ndarray]:
         return await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS)
 
     for round in range(1, schedule.rounds + 1):
         rows = me.sample(schedule.size, round)
-        if schedule.opens(round):
-            own = member.show(others, rows)
-            shown = [own if rank == me.rank else await hear(rank) for rank in me.agents]
-            ensemble.observe(rows, *map(np.array, zip(*shown, strict=True)))
-        verdict = ensemble.begin_round(round == schedule.rounds)
+        if schedule.starts_with_residuals(round):
+            sent = own.send_residual(others, rows)
+            heard = [sent if rank == me.rank else await hear(rank) for rank in me.agents]
+            ensemble.observe(rows, *map(np.array, zip(*heard, strict=True)))
+        verdict = ensemble.begin_round(last=round == schedule.rounds)
         for i, rank in enumerate(me.agents):
             if rank == me.rank:
-                member.improve(ensemble.combined(), rows, *ensemble.step(i))
-            if not schedule.together:
-                ensemble.update(i, *(member.show(others, rows) if rank == me.rank else await hear(rank)))
+                weight, share = ensemble.step(i)
+                if share:
+                    own.refit(ensemble.combined(), rows, weight, share)
+            if not schedule.parallel:
+                ensemble.update(
+                    i, *(own.send_residual(others, rows) if rank == me.rank else await hear(rank))
+                )
         if me.rank == 1:
             me.send(FUSION, VERDICT, [_VERDICTS.index(verdict)] if verdict else [])
         if me.rank == 1 and me.monitored:
             with me.monitoring():
                 me.send(FUSION, WEIGHTS, ensemble.weights)
-        await me.end_round(member.model)
+        await me.end_round(own.model)
         if verdict:
             break
     if me.rank == 1:

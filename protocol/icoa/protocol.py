@@ -1,52 +1,20 @@
-"""Iterative covariance optimization with minimax protection (Zheng, Kulkarni and Poor, 2009).
+"""The protocol `icoa`: its settings, its price in bytes, and which method they choose.
 
-Each round the agents show their residuals on a fresh sample of N/α rows. From the residuals' covariance
-come the minimax weights, and from those the ensemble's residual, along which each agent refits its model.
+`paper` holds the published algorithm and its messages. `--delta auto` runs the same rounds with the agents
+of `estimators` and the weights of `ensembles`.
 """
 
-from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol, WeightedSum
+from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol
 from colonnade.fusion.minimax.covariance import error_bound, optimal_delta
 from colonnade.fusion.stack import gram
 from colonnade.protocol.crowd import correction
-from colonnade.protocol.icoa import peers
-from colonnade.protocol.icoa.refitting import MOMENTS, RESIDUAL, Member, Schedule
+from colonnade.protocol.icoa import paper, peers
+from colonnade.protocol.icoa.ensembles import ExactEnsemble, SampledEnsemble
+from colonnade.protocol.icoa.estimators import HeldOutEstimator, SampledEstimator
+from colonnade.protocol.icoa.paper import COMBINED, MOMENTS, RESIDUAL, STEP, PaperEnsemble, PaperEstimator
+from colonnade.protocol.icoa.schedule import Schedule
 
-STEP = Kind("step", "down", "scalars")
-COMBINED = Kind("combined residual", "down")
-FIRST = Kind("first residual", "up", sampled=False)
-
-
-async def star_agent(me: Agent, member: Member, schedule: Schedule) -> None:
-    for round in range(1, schedule.rounds + 1):
-        rows = me.sample(schedule.size, round)
-        if schedule.opens(round):
-            member.show(FUSION, rows)
-        weight, share, last = await me.receive(FUSION, STEP)
-        member.improve(await me.receive(FUSION, COMBINED), rows, weight, share)
-        if not schedule.together:
-            member.show(FUSION, rows)
-        await me.end_round(member.model)
-        if last:
-            break
-
-
-async def star_fusion(me: Fusion, schedule: Schedule) -> WeightedSum:
-    ensemble = schedule.ensemble(me)
-    for round in range(1, schedule.rounds + 1):
-        rows = me.sample(schedule.size, round)
-        if schedule.opens(round):
-            ensemble.observe(rows, await me.gather(RESIDUAL), await me.gather(MOMENTS))
-        verdict = ensemble.begin_round(round == schedule.rounds)
-        for i, agent in enumerate(me.agents):
-            me.send(agent, STEP, [*ensemble.step(i), verdict is not None])
-            me.send(agent, COMBINED, ensemble.combined(), rows)
-            if not schedule.together:
-                ensemble.update(i, await me.receive(agent, RESIDUAL), await me.receive(agent, MOMENTS))
-        await me.end_round(ensemble.combiner())
-        if verdict:
-            me.status = verdict
-            break
-    return ensemble.combiner()
+FIRST = Kind("first residual", "up", sampled=False)  # monitoring only, for equation 28
 
 
 class Icoa(Protocol):
@@ -75,14 +43,17 @@ class Icoa(Protocol):
 
     async def agent(self, me: Agent) -> Model:
         schedule = await self._plan(me)
-        member = Member(me, schedule)
+        own = self._estimator(me, schedule)
         if me.monitored:
             with me.monitoring():
-                me.send(FUSION, FIRST, member.residual(), codec="f32")
-        await (star_agent if self.topology == "star" else peers.agent)(me, member, schedule)
+                me.send(FUSION, FIRST, own.y - own.outputs, me.sample(me.n), codec="f32")
+        if self.topology == "star":
+            await paper.agent(me, own, schedule)
+        else:
+            await peers.agent(me, own, self._ensemble(me, schedule), schedule)
         if self.combiner == "crowd":
-            correction.send(me, member.model, schedule.size)
-        return member.model
+            correction.send(me, own.model, schedule.size)
+        return own.model
 
     async def fusion(self, me: Fusion) -> Combiner:
         schedule = await self._plan(me)
@@ -91,10 +62,23 @@ class Icoa(Protocol):
                 first = gram(await me.gather(FIRST)) * me.spread**2
             me.facts["delta_opt"] = float(optimal_delta(first.diagonal().max(), schedule.size))
             me.facts["bound"] = error_bound(first, schedule.size)
-        weighted = await (star_fusion if self.topology == "star" else peers.fusion)(me, schedule)
+        if self.topology == "star":
+            weighted = await paper.fusion(me, self._ensemble(me, schedule), schedule)
+        else:
+            weighted = await peers.fusion(me, schedule)
         if self.combiner == "crowd":
             return await correction.receive(me, weighted, schedule.size, crowd=True)
         return weighted
+
+    def _estimator(self, me: Agent, schedule: Schedule) -> PaperEstimator:
+        if self.delta != "auto":
+            return PaperEstimator(me)
+        return SampledEstimator(me) if schedule.sampled else HeldOutEstimator(me)
+
+    def _ensemble(self, me: Agent | Fusion, schedule: Schedule) -> PaperEnsemble:
+        if self.delta != "auto":
+            return PaperEnsemble(me, schedule, float(self.delta))
+        return SampledEnsemble(me, schedule) if schedule.sampled else ExactEnsemble(me, schedule)
 
     async def _plan(self, me: Agent | Fusion) -> Schedule:
         me.sample_size(self.alpha)
@@ -105,16 +89,15 @@ class Icoa(Protocol):
         return self._schedule(me, size, rounds)
 
     def _schedule(self, me: Agent | Fusion, size: int, rounds: int) -> Schedule:
-        delta = None if self.delta == "auto" else float(self.delta)
-        return Schedule(size, rounds, size < me.n, self.update == "parallel", delta, self.tolerance)
+        return Schedule(size, rounds, size < me.n, self.update == "parallel", self.tolerance)
 
     def _cost(self, me: Agent | Fusion, schedule: Schedule) -> int:
         agents, rows = len(me.agents), me.size(RESIDUAL, schedule.size)
-        shown = schedule.showings() * (rows + me.size(MOMENTS, 2))
+        sent = schedule.residuals_sent() * (rows + me.size(MOMENTS, 2))
         each = (
-            shown + schedule.rounds * (rows + me.size(STEP, 3))
+            sent + schedule.rounds * (rows + me.size(STEP, 3))
             if self.topology == "star"
-            else shown * (agents - 1)
+            else sent * (agents - 1)
         )
         told = peers.cost(me, schedule.rounds) if self.topology == "peers" else 0
         return told + agents * each + (correction.cost(me, schedule.size) if self.combiner == "crowd" else 0)

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.fusion.minimax.covariance import PooledEstimate, error_bound, optimal_delta
-from colonnade.protocol.icoa.descent import direction, literal_direction
+from colonnade.protocol.icoa.paper import full_step
 from colonnade.protocol.icoa.protocol import Icoa
 
 SOUND = [{}, {"alpha": 10}, {"delta": 0}, {"update": "parallel"}]
@@ -45,7 +45,7 @@ def test_the_step_follows_the_gradient_of_the_papers_objective(sampled):
     a = u(F) / eta
     e = (y - F)[rows] @ a
     for i in range(3):
-        step = direction(e, a[i]) if sampled == 30 else literal_direction(y[:, 0] - F[:, i], e, a[i], rows)
+        step = full_step(y[:, 0] - F[:, i], e, a[i], rows)
         gradient = finite_differences(lambda F: u(F).sum(), F, i)
         np.testing.assert_allclose(2 / 30 * (eta * a[i]) ** 2 * step, gradient, atol=1e-7)
 

@@ -1,0 +1,171 @@
+"""ICOA as published (Zheng, Kulkarni and Poor, 2009), which is what `--delta NUMBER` runs.
+
+Agent i keeps an estimator fᵢ of the labels, with the residual rᵢ = y - fᵢ. The ensemble is Σ aᵢfᵢ with
+Σ aᵢ = 1, so its residual is e = Σ aᵢrᵢ, and its error is aᵀAa, where A is the residuals' covariance.
+
+With the weights of equation 10, the gradient of η = 1ᵀA⁻¹1 in section 3.1 is ∂η/∂fᵢ = (2/N) η² aᵢ e. So an
+agent needs only e and its own weight, and the full step along the gradient is to fᵢ + e/aᵢ.
+
+The numbered steps are those of the paper's algorithm. Here a fusion rank keeps A; `peers` does without one.
+"""
+
+import math
+
+import numpy as np
+
+from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
+from colonnade.fusion.minimax.covariance import output_gram, protected_weights
+from colonnade.fusion.stack import gram, mix
+from colonnade.protocol.icoa.schedule import Schedule
+
+RESIDUAL = Kind("residual", "any")  # rᵢ on the round's N/α rows
+MOMENTS = Kind("moments", "any", "scalars")  # var(fᵢ) and cov(fᵢ, y) on all rows, which give Aᵢᵢ exactly
+STEP = Kind("step", "down", "scalars")  # aᵢ, the share of the full step, and whether this round is the last
+COMBINED = Kind("combined residual", "down")  # e on the round's rows
+
+TRIES = 3  # of the back-search, each at half the step
+STEADY_ROWS = 4000  # a sampled error is averaged over this many rows before it is compared
+EXPLODED = 1e4  # an error this many times the labels' variance ends the run
+
+
+async def agent(me: Agent, own: "PaperEstimator", schedule: Schedule) -> None:
+    for round in range(1, schedule.rounds + 1):
+        rows = me.sample(schedule.size, round)
+        if schedule.starts_with_residuals(round):
+            own.send_residual(FUSION, rows)
+        weight, share, last = await me.receive(FUSION, STEP)
+        combined = await own.receive_combined(rows)
+        if share:
+            own.refit(combined, rows, weight, share)
+        if not schedule.parallel:
+            own.send_residual(FUSION, rows)
+        await me.end_round(own.model)
+        if last:
+            break
+
+
+async def fusion(me: Fusion, ensemble: "PaperEnsemble", schedule: Schedule) -> WeightedSum:
+    for round in range(1, schedule.rounds + 1):
+        rows = me.sample(schedule.size, round)
+        if schedule.starts_with_residuals(round):
+            ensemble.observe(rows, await me.gather(RESIDUAL), await me.gather(MOMENTS))
+        verdict = ensemble.begin_round(last=round == schedule.rounds)
+        for i, rank in enumerate(me.agents):
+            me.send(rank, STEP, [*ensemble.step(i), verdict is not None])
+            ensemble.send_combined(rank)
+            if not schedule.parallel:
+                ensemble.update(i, await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS))
+        await me.end_round(ensemble.combiner())
+        if verdict:
+            me.status = verdict
+            break
+    return ensemble.combiner()
+
+
+class PaperEstimator:
+    """fᵢ: an agent's model of the centred labels, and its outputs on the training rows."""
+
+    def __init__(self, me: Agent) -> None:
+        self.me, self.y = me, me.y - me.y.mean(axis=0)
+        first = me.fit(self.y)
+        self.model = first + -me.outputs(first).mean(axis=0)
+        self.outputs = me.outputs(self.model)
+
+    def send_residual(self, to: int | list[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns both messages as they arrive."""
+        moments = np.array([np.vdot(self.outputs, self.outputs), np.vdot(self.outputs, self.y)]) / self.me.n
+        residual = self.me.send(to, RESIDUAL, self.y[rows] - self.outputs[rows], rows)
+        return residual, self.me.send(to, MOMENTS, moments)
+
+    async def receive_combined(self, rows: np.ndarray) -> np.ndarray:
+        return await self.me.receive(FUSION, COMBINED)
+
+    def refit(self, combined: np.ndarray, rows: np.ndarray, weight: float, share: float) -> None:
+        step = full_step(self.y - self.outputs, combined, weight, rows)  # step 1
+        for _ in range(TRIES):  # step 2
+            candidate = self.me.fit(self.outputs + share * step)  # steps 3 and 4
+            outputs = self.me.outputs(candidate)
+            centre = outputs.mean(axis=0)
+            if np.square(self.outputs + step - outputs + centre).sum() < np.square(step).sum():
+                self.model = candidate + -centre
+                self.outputs = self.me.outputs(self.model)
+                return
+            share /= 2
+
+
+def full_step(residual: np.ndarray, combined: np.ndarray, weight: float, rows: np.ndarray) -> np.ndarray:
+    """e/aᵢ, for an A whose diagonal comes from all the rows, and whose rest comes from `rows`."""
+    step = residual.copy()
+    step[rows] += (combined / weight - residual[rows]) * len(residual) / len(rows)
+    return step
+
+
+class PaperEnsemble:
+    """The latest residuals, the weights that follow from them, and when to stop."""
+
+    def __init__(self, me: Agent | Fusion, schedule: Schedule, delta: float) -> None:
+        self.me, self.schedule, self.delta = me, schedule, delta
+        self.offset = me.y.mean(axis=0)
+        self.variance = float((me.y - self.offset).var(axis=0).sum()) or 1.0
+        self.weights = np.full(len(me.agents), 1 / len(me.agents))
+        self.errors: list[float] = []  # over the labels' variance, as each round began
+        self.first_largest: float | None = None  # σ²max of the first models, the unit of δ
+
+    def observe(self, rows: np.ndarray, residuals: np.ndarray, moments: np.ndarray) -> None:
+        self.rows, self.residuals, self.moments = rows, residuals, moments
+
+    def update(self, agent: int, residual: np.ndarray, moments: np.ndarray) -> None:
+        self.residuals[agent], self.moments[agent] = residual, moments  # step 5
+        self.reweigh()
+
+    def reweigh(self) -> None:
+        A = gram(self.residuals)  # equation 14
+        np.fill_diagonal(A, np.maximum(self.variance - 2 * self.moments[:, 1] + self.moments[:, 0], 0))
+        if self.first_largest is None:
+            self.first_largest = float(A.diagonal().max())
+        # An agent of small weight scales its output up, so its entries of A need a wider δ than at first.
+        spread = np.sqrt(A.diagonal())
+        delta = self.delta * np.maximum(self.first_largest, np.outer(spread, spread))
+        self.weights = self.weights + (protected_weights(A, delta) - self.weights)  # equation 25
+        self.gram = output_gram(A, self.moments, self.variance)
+
+    def combined(self) -> np.ndarray:
+        return mix(self.weights, self.residuals)
+
+    def send_combined(self, rank: int) -> None:
+        self.me.send(rank, COMBINED, self.combined(), self.rows)
+
+    def step(self, agent: int) -> tuple[float, float]:
+        """The agent's weight, and the share of the full step that it should take."""
+        weight = float(self.weights[agent])
+        if abs(weight) <= 1e-6 or np.square(self.combined()).mean() > EXPLODED * self.variance:
+            return 1.0, 0.0
+        return weight, stable_share(self.schedule, len(self.weights))
+
+    def begin_round(self, last: bool) -> str | None:
+        """Find the round's weights. Returns the run's status if this round should be its last."""
+        self.errors.append(float(np.square(self.combined()).sum(axis=1).mean()) / self.variance)
+        self.reweigh()
+        late = self.errors[len(self.errors) // 2 + 1 :]
+        if self.errors[-1] > EXPLODED or (last and late and np.mean(late) > 2):
+            return "diverged"
+        return (
+            "converged" if abs(relative_fall(self.errors, self.schedule)) <= self.schedule.tolerance else None
+        )
+
+    def combiner(self) -> WeightedSum:
+        return WeightedSum(self.weights, self.offset, self.gram)
+
+
+def stable_share(schedule: Schedule, agents: int) -> float:
+    """Of the full step. Agents that refit at once may all make the same move."""
+    return 2 / (agents + 1) if schedule.parallel else 1.0
+
+
+def relative_fall(errors: list[float], schedule: Schedule) -> float:
+    """The paper's ηₙ - ηₙ₋₁, as a share of the error. It is infinite where it must not stop the run."""
+    span = max(3, math.ceil(STEADY_ROWS / schedule.size)) if schedule.sampled else 1
+    recent, earlier = errors[-span:], errors[-2 * span : -span]
+    if len(earlier) < span or not schedule.tolerance:
+        return math.inf
+    return float(np.mean(earlier) - np.mean(recent)) / (float(np.mean(recent)) or 1e-300)
