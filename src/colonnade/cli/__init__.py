@@ -6,6 +6,7 @@ import typer
 
 from colonnade import __version__
 from colonnade.cli import doctor, predict, report, reproduce, run, split, sweep
+from colonnade.cli.command import Command
 from colonnade.errors import InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -18,7 +19,7 @@ for command in (
     reproduce.reproduce,
     doctor.doctor,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,17 +1,20 @@
-"""What a run shows: progress on standard error, and its tables on standard output."""
+"""What a run shows before its result: the survey of the data, notes and progress."""
 
 import sys
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
+from colonnade.agents.learners.learner import default_note
 from colonnade.cli.terminal import Barred, aligned, printable, progress_bar
-from colonnade.experiments.run.network import duration
 from colonnade.experiments.run.training import Observer
+from colonnade.experiments.study.schema import Study
 
 
 class Watcher(Barred, Observer):
+    told: Sequence[str] = ()  # the notes that it has shown
+
     def begun(self, survey: dict[str, Any]) -> None:
+        self.told = list(survey["notes"])
         print(printable("\n".join(_opening(survey))), file=sys.stderr, flush=True)
         self._bar = progress_bar()
         if self._bar:
@@ -46,47 +49,11 @@ def show_survey(survey: dict[str, Any]) -> None:
     print(printable("\n".join([*lines, "\nThe data is ready to train on."])))
 
 
-def show_summary(summary: dict[str, Any], out: Path | None) -> None:
-    agents, best = summary["agents"], summary["best_agent"]
-    where = f"over MPI, {len(agents) + 1} ranks" if summary["transport"] == "mpi" else "in one process"
-    marked = " (ships attributes)" if summary["ships_attributes"] else ""
-    name = f"{summary['protocol']}{marked}"
-    errors = [("Test error" if summary["test_error"] is not None else "Error", _measure(summary), "")]
-    if best:
-        errors.append((f"  best single agent ({best['name']})", _number(best["test_error"]), ""))
-    if "weights_test_error" in summary:
-        errors.append((f"  {name}, weights alone", *_against(summary["weights_test_error"], best)))
-        name += ", then the crowd"
-    if summary["test_error"] is not None:
-        errors.append((f"  {name}", *_against(summary["test_error"], best)))
-    errors.append(("  on the training rows", _number(summary["train_error"]), ""))
-    if summary.get("bound") is not None and not summary["classes"]:  # it bounds a squared error
-        errors.append(("  minimax bound (equation 28)", _number(summary["bound"]), ""))
-    weights = summary.get("weights") or [None] * len(agents)
-    parties = [("Agent", "Learner", "Weight", "Alone", "Columns")] + [
-        (
-            agent["name"],
-            agent["learner"],
-            _number(weight),
-            _number(agent["test_error"]),
-            _few(agent["columns"]),
-        )
-        for agent, weight in zip(agents, weights, strict=False)
-    ]
-    phases = [("Bytes", *summary["bytes"]), ("", *(f"{count:,}" for count in summary["bytes"].values()))]
-    lines = [
-        f"\n{summary['protocol']}{marked} {where}: {summary['status']} after {summary['rounds']} round(s)\n",
-        *aligned(errors, "<><"),
-        "",
-        *aligned(parties, "<<>><"),
-        "",
-        *aligned(phases, "<>>>>>"),
-        *_rates(summary),
-        f"\nRun folder: {out}"
-        if out
-        else "\nNothing was stored. Add --out DIR to keep the model and the ledger.",
-    ]
-    print(printable("\n".join(lines)))
+def study_notes(study: Study) -> list[str]:
+    """What a command will do that its study does not say."""
+    notes = ["the study's [sweep] is ignored; `colonnade sweep` runs it"] if study.sweep else []
+    named = study.data.learner or (study.agent and all(agent.learner for agent in study.agent))
+    return notes + ([note] if not named and (note := default_note()) else [])
 
 
 def _opening(survey: dict[str, Any]) -> list[str]:
@@ -96,40 +63,3 @@ def _opening(survey: dict[str, Any]) -> list[str]:
         f"Rows: {rows['train']:,} to train, {rows['test']:,} to test; {len(survey['agents'])} agent(s)",
         *(f"note: {note}" for note in survey["notes"]),
     ]
-
-
-def _rates(summary: dict[str, Any]) -> list[str]:
-    alpha, lines = summary["alpha"], [""]
-    if summary["budget"] is not None:
-        spent = summary["bytes"]["setup"] + summary["bytes"]["train"]
-        lines.append(f"Budget: {spent:,} of {summary['budget']:,} bytes spent")
-    if alpha["rows"] is not None:
-        nominal = "" if alpha["nominal"] is None else f" (nominal {alpha['nominal']:g})"
-        lines.append(f"Measured α: {alpha['rows']:.4g} by rows, {alpha['bytes']:.4g} by bytes{nominal}")
-    if summary["predict_bytes_per_row"] is not None:
-        lines.append(f"Prediction: {summary['predict_bytes_per_row']:.3g} bytes a row")
-    network = summary["network"]
-    times = [f"{duration(network['training_seconds'])} to train"]
-    if summary["rows"]["test"]:
-        times.append(f"{duration(network['prediction_seconds'])} to test")
-    return [*lines, f"Modelled time on {network['link']}: {', '.join(times)} (communication only)"]
-
-
-def _measure(summary: dict[str, Any]) -> str:
-    return "misclassified" if summary["classes"] else "MSE"
-
-
-def _against(error: float | None, best: dict[str, Any] | None) -> tuple[str, str]:
-    if error is None or not best or not best["test_error"]:
-        return _number(error), ""
-    change = error / best["test_error"] - 1
-    return _number(error), f"{abs(change):.1%} {'above' if change > 0 else 'below'} the best single agent"
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4g}"
-
-
-def _few(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]}, {names[1]} and {len(names) - 2} more"

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from colonnade.experiments.run.launch import TERMINAL
@@ -57,3 +58,16 @@ def aligned(rows: list[Any], sides: str) -> list[str]:
 def printable(text: str) -> str:
     """Users' names cannot steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(printable(f"note: {note}"), file=sys.stderr, flush=True)
+
+
+def number(value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.4g}"
+
+
+def span(interval: list[float] | None) -> str:
+    return "-" if interval is None else " to ".join(map(number, interval))

@@ -1,0 +1,166 @@
+"""The closing table of a run: how good the model is, what it cost, and what it gave away.
+
+A resumed run may have ended under format 1, whose summary lacks the keys that are read here with `get`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from colonnade.cli.terminal import aligned, number, printable
+from colonnade.experiments.judge.titles import TITLES, has_rare_class
+from colonnade.experiments.run.network import duration
+from colonnade.metrics import HIGHER_IS_BETTER, NAMES
+
+Summary = dict[str, Any]
+
+
+def show_summary(summary: Summary, notes: Sequence[str], out: Path | None) -> None:
+    """`notes` are those that the user has not seen yet."""
+    ranks = len(summary["agents"]) + 1
+    where = f"over MPI, {ranks} ranks" if summary["transport"] == "mpi" else "in one process"
+    phases = [("Bytes", *summary["bytes"]), ("", *(f"{count:,}" for count in summary["bytes"].values()))]
+    paragraphs = [
+        [f"{_name(summary)} {where}: {summary['status']} after {summary['rounds']} round(s)"],
+        _scores(summary),
+        _agents(summary),
+        aligned(phases, "<>>>>>"),
+        [*_cost(summary), *_rates(summary)],
+        list(_privacy(summary)),
+        [f"note: {note}" for note in notes],
+        [
+            f"Run folder: {out}"
+            if out
+            else "Nothing was stored. Add --out DIR to keep the model and the ledger."
+        ],
+    ]
+    print(printable("\n" + "\n\n".join("\n".join(lines) for lines in paragraphs if lines)))
+
+
+def _name(summary: Summary) -> str:
+    return summary["protocol"] + " (ships attributes)" * summary["ships_attributes"]
+
+
+def _shown(summary: Summary) -> list[str]:
+    """The metrics that get a column: the lead, and the AUC where the error says little."""
+    lead = summary.get("metric") or NAMES[summary["task"]][0]
+    return list(dict.fromkeys([lead, *["auc"] * has_rare_class(summary.get("class_shares"))]))
+
+
+def _metrics(summary: Summary, of: Summary) -> dict[str, float | None]:
+    return of.get("metrics") or {NAMES[summary["task"]][0]: of["test_error"]}
+
+
+def _scores(summary: Summary) -> list[str]:
+    shown, error, name = _shown(summary), NAMES[summary["task"]][0], _name(summary)
+    trained = f"On the training rows: {TITLES[error]} {number(summary['train_error'])}"
+    if summary.get("bound") is not None and not summary["classes"]:  # it bounds a squared error
+        trained += f"; minimax bound (equation 28) {number(summary['bound'])}"
+    trained_lines = [trained] if summary["train_error"] is not None else []
+    if not summary["rows"]["test"]:
+        return trained_lines
+    named, best, own = summary.get("baseline"), summary["best_agent"], _metrics(summary, summary)
+    rival, called = (named, f"{named['name']} alone") if named else (best, "the best single agent")
+    theirs = _metrics(summary, rival) if rival else {}
+    rows = [("a constant", summary.get("constant"), False)]
+    if best and not (named and named["name"] == best["name"]):
+        rows.append((f"best single agent ({best['name']})", _metrics(summary, best), False))
+    if named:
+        rows.append((called, theirs, False))
+    if "weights_test_error" in summary:
+        rows.append((f"{name}, weights alone", {error: summary["weights_test_error"]}, True))
+        name += ", then the crowd"
+    rows.append((name, own, True))
+    table = [("Test error" if shown == [error] else "Test rows", *map(TITLES.get, shown), "")] + [
+        (
+            f"  {label}",
+            *(number(found.get(metric)) for metric in shown),
+            _against(shown, found, theirs, called) if compared else "",
+        )
+        for label, found, compared in rows
+        if found and any(found.get(metric) is not None for metric in shown)
+    ]
+    others = ", ".join(f"{TITLES[key]} {number(value)}" for key, value in own.items() if key not in shown)
+    return [*aligned(table, f"<{'>' * len(shown)}<"), *[f"Also: {others}"] * bool(others), *trained_lines]
+
+
+def _against(shown: list[str], own: Summary, theirs: Summary, called: str) -> str:
+    """The gap in the lead metric, or in the AUC where that stands beside the error."""
+    metric = shown[-1] if shown[0] == "error" else shown[0]
+    ours, other = own.get(metric), theirs.get(metric)
+    if ours is None or not other:
+        return ""
+    gap = f"{abs(ours - other):.3f}" if metric in HIGHER_IS_BETTER else f"{abs(ours / other - 1):.1%}"
+    what = f"{TITLES[metric]} " * (len(shown) > 1)
+    return f"{what}{gap} {'above' if ours > other else 'below'} {called}"
+
+
+def _agents(summary: Summary) -> list[str]:
+    agents, shown = summary["agents"], _shown(summary)
+    weights = summary.get("weights") or [None] * len(agents)
+    titles = ["Alone"] if len(shown) == 1 else [f"Alone: {TITLES[shown[0]]}", TITLES[shown[1]]]
+    rows = [("Agent", "Learner", "Weight", *titles, "Columns")] + [
+        (
+            agent["name"],
+            agent["learner"],
+            number(weight),
+            *(number(_metrics(summary, agent).get(metric)) for metric in shown),
+            _few(agent["columns"]),
+        )
+        for agent, weight in zip(agents, weights, strict=False)
+    ]
+    return aligned(rows, f"<<>{'>' * len(shown)}<")
+
+
+def _cost(summary: Summary) -> Iterator[str]:
+    cost = summary.get("cost", summary["bytes"]["setup"] + summary["bytes"]["train"])
+    limit = "" if summary["budget"] is None else f" of a budget of {summary['budget']:,}"
+    labels = f", of which labels {summary['label_bytes']:,}" if summary.get("label_bytes") else ""
+    yield f"Cost of training: {cost:,} bytes{limit}{labels}"
+    reasons = {"alignment": "for alignment", "in_house": f"in-house, with {summary.get('label_holder')}"}
+    if apart := [f"{n:,} bytes {reasons[key]}" for key, n in summary.get("bytes_apart", {}).items() if n]:
+        yield f"Apart from that: {'; '.join(apart)}"
+
+
+def _rates(summary: Summary) -> Iterator[str]:
+    alpha, network = summary["alpha"], summary["network"]
+    if alpha["rows"] is not None:
+        nominal = "" if alpha["nominal"] is None else f" (nominal {alpha['nominal']:g})"
+        yield f"Measured α: {alpha['rows']:.4g} by rows, {alpha['bytes']:.4g} by bytes{nominal}"
+    if summary["predict_bytes_per_row"] is not None:
+        yield f"Prediction: {summary['predict_bytes_per_row']:.3g} bytes a row"
+    times = [f"{duration(network['training_seconds'])} to train"]
+    if summary["rows"]["test"]:
+        times.append(f"{duration(network['prediction_seconds'])} to test")
+    own = f" and {len(network['own_links'])} agent's own link(s)" if network.get("own_links") else ""
+    yield f"Modelled time on {network['link']}{own}: {', '.join(times)} (communication only)"
+    if (
+        round(carried := network.get("training_bytes", 0))
+        > summary["bytes"]["setup"] + summary["bytes"]["train"]
+    ):
+        yield f"With packet headers and resending, training puts {carried:,.0f} bytes on the links"
+
+
+def _privacy(summary: Summary) -> Iterator[str]:
+    if summary.get("labels_at") == "fusion":
+        holder, epsilon = summary["label_holder"], summary["label_epsilon"]
+        noise = "not randomized" if epsilon is None else f"randomized with ε = {epsilon:g}"
+        yield f"Labels: held by {holder or 'the fusion rank'}, {noise}"
+    if not (exposure := summary.get("exposure")):
+        return
+    yield "Exposure, a lower bound on what the traffic gives away:"
+    columns = [(score, a, name) for a, own in exposure["columns"].items() for name, score in own.items()]
+    if scored := [column for column in columns if column[0] is not None]:
+        score, agent, name = max(scored, key=lambda column: column[0])
+        yield f"  most exposed column: {name} of {agent}, rebuilt with R² {score:.2f}"
+    outsiders = {a: score for a, score in exposure["labels"].items() if a != summary["label_holder"]}
+    if summary["labels_at"] == "all":
+        yield "  labels: every agent holds them; see --labels-at fusion"
+    elif outsiders:
+        agent = max(outsiders, key=outsiders.__getitem__)
+        yield f"  labels: {agent} can tell them with {'AUC' if summary['classes'] else 'R²'} {outsiders[agent]:.2f}"
+
+
+def _few(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]}, {names[1]} and {len(names) - 2} more"
