@@ -54,7 +54,7 @@ def read(job: Job, split: Split) -> Labelling:
 
 async def learn(link: Link, job: Job, rows: int) -> tuple[Knowledge, np.ndarray, np.ndarray]:
     """An agent's side, with the labels at the fusion rank. Also returns its training and its test rows."""
-    classes, told_split, grouped = np.r_[await link.receive(FUSION, TASK), 0, 0][:3].tolist()
+    classes, told_split, grouped = np.r_[await link.receive(FUSION, TASK), 0, 0, 0][:3].tolist()
     if told_split:
         tested = unpack_mask(await link.receive(FUSION, TEST_ROWS), rows)
     else:

@@ -77,13 +77,13 @@ def test_a_protocol_that_needs_no_labels_gets_none(name):
 
 
 def test_the_holders_agent_has_the_labels_and_its_traffic_is_apart():
-    trained = problem(classes=2).train("boost", rounds=2, monitor=True, holder=2, budget=10_000, **PRIVATE)
+    trained = problem(classes=2).train("boost", rounds=2, monitor=True, holder=2, budget=11_000, **PRIVATE)
     ledger = trained.ledger
     assert set(label_bytes(trained)) == {2} and list(trained.result.judgement.alone) == [1]
     own = [e for e in ledger if 2 in (e.sender, e.receiver) and e.phase in ("setup", "train")]
     assert ledger.apart["in_house"] == sum(e.bytes for e in own if not e.kind.startswith("alignment"))
     assert ledger.cost + sum(ledger.apart.values()) == ledger.bytes["setup"] + ledger.bytes["train"]
-    assert ledger.cost <= 10_000 < ledger.cost + ledger.apart["in_house"]
+    assert ledger.cost <= 11_000 < ledger.cost + ledger.apart["in_house"]
 
 
 @pytest.mark.parametrize("classes", [0, 2])
