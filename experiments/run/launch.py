@@ -13,41 +13,32 @@ from importlib import metadata
 from pathlib import Path
 
 from colonnade.errors import InputError
+from colonnade.experiments.run.launchers import VARIABLES, number, placement, ranks_here
 from colonnade.protocol.wire import mpi
 
 NO_MPI = "no MPI library is installed; add one with `pip install mpich`, or see `colonnade doctor`"
 TERMINAL = "COLONNADE_TERMINAL"  # the width of the terminal behind the launcher, which hides it from ranks
 RANK_MEMORY = 130e6  # bytes that a rank takes before it reads any data
-_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
 
-def _number(*names: str) -> int | None:
-    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), None)
-
-
 def work_apart() -> None:
     """Forget the launcher: this process, and any that it starts, is a job of its own."""
-    for name in _SIZES:
+    for name in VARIABLES:
         os.environ.pop(name, None)
 
 
 def launched_size() -> int | None:
-    """How many ranks a launcher says that it started, or None for a plain start.
-
-    A Slurm step of one task, such as an interactive shell, is a plain start.
-    """
-    step = _number("SLURM_STEP_NUM_TASKS")
-    return _number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE") or (step if step and step > 1 else None)
+    """At least how many ranks a launcher has started, or None for a plain start."""
+    return place.size if (place := placement()) else None
 
 
 def launched_rank() -> int:
     """This process's rank by the launcher's word, which holds even where MPI cannot start."""
-    return (_number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID") or 0) if launched_size() else 0
+    return place.rank if (place := placement()) else 0
 
 
 def is_open_mpi() -> bool:
@@ -90,12 +81,12 @@ def world() -> mpi.World:
     """The ranks that the launcher started. A wrong launcher is refused before it can abort MPI's start."""
     if mpi.library() is None:
         raise InputError(NO_MPI)
-    pmi, pmix = "PMI_SIZE" in os.environ, "PMIX_RANK" in os.environ
+    pmi, pmix = "PMI_SIZE" in os.environ or "PMI_PORT" in os.environ, "PMIX_RANK" in os.environ
     if is_open_mpi():
         wrong = not pmix and (from_wheel() or "SLURM_STEP_NUM_TASKS" not in os.environ)
     else:
         wrong = not pmi and ("OMPI_COMM_WORLD_SIZE" in os.environ or from_wheel())
-    if wrong or (joined := mpi.World()).size != launched_size():
+    if wrong or (joined := mpi.World()).size < (launched_size() or 1):
         raise mismatch()
     return joined
 
@@ -106,18 +97,21 @@ def cores() -> int:
 
 def thread_share(ranks: int) -> int:
     """Threads for each of the `ranks` that share this host. The user's OMP_NUM_THREADS comes first."""
-    stepped = _number("SLURM_CPUS_PER_TASK") if (_number("SLURM_STEP_NUM_TASKS") or 1) > 1 else None
-    here = _number("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or ranks
-    return _number("OMP_NUM_THREADS") or stepped or max(1, cores() // here)
+    stepped = placement() and (number("SLURM_STEP_NUM_TASKS") or 1) > 1 and number("SLURM_CPUS_PER_TASK")
+    return number("OMP_NUM_THREADS") or stepped or max(1, cores() // (ranks_here() or ranks))
 
 
 def share_threads(ranks: int) -> None:
-    """Default pools make ranks fight for cores. One process takes the same share, and so adds up alike."""
+    """Default pools make ranks fight for cores. BLAS gets one thread, since its sums vary with the number."""
     from threadpoolctl import threadpool_limits
 
     threads = thread_share(ranks)
-    os.environ.update(dict.fromkeys(_THREADS, str(threads)))  # for the libraries not yet loaded
-    threadpool_limits(threads)
+    os.environ.update(_thread_variables(threads))  # for the libraries not yet loaded
+    threadpool_limits({"blas": 1, "openmp": threads})
+
+
+def _thread_variables(threads: int) -> dict[str, str]:
+    return {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 def command(ranks: int, program: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -127,14 +121,15 @@ def command(ranks: int, program: Sequence[str]) -> tuple[list[str], dict[str, st
             f"{mpi.library()} is installed, but its mpiexec is not on the PATH; put it there, start the "
             "command under srun, or use --transport local"
         )
-    environment = dict.fromkeys(_THREADS, str(thread_share(ranks))) | dict(os.environ)
+    environment = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+    environment |= _thread_variables(thread_share(ranks))
     if sys.stderr.isatty():
         environment[TERMINAL] = str(os.get_terminal_size(sys.stderr.fileno()).columns or 80)
     flags = []
     if is_open_mpi():
         environment = _OPEN_MPI | environment
         flags = ["--oversubscribe", "--bind-to", "none"]
-    elif "SLURM_JOB_ID" in os.environ and _number("SLURM_JOB_NUM_NODES") == 1:
+    elif "SLURM_JOB_ID" in os.environ and number("SLURM_JOB_NUM_NODES") == 1:
         flags = ["-launcher", "fork"]  # inside a step, a further step would wait for ever
     return [found, *flags, "-n", str(ranks), *program], environment
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from colonnade.errors import ExpectedError
+from colonnade.errors import ExpectedError, out_of_memory
 from colonnade.experiments.sweep.folder import Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import PlannedRun
@@ -39,6 +39,8 @@ def attempt(folder: SweepFolder, task: Task, perform: Callable[[PlannedRun], obj
             perform(run)
         except ExpectedError as error:
             folder.fail(run.id, str(error))
+        except MemoryError as error:
+            folder.fail(run.id, f"the run on {run.table} {out_of_memory(error)}", resumable=True)
         except (Exception, SystemExit):
             folder.fail(run.id, traceback.format_exc())
     return True

@@ -83,6 +83,7 @@ class SweepFolder:
 
     def outcome(self, id: str) -> Outcome | None:
         if id not in self._summaries:
+            _look_afresh(self.path, self.path / RUNS, self.run_path(id), self.path / FAILURES)
             try:
                 run = RunFolder(self.run_path(id))
                 for name in run.summary["files"]:
@@ -134,6 +135,13 @@ class SweepFolder:
             return Failure(self.failure_path(id).read_text("utf-8", "replace"))
         except OSError:
             return None
+
+
+def _look_afresh(*folders: Path) -> None:
+    """NFS remembers for up to a minute that a file was not there, unless its folder is opened again."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.scandir(folder).close()
 
 
 def _headline(error: str) -> str:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.run import launch
+from colonnade.experiments.run import launch, launchers
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY
 from colonnade.experiments.study.schema import Slurm
@@ -29,6 +29,14 @@ DEFAULT_ARRAY_SIZE = 1001  # Slurm's own MaxArraySize
 _PATIENCE = 120  # seconds for Slurm's controller to answer
 _AS_GIVEN = ("partition", "account", "qos", "constraint", "time", "mem", "mem_per_cpu", "nodes")
 _OURS = ("array", "ntasks", "cpus-per-task", "wrap")  # the script's body depends on these
+# A job inherits its submitter's variables. From inside another job, these would bind the new `srun` to that
+# job's CPUs and memory, and give it that job's shape.
+_OF_A_JOB = (
+    *("SLURM_CPU_BIND", "SLURM_CPU_BIND_LIST", "SLURM_CPU_BIND_TYPE", "SLURM_CPU_BIND_VERBOSE"),
+    *("SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", "SLURM_MEM_PER_NODE"),
+    *launchers.VARIABLES,
+)
+_OF_A_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # how to reach the controller
 _TIME = r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited|infinite)"
 _MEMORY = r"(?i)\d+([kmgt]b?)?"
 
@@ -66,11 +74,21 @@ def submit_script(script: Script) -> str:
         raise InputError(
             f"sbatch is not on the PATH; the script is written, so submit {script.path} yourself"
         )
-    answer = subprocess.run(["sbatch", "--parsable", script.path], capture_output=True, text=True)
+    command = ["sbatch", "--parsable", str(script.path)]
+    answer = subprocess.run(command, env=_outside_any_job(), capture_output=True, text=True)
     if answer.returncode:
         raise ExpectedError(f"Slurm refused {script.path}; see the study's [slurm]:\n{answer.stderr.strip()}")
     sys.stderr.write(answer.stderr)
     return answer.stdout.strip().partition(";")[0]
+
+
+def _outside_any_job() -> dict[str, str]:
+    inside = "SLURM_JOB_ID" in os.environ
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _OF_A_SITE or not (name in _OF_A_JOB or (inside and name.startswith("SLURM_")))
+    }
 
 
 def _check(slurm: Slurm) -> None:
@@ -169,6 +187,7 @@ def _script(slurm: Slurm, out: Path, tasks: list[list[str]], ranks: int | None) 
         "set -e",
         *([] if nameable else [log]),
         f"cd {_word(os.getcwd())}",  # plug-ins may lie in the working folder
+        f"unset {' '.join(_OF_A_JOB)}",  # for a script that is submitted by hand
         "export SLURM_EXPORT_ENV=ALL",  # or, where a site exports nothing, the ranks would miss the setup
         *([f"export MPI4PY_LIBMPI={_word(library)}"] if library else []),
         *slurm.setup,

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from colonnade.errors import ExpectedError, InputError
+from colonnade.errors import ExpectedError, InputError, out_of_memory
 from colonnade.protocol.wire.in_process import Start
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import ProtocolError, describe
@@ -113,6 +113,8 @@ class World:
             word = _INTERRUPTED
         except ExpectedError as error:
             word = f"{error.exit_status}{error}".encode()
+        except MemoryError as error:
+            word = f"1{describe(self.rank)} on {socket.gethostname()} {out_of_memory(error)}".encode()
         except BaseException as error:  # sys.exit in one rank would leave the others waiting too
             failure = f"{describe(self.rank)} on {socket.gethostname()} failed:\n{traceback.format_exc()}"
             if isinstance(error, KeyboardInterrupt):
@@ -223,5 +225,5 @@ class World:
     def _abort(self, message: str, status: int) -> NoReturn:
         print(message, file=sys.stderr, flush=True)
         time.sleep(0.2)  # a launcher drops what it has not yet forwarded
-        self._comm.Abort(status)
+        self._mpi.COMM_WORLD.Abort(status)  # from a part of the world, MPICH would lose the status
         os._exit(status)

@@ -1,11 +1,12 @@
 """The command's entry: one message and an exit status for every failure that a user can mend."""
 
 import os
+import shlex
 import sys
 import time
 import traceback
 
-from colonnade.errors import ExpectedError
+from colonnade.errors import ExpectedError, out_of_memory
 
 
 def main() -> None:
@@ -16,6 +17,8 @@ def main() -> None:
         status = dispatch(sys.argv[1:])
     except ExpectedError as error:
         status = _report(error)
+    except MemoryError as error:
+        status = _report(ExpectedError(f"{shlex.join(['colonnade', *sys.argv[1:3]])} {out_of_memory(error)}"))
     except KeyboardInterrupt:
         status = 130
     except Exception:

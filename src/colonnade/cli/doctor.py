@@ -39,6 +39,8 @@ def doctor(ranks_only: Annotated[bool, Option("--exchange", hidden=True)] = Fals
         outcome = "failed: there is no " + (
             "mpiexec" if mpi.library() else "MPI library, so runs use one process"
         )
+    from colonnade.agents.learners.learner import Learner, default_note
+
     own, first = launch.launcher(), shutil.which("mpiexec") or shutil.which("mpirun")
     origin = "from pip" if launch.from_wheel() else "the site's"
     lines = {
@@ -48,6 +50,7 @@ def doctor(ranks_only: Annotated[bool, Option("--exchange", hidden=True)] = Fals
         "On the PATH": f"{first}, which may be another MPI's" if first and first != own else first or "none",
         "Threads": f"{launch.thread_share(1)} alone, {launch.thread_share(6)} for each of 6 ranks "
         "(OMP_NUM_THREADS overrides)",
+        "Learner": default_note() or f"{Learner().source} by default",
         "Exchange": outcome,
     }
     print("\n".join(f"{name + ':':<13}{text}" for name, text in lines.items()), ADVICE, sep="\n")

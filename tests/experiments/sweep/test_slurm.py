@@ -167,6 +167,22 @@ def test_submitting(write, inline, command, monkeypatch):
     assert "sbatch is not on the PATH" in inline.refusal("sweep", "s.toml", "--out", "out", "--submit")
 
 
+def test_a_job_s_own_variables_do_not_reach_the_job_that_it_submits(write, command, monkeypatch):
+    inherited = {"SLURM_CPU_BIND": "mask_cpu:0x3", "SLURM_MEM_PER_NODE": "900", "PMI_SIZE": "1"}
+    for name, value in (inherited | {"SLURM_JOB_ID": "7", "SLURM_NTASKS_PER_NODE": "1"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SLURM_CONF", "site.conf")
+    command("sbatch", "env > sbatch.env; echo 42")
+    command("srun", "env > srun.env")
+    assert run_task(write("", "", "--submit"), 0).returncode == 0  # as if submitted by hand
+    submitted, started = (
+        {line.partition("=")[0] for line in Path(name).read_text().splitlines()}
+        for name in ("sbatch.env", "srun.env")
+    )
+    assert {name for name in submitted if name.startswith(("SLURM_", "PMI_"))} == {"SLURM_CONF"}
+    assert not started & set(inherited)
+
+
 @pytest.mark.parametrize(
     ("slurm", "message"),
     [
