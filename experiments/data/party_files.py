@@ -7,53 +7,63 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from colonnade.agents.partitions import parse_partition, shuffled
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
+from colonnade.experiments.data.roles import roles
 from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.study.resolve import plugin_names, resolve
-from colonnade.experiments.study.schema import AgentSpec, Data, Study, as_toml
+from colonnade.experiments.study.schema import AgentSpec, Study, as_toml
 
 
 def split_table(study: Study, out: Path, random: bool) -> list[str]:
     """Write the labels, each agent's file and `study.toml`. Returns the notes from reading the table."""
-    if not study.data.table:
-        raise InputError("split takes one table, and this study has a file for each agent already")
-    if out.exists() and (not out.is_dir() or os.listdir(out)):
-        raise InputError(f"{out} exists and is not empty; choose another --out")
+    _check(study, out, random)
     study = resolve(study)
     sources, data = Sources(study), study.data
     table, groups = sources.table, [list(agent.columns or ()) for agent in study.agent]
     names = list(dict.fromkeys(name for group in groups for name in group))
     if random:
-        dealt = dict(
-            zip(names, np.random.default_rng(study.run.seed).permutation(names).tolist(), strict=True)
-        )
+        dealt = {
+            name: names[at] for name, at in zip(names, shuffled(len(names), study.run.seed), strict=True)
+        }
         groups = [sorted((dealt[name] for name in group), key=table.columns.index) for group in groups]
     _ = sources.labels, table.features(names)  # refuse what a run would
-    categories = tuple(name for name in map(table.find, data.read.text) if name in (data.target, *names))
+    labelled = [str(data.target), *map(table.find, roles(study).values())]
+    categories = tuple(name for name in map(table.find, data.read.text) if name in (*labelled, *names))
     cells, id = table.raw(), data.id or "id"
     if not data.id:
         while id in map(fold, table.columns):
             id = f"row_{id}"
         cells[id] = np.arange(1, len(cells) + 1)
-    files = {"labels.csv": _text(cells[[id, data.target]])}
+    files = {"labels.csv": _text(cells[list(dict.fromkeys([id, *labelled]))])}
     agents: list[AgentSpec] = []
     for agent, group in zip(study.agent, groups, strict=True):
         file = f"agent{len(agents) + 1}.csv"
         files[file] = _text(cells[[id, *group]])
-        agents.append(AgentSpec(agent.name, file, learner=agent.learner))
+        agents.append(AgentSpec(agent.name, file, learner=agent.learner, link=agent.link))
     task = "classification" if data.table in builtin.CLASSIFIED else data.task
-    labels = Data(
-        labels="labels.csv", target=data.target, id=id, task=task, read=ReadOptions(text=categories)
-    )
+    parted = replace(data, table=None, rows=None, drop=(), only=(), read=ReadOptions(text=categories))
+    parted = replace(parted, labels="labels.csv", id=id, task=task)
     run = replace(study.run, plugins=study.run.plugins if plugin_names(study) else None)
-    files["study.toml"] = as_toml(Study(labels, tuple(agents), study.protocol, run))
+    files["study.toml"] = as_toml(Study(parted, tuple(agents), study.protocol, run))
     for name, text in files.items():
         write_file(out / name, text)
     return table.notes
+
+
+def _check(study: Study, out: Path, random: bool) -> None:
+    if not study.data.table:
+        raise InputError("split takes one table, and this study has a file for each agent already")
+    if study.data.test:
+        raise InputError("split cuts one table; take `test` out of the study, and split that file by itself")
+    if random and parse_partition(study.data.partition).method != "blocks":
+        raise InputError("give either --random or --partition, not both")
+    if out.exists() and (not out.is_dir() or os.listdir(out)):
+        raise InputError(f"{out} exists and is not empty; choose another --out")
 
 
 def _text(cells: pd.DataFrame) -> str:

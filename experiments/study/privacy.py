@@ -33,9 +33,9 @@ def resolve_privacy(study: Study) -> Study:
         data,
         labels_at="fusion" if private else None,
         align=data.align or ("ids" if private and data.labels else None),
-        label_holder=_agent(study, data.label_holder, "--label-holder"),
+        label_holder=agent_named(study, data.label_holder, "--label-holder"),
     )
-    baseline = _agent(study, run.baseline, "--baseline")
+    baseline = agent_named(study, run.baseline, "--baseline")
     return replace(
         study, data=data, run=replace(run, baseline=baseline, metric=run.metric and run.metric.lower())
     )
@@ -49,14 +49,9 @@ def _check_noise(study: Study) -> None:
         raise InputError(f"--label-range takes LOW,HIGH with LOW below HIGH, not {bounds[0]:g},{bounds[1]:g}")
     if epsilon and not 1e-3 <= epsilon < math.inf:
         raise InputError(f"--label-epsilon must be a finite number from 0.001 up, not {epsilon:g}")
-    if epsilon and study.run.split == "stratified":
-        raise InputError(
-            "--split stratified would tell the agents of the true labels, which --label-epsilon forbids; "
-            "use --split random"
-        )
 
 
-def _agent(study: Study, name: str | None, flag: str) -> str | None:
+def agent_named(study: Study, name: str | None, flag: str) -> str | None:
     names = {str(agent.name).lower(): str(agent.name) for agent in study.agent}
     if name and name.lower() not in names:
         raise InputError(

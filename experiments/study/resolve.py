@@ -1,74 +1,61 @@
 """Completing a study: name every agent with its columns and learner, and refuse what cannot run.
 
-Only a shared table's header is read here, so a bad command is refused before any rank starts.
+Only a shared table's header is read here, so a bad command is refused before any rank starts. The exception is
+a partition by correlation, which needs the training rows.
 """
 
 import hashlib
 import inspect
 import json
+import os
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners.learner import Learner, default_note
+from colonnade.agents.partitions import parse_partition
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.experiments.data.tables.table import Table, read_header, read_table
-from colonnade.experiments.run.network import parse_link
+from colonnade.experiments.data.roles import with_test_rows
+from colonnade.experiments.data.tables.typed import LIBSVM_TARGET, is_libsvm
+from colonnade.experiments.run.launch import launched_rank
+from colonnade.experiments.run.links import links_of
+from colonnade.experiments.study.agents import sharing_a_table, taking_part, with_files
 from colonnade.experiments.study.privacy import resolve_privacy
 from colonnade.experiments.study.schema import AgentSpec, Data, LearnerSpec, Run, Study, as_tree, home_of
-from colonnade.plugins import load_class, search_folder, suggestion
+from colonnade.plugins import load_class, search_folder
 from colonnade.protocol import registry
 from colonnade.protocol.session.job import check_agents
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import Codec, parse_codec
 
-DEFAULT_AGENTS = 5
+_NOTED = (
+    "COLONNADE_LEARNER_NOTED"  # in the environment, so that the ranks do not repeat what their parent said
+)
 
 
 def resolve(study: Study, ranks: int | None = None) -> Study:
     """The study with its agents spelt out. `ranks` sets their number where nothing else does."""
     if study.run.plugins:
         search_folder(study.run.plugins)
-    data = study.data
-    if bool(data.table) == bool(data.labels):
-        raise InputError("[data] needs either `table` (one file for all) or `labels` (and a file an agent)")
-    if data.agents is not None:
-        check_agents(data.agents)
-        if study.agent:
-            raise InputError("give either `agents` in [data] or [[agent]] sections, not both")
-    if data.rows and data.table not in builtin.FRIEDMAN:
-        raise InputError(f"--rows applies only to {', '.join(builtin.FRIEDMAN)}")
+    study = with_test_rows(study)
+    _check_data(study)
     _check_protocol(study)
-    parse_link(study.run.link)
+    data = study.data
     if data.table in builtin.NAMES:
         data = replace(data, target=data.target or builtin.TARGET)
-    data, agents = (
-        _sharing_a_table(data, study.agent, ranks) if data.table else _with_files(data, study.agent)
-    )
-    check_agents(len(agents))
-    learners = data.learner if isinstance(data.learner, tuple) else (data.learner or Learner().source,)
-    if len(learners) not in (1, len(agents)):
-        raise InputError(
-            f"{len(learners)} learners were given for {len(agents)} agents; give one, or one each"
-        )
-    agents = [
-        replace(
-            agent, name=agent.name or f"agent{i + 1}", learner=agent.learner or learners[i % len(learners)]
-        )
-        for i, agent in enumerate(agents)
-    ]
-    for name, count in Counter(str(agent.name).lower() for agent in agents).items():
-        if count > 1 or "=" in name:
-            raise InputError(
-                f"each agent needs a name of its own, without '=', but {count} are called {name!r}"
-            )
-    for spec in {repr(agent.learner): agent.learner for agent in agents}.values():
-        learner_of(spec).check()
-    return resolve_privacy(replace(study, data=replace(data, agents=None, learner=None), agent=tuple(agents)))
+    elif data.table and is_libsvm(Path(data.table)):
+        data = replace(data, target=data.target or LIBSVM_TARGET)
+    study = replace(study, data=data)
+    study = sharing_a_table(study, ranks) if data.table else with_files(study)
+    check_agents(len(study.agent))
+    data = replace(study.data, agents=None, learner=None, partition=Data().partition)
+    study = replace(study, data=data, agent=_named_with_learners(study))
+    links_of(study)
+    return taking_part(resolve_privacy(study))
 
 
 def learner_of(spec: LearnerSpec | None) -> Learner:
@@ -101,7 +88,7 @@ def settings_identity(study: Study) -> dict[str, Any]:
     data = {
         key: value
         for key, value in as_tree(study).get("data", {}).items()
-        if key in stated - {"labels", "test"}
+        if key in stated - {"labels", "test", "only"}
     }
     if data.get("table") not in builtin.NAMES:
         data.pop("table", None)
@@ -149,72 +136,48 @@ def _swept_protocols(study: Study) -> list[type[Protocol]]:
     return [registry.protocol_class(str(name)) for name in study.sweep.get("protocol", ())]
 
 
-def _with_files(data: Data, agents: tuple[AgentSpec, ...]) -> tuple[Data, list[AgentSpec]]:
-    for key in ("target", "id"):
-        if not getattr(data, key):
-            raise InputError(f"with a labels file, [data] needs `{key}`, the name of that column")
-    if not agents or not all(agent.file for agent in agents):
-        raise InputError("with a labels file, there must be [[agent]] sections, each with its `file`")
-    stems = [Path(str(agent.file)).name.partition(".")[0] for agent in agents]
-    usable = len({stem.lower() for stem in stems}) == len(stems) and "=" not in "".join(stems)
-    names = stems if usable else [""] * len(agents)
-    return data, [replace(agent, name=agent.name or name) for agent, name in zip(agents, names, strict=True)]
+def _check_data(study: Study) -> None:
+    data = study.data
+    if bool(data.table) == bool(data.labels):
+        raise InputError("[data] needs either `table` (one file for all) or `labels` (and a file an agent)")
+    if data.agents is not None:
+        check_agents(data.agents)
+        if study.agent:
+            raise InputError("give either `agents` in [data] or [[agent]] sections, not both")
+    if parse_partition(data.partition).method != "blocks" and (study.agent or data.labels):
+        raise InputError(
+            "--partition shares one table's columns among a number of agents (--agents), but here each agent "
+            "has its columns already"
+        )
+    if data.rows and data.table not in builtin.FRIEDMAN:
+        raise InputError(f"--rows applies only to {', '.join(builtin.FRIEDMAN)}")
 
 
-def _sharing_a_table(
-    data: Data, agents: tuple[AgentSpec, ...], ranks: int | None
-) -> tuple[Data, list[AgentSpec]]:
-    if any(agent.file or agent.id or agent.read for agent in agents):
-        raise InputError("agents have a `file`, `id` or `read` of their own only with `labels` in [data]")
-    columns = _Header(data)
-    if not data.target:
-        raise InputError(f"say which column to predict with --target; the columns are {columns}")
-    target, id = columns.find(data.target), data.id and columns.find(data.id)
-    if id == target:
-        raise InputError(f"{target!r} cannot be both the target and the ID")
-    drop = tuple(map(columns.find, data.drop))
-    features = [name for name in columns.names if name not in {target, id, *drop}]
-    if not agents:
-        count = data.agents or (ranks - 1 if ranks and ranks > 1 else min(len(features), DEFAULT_AGENTS))
-        if not 1 <= count <= len(features):
+def _named_with_learners(study: Study) -> tuple[AgentSpec, ...]:
+    given, count = study.data.learner, len(study.agent)
+    learners = given if isinstance(given, tuple) else (given,)
+    if len(learners) not in (1, count):
+        raise InputError(f"{len(learners)} learners were given for {count} agents; give one, or one each")
+    agents = tuple(
+        replace(
+            agent,
+            name=agent.name or f"agent{i + 1}",
+            learner=agent.learner or learners[i % len(learners)] or _default_learner(),
+        )
+        for i, agent in enumerate(study.agent)
+    )
+    for name, count in Counter(str(agent.name).lower() for agent in agents).items():
+        if count > 1 or "=" in name:
             raise InputError(
-                f"there are more agents ({max(count, 1)}) than feature columns ({len(features)}); lower "
-                "--agents, or let agents share columns with --agent"
+                f"each agent needs a name of its own, without '=', but {count} are called {name!r}"
             )
-        blocks = np.array_split(np.array(features, object), count)
-        agents = tuple(AgentSpec(columns=tuple(block)) for block in blocks)
-    resolved = []
-    for number, agent in enumerate(agents, 1):
-        named = features if agent.columns is None else list(dict.fromkeys(map(columns.find, agent.columns)))
-        if barred := [name for name in named if name in (target, id)]:
-            raise InputError(f"agent {number} cannot hold {barred[0]!r}, which is the target or the ID")
-        left_out = {*drop, *map(columns.find, agent.drop)}
-        if not (kept := tuple(name for name in named if name not in left_out)):
-            raise InputError(f"agent {number} has no columns")
-        resolved.append(replace(agent, columns=kept, drop=()))
-    return replace(data, target=target, id=id, drop=drop), resolved
+    for spec in {repr(agent.learner): agent.learner for agent in agents}.values():
+        learner_of(spec).check()
+    return agents
 
 
-class _Header:
-    def __init__(self, data: Data) -> None:
-        self._data, name = data, str(data.table)
-        if name in builtin.NAMES:
-            self._whole: Table | None = Table.from_frame(builtin.load(name, 4, 0), name)
-            self.names = self._whole.columns
-            return
-        if not Path(name).suffix and not Path(name).exists():
-            near = suggestion(Path(name).name, builtin.NAMES)
-            raise InputError(f"there is no file {name}{near}; built in are {', '.join(builtin.NAMES)}")
-        if Path(name).is_fifo():
-            raise InputError(f"{name} is a pipe, and a table is read more than once; save it to a file")
-        self._whole, self.names = None, read_header(Path(name), data.read)
-
-    def find(self, name: str) -> str:
-        if name in self.names:
-            return name
-        # Only the whole table can say why a name is missing, as when a title was taken for the header.
-        self._whole = self._whole or read_table(Path(str(self._data.table)), self._data.read)
-        return self._whole.find(name)
-
-    def __str__(self) -> str:
-        return ", ".join(self.names[:20]) + (", ..." if len(self.names) > 20 else "")
+def _default_learner() -> str:
+    if (note := default_note()) and _NOTED not in os.environ and not launched_rank():
+        os.environ[_NOTED] = "1"
+        print(f"note: {note}", file=sys.stderr)
+    return Learner().source

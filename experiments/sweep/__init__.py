@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from colonnade.errors import InputError
 from colonnade.experiments.run import launch
 from colonnade.experiments.study.schema import Study
@@ -28,16 +30,23 @@ def review(study: Study, out: Path, only: Sequence[str] = (), observer: SweepObs
 
 
 def sweep(
-    study: Study, out: Path, jobs: int = 1, *, only: Sequence[str] = (), observer: SweepObserver | None = None
+    study: Study,
+    out: Path,
+    jobs: int = 1,
+    *,
+    only: Sequence[str] = (),
+    observer: SweepObserver | None = None,
+    keep_models: bool = True,
 ) -> Tally:
     """Do the study's missing runs, or those of them named in `only`, on `jobs` worker processes.
 
-    A run's failure is not raised: see `Tally.failed`.
+    A run's failure is not raised: see `Tally.failed`. Without `keep_models` a run writes no model and no
+    checkpoints, which is much quicker for short runs.
     """
     if jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}")
     tally = review(study, out, only, observer)
-    tasks = tally.begin()
+    tasks = [replace(task, keep_model=keep_models) for task in tally.begin()]
     try:
         run_on_workers(tally, tasks, jobs)
     finally:
@@ -50,13 +59,12 @@ def run_sweep(study: Study, out: Path | None = None, jobs: int | None = None) ->
 
     A run that failed has the status "failed", and its reason under "error". The plan's notes are warnings.
     """
-    if out is None:
-        with tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
-            return run_sweep(study, Path(folder), jobs)
-    tally = sweep(study, out, launch.cores() if jobs is None else jobs)
-    for note in tally.notes:
-        warnings.warn(note, stacklevel=2)
-    return result_rows(tally.folder, tally.plan)
+    with tempfile.TemporaryDirectory(prefix="colonnade-") as passing:
+        jobs = launch.cores() if jobs is None else jobs
+        tally = sweep(study, out or Path(passing), jobs, keep_models=out is not None)
+        for note in tally.notes:
+            warnings.warn(note, stacklevel=2)
+        return result_rows(tally.folder, tally.plan)
 
 
 def sweep_on_ranks(

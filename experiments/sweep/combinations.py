@@ -25,6 +25,7 @@ _FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and
 _KEYS = {"protocol", "codec", "budget", "agent"}.union(
     Data.__struct_fields__, Run.__struct_fields__, ReadOptions.__struct_fields__
 ) - set(_FIXED)
+_OPTIONAL = ("label_epsilon", "label_holder", "weight")  # "none" turns these off, since TOML has no null
 _OF_ITEMS = ("drop", "only", "label_range", *LISTS)  # one value of these is itself a list
 
 
@@ -64,7 +65,13 @@ class Combination:
         study, given = self._base, self._fixed | self.settings
         if read := given.pop("read", None):  # like [data.read], it leaves a party's own options alone
             study = study.override({"read": overlaid(msgspec.to_builtins(study.data.read), read)})
-        return study.override(given)
+        unset = {key: None for key in _OPTIONAL if given.get(key) in ("none", math.inf)}
+        study = study.override(given | unset)
+        if "label_epsilon" in unset:
+            unset["label_range"] = None
+        if given.get("labels_at") == "all":  # these say how a sole holder works, for the runs that have one
+            unset |= {key: None for key in ("label_holder", "align") if key not in self._fixed}
+        return replace(study, data=replace(study.data, **unset))
 
 
 class Combinations:

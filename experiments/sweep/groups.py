@@ -20,11 +20,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.run.training import Observer, run_study
+from colonnade.experiments.run.training import Observer
 from colonnade.experiments.store.disk import writing
 from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
 from colonnade.experiments.sweep.folder import LOCKS, SweepFolder
-from colonnade.experiments.sweep.plan import PlannedRun
+from colonnade.experiments.sweep.reuse import Workbench
 from colonnade.experiments.sweep.tally import Tally
 from colonnade.protocol.wire.link import Post, Wait
 from colonnade.protocol.wire.mpi import World
@@ -112,13 +112,13 @@ class _Group:
         self, world: World, folder: SweepFolder, tickets: _Tickets, follow: _Follower, tasks: Iterable[Task]
     ) -> None:
         self._world, self._folder, self._tickets, self._follow = world, folder, tickets, follow
-        self._tasks = {task.run.id: task for task in tasks}
+        self._tasks, self._bench = {task.run.id: task for task in tasks}, Workbench()
 
     def work(self) -> None:
         if self._world.rank:
             while id := _share(self._world, None, str):
                 with contextlib.suppress(ExpectedError):  # the fusion rank has the reason, and records it
-                    self._run(self._tasks[id].run)
+                    self._run(self._tasks[id])
             return
         try:
             self._lead()
@@ -130,21 +130,24 @@ class _Group:
     def _lead(self) -> None:
         elsewhere = deque[Task]()
         for id, task in self._tasks.items():
-            if self._tickets.take(id) and not attempt(self._folder, task, self._announce_and_run):
+            if self._tickets.take(id) and not self._attempt(task):
                 elsewhere.append(task)
         while elsewhere:
-            if not attempt(self._folder, task := elsewhere.popleft(), self._announce_and_run):
+            if not self._attempt(task := elsewhere.popleft()):
                 elsewhere.append(task)
                 time.sleep(PAUSE)
                 self._follow()
 
-    def _announce_and_run(self, run: PlannedRun) -> None:
-        _share(self._world, run.id, str)
-        self._run(run)
+    def _attempt(self, task: Task) -> bool:
+        return attempt(self._folder, task, self._bench, self._announce_and_run)
 
-    def _run(self, run: PlannedRun) -> None:
-        world, out = self._world if run.ranks > 1 else None, self._folder.run_path(run.id)
-        run_study(run.study, out, world, resume=True, survive=True, observer=self._follow)
+    def _announce_and_run(self, task: Task) -> None:
+        _share(self._world, task.run.id, str)
+        self._run(task)
+
+    def _run(self, task: Task) -> None:
+        world, out = self._world if task.run.ranks > 1 else None, self._folder.run_path(task.run.id)
+        self._bench.run(task.run.study, out, world=world, survive=True, observer=self._follow)
 
 
 def _together(world: World, step: Callable[[], T]) -> T:

@@ -15,11 +15,9 @@ from msgspec.structs import replace
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.resolve import budget_of, codec_of, learner_of, resolve, settings_identity
-from colonnade.experiments.study.schema import AgentSpec, Run, Study
+from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol import registry
 from colonnade.protocol.session.protocol import Protocol
-
-_RECORDED = ("split", "metric", "baseline", "absent", "audit")  # of [run]: each changes what a run reports
 
 
 def identify(study: Study, hash_of: Callable[[Path], str] = file_hash) -> str:
@@ -27,14 +25,13 @@ def identify(study: Study, hash_of: Callable[[Path], str] = file_hash) -> str:
 
     A key at its default adds nothing, so that a name outlives the arrival of new keys.
     """
-    stated = {key: value for key in _RECORDED if (value := getattr(study.run, key)) != getattr(Run(), key)}
-    identity = [settings_identity(study) | stated, study.run.monitor, data_hashes(study, hash_of)]
+    identity = [settings_identity(study), study.run.monitor, _data_hashes(study, hash_of)]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     protocol = re.sub(r"[^a-z0-9]", "", study.protocol["name"].rpartition(":")[2].lower())
     return f"{protocol[:24] or 'run'}-{digest[:12]}"
 
 
-def data_hashes(study: Study, hash_of: Callable[[Path], str]) -> list[str]:
+def _data_hashes(study: Study, hash_of: Callable[[Path], str]) -> list[str]:
     files = [study.data.table, study.data.labels, *(agent.file for agent in study.agent)]
     tests = enumerate([study.data.test, *(agent.test for agent in study.agent)])
     return [
@@ -75,7 +72,8 @@ def spelt_protocol(study: Study, budget_is_swept: bool) -> SpeltProtocol:
     own = {key: value for key, value in study.protocol_settings.items() if key in types}
     protocol = registry.make_protocol(name, own)
     codec_of(study)
-    codec, budget = str(study.protocol.get("codec", "f32")).strip().lower(), budget_of(study)
+    codec, budget = str(study.protocol.get("codec", "f32")).strip(), budget_of(study)
+    codec = codec if ":" in codec else codec.lower()
     defaults = _defaults(kind)
     in_force = {key: defaults.get(key) for key in types} | {"name": name}
     in_force |= {key: _typed(own[key], types[key]) for key in own}

@@ -79,6 +79,8 @@ def make_plan(study: Study) -> Plan:
         if run := planner.run(combination):
             distinct.setdefault((combination.table.place, str(run.method), run.id), run)
     notes, runs = planner.notes(), _with_table_names(list(distinct.values()))
+    if not runs:
+        raise InputError(f"nothing is left to run: {notes[-1]}")
     for key in study.lists:
         if key in combinations.overruled:
             notes.append(f"the list {key} in [sweep] is unused, since the methods or tables have their own")
@@ -98,12 +100,16 @@ class _Planner:
         self._known: dict[tuple[str, str], Any] = {}
         self._hash = cache(file_hash)
         self._notes: list[str] = []
+        self._rows: dict[tuple[str, str], set[int]] = {}  # how many of a labels file's rows the runs use
         self._tasks: dict[str, dict[str, bool]] = {}  # by protocol: whether it does each task that it met
 
     def run(self, combination: Combination) -> PlannedRun | None:
-        """None where the protocol does not do the data's task."""
+        """None where the combination cannot be, as when the protocol does not do the data's task."""
         try:
             given = combination.study()
+            if given.data.label_epsilon and combination.settings.get("labels_at") == "all":
+                self._notes.append("label_epsilon needs the labels at fusion, so it is left out under `all`")
+                return None
             study = self._parties(given)
             survey = self._once(self._survey, _as_surveyed(study))
             name, task = protocol_name(given, survey["task"]), survey["task"]
@@ -164,6 +170,14 @@ class _Planner:
         survey = run_study(study, check=True)
         assert survey is not None
         self._notes += survey["notes"]
+        if study.data.labels:
+            sizes = self._rows.setdefault((study.data.labels, study.data.keep), set())
+            sizes.add(survey["rows"]["train"] + survey["rows"]["test"])
+            if len(sizes) > 1:
+                self._notes.append(
+                    "different agents have different rows in common, so their runs differ in their test rows "
+                    'too; keep = "all" gives every run the same'
+                )
         return survey
 
     def _remark(self, combination: Combination, spelt: SpeltProtocol, ignored: set[str]) -> None:
@@ -179,11 +193,11 @@ class _Planner:
 
 def _as_surveyed(study: Study) -> Study:
     """All that a survey of the data depends on. Who holds which of one table's columns is no part of it."""
-    data, run = study.data, study.run
+    data, run = replace(study.data, labels_at=None, label_holder=None, align=None), study.run
     if data.table:
         held = sorted({name for agent in study.agent for name in agent.columns or ()})
         agents: tuple[AgentSpec, ...] = (AgentSpec(columns=tuple(held)),)
-        data = replace(data, only=(), label_holder=None, labels_at=data.label_holder and "fusion")
+        data = replace(data, only=())
     else:
         agents = tuple(replace(agent, learner=None) for agent in study.agent)
     surveyed = Run(test_size=run.test_size, split=run.split, metric=run.metric)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from colonnade import metrics
 from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.listing import PLANNED
@@ -10,7 +11,7 @@ from colonnade.experiments.sweep.plan import Plan, PlannedRun, as_text
 
 _SETTINGS = ("protocol", "alpha", "delta", "codec", "budget", "learner", "agents", "seed")
 _LABELS = ("method_label", "table_label")
-_METRICS = ("auc", "average_precision", "log_loss", "brier", "balanced_accuracy", "mse", "rmse", "mae", "r2")
+_METRICS = [name for names in metrics.NAMES.values() for name in names if name != "error"]  # see `test_error`
 _MEASURES = {  # a column, and where a summary has it
     "status": "status",
     "test_error": "test_error",

@@ -40,10 +40,10 @@ class Tally:
             if isinstance(outcome := folder.outcome(run.id), dict):
                 self.outcomes[run.id] = outcome
             else:
-                tasks.append(Task(run, outcome))
+                tasks.append(Task(run, outcome, bool(outcome or folder.interrupted(run.id))))
         # A run that was tried before goes last: if it kills the job, it must not do so ahead of the rest
         # every time. Then seed by seed, so that half a sweep is a whole figure and foretells the time left.
-        tasks.sort(key=lambda t: (bool(t.earlier or folder.interrupted(t.run.id)), t.run.study.run.seed))
+        tasks.sort(key=lambda task: (task.tried, task.run.study.run.seed))
         self.missing = {task.run.id: task for task in tasks}
         self.reused = len(self.outcomes)
         self.notes = [*plan.notes, *notes_on_earlier(plan, folder, self.outcomes)]

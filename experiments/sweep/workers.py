@@ -18,10 +18,9 @@ from typing import Any
 
 from colonnade.errors import ExpectedError
 from colonnade.experiments.run import launch
-from colonnade.experiments.run.training import run_study
-from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
+from colonnade.experiments.sweep.attempt import PAUSE, Batch, Task, attempt
 from colonnade.experiments.sweep.folder import SweepFolder
-from colonnade.experiments.sweep.plan import PlannedRun
+from colonnade.experiments.sweep.reuse import Workbench
 from colonnade.experiments.sweep.tally import Tally
 
 # macOS's system libraries do not survive a fork.
@@ -29,17 +28,18 @@ _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" el
 
 
 def run_on_workers(tally: Tally, tasks: Sequence[Task], jobs: int) -> None:
-    queue, elsewhere = deque(tasks), list[Task]()
+    queue, elsewhere = _Queue(tasks), list[Task]()
     workers: list[_Worker] = []
     retry_at = 0.0
     try:
         while queue or elsewhere or any(worker.task for worker in workers):
             if not queue and time.monotonic() >= retry_at:
-                queue, elsewhere, retry_at = deque(elsewhere), [], time.monotonic() + PAUSE
+                queue, elsewhere, retry_at = _Queue(elsewhere), [], time.monotonic() + PAUSE
             while queue and sum(bool(worker.task) for worker in workers) < jobs:
                 if all(worker.task for worker in workers):
                     workers.append(_Worker(tally.folder))
-                next(worker for worker in workers if not worker.task).give(queue.popleft())
+                idle = next(worker for worker in workers if not worker.task)
+                idle.give(queue.take(idle.batch, [worker.batch for worker in workers]))
             ready = wait([worker.pipe for worker in workers], PAUSE)
             # A child of a dead worker can keep its pipe open, so silence is no sign of life.
             heard = [worker for worker in workers if worker.pipe in ready or not worker.process.is_alive()]
@@ -52,17 +52,38 @@ def run_on_workers(tally: Tally, tasks: Sequence[Task], jobs: int) -> None:
             worker.end()
 
 
+class _Queue:
+    """Runs of one table and seed are a batch. They can share fits, so a worker keeps to a batch of its own."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._batches: dict[Batch, deque[Task]] = {}
+        for task in tasks:
+            self._batches.setdefault(task.batch, deque()).append(task)
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    def take(self, own: Batch | None, begun: list[Batch | None]) -> Task:
+        free = (batch for batch in self._batches if batch not in begun)
+        batch = own if own and own in self._batches else next(free, next(iter(self._batches)))
+        task = self._batches[batch].popleft()
+        if not self._batches[batch]:
+            del self._batches[batch]
+        return task
+
+
 class _Worker:
     def __init__(self, folder: SweepFolder) -> None:
         self._folder = folder
         self.task: Task | None = None
+        self.batch: Batch | None = None  # of its latest task
         self.pipe, theirs = _CONTEXT.Pipe()
         self.process = _CONTEXT.Process(target=_serve, args=(theirs, folder.path, os.getpid()))
         self.process.start()
         theirs.close()
 
     def give(self, task: Task) -> None:
-        self.task = task
+        self.task, self.batch = task, task.batch
         with contextlib.suppress(ConnectionError):  # `hear` will find it dead
             self.pipe.send(task)
 
@@ -108,14 +129,14 @@ def _serve(pipe: Connection, out: Path, parent: int) -> None:
     launch.share_threads(1)
     # The parent's streams may be a progress bar's or a notebook's, which only it may drive.
     sys.stdout = sys.stderr = sys.__stderr__
-    folder = SweepFolder(out)
+    folder, bench = SweepFolder(out), Workbench()
 
-    def perform(run: PlannedRun) -> None:
-        run_study(run.study, folder.run_path(run.id), resume=True)
+    def perform(task: Task) -> None:
+        bench.run(task.run.study, folder.run_path(task.run.id), keep_model=task.keep_model)
 
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             try:
-                pipe.send(attempt(folder, pipe.recv(), perform))
+                pipe.send(attempt(folder, pipe.recv(), bench, perform))
             except ExpectedError as error:
                 pipe.send(error)

@@ -208,7 +208,10 @@ class World:
     def _agree(self, word: bytes, patience: float) -> None:
         """Tell every rank that this one has stopped, hear the same from each, and raise the first reason."""
         self._stops[self.rank] = word
-        self._sending += [self._comm.Isend(word, to, _STOP) for to in range(self.size) if to != self.rank]
+        # A reason may quote labels, IDs or cells, so only the rank that shows it gets its text.
+        brief = word[:1] + f"{describe(self.rank)} stopped with an error".encode() if len(word) > 1 else word
+        others = (to for to in range(self.size) if to != self.rank)
+        self._sending += [self._comm.Isend(word if to == FUSION else brief, to, _STOP) for to in others]
         agreed = self._poll(lambda: len(self._stops) == self.size and not self._sending, patience)
         reason = next((word for _, word in sorted(self._stops.items()) if len(word) > 1), b"")
         status, text = int(reason[:1] or 1), reason[1:].decode()

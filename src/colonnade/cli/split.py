@@ -19,7 +19,8 @@ def split(
     drop: options.Drop = None,
     agents: options.Agents = None,
     agent: options.Agent = None,
-    random: Annotated[bool, Option("--random", help="Deal the columns at random, not in blocks.")] = False,
+    partition: options.Partition = None,
+    random: Annotated[bool, Option("--random", help="Deal the columns at random, even for --agent.")] = False,
     seed: options.Seed = None,
     rows: options.Rows = None,
     *,
@@ -32,7 +33,7 @@ def split(
     study = open_study(data)
     drop = [*study.data.drop, *drop] if drop else None
     flags = {"target": target, "id": id, "drop": drop, "agents": agents, "seed": seed, "rows": rows}
-    study = study.override(flags | read | {"agent": options.column_lists(agent)})
+    study = study.override(flags | read | {"agent": options.column_lists(agent), "partition": partition})
     for note in split_table(study, out, random):
         print(f"note: {note}", file=sys.stderr)
     print(f"Wrote {out}. Next: colonnade run {shlex.quote(str(out / 'study.toml'))}")
