@@ -34,9 +34,10 @@ def parse_partition(text: str) -> Partition:
         value = math.nan
     sound = {"importance": 0 < value < math.inf, "correlation": 0 <= value <= 1}.get(method, not colon)
     if method not in _METHODS or not sound:
+        near = "" if method in _METHODS else suggestion(method, _METHODS)
         raise InputError(
-            f"--partition cannot be {text!r}{'' if method in _METHODS else suggestion(method, _METHODS)}: choose "
-            "blocks, random, importance:A with A above 0, or correlation:B with B from 0 to 1"
+            f"--partition cannot be {text!r}{near}: choose blocks, random, importance:A with A above 0, or "
+            "correlation:B with B from 0 to 1"
         )
     return Partition(method, value if colon else 0.0)
 
@@ -81,7 +82,7 @@ def by_correlation(matrix: np.ndarray, agents: int, share: float, random: np.ran
     """Each column's agent, in blocks of equal size whose score is `share` of the way from least to greatest.
 
     The score is low where related columns stay together, and high where they are dealt round. Those two
-    arrangements start the searches for its extremes, and a path of swaps between the extremes leads to the aim.
+    arrangements start the searches for its extremes, and a path of swaps between these leads to the aim.
     """
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import squareform
@@ -95,13 +96,14 @@ def by_correlation(matrix: np.ndarray, agents: int, share: float, random: np.ran
     starts += [dealt, *(_in_blocks(random.permutation(columns), agents) for _ in range(4))]
     starts.sort(key=search.score)
     least, greatest = search.improve(starts[0], -1), search.improve(starts[-1], 1)
-    aim = (1 - share) * search.score(least) + share * search.score(greatest)
+    low, high = search.score(least), search.score(greatest)
+    aim = low + share * (high - low)
     path = _path(least, greatest, random)
     while len(path) > 2:
         middle = len(path) // 2
         path = path[middle:] if search.score(path[middle]) < aim else path[: middle + 1]
     nearest = min(path, key=lambda owners: abs(search.score(owners) - aim))
-    return random.permutation(agents)[search.improve(nearest, aim)]
+    return random.permutation(agents)[search.improve(nearest, aim, (high - low) / 200)]
 
 
 def _in_blocks(order: np.ndarray, agents: int) -> np.ndarray:
@@ -137,18 +139,23 @@ class _Search:
     def score(self, owners: np.ndarray) -> float:
         return self._total(self._spreads(owners, np.arange(self._agents)))
 
-    def improve(self, owners: np.ndarray, aim: float) -> np.ndarray:
-        """Try swaps at random, and keep each that brings the score nearer to `aim`."""
-        spreads = self._spreads(owners, np.arange(self._agents))
-        tries = min(_MOST_SWAPS, 4 * len(owners) ** 2, int(_WORK / self._agents / (self._width + 12) ** 3))
-        for _ in range(tries):
-            one = self._random.integers(len(owners))
-            other = self._random.choice(np.flatnonzero(owners != owners[one]))
-            trial, changed, both = _swapped(owners, one, other), spreads.copy(), owners[[one, other]]
-            changed[both] = self._spreads(trial, both)
-            changed[:, both] = changed[both].T.copy()
-            if abs(self._total(changed) - aim) < abs(self._total(spreads) - aim) - 1e-7:
-                owners, spreads = trial, changed
+    def improve(self, owners: np.ndarray, aim: float, near_enough: float = 0) -> np.ndarray:
+        """Go round the pairs of columns, and keep each swap that brings the score nearer to `aim`."""
+        spreads, pairs = self._spreads(owners, np.arange(self._agents)), np.triu_indices(len(owners), 1)
+        tries = min(_MOST_SWAPS, int(_WORK / self._agents / (self._width + 12) ** 3))
+        order = self._random.choice(len(pairs[0]), min(tries, len(pairs[0])), replace=False)
+        in_vain = 0
+        for pair in np.resize(order, tries):
+            off, (one, other) = abs(self._total(spreads) - aim), (side[pair] for side in pairs)
+            if off <= near_enough or in_vain == len(order):
+                break
+            in_vain += 1
+            if owners[one] != owners[other]:
+                trial, changed, both = _swapped(owners, one, other), spreads.copy(), owners[[one, other]]
+                changed[both] = self._spreads(trial, both)
+                changed[:, both] = changed[both].T.copy()
+                if abs(self._total(changed) - aim) < off - 1e-7:
+                    owners, spreads, in_vain = trial, changed, 0
         return owners
 
     def _spreads(self, owners: np.ndarray, some: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def sharing_a_table(study: Study, ranks: int | None) -> Study:
 
 
 def taking_part(study: Study) -> Study:
-    """Just the agents in `only`, each as it is in the whole study. One that is left out loses its roles too."""
+    """Just the agents in `only`, each as it is in the whole study. One left out loses its roles too."""
     data, run = study.data, study.run
     if not data.only:
         return study

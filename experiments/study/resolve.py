@@ -1,7 +1,7 @@
 """Completing a study: name every agent with its columns and learner, and refuse what cannot run.
 
-Only a shared table's header is read here, so a bad command is refused before any rank starts. The exception is
-a partition by correlation, which needs the training rows.
+Only a shared table's header is read here, so a bad command is refused before any rank starts. The exception
+is a partition by correlation, which needs the training rows.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""What a process keeps from one run of a sweep to the next: the tables that it read, and the fits that it made.
+"""What a process keeps from one run of a sweep to the next: the tables that it read, and its fits.
 
 Neither changes a result. Both are bounded, and whatever was used longest ago goes first.
 """
@@ -66,7 +66,7 @@ class Workbench:
 
 
 def _scope(study: Study, agent: AgentSpec) -> str:
-    """All that an agent's fits depend on, beyond the target and the row numbers that a journal's key holds."""
+    """All that an agent's fits depend on, beyond the target and the row numbers in a journal's key."""
     data, run = study.data, study.run
     common_rows = [(other.file, other.id, other.read, other.test) for other in study.agent if other.file]
     paid_rows = data.labels_at and (study.protocol, data)  # a budget may pay for the labels of only some

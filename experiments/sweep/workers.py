@@ -53,7 +53,7 @@ def run_on_workers(tally: Tally, tasks: Sequence[Task], jobs: int) -> None:
 
 
 class _Queue:
-    """Runs of one table and seed are a batch. They can share fits, so a worker keeps to a batch of its own."""
+    """Runs of one table and seed are a batch. They can share fits, so each worker keeps to its own."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._batches: dict[Batch, deque[Task]] = {}

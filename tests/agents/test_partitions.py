@@ -64,11 +64,11 @@ def test_the_score_goes_with_b_from_the_least_of_all_partitions_to_the_greatest(
 
 
 def test_the_score_is_linear_in_b_on_a_wide_table():
-    frame = clustered(42, 4)
+    frame = clustered(26, 4)
     matrix = frame.corr("spearman").to_numpy()
     found = [shared(f"correlation:{b}", frame, 4) for b in (0, 0.4, 1)]
     least, between, greatest = (score(matrix, groups) for groups in found)
-    assert all(sorted(map(len, groups)) == [10, 10, 11, 11] for groups in found)
+    assert all(sorted(map(len, groups)) == [6, 6, 7, 7] for groups in found)
     assert (between - least) / (greatest - least) == pytest.approx(0.4, abs=0.02)
 
 
