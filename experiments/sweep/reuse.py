@@ -66,12 +66,11 @@ class Workbench:
 
 
 def _scope(study: Study, agent: AgentSpec) -> str:
-    """All that an agent's fits depend on, beyond the target and the row numbers in a journal's key."""
+    """All that an agent's fits depend on, beyond the target and the training rows in a journal's key."""
     data, run = study.data, study.run
     common_rows = [(other.file, other.id, other.read, other.test) for other in study.agent if other.file]
-    paid_rows = data.labels_at and (study.protocol, data)  # a budget may pay for the labels of only some
     read = replace(data, only=(), **_OF_LABELS)
-    return repr((read, agent, common_rows, paid_rows, run.seed, run.test_size, run.split))
+    return repr((read, agent, common_rows, run.seed, run.test_size, run.split))
 
 
 def _size_on_disk(study: Study) -> float:
