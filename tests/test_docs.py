@@ -47,6 +47,9 @@ def test_the_walk_through_of_your_own_data(inline):
     page = ROOT / "docs/data.md"
     houses().to_csv("houses.csv", index=False)
     houses(10).drop(columns="price").to_csv("new.csv", index=False)
+    loans = houses().assign(issued=range(200), amount=range(1, 201), default=[0, 0, 1, 0] * 50)
+    loans[:150].to_csv("loans.csv", index=False)
+    loans[150:].to_csv("next-year.csv", index=False)
     for line in commands(page):
         inline(*line)
     assert (len(rows_of("predictions.csv")), len(rows_of("some.csv"))) == (10, 200)

@@ -12,17 +12,7 @@ def stratified(values: np.ndarray, count: int, random: np.random.Generator) -> n
     return tested
 
 
-def latest(times: np.ndarray, count: int) -> np.ndarray:
-    """Rows of equal time stay on one side."""
-    return _last_blocks(np.unique(times, return_inverse=True)[1], count)
-
-
-def whole_groups(groups: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """`groups` are numbers from 0."""
-    return _last_blocks(random.permutation(groups.max() + 1)[groups], count)
-
-
-def _last_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
-    """The rows of the highest-numbered blocks, as near to `count` as whole blocks come."""
+def last_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
+    """The rows of the highest-numbered times or groups, as near to `count` as whole ones come."""
     after = len(blocks) - np.bincount(blocks).cumsum()[:-1]
     return np.asarray(blocks > np.abs(after - count).argmin())

@@ -1,4 +1,4 @@
-"""The labels as a party holds them: in an agreed order, split by the seed, and read as a task.
+"""The labels as a party holds them: in an agreed order, cut into training and test rows, and read as a task.
 
 The task and the classes come from the training rows alone, so no test row's label can shape a model.
 """
@@ -11,62 +11,179 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
+from colonnade.experiments.data import holdout, misleading
+from colonnade.experiments.data.beside import read_beside
+from colonnade.experiments.data.roles import parse_split, roles
+from colonnade.experiments.data.tables.column import fold
+from colonnade.experiments.data.tables.ids import Ids
 from colonnade.experiments.data.tables.table import Table
-from colonnade.experiments.study.schema import Data
+from colonnade.experiments.study.schema import Study
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.scale import MAX_CLASSES
-from colonnade.protocol.session.streams import random_test_rows
+from colonnade.protocol.session.streams import generator, random_test_rows
 
 FEW_CODES = 10  # up to this many whole numbers, counting from 0 or 1, are taken for classes
+LEAST_GROUPS = 5  # one for each fold
+
+
+def id_mark(study: Study) -> str:
+    """What goes before a test file's ID when IDs are matched, where it may repeat a training ID.
+
+    A cell is trimmed, so no ID starts with a space.
+    """
+    return " " if study.data.table or any(agent.test for agent in study.agent) else ""
 
 
 class Labels:
-    """The labelled rows, in the order of their IDs if they have any, so that no file's order matters."""
+    """The labelled rows, in the order of their IDs if they have any, so that no file's order matters.
 
-    def __init__(self, table: Table, data: Data) -> None:
-        self._table, self._data = table, data
-        self.target = table.find(str(data.target))
-        values = table.labels(self.target).to_numpy()
-        self.rows = np.flatnonzero(pd.notna(values))  # in the file
-        self.ids: np.ndarray | None = None
-        if data.id:
-            ids = table.ids(data.id)[self.rows]
-            order = np.array(sorted(range(len(ids)), key=lambda i: (len(ids[i]), ids[i])), int)
-            self.rows, self.ids = self.rows[order], ids[order]
-        self.values = values[self.rows]
-        self.unlabelled = len(values) - len(self.rows)
-        if not len(self.rows):
+    A test file's rows come last, and are numbered as if that file continued the first.
+    """
+
+    def __init__(self, table: Table, study: Study, test: Table | None = None) -> None:
+        self._table, self._test, self._study, self._data = table, test, study, study.data
+        self.target, self.unlabelled = table.find(str(self._data.target)), 0
+        self.rows, self.values, self.own_ids = self._labelled(table)
+        self.own = len(self.rows)  # those of the first file
+        self._beside = {
+            role: read_beside(table, role, name, self.rows) for role, name in roles(study).items()
+        }
+        self.test_ids: Ids | None = None
+        if test:
+            rows, values, self.test_ids = self._labelled(test, self.values)
+            if values.dtype == object:
+                spellings = {fold(name): name for name in pd.unique(self.values)}
+                codes, names = pd.factorize(values)
+                values = np.array([spellings.get(fold(name), name) for name in names], object)[codes]
+            self.rows, self.values = np.r_[self.rows, rows + len(table)], np.r_[self.values, values]
+            self._check_test_ids(test)
+
+    def _labelled(
+        self, table: Table, like: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, Ids | None]:
+        values = table.labels(self.target, like).to_numpy()
+        labelled = pd.notna(values)
+        if not labelled.any():
             raise InputError(f"{table.name}: the target {self.target!r} is empty")
+        self.unlabelled += int((~labelled).sum())
+        ids = table.identifiers(self._data.id) if self._data.id else None
+        rows = np.flatnonzero(labelled) if ids is None else ids.order[labelled[ids.order]]
+        return rows, values[rows], ids and ids[rows]
+
+    def _check_test_ids(self, test: Table) -> None:
+        lacking = [agent.name for agent in self._study.agent if agent.file and not agent.test]
+        if not (lacking and self.own_ids and self.test_ids):
+            return
+        if repeats := int((self.own_ids.places_of(self.test_ids) >= 0).sum()):
+            raise InputError(
+                f"{repeats:,} ID(s) of {test.name} are in {self._table.name} too, and {lacking[0]} has no "
+                "test file, so it would be tested on rows that it trained on. Remove those rows, or add "
+                f"--test {lacking[0]}=FILE."
+            )
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
+    def ids(self) -> Ids | None:
+        """As they are matched with the agents'. For showing them, see `named`."""
+        if self.own_ids and self.test_ids:
+            return self.own_ids.followed_by(self.test_ids, id_mark(self._study))
+        return self.own_ids
+
+    def named(self, test: np.ndarray) -> np.ndarray:
+        """These test rows' IDs or, where there are none, their numbers among their file's rows."""
+        if self.own_ids is None:
+            return np.asarray(self.rows[test] + 1 - (len(self._table) if self._test else 0))
+        return np.asarray(self.test_ids[test - self.own] if self.test_ids else self.own_ids[test])
+
+    @cached_property
     def digest(self) -> str:
-        values = "\0".join(self.values).encode() if self.values.dtype == object else self.values.tobytes()
-        return hashlib.sha256(
-            values + b"\0" + "\0".join(() if self.ids is None else self.ids).encode()
-        ).hexdigest()
+        digest = hashlib.sha256()
+        digest.update("\0".join(self.values).encode() if self.values.dtype == object else self.values)
+        for batch in self.ids.batches() if self.ids else ():
+            digest.update(("\0" + "\0".join(batch.to_pylist())).encode())
+        digest.update(b"" if self.ids else b"\0")
+        for values in self._beside.values():
+            digest.update(values)
+        return digest.hexdigest()
+
+    def notes(self) -> list[str]:
+        """On labels that will mislead."""
+        file = self._table.name
+        if self.values.dtype == object:
+            return misleading.class_notes(file, self.target, pd.unique(self.values))
+        return [
+            misleading.code_note(file, [self.target], code) for code in misleading.missing_codes(self.values)
+        ]
 
     def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
         rows = np.flatnonzero(kept)
-        chosen = random_test_rows(len(rows), test_size, seed)
-        tested = int(chosen.sum())
-        if len(rows) - tested < 2:
-            raise InputError(
-                f"{len(rows)} labelled row(s) with --test-size {test_size:g} leave fewer than 2 to train on"
-            )
+        chosen = self._test_rows(rows, test_size, seed)
         train, test = rows[~chosen], rows[chosen]
-        known, held = self.values[train], self.values[test]
+        if len(train) < 2:
+            how = "--test" if self._test else f"--test-size {test_size:g}"
+            raise InputError(f"{len(rows)} labelled row(s) with {how} leave fewer than 2 to train on")
+        known, held = self.values[train], self.values[test] if len(test) else None
         distinct = np.unique(pd.unique(known) if known.dtype == object else known)  # text sorts slowly
         classify, reason = self._task(distinct, len(train))
+        beside = self._weights(train), self._groups(train)
         if not classify:
-            return Split(train, test, known, held if tested else None, [], reason)
+            return Split(train, test, known, held, [], reason, *beside)
         number: Callable[[np.ndarray], np.ndarray] = pd.Index(distinct, dtype=distinct.dtype).get_indexer
         outcomes = number(known)
         first = self.rows[train[np.unique(outcomes, return_index=True)[1]]]
-        names = distinct if known.dtype == object else self._table.spelled(self.target).to_numpy()[first]
-        return Split(train, test, outcomes, number(held) if tested else None, list(map(str, names)), reason)
+        names = list(map(str, distinct if known.dtype == object else self._table.spelled(self.target, first)))
+        return Split(train, test, outcomes, None if held is None else number(held), names, reason, *beside)
+
+    def _test_rows(self, rows: np.ndarray, test_size: float, seed: int) -> np.ndarray:
+        if self._test:
+            if not (rows >= self.own).any():
+                raise InputError(
+                    f"no row of {self._test.name} is held by every agent. Give an agent's test rows with "
+                    "--test AGENT=FILE, or use --keep all."
+                )
+            return rows >= self.own
+        method, column = parse_split(self._study.run.split)
+        tested = random_test_rows(len(rows), test_size, seed)
+        if method == "random" or not (count := int(tested.sum())):
+            return tested
+        random = generator(seed, "test rows", method)
+        if method == "stratified":
+            values = self.values[rows]
+            return holdout.stratified(
+                pd.factorize(values)[0] if values.dtype == object else values, count, random
+            )
+        blocks = np.unique(self._beside[method][rows], return_inverse=True)[1]
+        if not blocks.any():
+            raise InputError(
+                f"{self._table.name}: the {method} column {column!r} has only one value to split by"
+            )
+        return holdout.last_blocks(
+            blocks if method == "time" else random.permutation(blocks.max() + 1)[blocks], count
+        )
+
+    def _weights(self, train: np.ndarray) -> np.ndarray | None:
+        if "weight" not in self._beside:
+            return None
+        weights = self._beside["weight"][train]
+        if np.count_nonzero(weights) < 2:
+            raise InputError(
+                f"{self._table.name}: the weight column {self._data.weight!r} is above 0 in fewer than 2 "
+                "training rows"
+            )
+        return np.asarray(weights / weights.max())
+
+    def _groups(self, train: np.ndarray) -> np.ndarray | None:
+        if "group" not in self._beside:
+            return None
+        groups = np.asarray(pd.factorize(self._beside["group"][train])[0])
+        if groups.max() + 1 < LEAST_GROUPS:
+            raise InputError(
+                f"{self._table.name}: --split {self._study.run.split} leaves {groups.max() + 1} group(s) to "
+                f"train on, and cross-fitting needs {LEAST_GROUPS}; use finer groups, or --test FILE alone"
+            )
+        return groups
 
     def _task(self, distinct: np.ndarray, rows: int) -> tuple[bool, str]:
         where, count, task = f"{self._table.name}: the target {self.target!r}", len(distinct), self._data.task

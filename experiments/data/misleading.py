@@ -101,17 +101,17 @@ def code_note(file: str, names: list[str], code: float | None) -> str:
     )
 
 
-def leak_notes(
-    file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.ndarray, classes: bool
-) -> list[str]:
-    """On the columns that give the target away. `rows` are the training rows' places, -1 where absent."""
+def leak_notes(file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.ndarray) -> list[str]:
+    """On the columns that give the target away. `rows` are the outcomes' places in the frame, or -1."""
     # A fixed shuffle, which is no part of the run's randomness: a file sorted by its target must not count.
     held = np.flatnonzero(rows >= 0)
     chosen = np.random.default_rng(0).choice(held, min(len(held), SAMPLE), replace=False)
     if len(chosen) < ENOUGH:
         return []
     rows, outcomes = rows[chosen], outcomes[chosen]
-    outcomes = outcomes if classes else pd.Series(outcomes).rank().to_numpy()
+    codes, distinct = pd.factorize(outcomes)
+    classes = outcomes.dtype == object or len(distinct) <= ENOUGH
+    outcomes = codes if classes else pd.Series(outcomes).rank().to_numpy()
     return [
         f"{file}: column {name!r} alone gives the target away. If it is not known when a prediction is "
         f"needed, {_drop(name)}."

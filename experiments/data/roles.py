@@ -31,7 +31,7 @@ def roles(study: Study) -> dict[str, str]:
     """The column for each of `time`, `group` and `weight`. It is a feature only where an agent names it."""
     method, column = parse_split(study.run.split)
     found = {method: column} if column else {}
-    if study.data.weight and study.data.weight != BALANCED:
+    if study.data.weight and study.data.weight.lower() != BALANCED:
         found["weight"] = study.data.weight
     return found
 

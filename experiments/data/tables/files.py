@@ -79,8 +79,12 @@ def opened(path: Path, kind: str, damage: Any = Exception) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as {kind}: {' '.join(str(error).split())}") from None
 
 
+def _trimmed(cells: list[str]) -> list[str]:
+    return list(map(str.strip if "".join(cells).isascii() else trim, cells))
+
+
 def head_of(records: Iterable[Record]) -> list[Record]:
-    trimmed = ((line, [trim(cell) for cell in cells]) for line, cells in records)
+    trimmed = ((line, _trimmed(cells)) for line, cells in records)
     return list(islice((record for record in trimmed if any(record[1])), 50))
 
 

@@ -91,8 +91,8 @@ class Ids:
         return pc.utf8_ltrim(pc.replace_substring_regex(pc.utf8_lower(self.text), r"\.0$", ""), "0")
 
 
-def read_ids(column: Column, quote: bool = True) -> Ids:
-    """No word means "missing" here: NA is somebody's ID. Without `quote`, no message holds an ID."""
+def read_ids(column: Column) -> Ids:
+    """No word means "missing" here: NA is somebody's ID."""
     cells, rows = column.cells, len(column.cells)
     whole = pa.types.is_integer(cells.type) and not cells.null_count and pc.min(cells).as_py() >= 0
     if not whole and (empty := flags(pc.equal(cells := column.written, ""))).any():
@@ -109,8 +109,7 @@ def read_ids(column: Column, quote: bool = True) -> Ids:
         text = np.asarray(ids)
         repeated = [(cell, count) for cell, count in Counter(text).items() if count > 1]
         samples = "; ".join(
-            f"{shown(cell) if quote else 'one'} {count} times ({column.places(text == cell)})"
-            for cell, count in repeated[:3]
+            f"{shown(cell)} {count} times ({column.places(text == cell)})" for cell, count in repeated[:3]
         )
         raise InputError(
             f"{column.file}: the ID column {column.name!r} has {len(repeated)} repeated ID(s) in "

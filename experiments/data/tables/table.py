@@ -6,6 +6,8 @@ rows are in the file. Every failure is an InputError that names the file; every 
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -20,10 +22,12 @@ from colonnade.experiments.data.tables import files, layout, typed
 from colonnade.experiments.data.tables.column import (
     AmbiguousError,
     Column,
+    flags,
     fold,
     mapped,
     matches,
     shown,
+    without,
 )
 from colonnade.experiments.data.tables.dates import iso_text, read_dates
 from colonnade.experiments.data.tables.files import within_memory
@@ -164,9 +168,9 @@ class Table:
         raise InputError(f"{message} {self._header_below(name) or self._hint}".strip())
 
     @_within_memory
-    def identifiers(self, name: str, quote: bool = True) -> Ids:
-        """The column as distinct pieces of text. Without `quote`, no message holds one."""
-        ids = read_ids(self._column(name), quote)
+    def identifiers(self, name: str) -> Ids:
+        """The column as distinct pieces of text."""
+        ids = read_ids(self._column(name))
         self._ids.add(self.find(name))
         return ids
 
@@ -174,10 +178,11 @@ class Table:
         return np.asarray(self.identifiers(name))
 
     @_within_memory
-    def labels(self, name: str) -> pd.Series:
-        """Float64 with NaN if the column is numeric, else text with None."""
+    def labels(self, name: str, like: np.ndarray | None = None) -> pd.Series:
+        """Float64 with NaN if the column is numeric, else text with None; or of the type of `like`."""
         column = self._column(name)
-        numbers = None if self._is_category(column) else self._numbers(column, trained=False)
+        text = self._is_category(column) if like is None else like.dtype == object
+        numbers = None if text else self._plain_numbers(column) or self._numbers(column, like is not None)
         if numbers is None:
             return pd.Series(self._classes(column), dtype=object, name=name)
         values = self._floats(numbers)
@@ -193,9 +198,27 @@ class Table:
         """The cells as text, whatever they are."""
         return mapped(self._column(name).written)
 
-    def spelled(self, name: str) -> pd.Series:
+    def spelled(self, name: str, rows: np.ndarray | None = None) -> pd.Series:
         """The cells as they are written, None where missing."""
-        return pd.Series(mapped(self._column(name).text), dtype=object, name=name)
+        column = self._column(name)
+        column = column if rows is None else replace(column, cells=column.cells.take(rows))
+        return pd.Series(mapped(column.text), dtype=object, name=name)
+
+    @_within_memory
+    def codes(self, name: str) -> np.ndarray:
+        """A number for each distinct cell, whatever its letter case, and NaN for an empty one."""
+        text = pc.utf8_lower(self._column(name).written)
+        return floats(without(text, flags(pc.equal(text, ""))).dictionary_encode().indices)
+
+    def places(self, name: str, rows: np.ndarray) -> str:
+        """Where the first few of these rows are, for a message."""
+        return self._column(name).places(np.isin(np.arange(len(self)), rows))
+
+    def afresh(self) -> "Table":
+        """The same cells with no notes yet, for one of several parties in a process."""
+        table = copy(self)
+        table.notes = []
+        return table
 
     @_within_memory
     def features(

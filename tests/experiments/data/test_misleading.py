@@ -53,7 +53,7 @@ def test_a_column_that_gives_the_target_away_is_noted(classes):
     if classes:
         frame["gap"] = np.where(outcomes, NOISE, np.nan)
         frame["word"] = pd.Series([f"{y}{n % 30}" for n, y in enumerate(outcomes)], dtype=object)
-    found = [note.split("'")[1] for note in leak_notes("t.csv", frame, ROWS, outcomes, classes)]
+    found = [note.split("'")[1] for note in leak_notes("t.csv", frame, ROWS, outcomes)]
     assert found == (["copy", "gap", "word"] if classes else ["copy"])
 
 

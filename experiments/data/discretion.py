@@ -1,0 +1,37 @@
+"""What an agent says of its file when the labels are at the fusion rank: names and counts, but no cells."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+
+from colonnade.errors import InputError
+from colonnade.experiments.data.tables.table import Table
+
+QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+UNQUOTED = re.compile(r"(?<=--missing )[^\s'\"]+|(?<=read as )[-+]?(?:[.\d][^\s,]*|inf\w*)")
+OPTION_VALUE = re.compile(r"(?:\W|%[a-zA-Z]|cp1252|space)*")  # a separator, a date's format or an encoding
+
+
+def blanked(message: str, names: Collection[str]) -> str:
+    """The message with whatever it quotes blanked, except these names and the values of options."""
+
+    def blank(match: re.Match[str]) -> str:
+        kept = match[0][1:-1] in names or match[0] in spelled or OPTION_VALUE.fullmatch(match[0])
+        return match[0] if kept else "…"
+
+    spelled = set(map(repr, names))
+    return QUOTED.sub(blank, UNQUOTED.sub("…", message))
+
+
+def without_cells(table: Table) -> list[str]:
+    """The table's notes, fit to leave its party."""
+    return [blanked(note, table.columns) for note in table.notes]
+
+
+@contextlib.contextmanager
+def discreetly(names: Collection[str]) -> Iterator[None]:
+    """An error is shown by the fusion rank, so it keeps the line and the column, but no cell or ID."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(blanked(str(error), names)) from None
