@@ -128,10 +128,10 @@ class Table:
         return self._rows
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, name: str) -> "Table":
+    def from_frame(cls, frame: pd.DataFrame, name: str, options: ReadOptions = DEFAULTS) -> "Table":
         """A table of data that is already typed."""
         stored = typed.Stored(list(map(str, frame.columns)), len(frame), lambda at: frame.iloc[:, at])
-        return cls._from_columns(name, stored, DEFAULTS)
+        return cls._from_columns(name, stored, resolved(options, name))
 
     @classmethod
     def _from_columns(cls, file: str, stored: typed.Stored, options: ReadOptions) -> "Table":
