@@ -100,12 +100,12 @@ class Labels:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256()
-        digest.update("\0".join(self.values).encode() if self.values.dtype == object else self.values)
+        digest.update("\0".join(self.values).encode() if self.values.dtype == object else self.values.data)
         for batch in self.ids.batches() if self.ids else ():
             digest.update(("\0" + "\0".join(batch.to_pylist())).encode())
         digest.update(b"" if self.ids else b"\0")
         for values in self._beside.values():
-            digest.update(values)
+            digest.update(values.data)
         return digest.hexdigest()
 
     def notes(self) -> list[str]:
