@@ -1,0 +1,195 @@
+"""Split networks, with local steps (FedBCD), compressed embeddings (C-VFL) and error feedback (EF-VFL).
+
+For each batch every agent sends its embedding of the rows. The fusion rank trains a top network on them all,
+and returns each embedding's gradient. A round is one pass over a sample of the rows.
+"""
+
+import copy
+import math
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from colonnade import (
+    FUSION,
+    Agent,
+    Fusion,
+    InputError,
+    Kind,
+    PredictingAgent,
+    PredictingFusion,
+    Protocol,
+)
+from colonnade.protocol.rivals.splitnet_network import Network, forward
+from colonnade.scores import log_odds, probabilities
+
+WIDEST = 8  # embedding, unless the user sets one
+ROWS_A_VALUE = 1000  # rows that must travel in all for each value of an embedding to be worth its bytes
+ENOUGH_STEPS, MOST_LOCAL_STEPS = 1000, 20  # local steps make up for a run with fewer exchanges than the first
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What every party works out from the plan."""
+
+    size: int
+    rounds: int
+    batches: int  # in a round
+    steps: int  # for each batch
+    embedding: Kind
+    gradient: Kind
+
+    def batches_of(self, me: Agent | Fusion, round: int) -> list[np.ndarray]:
+        """Fresh rows teach most for their bytes, but error feedback needs to meet the same ones again."""
+        rows = me.sample(self.size, 0 if me.codec.feedback else round)
+        return np.array_split(me.random("batches", round).permutation(rows), self.batches)
+
+
+class Embeddings:
+    """One agent's embeddings on their way up. Each end of the link has its own.
+
+    With error feedback both ends remember what has arrived of each row, and only the change is compressed.
+    That takes the place of the link's own feedback, which suits values that are summed, as gradients are.
+    """
+
+    def __init__(self, me: Agent | Fusion, kind: Kind) -> None:
+        self.me, self.kind, self.codec = me, kind, copy.copy(me.codec)
+        self.memory = np.zeros((me.n, kind.width or me.width)) if me.codec.feedback else None
+        object.__setattr__(self.codec, "feedback", False)
+
+    def send(self, values: np.ndarray, rows: np.ndarray) -> None:
+        if self.memory is None:
+            self.me.send(FUSION, self.kind, values, rows)
+        else:
+            self.memory[rows] += self.me.send(FUSION, self.kind, values - self.memory[rows], rows, self.codec)
+
+    async def receive(self, agent: int, rows: np.ndarray) -> np.ndarray:
+        values = await self.me.receive(agent, self.kind)
+        if self.memory is None:
+            return values
+        self.memory[rows] += values
+        return self.memory[rows]
+
+
+class SplitNet(Protocol):
+    """A setting left at `None` follows from the rows and rounds that the budget allows."""
+
+    alpha: float = 1
+    rounds: int = 40
+    hidden: int = 64  # units in each party's network; 0 gives linear or logistic regression
+    embedding: int | None = None
+    batch: int | None = None
+    local_steps: int | None = None
+    rate: float | None = None
+    decay: float = 0.05
+    proximal: float = 1.0
+
+    reads_labels = False
+
+    def __post_init__(self) -> None:
+        least = {"hidden": 0, "embedding": 1, "batch": 1, "local_steps": 1, "decay": 0, "proximal": 0}
+        for name, bound in (least | {"rate": 1e-9}).items():
+            if (value := getattr(self, name)) is not None and not bound <= value < math.inf:
+                raise InputError(f"the setting {name!r} of splitnet must be at least {bound}, not {value}")
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
+        widths = [self.embedding] if self.embedding or not self.hidden else range(1, WIDEST + 1)
+        return tuple(kind for width in widths for kind in _kinds(width))
+
+    async def agent(self, me: Agent) -> dict[str, Any]:
+        plan = await self._plan(me)
+        centre, spread = _scaling(me)
+        X, link = (me.X - centre) / spread, Embeddings(me, plan.embedding)
+        bottom = self._network(me, plan, X.shape[1], plan.embedding.width or me.width)
+        model = {"centre": centre, "spread": spread, "weights": bottom.weights, "kind": plan.embedding.width}
+        # A local step cannot see the loss, so it goes by the stale gradient and this guess at the curvature.
+        curvature = self.proximal * (0.25 if me.classes else 1)
+        for round in range(plan.rounds):
+            for rows in plan.batches_of(me, round):
+                link.send(sent := bottom.forward(batch := X[rows]), rows)
+                slopes = await me.receive(FUSION, plan.gradient)
+                for step in range(plan.steps):
+                    bottom.backward(slopes + curvature * (bottom.forward(batch) - sent) if step else slopes)
+                    bottom.step()
+            await me.end_round(model)
+        return model
+
+    async def fusion(self, me: Fusion) -> dict[str, Any]:
+        plan = await self._plan(me)
+        width, count = plan.embedding.width or me.width, len(me.agents)
+        links = {agent: Embeddings(me, plan.embedding) for agent in me.agents}
+        top = self._network(me, plan, count * width, me.width)
+        top.weights["direct"] += np.tile(np.eye(width, me.width), (count, 1))  # it starts as a plain sum
+        top.weights["offset"] += log_odds(me.prior) if me.classes else me.prior
+        model = {"weights": top.weights, "means": np.zeros((count, width)), "kind": plan.embedding.width}
+        for round in range(plan.rounds):
+            for rows in plan.batches_of(me, round):
+                joined = np.hstack([await link.receive(agent, rows) for agent, link in links.items()])
+                for step in range(plan.steps):
+                    scores = top.forward(joined)
+                    slopes = (probabilities(scores) if me.classes else scores) - me.y[rows]
+                    top.backward(slopes if me.weights is None else slopes * me.weights[rows, None])
+                    if not step:
+                        for agent, theirs in enumerate(np.hsplit(top.input_slopes(), count), 1):
+                            me.send(agent, plan.gradient, theirs, rows)
+                    top.step()
+            model["means"] = joined.mean(axis=0).reshape(count, width)
+            await me.end_round(model)
+        me.status = "budget" if me.status == "budget" else "max_rounds"
+        me.facts |= {"embedding": width, "batches": plan.batches, "local_steps": plan.steps}
+        return model
+
+    async def predict_agent(self, me: PredictingAgent, model: dict[str, Any]) -> None:
+        embedding, _ = forward(model["weights"], (me.X - model["centre"]) / model["spread"])
+        me.send(FUSION, _kinds(model["kind"])[0], embedding, np.arange(me.n), "f16")
+
+    async def predict_fusion(self, me: PredictingFusion, model: dict[str, Any]) -> np.ndarray:
+        embeddings = np.tile(model["means"], (me.n, 1, 1))  # the mean stands in for an absent agent's
+        for agent in me.agents:
+            embeddings[:, agent - 1] = await me.receive(agent, _kinds(model["kind"])[0])
+        scores, _ = forward(model["weights"], embeddings.reshape(me.n, -1))
+        return probabilities(scores) if me.classes else scores
+
+    async def _plan(self, me: Agent | Fusion) -> Schedule:
+        def cost(size: int, rounds: int) -> int:
+            plan = self._schedule(size, rounds)
+            rows, longer = divmod(size, plan.batches)
+            sizes = [me.size(plan.embedding, count) for count in (rows, rows + 1)]
+            return 2 * len(me.agents) * rounds * ((plan.batches - longer) * sizes[0] + longer * sizes[1])
+
+        # What is left after the whole rounds would be wasted, so all are made smaller to fit one more.
+        full = me.sample_size(self.alpha)
+        whole = bisect_right(range(1, self.rounds), me.left, key=lambda rounds: cost(full, rounds))
+        least = whole + 1 if full > 64 else 1
+        size, rounds = await me.plan(self.alpha, self.rounds, lambda s, r: cost(s, max(r, least)))
+        return self._schedule(size, rounds)
+
+    def _schedule(self, size: int, rounds: int) -> Schedule:
+        width = self.embedding
+        if self.hidden and not width:
+            width = min(max(size * rounds // ROWS_A_VALUE, 1), WIDEST)
+        batches = math.ceil(size / self.batch) if self.batch else max(min(32, size // 48), size // 512, 1)
+        steps = self.local_steps or min(math.ceil(ENOUGH_STEPS / (batches * rounds)), MOST_LOCAL_STEPS)
+        return Schedule(size, rounds, batches, steps, *_kinds(width))
+
+    def _network(self, me: Agent | Fusion, plan: Schedule, inputs: int, outputs: int) -> Network:
+        steps = plan.rounds * plan.batches * plan.steps
+        rate = self.rate or min(2 / math.sqrt(steps), 0.3)
+        return Network((inputs, self.hidden, outputs), me.random("network", me.rank), rate, self.decay, steps)
+
+
+def _kinds(width: int | None) -> tuple[Kind, Kind]:
+    """Without a width, an embedding is as wide as the labels."""
+    suffix = f" of {width}" if width else ""
+    return Kind(f"embedding{suffix}", "up", width=width), Kind(f"gradient{suffix}", "down", width=width)
+
+
+def _scaling(me: Agent) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers are standardized. Indicators are only centred, or a rare category would loom large."""
+    spread = np.where(np.ptp(me.X, axis=0) > 0, me.X.std(axis=0), 1)
+    for block in me.categories:
+        spread[block] = 1
+    return me.X.mean(axis=0), spread

@@ -1,0 +1,74 @@
+"""One party's part of a split network, and the optimizer that trains it."""
+
+import numpy as np
+
+Weights = dict[str, np.ndarray]
+
+
+def forward(weights: Weights, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and the hidden units: a linear map beside one layer of ReLUs, which may be empty."""
+    hidden = X @ weights["inner"]
+    hidden += weights["thresholds"]
+    np.maximum(hidden, 0, out=hidden)
+    return hidden @ weights["outer"] + X @ weights["direct"] + weights["offset"], hidden
+
+
+class Network:
+    """Trained by AdamW, at a rate that falls in a straight line to zero over `steps`."""
+
+    def __init__(
+        self, shape: tuple[int, int, int], random: np.random.Generator, rate: float, decay: float, steps: int
+    ) -> None:
+        inputs, hidden, outputs = shape
+        per_input, per_unit = max(inputs, 1) ** -0.5, max(hidden, 1) ** -0.5
+        # Each array's shape, its first values' spread, and its pace. A layer with many inputs takes
+        # smaller steps, so that one rate suits an agent with two columns and one with two hundred.
+        layout = {
+            "inner": ((inputs, hidden), per_input, per_input),
+            "thresholds": ((hidden,), 0.5, per_input),
+            "outer": ((hidden, outputs), 0.1 * per_unit, per_unit),
+            "direct": ((inputs, outputs), 0.1 * per_input, per_input),
+            "offset": ((outputs,), 0.0, per_input),
+        }
+        first = {name: random.normal(0, spread, shape) for name, (shape, spread, _) in layout.items()}
+        sizes = [array.size for array in first.values()]
+        self._values = np.concatenate([array.ravel() for array in first.values()])
+        self._slope, self._mean, self._square = np.zeros((3, len(self._values)))
+        self.weights, self.gradients = (
+            {
+                name: part.reshape(first[name].shape)
+                for name, part in zip(first, np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
+            }
+            for flat in (self._values, self._slope)
+        )
+        self._pace = rate * np.repeat([pace for _, _, pace in layout.values()], sizes)
+        self._decay = decay * np.repeat([array.ndim == 2 for array in first.values()], sizes)
+        self._steps, self._taken = steps, 0
+
+    def forward(self, X: np.ndarray) -> np.ndarray:
+        outputs, self._hidden = forward(self.weights, X)
+        self._inputs = X
+        return outputs
+
+    def backward(self, slopes: np.ndarray) -> None:
+        """Set `gradients` to those of the latest rows' mean loss, given each row's slope in its outputs."""
+        self._slopes, self._inner_slopes = slopes, (slopes @ self.weights["outer"].T) * (self._hidden > 0)
+        self.gradients["inner"][:] = self._inputs.T @ self._inner_slopes
+        self.gradients["thresholds"][:] = self._inner_slopes.sum(axis=0)
+        self.gradients["outer"][:] = self._hidden.T @ slopes
+        self.gradients["direct"][:] = self._inputs.T @ slopes
+        self.gradients["offset"][:] = slopes.sum(axis=0)
+        self._slope /= len(slopes)
+
+    def input_slopes(self) -> np.ndarray:
+        """After `backward`, each row's slope in its inputs."""
+        return self._inner_slopes @ self.weights["inner"].T + self._slopes @ self.weights["direct"].T
+
+    def step(self) -> None:
+        left = 1 - self._taken / self._steps
+        self._taken += 1
+        self._mean += 0.1 * (self._slope - self._mean)
+        self._square += 0.01 * (np.square(self._slope) - self._square)
+        size = np.sqrt(self._square / (1 - 0.99**self._taken)) + 1e-8
+        direction = self._mean / (1 - 0.9**self._taken) / size
+        self._values -= left * self._pace * (direction + self._decay * self._values)

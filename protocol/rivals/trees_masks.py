@@ -1,0 +1,81 @@
+"""A codec for masks, each in about its own entropy, that is quick enough to use for every node of a tree.
+
+Both ends know how long each mask is. The bits are each mask's count of ones, and then the gaps between its
+rarer values in a Rice code: all the low bits, then all the high parts in unary. Where that would save
+nothing the masks are packed as they are, which the length tells.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade import Codec
+
+
+@dataclass(frozen=True)
+class Masks(Codec):
+    lengths: tuple[int, ...] = ()
+
+    def size(self, count: int) -> int:
+        return (count + 7) // 8
+
+    def encode(self, values: np.ndarray) -> bytes:
+        lengths, bits = np.array(self.lengths), values != 0
+        starts = lengths.cumsum() - lengths
+        ones = np.add.reduceat(bits, starts, dtype=np.int32)
+        flipped, rare, widths = _model(ones, lengths)
+        places = np.flatnonzero(bits ^ flipped.repeat(lengths))
+        gaps = np.diff(places, prepend=-1) - 1
+        firsts = (rare.cumsum() - rare)[rare > 0]
+        gaps[firsts] = places[firsts] - starts[rare > 0]
+        widths = widths.repeat(rare)
+        ends = ((gaps >> widths) + 1).cumsum()
+        unary = np.zeros(ends[-1] if ends.size else 0, np.uint8)
+        unary[ends - 1] = 1
+        coded = np.packbits(np.concatenate([_write(ones, _digits(lengths)), _write(gaps, widths), unary]))
+        return (coded if len(coded) < self.size(len(bits)) else np.packbits(bits)).tobytes()
+
+    def decode(self, data: bytes) -> np.ndarray:
+        lengths, stream = np.array(self.lengths), np.unpackbits(np.frombuffer(data, np.uint8))
+        if len(data) == self.size(count := sum(self.lengths)):
+            return stream[:count]
+        ones, stream = _read(stream, _digits(lengths))
+        flipped, rare, widths = _model(ones, lengths)
+        widths = widths.repeat(rare)
+        low, stream = _read(stream, widths)
+        ends = np.flatnonzero(stream.view(bool))
+        ends[1:] -= ends[:-1] + 1
+        reached = np.concatenate([[0], ((ends << widths) + low + 1).cumsum()])
+        shifts = lengths.cumsum() - lengths - reached[rare.cumsum() - rare] - 1
+        bits = np.zeros(count, bool)
+        bits[reached[1:] + shifts.repeat(rare)] = True
+        return bits ^ flipped.repeat(lengths)
+
+
+def _model(ones: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each mask: whether zeros are the rarer, how many the rarer are, and the low bits of a gap."""
+    rare = np.minimum(ones, lengths - ones)
+    return ones > rare, rare, _digits(np.maximum(4 * lengths // (5 * rare + 1), 1)) - 1
+
+
+def _digits(numbers: np.ndarray) -> np.ndarray:
+    return np.frexp(numbers)[1].astype(int)
+
+
+def _write(numbers: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The lowest bit of every number that has one, then the next bit, and so on."""
+    planes = [np.zeros(0, np.uint8)]
+    while (kept := widths >= len(planes)).any():
+        numbers, widths = numbers[kept], widths[kept]
+        planes.append((numbers >> len(planes) - 1 & 1).astype(np.uint8))
+    return np.concatenate(planes)
+
+
+def _read(stream: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers that `_write` wrote, and the rest of the stream."""
+    numbers, kept, plane = np.zeros(len(widths), int), np.flatnonzero(widths > 0), 0
+    while kept.size:
+        numbers[kept] += stream[: kept.size].astype(int) << plane
+        stream, plane = stream[kept.size :], plane + 1
+        kept = kept[widths[kept] > plane]
+    return numbers, stream
