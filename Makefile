@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2
 
-.PHONY: run test lint test-openmpi test-install bench accuracy benchmark slurm namespaces
+.PHONY: run test lint test-openmpi test-lowest test-install bench accuracy benchmark slurm namespaces
 
 run: .venv/.run ## The main job over MPI: minimax weights, then the crowd
 	$(BIN)/colonnade run friedman1 --learner poly4 --alpha 10 --combiner crowd
@@ -19,6 +19,9 @@ lint: .venv/.dev
 
 test-openmpi: .venv-openmpi/.dev ## The MPI tests again, with Open MPI and its outside count of bytes
 	.venv-openmpi/bin/python $(PYTEST) -m mpi
+
+test-lowest: .venv-lowest/.dev ## The tests again, at the lowest versions that pyproject.toml allows
+	.venv-lowest/bin/python $(PYTEST)
 
 test-install: .venv/.dev ## The last commit, installed from a wheel and from git
 	$(BIN)/python -m pytest -q tests/install/check.py
@@ -54,4 +57,10 @@ namespaces: .venv/.run ## The ledger against a network interface's count; needs 
 .venv-openmpi/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-openmpi
 	.venv-openmpi/bin/pip install -q -e '.[openmpi,dev]'
+	@touch $@
+
+.venv-lowest/.dev: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) .ci/lowest.py > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e '.[mpich,dev]'
 	@touch $@

@@ -83,7 +83,7 @@ def test_the_holders_agent_has_the_labels_and_its_traffic_is_apart():
     own = [e for e in ledger if 2 in (e.sender, e.receiver) and e.phase in ("setup", "train")]
     assert ledger.apart["in_house"] == sum(e.bytes for e in own if not e.kind.startswith("alignment"))
     assert ledger.cost + sum(ledger.apart.values()) == ledger.bytes["setup"] + ledger.bytes["train"]
-    assert ledger.cost <= 11_000 < ledger.cost + ledger.apart["in_house"]
+    assert ledger.apart["in_house"] > 1200 and ledger.cost <= 11_000
 
 
 @pytest.mark.parametrize("classes", [0, 2])
