@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from colonnade import __version__
-from colonnade.cli import doctor, predict, report, reproduce, run, split, sweep
+from colonnade.cli import contributions, doctor, predict, report, reproduce, run, split, sweep
 from colonnade.cli.command import Command
 from colonnade.errors import InputError
 
@@ -13,6 +13,8 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 for command in (
     run.run,
     predict.predict,
+    predict.evaluate,
+    contributions.contributions,
     split.split,
     sweep.sweep,
     report.report,

@@ -158,7 +158,8 @@ def _privacy(summary: Summary) -> Iterator[str]:
         yield "  labels: every agent holds them; see --labels-at fusion"
     elif outsiders:
         agent = max(outsiders, key=outsiders.__getitem__)
-        yield f"  labels: {agent} can tell them with {'AUC' if summary['classes'] else 'R²'} {outsiders[agent]:.2f}"
+        measure = "AUC" if summary["classes"] else "R²"
+        yield f"  labels: {agent} can tell them with {measure} {outsiders[agent]:.2f}"
 
 
 def _few(names: Iterable[str]) -> str:

@@ -1,0 +1,134 @@
+"""Scoring a stored run on new labelled rows. It predicts as `predict` does; only then are labels opened."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from colonnade.errors import InputError
+from colonnade.experiments.data.matching import align
+from colonnade.experiments.data.tables.column import fold
+from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.judge.intervals import Scored, deal, metric_interval
+from colonnade.experiments.run.predicting import Answers, reading_options
+from colonnade.experiments.run.request import Request
+from colonnade.experiments.store.folder import RunFolder
+from colonnade.metrics import NAMES, measure
+
+BLOCKS, FEWER_BLOCKS, MANY_ROWS = 100, 25, 20_000
+
+
+def check_labels(request: Request, labels: Path | None) -> None:
+    if labels is None and not request.shared:
+        raise InputError("with AGENT=FILE, name the file of IDs and labels with --labels FILE")
+
+
+def evaluate(
+    request: Request, answers: Answers, labels: Path | None, reader: Callable[..., Table] = read_table
+) -> dict[str, Any]:
+    """The metrics of the `answers` to a request. Without `labels`, they are in the request's one table."""
+    run = RunFolder(request.run)
+    summary, data, notes = run.summary, run.study().data, list(answers.facts["notes"])
+    options = reading_options(msgspec.to_builtins(data.read), request)
+    by_id = labels is not None and answers.ids is not None
+    table = reader(labels or request.file(0), options, not by_id)
+    if not labels and fold(summary["target"]) not in map(fold, table.columns):
+        raise InputError(
+            f"{table.name} has no column {summary['target']!r} to score against; add it, or name a file "
+            "that has it with --labels FILE"
+        )
+    classes, outcomes = summary["classes"], _outcomes(table, summary["target"], summary["classes"])
+    places = _places(table, answers, str(data.id) if by_id else None)
+    rows = np.flatnonzero((places >= 0) & ~np.isnan(outcomes[places]))
+    if not len(rows):
+        raise InputError(f"no row that was predicted has a label in {table.name}")
+    if unlabelled := len(places) - len(rows):
+        notes.append(f"{unlabelled:,} of the {len(places):,} predicted rows have no label, and are left out")
+    if unanswered := int((~np.isnan(outcomes)).sum()) - len(rows):
+        notes.append(f"{unanswered:,} labelled row(s) of {table.name} were not predicted, and are left out")
+    scored = _scored(answers, rows, outcomes[places[rows]], classes)
+    blocks = deal(np.arange(len(rows)), BLOCKS if len(rows) < MANY_ROWS else FEWER_BLOCKS, 0)
+    metrics = measure(scored.outcomes, scored.predicted, scored.probabilities)
+    if classes and not np.ptp(scored.outcomes):
+        notes.append("all these rows are of one class, so there is nothing to rank")
+    return {
+        "rows": len(rows),
+        "metric": summary.get("metric") or NAMES[summary["task"]][0],
+        "metrics": metrics,
+        "intervals": {name: metric_interval(scored, name, blocks) for name in metrics},
+        "threshold": request.threshold,
+        "bytes": answers.facts["bytes"],
+        "notes": list(dict.fromkeys([*notes, *table.notes])),
+    }
+
+
+def _places(table: Table, answers: Answers, id: str | None) -> np.ndarray:
+    """Where each answered row is among the labels, or -1."""
+    if id:
+        return align(table.ids(id), np.asarray(answers.ids), table, "the predicted rows")
+    if len(table) != answers.facts["rows"]:
+        raise InputError(
+            f"{table.name} has {len(table):,} rows and the table {answers.facts['rows']:,}; without IDs, "
+            "labels are matched row by row"
+        )
+    return np.arange(len(table))
+
+
+def _scored(answers: Answers, rows: np.ndarray, outcomes: np.ndarray, classes: list[str]) -> Scored:
+    said = answers.columns["prediction"][rows]
+    if not classes:
+        return Scored(outcomes, said, None)
+    shares = np.column_stack([answers.columns[f"probability_{name}"][rows] for name in classes])
+    return Scored(outcomes.astype(int), pd.Index(classes, dtype=object).get_indexer(said), shares)
+
+
+def _outcomes(table: Table, target: str, classes: list[str]) -> np.ndarray:
+    """Real values or class numbers, with NaN for no label and -1 for a class that the run never saw."""
+    values = table.labels(target)
+    if not classes and values.dtype == object and values.notna().any():
+        words = values.dropna()
+        word = words.iloc[pd.to_numeric(words, errors="coerce").isna().argmax()]
+        raise InputError(
+            f"{table.name}: {target!r} holds text such as {word!r}, but the run predicts numbers"
+        )
+    if not classes:
+        return np.asarray(values.to_numpy(float))
+    codes, spellings = pd.factorize(table.spelled(target).where(values.notna()))
+    as_read = values.to_numpy()[np.unique(codes, return_index=True)[1][int((codes < 0).any()) :]]
+    numbers = [_class_number(*label, classes) for label in zip(spellings, as_read, strict=True)]
+    outcomes = np.array([*numbers, np.nan])[codes]
+    if unknown := [spelling for spelling, number in zip(spellings, numbers, strict=True) if number < 0]:
+        found = f"{table.name}: {target!r} has the label(s) {_some(unknown)}, which the run never saw"
+        # Where a known class is missing as well, it has more likely been spelt anew than joined by another.
+        if len(set(numbers) - {-1}) < min(len(classes), 2):
+            raise InputError(f"{found}. Its classes are {_some(classes)}; spell the labels like them")
+        table.notes.append(f"{found}; their {(outcomes < 0).sum():,} row(s) count as errors")
+    return np.asarray(outcomes)
+
+
+def _class_number(spelling: str, value: float | str, classes: list[str]) -> int:
+    """The class so spelt, else the one that differs by case or spacing, else the one of the same value."""
+    number = value if isinstance(value, float) else _number(value)
+    for same in (
+        spelling.__eq__,
+        lambda name: fold(name) == fold(spelling),
+        lambda name: _number(name) == number,
+    ):
+        if len(found := [place for place, name in enumerate(classes) if same(name)]) == 1:
+            return found[0]
+    return -1
+
+
+def _number(text: str) -> float:
+    """Spreadsheets and data frames write true and false, and 1 and 0, for one another."""
+    try:
+        return float({"true": "1", "false": "0"}.get(fold(text), text.replace(",", ".")))
+    except ValueError:
+        return np.nan
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
