@@ -18,7 +18,7 @@ from colonnade.experiments.run.request import Request
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.metrics import NAMES, measure
 
-BLOCKS, FEWER_BLOCKS, MANY_ROWS = 100, 25, 20_000
+BLOCKS, FEWER_BLOCKS, MANY_ROWS = 50, 25, 20_000
 
 
 def check_labels(request: Request, labels: Path | None) -> None:
