@@ -87,7 +87,7 @@ class Growth:
         seed: int,
     ) -> None:
         self.classes, self.widths = lesson.classes, lesson.columns.widths
-        own = settings.chosen(len(kept), self.classes, stopped=held is not None)
+        own = settings.chosen(len(kept), len(self.widths), self.classes, stopped=held is not None)
         given = settings.given(parameters)
         told: dict[str, Any] = own | {"seed": seed % 2**31} | given | settings.FIXED | self._objective()
         self._quickens = held is not None and "learning_rate" not in given

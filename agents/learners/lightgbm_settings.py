@@ -33,7 +33,7 @@ _OPEN = (
 )
 
 
-def chosen(rows: int, classes: int, stopped: bool) -> dict[str, Any]:
+def chosen(rows: int, columns: int, classes: int, stopped: bool) -> dict[str, Any]:
     """Trees that grow with the rows that they see. A fit that is `stopped` early may have many more."""
     least = int(np.clip(rows // 80, 2, 20))
     return {
@@ -41,6 +41,8 @@ def chosen(rows: int, classes: int, stopped: bool) -> dict[str, Any]:
         "learning_rate": 0.2,
         "num_leaves": int(np.clip(np.sqrt(rows) / 4, 4, 31)),
         "min_data_in_leaf": least,
+        # Among many columns, trees that each see some of them are both cheaper and more varied.
+        "feature_fraction": float(np.clip(16 / max(columns, 1), 0.3, 1)) if stopped else 1,
         "lambda_l2": 1 if classes else 0,
         "min_data_per_group": least,
         "cat_smooth": least / 2,

@@ -1,137 +1,159 @@
 """The baseline that breaks the premise: agents ship their columns, and one central model is trained.
 
-Without a budget, or with one that has room, every row travels in the run's codec. Otherwise each column
-is cut at its quantiles into a few entropy-coded levels, and rows travel until the budget is spent. The
-cuts stay with the agent, which answers with the same levels at prediction.
+Without a budget, or with one that has room, every row travels: numbers in the run's codec, and categories
+exactly. Otherwise each column is cut at its quantiles into a few entropy-coded levels, and rows travel until
+the budget is spent. The cuts stay with the agent, which answers with the same levels at prediction.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Combiner, Fusion, Integers, Kind, Model, Protocol
-from colonnade.fusion.combiners import Outputs
-from colonnade.storable import stored_as
+from colonnade import (
+    FUSION,
+    Agent,
+    Codec,
+    Coded,
+    Combiner,
+    Fusion,
+    InputError,
+    Integers,
+    Kind,
+    Model,
+    Protocol,
+)
+from colonnade.protocol.rivals.pooled_parts import Central, Packing, ranks_categories
+from colonnade.protocol.rivals.pooled_parts import Shipment as Shipment  # where format 1's pickles find it
 
-WIDTH = Kind("width", "up", "control")
-REQUEST = Kind("request", "down", "control")  # levels (0 for values), and up to which row
+OFFER = Kind("width", "up", "control")
+REQUEST = Kind("request", "down", "control")  # bits (0 for values), and up to which row
 COLUMNS = Kind("attributes", "up", "attributes")
 
 ROW_ORDER = 3  # the random stream for the order in which rows travel
 LEAST_SAMPLE = 8  # rows
-LEAST_BITS = 3  # below this, finer values are worth more than further rows
+FOLDS = 5
+LEAST_BITS, TRIAL_BITS, MOST_BITS = 2, 4, 8
+INDICATORS = 100  # of a text column, for a learner that needs them, as an agent's has
 
 
-@stored_as("shipment")
-@dataclass(frozen=True, eq=False)
-class Shipment:
-    """From an agent's encoded columns to what it ships."""
+class Offer(NamedTuple):
+    """What an agent has to ship."""
 
-    projection: np.ndarray
-    shift: np.ndarray
-    cuts: list[np.ndarray]
-
-    @classmethod
-    def fit(cls, me: Agent, levels: int) -> "Shipment":
-        X, projection = me.X, np.eye(me.X.shape[1])
-        for block in reversed(
-            me.categories
-        ):  # one number a category, in the order of their mean label if known
-            counts = X @ projection[:, block]
-            order = np.arange(counts.shape[1])
-            if me.knows_labels(me.rank):
-                order = (counts.T @ me.y[:, -1] / counts.sum(axis=0)).argsort(kind="stable").argsort()
-            merged = projection[:, block] @ (1.0 + order[:, None])
-            projection = np.hstack([projection[:, : block.start], merged, projection[:, block.stop :]])
-        if levels:
-            return cls(projection, np.zeros(1), [_cuts(column, levels) for column in (X @ projection).T])
-        spread = (X @ projection).std(axis=0)
-        projection = projection / np.where(spread > 0, spread, 1)
-        return cls(projection, (X @ projection).mean(axis=0), [])
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        Z = X @ self.projection - self.shift
-        if not self.cuts:
-            return Z
-        return np.column_stack([cuts.searchsorted(z) for cuts, z in zip(self.cuts, Z.T, strict=True)])
-
-
-@stored_as("central")
-@dataclass(eq=False)
-class Central(Combiner):
-    model: Model
-    medians: list[np.ndarray]  # stand in for an absent agent's columns
-
-    def combine(self, outputs: Outputs) -> np.ndarray:
-        count = len(next(iter(outputs.values())))
-        blocks = [outputs.get(i, np.tile(median, (count, 1))) for i, median in enumerate(self.medians)]
-        return self.model.predict(np.hstack(blocks, dtype=float))
-
-    def describe(self) -> dict[str, object]:
-        return {"combiner": "central model"}
+    columns: int
+    percent: int  # of their nominal size that its levels take once entropy-coded
+    texts: int = 0  # columns of categories
+    categories: int = 0  # the most in any of them
 
 
 class Pooled(Protocol):
-    kinds = (WIDTH, REQUEST, COLUMNS)
+    bits: int | None = None  # of a column's levels where the budget binds; by default chosen to suit it
+
+    kinds = (OFFER, REQUEST, COLUMNS)
     keeps_budget = True
     reads_labels = False
     reference = "pooled"
 
+    def __post_init__(self) -> None:
+        if self.bits is not None and not 1 <= self.bits <= MOST_BITS:
+            raise InputError(f"pooled's bits must be from 1 to {MOST_BITS}, not {self.bits}")
+
     async def agent(self, me: Agent) -> Model:
-        order, start, shipment = me.random(ROW_ORDER).permutation(me.n), 0, Shipment.fit(me, 0)
-        me.send(FUSION, WIDTH, [shipment.projection.shape[1]])
+        order, start, packing = me.random(ROW_ORDER).permutation(me.n), 0, Packing.exact(me)
+        offer = _offer(me, packing)
+        me.send(FUSION, OFFER, offer if offer.texts else offer[:2])
         while (request := await me.receive(FUSION, REQUEST)).size:
-            levels, stop = request.tolist()
-            if levels and not start:
-                shipment = Shipment.fit(me, levels)
-            values = shipment.predict(me.X[order[start:stop]])
-            if levels:
-                me.send(FUSION, COLUMNS, values.T, order[start:stop], codec=Integers(levels, entropy=True))
-            else:
-                me.send(FUSION, COLUMNS, values.T, order[start:stop], codec=me.codec)
-            start = stop
-        return Model.of(shipment, shipment.projection.shape[1])
+            bits, stop = request.tolist()
+            if bits and not start:
+                packing = Packing.coarse(me, 2**bits)
+            rows, start = order[start:stop], stop
+            values = packing.predict_coded(me.coded.take(rows)).T
+            for columns, codec in _frames(me, offer, bits):
+                me.send(FUSION, COLUMNS, values[columns], rows, codec=codec)
+        return Model.of(packing, offer.columns)
 
     async def fusion(self, me: Fusion) -> Combiner:
-        widths = (await me.gather(WIDTH))[:, 0]
+        offers = {agent: Offer(*(await me.receive(agent, OFFER)).tolist()) for agent in me.agents}
+        columns = sum(offer.columns for offer in offers.values())
         # A request, its answer's header and rounding, and the request that ends it all.
-        overhead = len(widths) * (me.size(REQUEST, 2) + me.size(COLUMNS, 0) + 1 + me.size(REQUEST, 0))
-        fewest = min(LEAST_SAMPLE, me.n)
-        me.require(overhead + int(np.ceil(widths.sum() * fewest * LEAST_BITS / 8)))
-        whole = overhead + sum(me.size(COLUMNS, me.n * width, me.codec) for width in widths)
-        room = 8 * (me.left - overhead) / widths.sum()  # bits for each column
-        # Entropy coding saves about one bit a value, but the first rows must fit without it.
-        bits = 0 if whole <= me.left else int(np.clip(min(room / me.n + 1, room / fewest), LEAST_BITS, 8))
+        overhead = len(offers) * (me.size(REQUEST, 2) + me.size(COLUMNS, 0) + 1 + me.size(REQUEST, 0))
+        me.require(overhead + int(np.ceil(columns * min(LEAST_SAMPLE, me.n) * (self.bits or LEAST_BITS) / 8)))
+        fits = overhead + sum(_whole_size(me, offer) for offer in offers.values()) <= me.left
+        bits = 0 if fits else self.bits or _bits_for(8 * (me.left - overhead), me.n, list(offers.values()))
         parts, start = [], 0
         while start < me.n:
-            more = int(8 * (me.left - overhead) / (bits * widths.sum())) if bits else me.n
+            # Entropy coding leaves room for further rows, but each lot must fit without it.
+            more = int(8 * (me.left - overhead) / (bits * columns)) if bits else me.n
             if more < min(LEAST_SAMPLE, me.n - start):
                 me.status = "budget"
                 break
-            start = min(me.n, start + more)
-            me.send(me.agents, REQUEST, [2**bits if bits else 0, start])
-            parts.append(
-                np.hstack([(await me.receive(i, COLUMNS)).reshape(w, -1).T for i, w in enumerate(widths, 1)])
-            )
+            stop = min(me.n, start + more)
+            me.send(me.agents, REQUEST, [bits, stop])
+            frames = [
+                await me.receive(i, COLUMNS, codec)
+                for i in offers
+                for _, codec in _frames(me, offers[i], bits)
+            ]
+            parts.append(np.vstack([frame.reshape(-1, stop - start) for frame in frames], dtype=float).T)
+            start = stop
         me.send(me.agents, REQUEST, [])
-        X, rows = np.vstack(parts, dtype=float), me.random(ROW_ORDER).permutation(me.n)[:start]
-        model = me.fit(me.labels[rows], rows, features=X, classify=True)
         me.facts |= {"rows_shipped": start, "bits": bits or None}
-        medians = np.split(np.median(X, axis=0), np.cumsum(widths)[:-1])
-        return Central(model.replying("probabilities") if me.classes else model, medians)
+        return _central(me, np.vstack(parts), offers, bits)
 
 
-def _cuts(column: np.ndarray, levels: int) -> np.ndarray:
-    """Midpoints between values, so that a rounding error cannot move a row across a cut."""
-    values = np.unique(column)
-    if len(values) > levels:
-        # Past a mass of equal values, such as zeros, quantiles of the other rows keep their detail.
-        common = values[np.bincount(values.searchsorted(column)).argmax()]
-        quantiles = np.quantile(
-            column[column != common], np.arange(1, levels - 1) / (levels - 1), method="lower"
+def _offer(me: Agent, exact: Packing) -> Offer:
+    levels = Packing.coarse(me, 2**TRIAL_BITS).predict_coded(me.coded).astype(int)
+    shares = np.unique(levels, return_counts=True)[1] / levels.size
+    percent = int(np.ceil(100 * (-shares @ np.log2(shares)) / TRIAL_BITS))
+    categories = [len(table) for table, width in zip(exact.tables, exact.widths, strict=True) if width]
+    return Offer(len(exact.widths), max(percent, 1), exact.texts, max(categories, default=0))
+
+
+def _frames(me: Agent | Fusion, offer: Offer, bits: int) -> list[tuple[slice, Codec]]:
+    """Which of an agent's columns travel together, and how."""
+    if bits:
+        return [(slice(0, offer.columns), Integers(2**bits, entropy=True))]
+    numbers = offer.columns - offer.texts
+    frames = [
+        (slice(0, numbers), me.codec),
+        (slice(numbers, offer.columns), Integers(offer.categories, entropy=True)),
+    ]
+    return [(columns, codec) for columns, codec in frames if columns.stop > columns.start]
+
+
+def _whole_size(me: Fusion, offer: Offer) -> int:
+    return sum(
+        me.size(COLUMNS, me.n * (part.stop - part.start), codec) for part, codec in _frames(me, offer, 0)
+    )
+
+
+def _bits_for(room: float, rows: int, offers: list[Offer]) -> int:
+    """The finest levels that are worth their rows, or that leave room for all the rows anyway."""
+    columns, coded = sum(offer.columns for offer in offers), sum(o.columns * o.percent / 100 for o in offers)
+
+    def worthwhile(bits: int) -> bool:
+        shipped = room / (bits * coded)
+        return room >= bits * columns * min(LEAST_SAMPLE, rows) and shipped >= min(rows, 4**bits)
+
+    return max(filter(worthwhile, range(LEAST_BITS, MOST_BITS + 1)), default=LEAST_BITS)
+
+
+def _central(me: Fusion, X: np.ndarray, offers: dict[int, Offer], bits: int) -> Central:
+    """The full-strength model of the rows that came."""
+    text: list[bool] = []
+    for agent, offer in offers.items():
+        texts = 0 if bits and ranks_categories(me, agent) else offer.texts
+        text += [False] * (offer.columns - texts) + [True] * texts
+    widths = tuple(
+        min(int(most) + 1, INDICATORS) * each for most, each in zip(X.max(axis=0), text, strict=True)
+    )
+    rows, features = me.random(ROW_ORDER).permutation(me.n)[: len(X)], Coded(X, widths)
+    if me.stops_early:
+        folds = me.folds(rows, FOLDS)
+        model, _ = me.cross_fit(
+            me.labels[rows], rows, features=features, classify=True, folds=folds, stop_early=True
         )
-        places = np.unique(values.searchsorted(np.r_[quantiles, common]))
     else:
-        places = np.arange(len(values))
-    places = places[places < len(values) - 1]
-    return (values[places] + values[places + 1]) / 2
+        model = me.fit(me.labels[rows], rows, features=features, classify=True)
+    stops = np.cumsum([offer.columns for offer in offers.values()])
+    medians = np.split(np.where(text, 0, np.median(X, axis=0)), stops[:-1])
+    return Central(model.replying("probabilities") if me.classes else model, medians, widths)
