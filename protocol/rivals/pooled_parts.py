@@ -63,7 +63,7 @@ class Packing:
     def _shipped(self, column: np.ndarray, j: int) -> np.ndarray:
         table = self.tables[j]
         if self.widths[j]:
-            return table[column.astype(int)]
+            return table[column.astype(int).clip(max=len(table) - 1)]
         return table.searchsorted(column) if self.cut else (column - table[0]) / table[1]
 
 
