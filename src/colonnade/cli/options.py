@@ -61,8 +61,8 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
 
     def flag(name: str, metavar: str, help: str) -> Any:
         if name == "no_header":
-            return Option("--no-header/--header", help=f"Reading: {help}", show_default=False)
-        return Option(metavar=metavar, help=f"Reading: {help}")
+            return Option("--no-header/--header", help=help, rich_help_panel="Reading files", show_default=False)
+        return Option(metavar=metavar, help=help, rich_help_panel="Reading files")
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "read"]
     added = [
