@@ -4,7 +4,7 @@ The task and the classes come from the training rows alone, so no test row's lab
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -108,14 +108,13 @@ class Labels:
             digest.update(values.data)
         return digest.hexdigest()
 
-    def notes(self) -> list[str]:
-        """On labels that will mislead."""
-        file = self._table.name
+    def notes(self, coded: Iterable[misleading.Coded]) -> list[str]:
+        """On labels that will mislead, and on codes for a missing value here or in the agents' columns."""
         if self.values.dtype == object:
-            return misleading.class_notes(file, self.target, pd.unique(self.values))
-        return [
-            misleading.code_note(file, [self.target], code) for code in misleading.missing_codes(self.values)
-        ]
+            notes = misleading.class_notes(self._table.name, self.target, pd.unique(self.values))
+            return notes + misleading.code_notes(coded)
+        own = [(self.target, code) for code in misleading.missing_codes(self.values)]
+        return misleading.code_notes([*own, *coded])
 
     def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
         rows = np.flatnonzero(kept)

@@ -16,6 +16,8 @@ ENOUGH = 20  # rows, below which a pattern may be chance
 SAMPLE = 20_000  # rows on which a column is compared with the target
 STRAY = " .,;:!'\"`‘’“”"  # not the signs that tell A+ from A-, or <50 from >50
 
+Coded = tuple[str, float | None]  # a column, and what seems to be its code for a missing value
+
 
 def counts_rows(values: np.ndarray) -> bool:
     """Whether these are distinct whole numbers that run in even steps, or with few gaps in any order."""
@@ -77,28 +79,35 @@ def gives_away(column: np.ndarray, outcomes: np.ndarray, classes: bool) -> bool:
     )
 
 
-def column_notes(file: str, frame: pd.DataFrame, kinds: Mapping[str, str], quote: bool = True) -> list[str]:
-    """On an agent's columns, in the order of its file. Without `quote`, no note holds a cell."""
-    counters, coded = [], defaultdict(list)
-    for name, column in frame.items():
-        if kinds[name] == "number" and counts_rows(column.to_numpy()):
-            counters.append(name)
-        elif kinds[name] in ("number", "duration"):
-            for code in missing_codes(column.to_numpy()):
-                coded[code if quote else None].append(name)
-    notes = [
+def counter_notes(file: str, frame: pd.DataFrame, kinds: Mapping[str, str]) -> list[str]:
+    """`frame` is in the order of its file."""
+    return [
         f"{file}: column {name!r} counts the rows, and is used as a number. If it is an ID, {_drop(name)}."
-        for name in counters
+        for name, column in frame.items()
+        if kinds[name] == "number" and counts_rows(column.to_numpy())
     ]
-    return notes + [code_note(file, list(dict.fromkeys(names)), code) for code, names in coded.items()]
 
 
-def code_note(file: str, names: list[str], code: float | None) -> str:
-    value = "one value" if code is None else f"{code:.12g}"
-    return (
-        f"{file}: {value} recurs far from the other values in {listed(names)}. If it means a missing value, "
-        f"use {option('missing', 'VALUE' if code is None else value)}."
-    )
+def coded_columns(frame: pd.DataFrame, kinds: Mapping[str, str], quote: bool = True) -> list[Coded]:
+    """Without `quote`, the codes themselves are kept back."""
+    return [
+        (str(name), code if quote else None)
+        for name, column in frame.items()
+        if kinds[name] in ("number", "duration")
+        for code in missing_codes(column.to_numpy())
+    ]
+
+
+def code_notes(found: Iterable[Coded]) -> list[str]:
+    """One note for each code, however many parties' columns have it."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, code in found:
+        names["" if code is None else f"{code:.12g}"].append(name)
+    return [
+        f"{code or 'one value'} recurs far from the other values in {listed(list(dict.fromkeys(columns)))}. "
+        f"If it means a missing value, use {option('missing', code or 'VALUE')}."
+        for code, columns in names.items()
+    ]
 
 
 def leak_notes(file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.ndarray) -> list[str]:

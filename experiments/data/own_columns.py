@@ -39,7 +39,8 @@ class OwnColumns:
             places = self._places(labels, table, test) if labels else None
             ids = self._offered(table, test) if self._data.align else None
             frame, kinds = table.features(names)
-            notes = [*table.notes, *misleading.column_notes(table.name, frame, kinds, quote=bool(labels))]
+            notes = [*table.notes, *misleading.counter_notes(table.name, frame, kinds)]
+            coded = misleading.coded_columns(frame, kinds, quote=bool(labels))
             if labels and places is not None:
                 notes += misleading.leak_notes(
                     table.name, frame, places[: labels.own], labels.values[: labels.own]
@@ -55,6 +56,7 @@ class OwnColumns:
             "columns": kinds,
             "missing": dict(zip(names, gaps.sum(axis=0).tolist(), strict=True)),
             "notes": notes if labels else [blanked(note, sayable) for note in notes],
+            "coded": coded,
             "sha256": "+".join(file_hash(Path(file)) for file in (agent.file, agent.test) if file) or None,
             "named": [name for name in (*self._data.drop, *self._study.categories) if fold(name) in folded],
         }

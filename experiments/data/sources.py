@@ -51,8 +51,7 @@ class Sources:
     @cached_property
     def labels(self) -> Labels:
         labels = Labels(self.table, self.study, self.test_table)
-        if not self.rank:  # only the fusion rank's notes on the labels are shown
-            self.table.notes += [*(self.test_table.notes if self.test_table else ()), *labels.notes()]
+        self.table.notes += self.test_table.notes if self.test_table else ()
         pa.default_memory_pool().release_unused()
         return labels
 

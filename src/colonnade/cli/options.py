@@ -61,7 +61,9 @@ def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
 
     def flag(name: str, metavar: str, help: str) -> Any:
         if name == "no_header":
-            return Option("--no-header/--header", help=help, rich_help_panel="Reading files", show_default=False)
+            return Option(
+                "--no-header/--header", help=help, rich_help_panel="Reading files", show_default=False
+            )
         return Option(metavar=metavar, help=help, rich_help_panel="Reading files")
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "read"]

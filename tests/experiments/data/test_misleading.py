@@ -4,7 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from colonnade.experiments.data.misleading import class_notes, column_notes, leak_notes
+from colonnade.experiments.data.misleading import (
+    class_notes,
+    code_notes,
+    coded_columns,
+    counter_notes,
+    leak_notes,
+)
 from colonnade.experiments.data.ranges import range_notes, training_ranges
 
 N = 400
@@ -15,7 +21,8 @@ ROWS = np.arange(N)
 
 
 def notes(values, **options):
-    return column_notes("t.csv", pd.DataFrame({"x": np.asarray(values, float)}), {"x": "number"}, **options)
+    frame, kinds = pd.DataFrame({"x": np.asarray(values, float)}), {"x": "number"}
+    return counter_notes("t.csv", frame, kinds) + code_notes(coded_columns(frame, kinds, **options))
 
 
 def coded(values, code):

@@ -137,7 +137,9 @@ def test_the_random_split_is_the_released_one():
 def test_rows_without_weight_do_not_count(layout, labels_at):
     frame, wrong = loans(), np.arange(200) % 2 == 0
     frame = frame.assign(y=np.where(wrong, -frame["y"], frame["y"]), w=np.where(wrong, 0, 2))
-    summary = finished(study_of(frame, layout, loans(50, 1), labels_at=labels_at, weight="w"))[0]
+    summary = finished(
+        study_of(frame, layout, loans(50, 1), labels_at=labels_at, weight="w", protocol="refit")
+    )[0]
     assert summary["test_error"] < 0.05
 
 
@@ -196,3 +198,10 @@ def test_an_agent_without_labels_quotes_no_cell_in_an_error(rows):
     with pytest.raises(InputError, match=r"a\.csv.*line [23]") as refusal:
         run_study(study, check=True)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_code_gets_one_note_however_many_parties_have_it():
+    frame = loans()
+    frame.loc[::10, ["a", "b", "y"]] = -200
+    (note,) = run_study(study_of(frame, "files"), check=True)["notes"]
+    assert "columns 'y', 'a', 'b'" in note
