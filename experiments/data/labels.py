@@ -162,6 +162,12 @@ class Labels:
             blocks if method == "time" else random.permutation(blocks.max() + 1)[blocks], count
         )
 
+    def test_groups(self, test: np.ndarray) -> np.ndarray | None:
+        """A number from 0 for each of these test rows' group, where the split is by group."""
+        if self._test or "group" not in self._beside:
+            return None
+        return np.asarray(pd.factorize(self._beside["group"][test])[0])
+
     def _weights(self, train: np.ndarray) -> np.ndarray | None:
         if "weight" not in self._beside:
             return None

@@ -16,12 +16,13 @@ ENOUGH = 20  # rows, below which a pattern may be chance
 SAMPLE = 20_000  # rows on which a column is compared with the target
 STRAY = " .,;:!'\"`‘’“”"  # not the signs that tell A+ from A-, or <50 from >50
 
+Arrays = Mapping[str, np.ndarray]
 Coded = tuple[str, float | None]  # a column, and what seems to be its code for a missing value
 
 
 def counts_rows(values: np.ndarray) -> bool:
     """Whether these are distinct whole numbers that run in even steps, or with few gaps in any order."""
-    if len(values) < ENOUGH or (values[:ENOUGH] % 1 != 0).any() or (values % 1 != 0).any():
+    if len(values) < ENOUGH or values[0] % 1 or (values % 1 != 0).any():
         return False
     steps = np.diff(values)
     if (steps > 0).all() or (steps < 0).all():
@@ -31,6 +32,9 @@ def counts_rows(values: np.ndarray) -> bool:
 
 def missing_codes(values: np.ndarray) -> list[float]:
     """The one or two values at either end that recur, far from all the others."""
+    ends = np.fmin.reduce(values), np.fmax.reduce(values)
+    if all(np.count_nonzero(values == end) < 3 for end in ends):
+        return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     codes = []
     for inward in (slice(None), slice(None, None, -1)):
@@ -60,17 +64,19 @@ def _apart(ends: np.ndarray, rest: np.ndarray) -> bool:
 def gives_away(column: np.ndarray, outcomes: np.ndarray, classes: bool) -> bool:
     """Whether rows that are neighbours in this column all but agree in their outcome, as strangers do not.
 
-    The rows must be in random order. Real outcomes are given as ranks, so that no outlier decides.
+    The rows must be in random order. Real outcomes are given as standardized ranks, so that no outlier
+    decides.
     """
     if column.dtype == object:
         column = pd.factorize(column)[0]
-    order = np.argsort(column, kind="stable")
-    tied = np.diff(np.nan_to_num(column[order], nan=np.nanmax(np.r_[column, 0]) + 1)) == 0
-    steps = np.diff(outcomes[order])
-    if 2 * tied.sum() > len(tied):
+    order = column.argsort()
+    column, outcomes = column[order], outcomes[order]
+    tied = (column[1:] == column[:-1]) | np.isnan(column[:-1])  # missing values come last
+    steps = outcomes[1:] - outcomes[:-1]
+    if 2 * np.count_nonzero(tied) > len(tied):
         steps = steps[tied]
     if not classes:
-        return len(steps) >= ENOUGH and bool(np.mean(steps**2) < 0.002 * 2 * outcomes.var())
+        return len(steps) >= ENOUGH and bool(steps @ steps / len(steps) < 0.002 * 2)
     shares = np.bincount(outcomes) / len(outcomes)
     by_chance = len(steps) * (1 - shares @ shares)
     borders = len(shares) - 1 if len(steps) == len(tied) else 0
@@ -79,22 +85,22 @@ def gives_away(column: np.ndarray, outcomes: np.ndarray, classes: bool) -> bool:
     )
 
 
-def counter_notes(file: str, frame: pd.DataFrame, kinds: Mapping[str, str]) -> list[str]:
-    """`frame` is in the order of its file."""
+def counter_notes(file: str, columns: Arrays, kinds: Mapping[str, str]) -> list[str]:
+    """The columns are in the order of their file."""
     return [
         f"{file}: column {name!r} counts the rows, and is used as a number. If it is an ID, {_drop(name)}."
-        for name, column in frame.items()
-        if kinds[name] == "number" and counts_rows(column.to_numpy())
+        for name, column in columns.items()
+        if kinds[name] == "number" and counts_rows(column)
     ]
 
 
-def coded_columns(frame: pd.DataFrame, kinds: Mapping[str, str], quote: bool = True) -> list[Coded]:
+def coded_columns(columns: Arrays, kinds: Mapping[str, str], quote: bool = True) -> list[Coded]:
     """Without `quote`, the codes themselves are kept back."""
     return [
-        (str(name), code if quote else None)
-        for name, column in frame.items()
+        (name, code if quote else None)
+        for name, column in columns.items()
         if kinds[name] in ("number", "duration")
-        for code in missing_codes(column.to_numpy())
+        for code in missing_codes(column)
     ]
 
 
@@ -110,8 +116,8 @@ def code_notes(found: Iterable[Coded]) -> list[str]:
     ]
 
 
-def leak_notes(file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.ndarray) -> list[str]:
-    """On the columns that give the target away. `rows` are the outcomes' places in the frame, or -1."""
+def leak_notes(file: str, columns: Arrays, rows: np.ndarray, outcomes: np.ndarray) -> list[str]:
+    """On the columns that give the target away. `rows` are the outcomes' places in the columns, or -1."""
     # A fixed shuffle, which is no part of the run's randomness: a file sorted by its target must not count.
     held = np.flatnonzero(rows >= 0)
     chosen = np.random.default_rng(0).choice(held, min(len(held), SAMPLE), replace=False)
@@ -120,13 +126,14 @@ def leak_notes(file: str, frame: pd.DataFrame, rows: np.ndarray, outcomes: np.nd
     rows, outcomes = rows[chosen], outcomes[chosen]
     codes, distinct = pd.factorize(outcomes)
     classes = outcomes.dtype == object or len(distinct) <= ENOUGH
-    outcomes = codes if classes else pd.Series(outcomes).rank().to_numpy()
+    ranks = codes if classes else pd.Series(outcomes).rank().to_numpy()
+    outcomes = codes if classes else ranks / ranks.std()
     return [
         f"{file}: column {name!r} alone gives the target away. If it is not known when a prediction is "
         f"needed, {_drop(name)}."
-        for name, column in frame.items()
-        if gives_away((values := column.to_numpy())[rows], outcomes, classes)
-        and (values.dtype == object or not counts_rows(values))  # which has a note already
+        for name, column in columns.items()
+        if gives_away(column[rows], outcomes, classes)
+        and (column.dtype == object or not counts_rows(column))  # which has a note already
     ]
 
 

@@ -17,7 +17,7 @@ from colonnade.experiments.data.labels import Labels, id_mark
 from colonnade.experiments.data.matching import align
 from colonnade.experiments.data.roles import roles
 from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.table import Table
+from colonnade.experiments.data.tables.table import Table, as_frame
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol.session.job import Columns
@@ -38,23 +38,23 @@ class OwnColumns:
             names = self._names(table)
             places = self._places(labels, table, test) if labels else None
             ids = self._offered(table, test) if self._data.align else None
-            frame, kinds = table.features(names)
-            notes = [*table.notes, *misleading.counter_notes(table.name, frame, kinds)]
-            coded = misleading.coded_columns(frame, kinds, quote=bool(labels))
+            arrays, kinds = table.arrays(names)
+            notes = [*table.notes, *misleading.counter_notes(table.name, arrays, kinds)]
+            coded = misleading.coded_columns(arrays, kinds, quote=bool(labels))
             if labels and places is not None:
-                notes += misleading.leak_notes(
-                    table.name, frame, places[: labels.own], labels.values[: labels.own]
-                )
+                own = slice(labels.own)
+                notes += misleading.leak_notes(table.name, arrays, places[own], labels.values[own])
             if test:
-                frame = pd.concat([frame, test.features(names, kinds)[0]], ignore_index=True)
+                arrays = {
+                    name: np.r_[arrays[name], more] for name, more in test.arrays(names, kinds)[0].items()
+                }
                 notes += test.notes
-        gaps, folded = frame.isna().to_numpy(), set(map(fold, table.columns))
-        if places is not None and gaps.any():
-            gaps = gaps[places[places >= 0]]
+        frame, folded = as_frame(arrays, len(table) + len(test or ())), set(map(fold, table.columns))
+        used = slice(None) if places is None else places[places >= 0]
         profile = {
             "rows": len(frame),
             "columns": kinds,
-            "missing": dict(zip(names, gaps.sum(axis=0).tolist(), strict=True)),
+            "missing": {name: int(pd.isna(values)[used].sum()) for name, values in arrays.items()},
             "notes": notes if labels else [blanked(note, sayable) for note in notes],
             "coded": coded,
             "sha256": "+".join(file_hash(Path(file)) for file in (agent.file, agent.test) if file) or None,

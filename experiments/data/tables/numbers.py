@@ -25,7 +25,8 @@ EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def floats(text: pa.Array) -> np.ndarray:
-    return np.array(text.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    numbers = text if pa.types.is_float64(text.type) else text.cast(pa.float64(), safe=False)
+    return np.array(numbers.to_numpy(zero_copy_only=False))
 
 
 def bare(text: pa.Array) -> pa.Array:

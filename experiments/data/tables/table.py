@@ -93,6 +93,15 @@ def _rows(path: Path, options: ReadOptions, head_only: bool = False) -> files.Ra
     return files.read_delimited(path, options)
 
 
+def as_frame(arrays: Mapping[str, np.ndarray], rows: int) -> pd.DataFrame:
+    """Without a copy, and with text left as objects."""
+    columns = {
+        name: pd.Series(values, dtype=object, copy=False) if values.dtype == object else values
+        for name, values in arrays.items()
+    }
+    return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
+
+
 def _within_memory(method: Method) -> Method:
     @wraps(method)
     def guarded(table: "Table", *arguments: Any, **options: Any) -> Any:
@@ -220,11 +229,18 @@ class Table:
         table.notes = []
         return table
 
-    @_within_memory
     def features(
         self, names: Sequence[str], kinds: Mapping[str, str] | None = None
     ) -> tuple[pd.DataFrame, dict[str, str]]:
-        """The columns, and the kind of each: number, date, text or ignored. Given kinds are obeyed."""
+        """The columns, and the kind of each, from `KINDS`. Given kinds are obeyed."""
+        arrays, found = self.arrays(names, kinds)
+        return as_frame(arrays, len(self)), found
+
+    @_within_memory
+    def arrays(
+        self, names: Sequence[str], kinds: Mapping[str, str] | None = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+        """As `features`, with each column as float64 or as objects."""
         data, found = {}, {}
         self._hold(name for name in names if kinds is None or kinds.get(name) != "ignored")
         for name in names:
@@ -232,9 +248,8 @@ class Table:
             if kinds is not None and kind not in KINDS:
                 raise InputError(f"{self.name}: the model records no known kind for the column {name!r}")
             found[name], values = ("ignored", None) if kind == "ignored" else self._feature(name, kind)
-            values = np.full(len(self), np.nan) if values is None else values
-            data[name] = pd.Series(values, dtype=object, copy=False) if values.dtype == object else values
-        return pd.DataFrame(data, index=pd.RangeIndex(len(self)), copy=False), found
+            data[name] = np.full(len(self), np.nan) if values is None else values
+        return data, found
 
     @_within_memory
     def raw(self) -> pd.DataFrame:
@@ -315,9 +330,9 @@ class Table:
         if column.typed or options.decimal == "," or options.date_format or options.missing:
             return None
         try:
-            column.cells[:50].cast(pa.float64())  # failing on a whole column of words is slow
+            float(column.cells[0].as_py())  # failing on a whole column of words is slow
             numbers = column.cells.cast(pa.float64())
-        except pa.ArrowInvalid:
+        except ValueError:
             return None
         return None if self._points_in_doubt else numbers
 

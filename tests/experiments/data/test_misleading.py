@@ -21,7 +21,7 @@ ROWS = np.arange(N)
 
 
 def notes(values, **options):
-    frame, kinds = pd.DataFrame({"x": np.asarray(values, float)}), {"x": "number"}
+    frame, kinds = {"x": np.asarray(values, float)}, {"x": "number"}
     return counter_notes("t.csv", frame, kinds) + code_notes(coded_columns(frame, kinds, **options))
 
 
@@ -56,10 +56,10 @@ def test_ordinary_columns_get_no_note(values):
 def test_a_column_that_gives_the_target_away_is_noted(classes):
     truth = np.sort(NORMAL)  # as in a file that is sorted by its target
     outcomes = (truth > 10).astype(int) if classes else truth
-    frame = pd.DataFrame({"copy": -np.exp(truth), "good": truth + 0.2 * NOISE, "flat": 0.0, "id": ROWS * 1.0})
+    frame = {"copy": -np.exp(truth), "good": truth + 0.2 * NOISE, "flat": 0.0 * ROWS, "id": 1.0 * ROWS}
     if classes:
         frame["gap"] = np.where(outcomes, NOISE, np.nan)
-        frame["word"] = pd.Series([f"{y}{n % 30}" for n, y in enumerate(outcomes)], dtype=object)
+        frame["word"] = np.array([f"{y}{n % 30}" for n, y in enumerate(outcomes)], dtype=object)
     found = [note.split("'")[1] for note in leak_notes("t.csv", frame, ROWS, outcomes)]
     assert found == (["copy", "gap", "word"] if classes else ["copy"])
 

@@ -116,6 +116,8 @@ def test_splits_by_time_and_by_group(layout, labels_at):
     summary, rows, split = finished(study_of(frame, layout, labels_at=labels_at, split="group:firm"))
     tested = frame["id"].isin(rows["id"])
     assert not set(frame["firm"][tested]) & set(frame["firm"][~tested]) and 33 <= tested.sum() <= 47
+    labels = Sources(resolve(study_of(frame, layout, split="group:firm"))).labels
+    assert labels.test_groups(split.test).tolist() == pd.factorize(frame["firm"][tested])[0].tolist()
     assert split.groups.tolist() == pd.factorize(frame["firm"][~tested])[0].tolist()
     assert summary["test_error"] < 0.03
 
