@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
@@ -82,9 +83,41 @@ def error_scale(axes: Axes, errors: Sequence[float]) -> None:
         axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
 
 
+def score_scale(axes: Axes, scores: Sequence[float], errors: bool) -> None:
+    """Limits that hold these scores, whatever else is drawn. Only `errors` may get a logarithm."""
+    if not scores:
+        return
+    low, high = min(scores), max(scores)
+    margin = 0.07 * (high - low or abs(high) or 1)
+    axes.set_ylim(low - margin, high + margin)
+    if errors:
+        if 0 < 6 * low < high:
+            axes.set_ylim(low / (high / low) ** 0.07, high * (high / low) ** 0.07)
+        error_scale(axes, scores)
+
+
+def stairs(
+    axes: Axes,
+    x: Sequence[float],
+    y: Sequence[float],
+    intervals: Sequence[float | None],
+    look: dict,
+    bands: bool,
+) -> Line2D:
+    """A line that holds each value until the next, and the last until the right edge."""
+    x, y, intervals = [*x, max(axes.get_xlim()[1], x[-1])], [*y, y[-1]], [*intervals, intervals[-1]]
+    if bands and any(intervals):
+        low, high = (
+            [at + side * (half or 0) for at, half in zip(y, intervals, strict=True)] for side in (-1, 1)
+        )
+        axes.fill_between(x, low, high, step="post", color=look["color"], alpha=0.11, linewidth=0, zorder=1.4)
+    marked = list(range(0, len(x) - 1, math.ceil(len(x) / 10)))
+    return axes.plot(x, y, drawstyle="steps-post", markevery=marked, **look)[0]
+
+
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Below the panels, where it hides no data. The figure grows to make room."""
-    handles, labels = [handle for handle, _ in entries], [name(label, 40, 2) for _, label in entries]
+    handles, labels = [handle for handle, _ in entries], [name(label, 48, 4) for _, label in entries]
     for columns in (4, 3, 2, 1):
         made = figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.4)
         box = made.get_window_extent()
@@ -95,7 +128,7 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 
 def annotate(figure: Figure, notes: Sequence[Note], marks: Sequence[tuple[Axes, float, float]]) -> None:
-    """Put each note by its point, clear of other `marks` and of earlier notes. Do this last.
+    """Put each note by its point, clear of every line, of other `marks` and of earlier notes. Do this last.
 
     A note that could be taken for another point's is left out: the tables have what it says.
     """
@@ -111,14 +144,20 @@ def annotate(figure: Figure, notes: Sequence[Note], marks: Sequence[tuple[Axes, 
         # Darkened, since the lighter colours are too faint for small type.
         ink = [0.7 * part for part in to_rgb(colour)]
         note = axes.annotate(label, (x, y), (0, 0), textcoords="offset points", fontsize=7, color=ink)
-        note.set_bbox({"facecolor": "white", "alpha": 0.7, "edgecolor": "none", "pad": 0.3})
-        for across, up in ((1, 1), (-1, -1), (-1, 1), (1, -1), (0, 1.4), (0, -1.4)):
+        paths = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if _solid(line)]
+        for across, up in ((1, 1), (-1, -1), (-1, 1), (1, -1), (0, 1.6), (0, -1.6)):
             sides = {"ha": {1: "left", -1: "right", 0: "center"}[across], "va": "bottom" if up > 0 else "top"}
             note.set(position=(2.8 * across, 2.8 * up), **sides)
             box = note.get_window_extent()
             inside = all(axes.bbox.contains(*corner) for corner in box.corners())
-            if inside and not box.count_overlaps(taken + others):
+            crossed = any(path.intersects_bbox(box, filled=False) for path in paths)
+            if inside and not crossed and not box.count_overlaps(taken + others):
                 taken.append(box.padded(reach / 2))
                 break
         else:
             note.remove()
+
+
+def _solid(line: Line2D) -> bool:
+    """Whether it is a line, and not only marks."""
+    return line.get_linestyle() != "None"

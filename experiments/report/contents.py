@@ -1,149 +1,73 @@
 """What a report says, in order: its sections, with their words, figures and tables."""
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from matplotlib.figure import Figure
-
-from colonnade.experiments.report import anatomy, naming, style, tables, tradeoff
+from colonnade.experiments.report import (
+    anatomy,
+    captions,
+    comparison,
+    convergence,
+    envelopes,
+    naming,
+    style,
+    tables,
+    tradeoff,
+)
+from colonnade.experiments.report.arranging import arrange
+from colonnade.experiments.report.chapter import PANELS, ROWS, Chapter, figures_of
+from colonnade.experiments.report.conditions import conditions
 from colonnade.experiments.report.details import MOST, Detail, choose
+from colonnade.experiments.report.measures import GAP
 from colonnade.experiments.report.panels import Panel
 from colonnade.experiments.report.records import Results
-from colonnade.experiments.report.table import ResultTable
 from colonnade.experiments.report.target import default_target
+from colonnade.experiments.report.tradeoff import Cost, Extras
 from colonnade.experiments.run.network import duration
-
-_SERIES, _PANELS, _ROWS = 9, 6, 4  # what one figure holds and stays legible; the rest go on in further ones
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    files: dict[str, bytes]  # by suffix
+class Wishes:
+    """What the reader asked for."""
+
+    metrics: Sequence[str] = ()
+    target: float | None = None
+    versus: str | None = None
+    extras: Extras = field(default_factory=Extras)
 
 
-@dataclass(eq=False)
-class Chapter:
-    title: str
-    words: list[str] = field(default_factory=list)
-    pictures: list[Picture] = field(default_factory=list)
-    tables: list[ResultTable] = field(default_factory=list)
-
-    def draw(self, name: str, caption: str, figure: Figure) -> None:
-        earlier = sum(picture.name.startswith(name) for picture in self.pictures)
-        name, caption = (f"{name}-{earlier + 1}", "Continued.") if earlier else (name, caption)
-        self.pictures.append(Picture(name, caption, style.render(figure)))
-
-    def tabulate(self, *made: ResultTable) -> None:
-        self.tables += [table for table in made if table.rows]
-
-
-def sections(results: Results, panels: list[Panel], target: float | None) -> list[Chapter]:
+def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chapter]:
     finished = any(record.folder for record in results.records)
-    details = choose(panels)
+    details, versus = choose(panels), comparison.rival_named(panels, wishes.versus)
     with style.look():
-        made = [_left_out(panels)] if results.swept else []
+        made = [Chapter("Left out")]
+        made[0].tabulate(*[tables.left_out(panels)] * results.swept)
         if finished:
-            made += [_error_against_bytes(results, panels), _to_target(panels, target)]
+            made.append(_against_bytes(results, panels, wishes.extras))
+        if finished and results.swept:
+            made += [_methods(results, panels, versus, wishes.extras), _conditions(results, panels, wishes)]
+        if finished:
+            made.append(_to_target(panels, wishes.target))
         made.append(_by_round(results, panels, details))
         if finished:
             made += [_bytes(results, panels, details), _agents(details), _cells(details)]
-            made.append(_times(results, panels, details))
+            made.append(_times(results, panels, details, wishes.extras))
     if results.swept:
         made.append(Chapter("All runs", tables=[tables.runs(panels)]))
     return [section for section in made if section.words or section.pictures or section.tables]
 
 
-def warnings(results: Results) -> list[str]:
-    """What a reader must know before trusting any number."""
-    first = results.records[0]
-    if not results.swept:
-        return {
-            "unfinished": [
-                f"This run is unfinished: {first.remark}. Its bytes are known only at its end. "
-                "If it is not still running, repeat its command with --resume."
-            ],
-            "diverged": ["This run diverged: its errors are a record of that, and not of a model to use."],
-        }.get(first.status, [])
-    absent = Counter(record.status for record in results.records if not record.counts)
-    if not absent:
-        return []
-    state = "This sweep is unfinished. " if set(absent) - {"diverged"} else ""
-    counts = ", ".join(f"{count:,} {status}" for status, count in absent.items())
-    damaged = [record.id for record in results.records if record.status == "damaged"]
-    return [
-        f"{state}{absent.total():,} of the {len(results.records):,} runs are in no mean: {counts}.",
-        *([f"Damaged: {', '.join(damaged)}. Repeat the sweep, and it runs these again."] if damaged else []),
-    ]
-
-
-def facts(results: Results, panels: list[Panel]) -> dict[str, str]:
-    study, summaries = results.study, [record.summary for record in results.records if record.folder]
-
-    def each(values: Sequence[object]) -> str:
-        return "; ".join(dict.fromkeys(naming.value(value) for value in values if value is not None))
-
-    sources = [r.settings.get("table", study.data.table or study.data.labels) for r in results.records]
-    found = {
-        "Data": each(list(naming.short_paths(map(str, sources)).values())),
-        "Target": each([f"{s['target']} ({s['task']})" for s in summaries] or [study.data.target]),
-        "Rows": each([f"{s['rows']['train']:,} to train, {s['rows']['test']:,} to test" for s in summaries]),
-        "Agents": each([len(s["agents"]) for s in summaries] or [len(study.agent) or study.data.agents]),
-        "Learners": each([agent["learner"] for s in summaries for agent in s["agents"]]),
-    }
-    fixed = {key: value for key, value in study.protocol.items() if key != "name" and key not in study.sweep}
-    if results.swept:
-        found["Runs"] = f"{len(summaries):,} of {len(results.records):,} finished"
-        found["Swept"] = ", ".join(
-            dict.fromkeys(key for record in results.records for key in record.settings)
-        )
-        found["Fixed"] = naming.settings(fixed)
-    else:
-        series = panels[0].series[0]
-        found["Protocol"] = naming.marked(series.protocol, series.ships)
-        found["Settings"] = naming.settings(fixed | {"seed": study.run.seed})
-        found["Status"] = results.records[0].status
-        for summary in summaries:
-            found["Status"] += f" after {summary['rounds']:,} round(s)"
-            for name, key in (("Test error", "test_error"), ("Training error", "train_error")):
-                if summary[key] is not None:
-                    found[name] = f"{naming.number(summary[key])} ({naming.measure(summary)})"
-            found["Bytes"] = f"{results.records[0].spent:,} in setup and training"
-            found["Notes"] = each(summary["notes"])
-    found["Made by"] = each([f"Colonnade {s['versions']['colonnade']}" for s in summaries])
-    return {name: text for name, text in found.items() if text}
-
-
-def _left_out(panels: list[Panel]) -> Chapter:
-    section = Chapter("Left out")
-    section.tabulate(tables.left_out(panels))
-    return section
-
-
-def _error_against_bytes(results: Results, panels: list[Panel]) -> Chapter:
-    section, drawn = Chapter("Error against bytes"), _drawn(panels)
-    caption = (
-        "Each point is a setting's mean over seeds; bands and bars run from its lowest seed to its highest. "
-        "A hollow point lacks some of its seeds. The Pareto front leaves out what ships attributes, and any "
-        "setting with a diverged seed."
-        if results.swept
-        else "Each point is the model as a round ended."
-    )
-    for some, labels in _figures(drawn):
-        section.draw("error-bytes", caption, tradeoff.error_against(tradeoff.BYTES, some, labels))
+def _against_bytes(results: Results, panels: list[Panel], extras: Extras) -> Chapter:
+    section, drawn = Chapter(f"{captions.subject(panels)} against bytes"), _drawn(panels)
+    opening = f"{section.title}." + " Each point is the model as a round ended." * (not results.swept)
+    section.plot("error-bytes", opening, tradeoff.BYTES, drawn, extras)
     if len(drawn) < len(panels):
         where = "; ".join(panel.title for panel in panels if panel not in drawn)
         section.words.append(
             f"There is no error to show{where and ' for '}{where}: no sound run has one. A run with "
             "neither test rows nor monitoring records none."
         )
-    if any(panel.measure.startswith("Training") for panel in drawn):
+    if any(not panel.measure.tested for panel in drawn):
         section.words.append(
             "With no test rows, the error is that on the training rows, which flatters a model."
         )
@@ -153,62 +77,112 @@ def _error_against_bytes(results: Results, panels: list[Panel]) -> Chapter:
         )
     if any(not panel.pooled and (results.swept or not panel.series[0].ships) for panel in drawn):
         section.words.append(
-            "The line for pooled data, which ships attributes, needs a finished run that no budget holds "
-            'back: sweep with "pooled" in the list of protocols, and "none" in any list of budgets.'
+            "The line for pooled data, which ships attributes, needs a finished run of pooled that is not "
+            'quantized, and that no budget holds back: give it a [[sweep.method]] with codec = "f32" and '
+            'budget = "none".'
         )
     section.tabulate(*([tables.settings(panels)] if results.swept else []), tables.baselines(panels))
     return section
 
 
+def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras) -> Chapter:
+    section, drawn = Chapter("Methods compared"), _drawn(panels)
+    if not drawn:
+        return section
+    names, tuned = envelopes.legends(drawn), any(m.tuned for panel in drawn for m in panel.methods)
+
+    def caption(opening: str, some: list[Panel]) -> str:
+        points = [point for panel in some for series in panel.series for point in series.drawn]
+        hindsight = "Each line is the best of a method's settings within so many bytes, chosen in hindsight."
+        said = [opening, *[hindsight] * tuned, captions.means(points, "bands" if extras.bands else None)]
+        return " ".join(said + captions.series(some) + captions.shared(some))
+
+    for some in captions.pages(drawn, PANELS) if tuned else ():
+        opening = f"{captions.subject(some)} against bytes."
+        section.draw("envelopes", caption(opening, some), envelopes.by_panel(some, names, extras.bands))
+    section.tabulate(*comparison.methods(drawn), *(comparison.settings(drawn) if tuned else ()))
+    section.tabulate(*comparison.paired(drawn, versus))
+    gaps = [panel for panel in arrange(results, [GAP]) if panel.measure.name == GAP]
+    if found := envelopes.means(gaps):
+        used = [panel for own, _ in found.values() for panel in own]
+        over = ", ".join(dict.fromkeys(panel.table for panel in used))
+        opening = f"The share of the gap from the best single agent to pooled data that is closed on {over}."
+        section.draw("mean-gap", caption(opening, used), envelopes.over_tables(used, names, extras.bands))
+        section.tabulate(envelopes.mean_table(used))
+    return section
+
+
+def _conditions(results: Results, panels: list[Panel], wishes: Wishes) -> Chapter:
+    section = Chapter("Privacy and absent agents")
+    extras = Extras(wishes.extras.bands, front=False, labels=False)
+    for each in conditions(results, list(wishes.metrics), panels):
+        opening = f"{captions.subject(each.panels)} against {each.words}."
+        own = extras if each.panels is not panels else Extras(extras.bands, False, wishes.extras.labels)
+        section.plot(f"error-{each.name}", opening, each.cost, each.panels, own)
+        section.plot(f"bytes-{each.name}", f"Bytes against {each.words}.", each.cost, each.in_bytes, own)
+    return section
+
+
 def _to_target(panels: list[Panel], target: float | None) -> Chapter:
-    section = Chapter("Bytes to reach a target error")
+    section = Chapter("Bytes to reach a target")
     found = {panel: default_target(panel) if target is None else target for panel in _drawn(panels)}
-    targets = {panel: error for panel, error in found.items() if error is not None}
+    targets = {panel: score for panel, score in found.items() if score is not None}
     if targets and target is None:
         section.words.append(
-            "The target is nine tenths of the way from the best single agent to the lowest error, or a tenth "
-            "above the lowest where no single agent is known to be worse. Set another with --target-error."
+            "The target is nine tenths of the way from the best single agent to the best score, or a tenth "
+            "short of that where no single agent is known to be worse. Set another with --target-error."
         )
     caption = (
-        "The cheapest setting whose mean error ends at the target, and the cheapest round at which one is "
-        "there. Stopping early is hindsight: no party sees this error while it trains."
+        "The cheapest setting whose mean ends at the target, and the cheapest round at which one is there. "
+        "Stopping early is hindsight: no party sees this score while it trains."
     )
-    for some, labels in _figures(list(targets), _ROWS - 1):
-        section.draw("bytes-to-target", caption, tradeoff.to_target({p: targets[p] for p in some}, labels))
+    for some, labels in figures_of(list(targets), ROWS - 1):
+        figure = tradeoff.to_target({panel: targets[panel] for panel in some}, labels)
+        section.draw("bytes-to-target", " ".join([caption, *captions.shared(some)]), figure)
     section.tabulate(tables.to_target(targets))
     return section
 
 
 def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
-    section, record = Chapter("Error by round"), results.records[0]
+    record = results.records[0]
+    if not all(run.steps(p.measure) for p in panels for s in p.series for at in s.points for run in at.runs):
+        panels = arrange(results)  # a run follows only the study's metric from round to round
+    section = Chapter(f"{captions.subject(panels)} by round")
+    steps = record.steps(panels[0].measure)
     if results.swept:
-        ids = {detail.id for detail in details}
-        rows = [
-            (panel, series)
-            for panel in panels
-            for series in panel.series
-            if any(step.train_error is not None for point in series.points for step in point.curve[:-1])
-        ]
-        first = sorted(rows, key=lambda row: ids.isdisjoint(run.id for p in row[1].points for run in p.runs))
-        caption = "Means over seeds, for up to eight settings. A seed that has stopped keeps its last error."
-        for some in _pages([row for row in rows if row in first[:MOST]], _ROWS):
-            section.draw("rounds", caption, tradeoff.series_by_round(some))
-        if rows[MOST:]:
-            section.words.append(
-                f"The figures show {MOST} of {len(rows)} series, and the table has them all."
-            )
-    elif any(step.train_error is not None for step in record.history[: -1 if record.folder else None]):
+        _curves(section, panels, {detail.id for detail in details})
+    elif any(step.train is not None for step in steps[: -1 if record.folder else None]):
         panel, title = panels[0], panels[0].series[0].label
-        classes = results.study.data.task == "classification"
-        measure = f"Error ({naming.measure({'classes': classes})})"
-        figure = tradeoff.run_by_round(
-            record.history, measure, title, panel.alone.error if panel.alone else None
-        )
-        section.draw("rounds", "Training and test error as each round ended.", figure)
+        measure = panel.measure.word if record.folder else "Error"
+        figure = convergence.run_by_round(steps, measure, title, panel.alone.score if panel.alone else None)
+        section.draw("rounds", "On the training rows and the test rows, as each round ended.", figure)
     section.tabulate(tables.rounds(panels, results.swept))
     if section.tables and not section.pictures:
         section.words.append("There is no curve to draw: that takes monitoring, and more than one round.")
     return section
+
+
+def _curves(section: Chapter, panels: list[Panel], ids: set[str]) -> None:
+    rows = [
+        (panel, series)
+        for panel in panels
+        for series in panel.series
+        if any(step.train is not None for point in series.points for step in point.curve[:-1])
+    ]
+    stopped = "Means over seeds; one that has stopped keeps its last score."
+    curves, hindsight = convergence.chosen(panels)
+    for some in captions.pages(list(dict.fromkeys(panel for panel, _ in rows)), ROWS - 1):
+        said = [f"{section.title}, and by the bytes sent so far.", stopped]
+        said += ["Each method has its best setting, chosen in hindsight."] * hindsight
+        section.draw(
+            "convergence", " ".join(said + captions.shared(some)), convergence.together(some, curves)
+        )
+    first = sorted(rows, key=lambda row: ids.isdisjoint(run.id for p in row[1].points for run in p.runs))
+    for shown in captions.pages([row for row in rows if row in first[:MOST]], ROWS):
+        said = ["Up to eight settings of each series.", stopped, *captions.shared([row[0] for row in shown])]
+        section.draw("rounds", " ".join(said), convergence.series_by_round(shown))
+    if rows[MOST:]:
+        section.words.append(f"The figures show {MOST} of {len(rows)} series, and the table has them all.")
 
 
 def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
@@ -245,23 +219,21 @@ def _cells(details: list[Detail]) -> Chapter:
     return section
 
 
-def _times(results: Results, panels: list[Panel], details: list[Detail]) -> Chapter:
+def _times(results: Results, panels: list[Panel], details: list[Detail], extras: Extras) -> Chapter:
     section, network = Chapter("Modelled communication time"), results.network
     section.words.append(
         "These times are modelled, not measured: the critical path through each run's messages, where every "
         "party sends one frame at a time and receives one at a time. Computing takes no time, and monitoring "
-        "is left out. Prediction is of all the test rows at once. Choose another link with --link."
+        "is left out. Prediction is of all the test rows at once. Bytes on the links are those expected in "
+        "training, with packets' headers and all that is sent again. Choose another link with --link."
     )
     if results.swept:
-        cost = tradeoff.Cost(f"Modelled training time\non {network}", lambda point: point.seconds, _seconds)
-        for some, labels in _figures(_drawn(panels)):
-            section.draw(
-                "error-time",
-                "As error against bytes, but against time.",
-                tradeoff.error_against(cost, some, labels),
-            )
+        links = "; or ".join(dict.fromkeys(naming.links(each.network, each.parties) for each in details))
+        cost = Cost.logarithmic("Modelled training time", lambda point: point.seconds, _seconds)
+        opening = f"{captions.subject(panels)} against the time that is modelled on {links}."
+        section.plot("error-time", opening, cost, _drawn(panels), extras)
         section.tabulate(tables.times(panels, network))
-    section.tabulate(tables.times_by_link(details, network))
+    section.tabulate(tables.times_by_link(details))
     return section
 
 
@@ -272,25 +244,3 @@ def _seconds(value: float) -> str:
 
 def _drawn(panels: list[Panel]) -> list[Panel]:
     return [panel for panel in panels if any(series.drawn for series in panel.series)]
-
-
-def _figures(panels: list[Panel], most: int = _PANELS) -> list[tuple[list[Panel], list[str]]]:
-    """The panels and the series' labels of each figure. A series looks the same in all its panels."""
-    protocols = {series.label: series.protocol for panel in panels for series in panel.series}
-    pages: list[list[str]] = [[]]
-    for protocol in dict.fromkeys(protocols.values()):  # a protocol's series stay together
-        for labels in _pages([label for label, own in protocols.items() if own == protocol], _SERIES):
-            if len(pages[-1]) + len(labels) > _SERIES:
-                pages.append([])
-            pages[-1] += labels
-    return [
-        (some, page)
-        for page in pages
-        for some in _pages([p for p in panels if any(s.drawn and s.label in page for s in p.series)], most)
-    ]
-
-
-def _pages(items: list[T], most: int) -> list[list[T]]:
-    """As few pages as hold the items, evenly filled."""
-    size = math.ceil(len(items) / math.ceil(len(items) / most)) if items else 1
-    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from colonnade.experiments.report.panels import Panel, Point
+from colonnade.experiments.run.links import Links
 from colonnade.experiments.store.disk import inert
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.protocol.wire.ledger import PHASES, Entry
@@ -25,6 +26,7 @@ class Detail:
     label: str
     id: str
     run: RunFolder
+    network: Links
 
     @property
     def title(self) -> str:
@@ -83,7 +85,7 @@ class Detail:
 def choose(panels: list[Panel]) -> list[Detail]:
     """The first sound seed of each series' most accurate setting. Where that is few, of further settings.
 
-    Panels and protocols take turns, and series on the front go first, so that a cut at `MOST` spares them.
+    Panels and methods take turns, and series on the front go first, so that a cut at `MOST` spares them.
     """
     queues = [_candidates(panel) for panel in panels]
     turns = [found for turn in zip_longest(*queues) for found in turn if found]
@@ -96,20 +98,20 @@ def choose(panels: list[Panel]) -> list[Detail]:
 
 def _candidates(panel: Panel) -> list[tuple[int, Detail]]:
     def merit(point: Point) -> float:
-        return point.error if point.errors else float("inf")
+        return point.loss if point.scores else float("inf")
 
     front, candidates = set(panel.front()), []
     leading = sorted(panel.series, key=lambda series: front.isdisjoint(series.points))
     rivals = {
-        series: [other.protocol for other in leading[:i]].count(series.protocol)
+        series: [other.method for other in leading[:i]].count(series.method)
         for i, series in enumerate(leading)
     }
     for series in sorted(leading, key=rivals.__getitem__):
         settings = series.points[-1:] if series.points[0].step else series.points
         for place, point in enumerate(sorted(settings, key=merit)):
             if record := next((record for record in [*point.runs, *point.planned] if record.folder), None):
-                assert record.folder
+                assert record.folder and record.links
                 label = series.label if point.step else series.describe(point)
                 label = label if record.counts or point.step else f"diverged, {label}"
-                candidates.append((place, Detail(panel.title, label, record.id, record.folder)))
+                candidates.append((place, Detail(panel.title, label, record.id, record.folder, record.links)))
     return candidates

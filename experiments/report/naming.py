@@ -1,11 +1,13 @@
 """Settings, byte counts and errors as a reader sees them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-SHIPS = "ships attributes"
-_SYMBOLS = {"alpha": "α", "delta": "δ"}
+from colonnade.experiments.run.links import Links
+
+SHIPS, HINDSIGHT = "ships attributes", "best in hindsight"
+_SYMBOLS = {"alpha": "α", "delta": "δ", "label_epsilon": "ε"}
 _BARE = ("protocol", "table", "learner", "codec", "topology", "update")  # their values say what they are
 
 
@@ -29,8 +31,18 @@ def settings(given: Mapping[str, Any]) -> str:
     )
 
 
+def listed(key: str, values: Iterable[Any]) -> str:
+    """A setting with all its values, as in α = 1, 4, 16."""
+    shown = ", ".join("default" if item is None else value(item) for item in values)
+    return shown if key in _BARE else f"{_SYMBOLS.get(key, key)} = {shown}"
+
+
 def marked(name: str, ships: bool) -> str:
     return f"{name} ({SHIPS})" if ships else name
+
+
+def links(links: Links, parties: Sequence[str]) -> str:
+    return "; ".join([str(links.usual), *(f"{parties[rank]} on {link}" for rank, link in links.own.items())])
 
 
 def short_paths(paths: Iterable[str]) -> dict[str, str]:
@@ -53,7 +65,3 @@ def size(count: float) -> str:
 
 def number(amount: float) -> str:
     return f"{amount:,.0f}" if 1e4 <= abs(amount) < 1e9 else f"{amount:.4g}"
-
-
-def measure(summary: Mapping[str, Any]) -> str:
-    return "share misclassified" if summary["classes"] else "MSE"

@@ -5,28 +5,46 @@ known before anything is averaged. Nothing here needs the data, the model or a p
 """
 
 import csv
+import dataclasses
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from colonnade.errors import InputError
-from colonnade.experiments.run.links import Network, parse_link
-from colonnade.experiments.run.network import modelled
+from colonnade.experiments.report import naming
+from colonnade.experiments.report.measures import Measure
+from colonnade.experiments.run.links import Links, Network, links_of
+from colonnade.experiments.run.network import described, modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import Study, load_study
+from colonnade.experiments.study.schema import Data, Run, Study, load_study
 from colonnade.experiments.sweep.folder import PLANNED, Failure, SweepFolder
+from colonnade.experiments.sweep.listing import Listed, read_listing
+from colonnade.protocol import registry
+
+_UNSTATED = ("seed", "protocol", "table", "metric", "monitor", "audit", "baseline")
+_CONDITIONS = (
+    "partition",
+    "weight",
+    "labels_at",
+    "label_holder",
+    "align",
+    "label_epsilon",
+    "split",
+    "absent",
+)
 
 
 class Step(NamedTuple):
     """How things stood as a round ended."""
 
     round: int
-    train_error: float | None
-    test_error: float | None
+    train: float | None
+    test: float | None
     bytes: float | None  # setup and train, so far
 
 
@@ -37,21 +55,57 @@ class Record:
     status: str  # a summary's, or unfinished, failed, missing or damaged
     remark: str = ""
     folder: RunFolder | None = None  # of a sound, finished run
-    history: list[Step] = field(default_factory=list)
+    history: list[Step] = field(default_factory=list)  # of the error
+    led_history: list[Step] = field(default_factory=list)  # of the run's own metric
     times: dict[str, Any] = field(default_factory=dict)
+    links: Links | None = None
+    method: str = ""
+    table: str = ""
+    protocol: str = ""
+    changed: dict[str, Any] = field(default_factory=dict)  # all that is not a default, swept or not
 
     @property
     def summary(self) -> dict[str, Any]:
         return self.folder.summary if self.folder else {}
 
+    @cached_property
+    def stated(self) -> dict[str, Any]:
+        """Every setting that a reader must be told of, as the study spells it."""
+        stated = self.changed | self.settings
+        if isinstance(stated.get("budget"), int) and "budget" not in self.settings:
+            stated["budget"] = naming.size(stated["budget"])
+        return {key: value for key, value in stated.items() if key not in _UNSTATED}
+
+    @property
+    def seed(self) -> int:
+        return self.summary.get("seed", self.settings.get("seed", 0))
+
     @property
     def spent(self) -> int:
-        return self.summary["bytes"]["setup"] + self.summary["bytes"]["train"]
+        summary = self.summary
+        return summary["cost"] if "cost" in summary else summary["bytes"]["setup"] + summary["bytes"]["train"]
 
     @property
     def counts(self) -> bool:
         """Whether it goes into a mean. One divergence would swamp the other seeds."""
         return self.folder is not None and self.status != "diverged"
+
+    @property
+    def reference(self) -> str | None:
+        """The end of the gap that its protocol marks."""
+        kind = registry.built_in(self.protocol)
+        return self.summary.get("reference", kind and kind.reference)
+
+    @property
+    def ships(self) -> bool:
+        kind = registry.built_in(self.protocol)
+        return bool(self.summary.get("ships_attributes", kind and kind.ships_attributes()))
+
+    def steps(self, measure: Measure) -> list[Step]:
+        """A run follows only its error and its own metric from round to round."""
+        if measure.is_error:
+            return self.history
+        return self.led_history if measure.name == self.summary.get("metric") else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +117,6 @@ class Results:
     swept: bool
 
 
-class _Planned(msgspec.Struct):
-    id: str
-    settings: dict[str, Any]
-
-
 def read_results(path: Path, link: str | None) -> Results:
     """`link` takes the place of the study's."""
     if not path.is_dir():
@@ -75,9 +124,10 @@ def read_results(path: Path, link: str | None) -> Results:
         raise InputError(f"{path} {problem}; name the folder that a run or a sweep wrote with --out")
     if (path / PLANNED).exists():
         study = load_study(path / folder.STUDY)
-        network = parse_link(study.run.link if link is None else link)
-        records = [_planned(SweepFolder(path), planned, network) for planned in _plan(path / PLANNED)]
-        return Results(path, study, network, records, swept=True)
+        links, sweep, listing = links_of(study, link), SweepFolder(path), read_listing(path)
+        records = [_planned(sweep, listed, study, link) for listed in listing]
+        _name(records, listing, study)
+        return Results(path, study, links.usual, records, swept=True)
     name, begun = path.resolve().name, path / folder.UNFINISHED / folder.STUDY
     if not (path / folder.SUMMARY).exists() and not begun.exists():
         raise InputError(
@@ -85,28 +135,49 @@ def read_results(path: Path, link: str | None) -> Results:
         )
     finished = RunFolder(path) if (path / folder.SUMMARY).exists() else None
     study = finished.study() if finished else load_study(begun)
-    network = parse_link(study.run.link if link is None else link)
-    record = _finished(name, {}, finished, network) if finished else _unfinished(name, {}, path)
-    return Results(path, study, network, [record], swept=False)
+    links = links_of(study, link)
+    record = _finished(name, {}, finished, links) if finished else _unfinished(name, {}, path)
+    _name([record], [Listed(name, {})], study)
+    return Results(path, study, links.usual, [record], swept=False)
 
 
-def _plan(path: Path) -> list[_Planned]:
-    try:
-        plan = msgspec.json.decode(path.read_bytes(), type=list[_Planned])
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged ({error}); repeat the sweep's command to restore it") from error
-    if not plan or any(Path(planned.id).name != planned.id for planned in plan):
-        raise InputError(f"{path} is damaged; repeat the sweep's command to restore it")
-    return plan
+def _name(records: list[Record], listing: list[Listed], study: Study) -> None:
+    """A single run and a sweep of format 1 list no labels and no changes, so the study must tell them."""
+    sources = [str(r.settings.get("table", study.data.table or study.data.labels)) for r in records]
+    tables = naming.short_paths(sources)
+    ran = {source: r.summary["protocol"] for source, r in zip(sources, records, strict=True) if r.folder}
+    for record, listed, source in zip(records, listing, sources, strict=True):
+        usual = study.protocol.get("name") or ran.get(source, "default protocol")
+        name = listed.protocol or str(record.settings.get("protocol", usual))
+        record.protocol = name if ":" in name else name.lower()
+        record.method, record.table = listed.method or record.protocol, listed.table or tables[source]
+        record.changed = listed.conditions | listed.changed if listed.protocol else _changed(study, record)
 
 
-def _planned(sweep: SweepFolder, planned: _Planned, network: Network) -> Record:
+def _changed(study: Study, record: Record) -> dict[str, Any]:
+    """A plug-in's defaults cannot be known without its code, so all its stated settings count."""
+    given = {key: value for key, value in study.protocol.items() if key != "name"}
+    defaults: dict[str, Any] = {"codec": "f32", "budget": "none"}
+    if kind := registry.built_in(record.protocol):
+        defaults |= {field.name: field.default for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+        unused = {"codec"} if not kind.takes_codec else set()
+        given = {key: value for key, value in given.items() if key in defaults and key not in unused}
+    changed = {key: value for key, value in given.items() if value != defaults.get(key)}
+    learners = [agent.learner or study.data.learner for agent in study.agent] or [study.data.learner]
+    if any(learner not in (None, "boosted") for learner in learners):
+        changed["learner"] = learners[0] if all(each == learners[0] for each in learners) else learners
+    for section, usual in ((study.data, Data()), (study.run, Run())):
+        keys = [key for key in _CONDITIONS if getattr(section, key, None) != getattr(usual, key, None)]
+        changed |= {key: getattr(section, key) for key in keys}
+    return {key: value for key, value in changed.items() if key not in study.sweep}
+
+
+def _planned(sweep: SweepFolder, planned: Listed, study: Study, link: str | None) -> Record:
     path = sweep.run_path(planned.id)
     if (path / folder.SUMMARY).exists():
         try:
-            return _finished(planned.id, planned.settings, RunFolder(path), network)
+            run = RunFolder(path)
+            return _finished(planned.id, planned.settings, run, _relinked(run.study(), study, link))
         except InputError as error:
             return Record(planned.id, planned.settings, "damaged", str(error).replace(f"{sweep.path}/", ""))
     if isinstance(failure := sweep.outcome(planned.id), Failure):
@@ -116,21 +187,32 @@ def _planned(sweep: SweepFolder, planned: _Planned, network: Network) -> Record:
     return Record(planned.id, planned.settings, "missing", "not started")
 
 
-def _finished(id: str, settings: dict[str, Any], run: RunFolder, network: Network) -> Record:
+def _relinked(ran: Study, study: Study, link: str | None) -> Links:
+    """A link is no part of a run's identity, so the sweep's study may have changed it since the run."""
+    stated = {str(agent.name).lower(): agent.link for agent in study.agent if agent.name}
+    agents = tuple(replace(a, link=stated.get(str(a.name).lower(), a.link)) for a in ran.agent)
+    return links_of(replace(ran, agent=agents, run=study.run), link)
+
+
+def _finished(id: str, settings: dict[str, Any], run: RunFolder, links: Links) -> Record:
     for name in run.summary["files"]:
         if not name.startswith("model/"):  # a part of the model may be on its agent's disk
             run.read(name)
     times = run.summary.get("network", {})
-    if (times.get("bits_per_second"), times.get("latency_seconds")) != (network.bandwidth, network.latency):
-        times = modelled(run.events(), network)
-    history = [Step._make(row[key] for key in Step._fields) for row in run.history()]
-    return Record(id, settings, run.summary["status"], "", run, history, times)
+    if not described(links).items() <= times.items():
+        times = modelled(run.events(), links)
+    rows = run.history()
+    history, led = (
+        [Step._make(map(row.get, ("round", f"train_{of}", f"test_{of}", "bytes"))) for row in rows]
+        for of in ("error", "metric")
+    )
+    return Record(id, settings, run.summary["status"], "", run, history, led, times, links)
 
 
 def _unfinished(id: str, settings: dict[str, Any], path: Path) -> Record:
     try:
         _, *rows = csv.reader((path / folder.UNFINISHED / folder.PROGRESS).read_text("utf-8").splitlines())
-        history = [Step(int(round), _finite(train), _finite(test), None) for round, train, test in rows]
+        history = [Step(int(round), _finite(train), _finite(test), None) for round, train, test, *_ in rows]
     except FileNotFoundError:
         return Record(id, settings, "unfinished", "no round is on record")
     except (OSError, ValueError, csv.Error):

@@ -25,6 +25,7 @@ from matplotlib.figure import Figure
 from colonnade.experiments.store.disk import write_file
 
 WIDTH = 6.5  # inches: the text width of a one-column paper, so that type prints at its stated size
+LEGEND_ROOM = 150  # characters that an entry surely holds
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#dddddd"
 # Okabe and Ito's colours without their yellow, which vanishes on white, and with two of Paul Tol's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#332288", "#E69F00", "#56B4E9", "#882255")

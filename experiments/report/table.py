@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from colonnade.experiments.store.disk import csv_text
@@ -23,6 +24,13 @@ _ESCAPES = {
     "'": r"\textquotesingle{}",
     "`": r"\textasciigrave{}",
     "µ": r"$\mu$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "≤": r"$\le$",
+    "²": r"$^2$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
     "ο": "o",
     "λ": r"$\lambda$",
     "ς": r"$\varsigma$",
@@ -33,9 +41,14 @@ _ESCAPES = {
 
 @dataclass(frozen=True)
 class Heading:
-    key: str  # its name in the CSV file
+    key: str | None  # its name in the CSV file; None keeps it out
     title: str | None  # None keeps it to the CSV file
     show: Callable[[Any], str] | None = None  # for a column of numbers
+    group: str = ""  # a title above, which neighbouring columns share
+
+
+class Bold(str):
+    """A cell that is the best of its column."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class ResultTable:
     caption: str
     columns: Sequence[Heading]
     rows: Sequence[Sequence[Any]]
+    notes: Sequence[str] = ()  # set beneath it, so that they go wherever it goes
 
     def shown(self, most: int | None = None) -> tuple[list[Heading], list[list[str]]]:
         """What a reader sees. A column with nothing in it is dropped, but the CSV file keeps its shape."""
@@ -58,41 +72,61 @@ class ResultTable:
         ]
         return [self.columns[i] for i in kept], cells
 
+    def groups(self) -> list[tuple[str, int]]:
+        """The titles above the shown columns, each with the number that it spans. None without any."""
+        titles = [column.group for column in self.shown(0)[0]]
+        return [(title, len(list(own))) for title, own in groupby(titles)] if any(titles) else []
+
     def csv(self) -> str:
-        return csv_text([column.key for column in self.columns], self.rows)
+        keys = {i: column.key for i, column in enumerate(self.columns) if column.key is not None}
+        return csv_text(list(keys.values()), ([row[i] for i in keys] for row in self.rows))
 
     def latex(self) -> str:
         """For \\input. It needs no package, unless it is too long for a page."""
         columns, rows = self.shown()
         long = len(rows) > _ONE_PAGE
-        environment = "longtable" if long else "tabular"
-
+        wrapped = r"p{0.36\linewidth}" if self.notes else "p{13em}"
+        widest = _ONE_LINE // 2 if self.notes else _ONE_LINE
         sides = "".join(
-            "r" if column.show else "l" if all(len(row[i]) <= _ONE_LINE for row in rows) else r"p{13em}"
+            "r" if column.show else "l" if all(len(row[i]) <= widest for row in rows) else wrapped
             for i, column in enumerate(columns)
         )
 
         def line(cells: Iterable[str]) -> str:
             return " & ".join(cells) + r" \\"
 
-        lines = [
-            f"% {' '.join(self.caption.split())}",
-            *[r"% Needs \usepackage{longtable}."] * long,
-            rf"\begin{{{environment}}}{{{sides}}}",
+        def cell(column: Heading, text: str) -> str:
+            set_out = (_typeset if column.show else escape)(text)
+            if self.notes and column is columns[0]:
+                return rf"\raggedright\hangindent=1em {set_out}" if sides[0] == "p" else set_out
+            return rf"\textbf{{\boldmath {set_out}}}" if isinstance(text, Bold) else set_out
+
+        above = [rf"\multicolumn{{{span}}}{{c}}{{{escape(title)}}}" for title, span in self.groups()]
+        body = [
             r"\hline",
+            *[line(above)] * bool(above),
             line(escape(column.title or "") for column in columns),
             r"\hline" + r"\endhead" * long,
-            *(
-                line(
-                    (_typeset if column.show else escape)(cell)
-                    for column, cell in zip(columns, row, strict=True)
-                )
-                for row in rows
-            ),
+            *(line(map(cell, columns, row)) for row in rows),
             r"\hline",
-            rf"\end{{{environment}}}",
         ]
-        return "\n".join(lines) + "\n"
+        notes = [rf"\par\smallskip\noindent{{\footnotesize {escape(' '.join(self.notes))}\par}}"]
+        if long:
+            lines = [r"% Needs \usepackage{longtable}.", rf"\begin{{longtable}}{{{sides}}}", *body]
+            lines += [r"\end{longtable}", *notes * bool(self.notes)]
+        elif self.notes:
+            lines = [
+                r"\noindent\begin{minipage}{\linewidth}\footnotesize\setlength{\tabcolsep}{3pt}",
+                r"\renewcommand{\arraystretch}{1.15}",
+                rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{sides}@{{}}}}",
+                *body,
+                r"\end{tabular*}",
+                *notes,
+                r"\end{minipage}",
+            ]
+        else:
+            lines = [rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}"]
+        return "\n".join([f"% {' '.join(self.caption.split())}", *lines]) + "\n"
 
 
 def escape(text: str) -> str:

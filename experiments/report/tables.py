@@ -1,6 +1,7 @@
 """The report's tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -27,7 +28,9 @@ _PHASES = [_count(f"{phase}_bytes", phase.title()) for phase in PHASES]
 _TIMES = (
     Heading("modelled_training_seconds", "Training (modelled)", duration),
     Heading("modelled_prediction_seconds", "Prediction (modelled)", duration),
+    _count("expected_training_bytes", "Bytes on the links"),
 )
+_TIMED = ("training_seconds", "prediction_seconds", "training_bytes")
 
 
 def _points(panels: list[Panel]) -> Iterator[tuple[list[str], Series, Point]]:
@@ -38,16 +41,17 @@ def _points(panels: list[Panel]) -> Iterator[tuple[list[str], Series, Point]]:
 
 
 def _error_title(panels: list[Panel]) -> str:
-    measures = {panel.measure for panel in panels}
-    return measures.pop() if len(measures) == 1 else "Error"
+    measures = {panel.measure.title for panel in panels}
+    return measures.pop() if len(measures) == 1 else "Score"
 
 
 def settings(panels: list[Panel]) -> ResultTable:
     front = {point for panel in panels for point in panel.front()}
-    measures = {panel.title: panel.measure for panel in panels}
+    measures = {panel.title: panel.measure.title for panel in panels}
     rows = []
     for place, series, point in _points(panels):
-        errors = [point.error, point.deviation, min(point.errors), max(point.errors)] if point.errors else []
+        own = point.scores
+        scores = [point.score, point.interval, point.deviation, min(own), max(own)] if own else [None] * 5
         diverged = sum(record.status == "diverged" for record in point.planned)
         seeds = [
             point.seeds + (f", {diverged} diverged" if diverged else ""),
@@ -55,27 +59,26 @@ def settings(panels: list[Panel]) -> ResultTable:
             len(point.planned),
         ]
         rest = [point.bytes if point.runs else None, "yes" if point in front else "", series.ships]
-        rows.append([*place, *seeds, diverged, *(errors or [None] * 4), *rest, measures[place[0]]])
+        rows.append([*place, *seeds, diverged, *scores, *rest, measures[place[0]]])
     columns = [
         *_PLACE,
         Heading("seeds", "Seeds"),
         *(_count(key, None) for key in ("n", "planned", "diverged")),
         _real("error", _error_title(panels)),
+        _real("error_interval", "± (95%)"),
         _real("error_sd", "SD"),
         *(_real(key, None) for key in ("error_min", "error_max")),
         _count("bytes", "Bytes"),
         Heading("on_front", "Front"),
         *(Heading(key, None) for key in ("ships_attributes", "measure")),
     ]
-    caption = (
-        "Each setting: the mean and sample standard deviation over seeds, and mean setup and train bytes."
-    )
+    caption = "Each setting: the mean over seeds, its 95% interval, the standard deviation, and mean bytes."
     return ResultTable("error-bytes", caption, columns, rows)
 
 
 def baselines(panels: list[Panel]) -> ResultTable:
     rows = [
-        [panel.title, name, baseline.which, baseline.seeds, baseline.error]
+        [panel.title, name, baseline.which, len(baseline.scores), baseline.score]
         for panel in panels
         for name, baseline in (
             ("best single agent", panel.alone),
@@ -122,16 +125,18 @@ def rounds(panels: list[Panel], swept: bool) -> ResultTable:
             [*place, len(point.runs), *step] for place, _, point in _points(panels) for step in point.curve
         ]
     else:
-        rows = [list(step) for step in panels[0].series[0].points[0].planned[0].history]
+        rows = [list(step) for step in panels[0].series[0].points[0].planned[0].steps(panels[0].measure)]
+    words = {"error" if panel.measure.is_error else panel.measure.word for panel in panels}
+    word = words.pop() if len(words) == 1 else "score"
     columns = [
         *((*_PLACE, _count("n", "Seeds")) if swept else ()),
         _count("round", "Round"),
-        _real("train_error", "Training error"),
-        _real("test_error", "Test error"),
+        _real("train_error", f"Training {word}"),
+        _real("test_error", f"Test {word}"),
         _count("bytes", "Bytes so far"),
     ]
     return ResultTable(
-        "rounds", "Errors by round" + (", as means over seeds." if swept else "."), columns, rows
+        "rounds", "Scores by round" + (", as means over seeds." if swept else "."), columns, rows
     )
 
 
@@ -164,8 +169,7 @@ def times(panels: list[Panel], network: Network) -> ResultTable:
             *place,
             point.seeds,
             str(network),
-            point.seconds,
-            fmean(r.times["prediction_seconds"] for r in point.runs),
+            *(fmean(run.times[key] for run in point.runs) for key in _TIMED),
         ]
         for place, _, point in _points(panels)
         if point.runs
@@ -284,13 +288,16 @@ def cells(details: list[Detail]) -> ResultTable:
     return _by_run("cells", "The crowd's cells, the fullest first.", columns, rows)
 
 
-def times_by_link(details: list[Detail], network: Network) -> ResultTable:
+def times_by_link(details: list[Detail]) -> ResultTable:
     rows = {}
     for detail in details:
         events = detail.run.events()
-        found = [modelled(events, link) for link in dict.fromkeys([*PRESETS.values(), network])]
+        every = [replace(detail.network, usual=link, own={}) for link in PRESETS.values()]
+        every += [detail.network] * (detail.network not in every)
+        names = [naming.links(links, detail.parties) for links in every]
         rows[detail] = [
-            [time["link"], time["training_seconds"], time["prediction_seconds"]] for time in found
+            [name, *map(modelled(events, links).get, _TIMED)]
+            for name, links in zip(names, every, strict=True)
         ]
     return _by_run(
         "times-by-link", "Modelled communication time on each link.", [Heading("link", "Link"), *_TIMES], rows

@@ -1,4 +1,4 @@
-"""The figures that compare: error against bytes or time, bytes to a target, and error by round."""
+"""The figures that compare: a score against bytes or another cost, and bytes to a target."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,19 +8,29 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from colonnade.experiments.report import axes as common
-from colonnade.experiments.report import naming, style
-from colonnade.experiments.report.panels import Panel, Point, Series
-from colonnade.experiments.report.records import Step
+from colonnade.experiments.report import measures, naming, style
+from colonnade.experiments.report.panels import Baseline, Panel, Point, Series
 from colonnade.experiments.report.target import reach
 
+ALONE, POOLED = "best single agent", naming.marked("pooled data", True)
+ENDS: dict[str, dict] = {
+    ALONE: {"color": style.INK, "linewidth": 0.8, "linestyle": (0, (7, 3)), "zorder": 1.8},
+    POOLED: {"color": style.INK, "linewidth": 0.9, "linestyle": (0, (1, 2.5)), "zorder": 1.8},
+}
 _NOTES = 16  # points that a panel can name without clutter
-_ALONE: dict = {"color": style.INK, "linewidth": 0.8, "linestyle": (0, (7, 3))}
-_POOLED: dict = {"color": style.INK, "linewidth": 0.9, "linestyle": (0, (1, 2.5))}
-_FRONT: dict = {"color": "#cfcfcf", "linewidth": 4.5, "solid_capstyle": "butt", "zorder": 1.2}
+_FRONT: dict = {"color": "#d9d9d9", "linewidth": 3, "solid_capstyle": "butt", "zorder": 1.2}
 _OTHERS: dict = {"color": "#999999", "marker": ".", "markersize": 3, "linestyle": "none", "zorder": 1.5}
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a figure draws beside its lines."""
+
+    bands: bool = True
+    front: bool = True
+    labels: bool = True
 
 
 @dataclass(frozen=True)
@@ -28,42 +38,54 @@ class Cost:
     """What a figure has along its horizontal axis."""
 
     label: str  # with a line break for narrow panels
-    of: Callable[[Point], float]
-    show: Callable[[float], str]
+    of: Callable[[Point], float]  # not a number, where a point has none
+    scale: Callable[[Axes, list[float], int], None]  # sets the axis for these values, with so many ticks
+
+    @classmethod
+    def logarithmic(cls, label: str, of: Callable[[Point], float], show: Callable[[float], str]) -> "Cost":
+        return cls(label, of, lambda axes, values, ticks: common.log_scale(axes, "x", values, show, ticks))
+
+    def placed(self, series: Series) -> list[Point]:
+        return sorted((point for point in series.drawn if not math.isnan(self.of(point))), key=self.of)
 
 
-BYTES = Cost("Bytes sent in setup and training", lambda point: point.bytes, naming.size)
+BYTES = Cost.logarithmic(measures.Measure(measures.BYTES).title, lambda point: point.bytes, naming.size)
 
 
-def error_against(cost: Cost, panels: Sequence[Panel], labels: Sequence[str]) -> Figure:
-    """The series with these labels. Each panel's front and scales are those of all its series."""
-    figure, grid = common.grid([[panel.title] for panel in panels], 2.45, 3.6)
+def score_against(cost: Cost, panels: Sequence[Panel], labels: Sequence[str], extras: Extras) -> Figure:
+    """The series with these legends. Each panel's front and scales are those of all its series."""
+    figure, grid = common.grid([[panel.title] for panel in panels], 2.7, 3.6)
     lone = len(panels) == 1
     lines: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
     notes: list[common.Note] = []
     marks = []
-    costs = [cost.of(point) for panel in panels for series in panel.series for point in series.drawn]
+    costs = [cost.of(point) for panel in panels for series in panel.series for point in cost.placed(series)]
     for axes, panel in zip(grid, panels, strict=True):
-        common.log_scale(axes, "x", costs, cost.show, 8 if lone else 5)
-        own = [series for series in panel.series if series.drawn and series.label in labels]
-        uncluttered = sum(len(series.drawn) for series in own) <= (_NOTES if lone else _NOTES // 2)
-        for series in own:
-            look = style.series(labels.index(series.label))
-            lines[series.label] = _line(axes, cost, series, look)
-            for point in series.drawn:
-                marks.append((axes, cost.of(point), point.error))
+        cost.scale(axes, costs, 8 if lone else 5)
+        own = [series for series in panel.series if cost.placed(series) and series.legend in labels]
+        uncluttered = sum(len(series.drawn) for series in own) <= (_NOTES if lone else 3 * _NOTES // 4)
+        guides |= _guides(axes, cost, panel, own, extras)
+        for series in (series for series in own if not is_an_end(series, panel)):
+            look = style.series(labels.index(series.legend))
+            lines[series.legend] = line(axes, cost.of, cost.placed(series), look, extras.bands)
+            for point in cost.placed(series):
+                marks.append((axes, cost.of(point), point.score))
                 named = point in (series.drawn[0], series.drawn[-1]) if point.step else uncluttered
                 words = [_brief(point)] * named + [f"n = {point.seeds}"] * (not point.complete)
-                if any(words):
+                if any(words) and extras.labels:
                     note = (*marks[-1], "\n".join(filter(None, words)), look["color"])
                     notes.insert(len(notes) if point.complete else 0, note)
-        guides |= _guides(axes, cost, panel, own)
-        axes.set(xlabel=cost.label.replace("\n", " ") if lone else cost.label, ylabel=panel.measure)
+        axes.set(xlabel=cost.label.replace("\n", " ") if lone else cost.label, ylabel=panel.measure.title)
     entries = [(lines[label], label) for label in labels if label in lines]
     common.legend(figure, entries + [(guide, label) for label, guide in guides.items()])
     common.annotate(figure, notes, marks)
     return figure
+
+
+def is_an_end(series: Series, panel: Panel) -> bool:
+    """Such a series is drawn as a mark on its baseline, and shares that entry in the legend."""
+    return any(baseline and baseline.point in series.points for baseline in (panel.alone, panel.pooled))
 
 
 def _brief(point: Point) -> str:
@@ -71,54 +93,76 @@ def _brief(point: Point) -> str:
     return style.text(label, 18)
 
 
-def _guides(axes: Axes, cost: Cost, panel: Panel, own: Sequence[Series]) -> dict[str, Artist]:
+def ends(axes: Axes, panel: Panel, place: Callable[[Point], float] | None = None) -> dict[str, Artist]:
+    """The baselines, by name. With `place`, one that is a run is marked at what it cost."""
+    drawn: dict[str, Artist] = {}
+    found: dict[str, Baseline | None] = {ALONE: panel.alone, POOLED: panel.pooled}
+    for name, baseline in found.items():
+        if baseline:
+            drawn[name] = axes.axhline(baseline.score, **ENDS[name])
+        if baseline and baseline.point and place and not math.isnan(place(baseline.point)):
+            look = ENDS[name] | {"marker": "*" if name == POOLED else "h", "markersize": 6}
+            (drawn[name],) = axes.plot(place(baseline.point), baseline.score, **look)
+    return drawn
+
+
+def _guides(axes: Axes, cost: Cost, panel: Panel, own: Sequence[Series], extras: Extras) -> dict[str, Artist]:
     """All that a panel shows beside its `own` series, by name, and the scale that holds it."""
     guides: dict[str, Artist] = {}
+    rest = [series for series in panel.series if series not in own and not is_an_end(series, panel)]
     # What ships attributes is never shown without its mark, so it is not among the nameless dots.
-    if others := [
-        p for series in panel.series if series not in own and not series.ships for p in series.drawn
-    ]:
-        places = [cost.of(point) for point in others], [point.error for point in others]
+    if others := [point for series in rest if not series.ships for point in cost.placed(series)]:
+        places = [cost.of(point) for point in others], [point.score for point in others]
         guides["series of other figures"] = axes.plot(*places, **_OTHERS)[0]
     if not all(point.complete for series in own for point in series.drawn):
         guides["some seeds left out"] = Line2D([], [], color=style.INK, marker="o", mfc="white", ls="")
-    front, edge = panel.front(cost.of), axes.get_xlim()[1]
-    if front and sum(len(series.drawn) for series in panel.series) > 1:
-        steps = [*map(cost.of, front), edge], [point.error for point in (*front, front[-1])]
+    points = [point for series in panel.series for point in cost.placed(series)]
+    if extras.front and points[1:] and (front := panel.front(cost.of)):
+        steps = [*map(cost.of, front), axes.get_xlim()[1]], [point.score for point in (*front, front[-1])]
         guides["Pareto front"] = axes.step(*steps, where="post", **_FRONT)[0]
-    if panel.alone:
-        guides["best single agent"] = axes.axhline(panel.alone.error, **_ALONE)
-    if panel.pooled:
-        guides[naming.marked("pooled data", True)] = axes.axhline(panel.pooled.error, **_POOLED)
-    errors = [error for series in panel.series for point in series.drawn for error in point.errors]
-    errors += [baseline.error for baseline in (panel.alone, panel.pooled) if baseline]
-    axes.update_datalim([(edge, error) for error in errors])
-    axes.margins(y=0.08)
-    common.error_scale(axes, errors)
+    guides |= ends(axes, panel, cost.of)
+    fit(axes, panel, points, extras.bands)
     return guides
 
 
-def _line(axes: Axes, cost: Cost, series: Series, look: dict) -> Artist:
-    points = sorted(series.drawn, key=cost.of)
-    x, y = [cost.of(point) for point in points], [point.error for point in points]
-    low, high = [min(point.errors) for point in points], [max(point.errors) for point in points]
-    if low != high:
-        axes.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0, zorder=1.4)
-        axes.vlines(x, low, high, color=look["color"], linewidth=0.7)
-    (line,) = axes.plot(x, y, **look)
+def fit(axes: Axes, panel: Panel, points: Sequence[Point], bands: bool) -> None:
+    """The vertical scale. An interval from very few seeds is cut off, lest it flatten all the lines."""
+    scores = [point.score for point in points] + [end.score for end in (panel.alone, panel.pooled) if end]
+    seeds = [score for point in points for score in point.scores] if bands else []
+    room = (max(scores + seeds) - min(scores + seeds)) / 4 if scores else 0
+    for point in points if bands else ():
+        half = min(point.interval or 0, room)
+        seeds += [max(point.score - half, min(point.scores) - abs(min(point.scores)) / 5), point.score + half]
+    if panel.measure.name == measures.BYTES:
+        common.log_scale(axes, "y", scores + seeds, naming.size, 5)
+    else:
+        common.score_scale(axes, scores + seeds, panel.measure.sign > 0)
+
+
+def line(
+    axes: Axes, place: Callable[[Point], float], points: Sequence[Point], look: dict, bands: bool
+) -> Artist:
+    """Bands lie beneath all lines."""
+    x, y = [place(point) for point in points], [point.score for point in points]
+    if bands and any(point.interval for point in points):
+        low, high = ([point.score + side * (point.interval or 0) for point in points] for side in (-1, 1))
+        step = "post" if "drawstyle" in look else None
+        axes.fill_between(x, low, high, step=step, color=look["color"], alpha=0.11, linewidth=0, zorder=1.4)
+        axes.vlines(x, low, high, color=look["color"], linewidth=0.6, alpha=0.6, zorder=1.45)
+    (drawn,) = axes.plot(x, y, **look)
     if len(points) == 1:
-        line.set(linestyle="none", markersize=6)
+        drawn.set(linestyle="none", markersize=6)
     elif len(points) > 20:
-        line.set(markersize=2.5)
+        drawn.set(markersize=2.5)
     for point in points:
         if not point.complete:
-            axes.plot(cost.of(point), point.error, **look, markerfacecolor="white", markersize=6)
-    return line
+            axes.plot(place(point), point.score, **look, markerfacecolor="white", markersize=6)
+    return drawn
 
 
 def to_target(targets: dict[Panel, float], labels: Sequence[str]) -> Figure:
     found = {
-        panel: [reach(series, target) for series in panel.series if series.label in labels and series.drawn]
+        panel: [reach(series, target) for series in panel.series if series.legend in labels and series.drawn]
         for panel, target in targets.items()
     }
     heights = [0.29 * len(own) + 0.2 for own in found.values()]
@@ -141,74 +185,14 @@ def to_target(targets: dict[Panel, float], labels: Sequence[str]) -> Figure:
             if not all(point.complete for point in behind):
                 remark += "\nn = " + " / ".join(dict.fromkeys(point.seeds for point in behind))
             axes.text(1.02, row, remark, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
-        axes.set_yticks(range(len(own)), [common.name(result.series.label, 30, 1) for result in own])
+        axes.set_yticks(range(len(own)), [common.name(result.series.label, 36, 2) for result in own])
         axes.set_ylim(len(own) - 0.4, -0.6)
-        goal = f"{panel.measure} ≤ {naming.number(targets[panel])}"
+        goal = (
+            f"{panel.measure.title} {'≤' if panel.measure.sign > 0 else '≥'} {naming.number(targets[panel])}"
+        )
         axes.set_title("\n".join(filter(None, (style.text(panel.title, 50), goal))))
     grid[-1].set_xlabel(BYTES.label)
     common.legend(
         figure, [(Line2D([], [], **early), "stopped early"), (Line2D([], [], **end), "run to the end")]
     )
     return figure
-
-
-def run_by_round(history: Sequence[Step], measure: str, title: str, alone: float | None) -> Figure:
-    figure, (axes,) = common.grid([[title]], 0, 3)
-    entries: list[tuple[Artist, str]] = []
-    errors = [] if alone is None else [alone]
-    for number, (key, label) in enumerate((("test_error", "test rows"), ("train_error", "training rows"))):
-        if drawn := _by_round(axes, history, key, number):
-            entries.append((axes.lines[-1], label))
-            errors += drawn
-    if alone is not None:
-        entries.append((axes.axhline(alone, **_ALONE), "best single agent"))
-    common.error_scale(axes, errors)
-    axes.set(xlabel="Round", ylabel=measure)
-    common.legend(figure, entries)
-    return figure
-
-
-def series_by_round(rows: Sequence[tuple[Panel, Series]]) -> Figure:
-    """A row for each series: training error beside test error, with a line for each setting."""
-    figure = style.new_figure(2.1 * len(rows) + 0.1)
-    for part, (panel, series) in zip(figure.subfigures(len(rows), squeeze=False)[:, 0], rows, strict=True):
-        # Numbered before the empty ones go, so that a setting looks the same in every row.
-        points = [(number, point) for number, point in enumerate(series.points) if point.runs]
-        points = points[:: math.ceil(len(points) / len(style.COLOURS))]
-        first = points[0][1]
-        keys = {"train_error": "Training error", "test_error": "Test error"}
-        if first.key == "train_error":
-            del keys["test_error"]
-        grid, errors, lines = part.subplots(1, len(keys), sharey=True, squeeze=False)[0], [], {}
-        for axes, (key, where) in zip(grid, keys.items(), strict=True):
-            for number, point in points:
-                if drawn := _by_round(axes, point.curve, key, number):
-                    label = "\n".join(
-                        filter(
-                            None, (style.text(point.label, 18), f"n = {point.seeds}" * (not point.complete))
-                        )
-                    )
-                    lines[label] = axes.lines[-1]
-                    errors += drawn
-            axes.set_xlabel("Round")
-            axes.set_title(where, fontsize=8, loc="center")
-        common.error_scale(grid[0], errors)
-        grid[0].set_ylabel(naming.measure(first.runs[0].summary))
-        names = [name for name in (panel.title, series.label) if name]
-        part.suptitle(
-            ": ".join(common.name(name, 80 // len(names), 1) for name in names), x=0.01, ha="left", fontsize=9
-        )
-        if any(lines):
-            grid[-1].legend(
-                list(lines.values()), list(lines), loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.2
-            )
-    return figure
-
-
-def _by_round(axes: Axes, history: Sequence[Step], key: str, number: int) -> list[float]:
-    known = {step.round: error for step in history if (error := getattr(step, key)) is not None}
-    if known:
-        every = math.ceil(len(known) / 12)
-        axes.plot(list(known), list(known.values()), **style.series(number), markersize=3.5, markevery=every)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    return list(known.values())

@@ -1,0 +1,117 @@
+"""From a sweep's runs to panels, series and points.
+
+- Each table, and each swept setting that changes the problem, makes panels: their errors cannot be compared.
+- A setting of the parties, swept for all methods, moves the baselines. So it makes panels too, unless it is
+  all that there is to compare.
+- For each method, the first of `_ALONG` that varies runs along a line. Whatever else varies makes series.
+- A series is named with every setting that is not a default, but for the parties' settings that its whole
+  panel shares: those are for the caption.
+
+A single run is one series, whose points are its rounds.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from colonnade.experiments.report import baselines, naming
+from colonnade.experiments.report.grouping import PARTIES, PROBLEM, groups, keys_of, label, varied
+from colonnade.experiments.report.measures import GAP, Measure, leading
+from colonnade.experiments.report.panels import Baseline, Panel, Point, Series
+from colonnade.experiments.report.records import Record, Results
+
+_ALONG = ("budget", "alpha", "rounds", "steps", "trees", "codec", "label_epsilon", "absent", "agents")
+Scorer = Callable[[Record], float | None]
+
+
+def arrange(results: Results, metrics: Sequence[str] = (), along: str | None = None) -> list[Panel]:
+    """A panel takes the first of `metrics` that it has, or else the study's. `along` runs along all lines."""
+    tables, panels = groups(results.records, lambda record: record.table), []
+    for table, records in tables.items():
+        facets = _facets(records, along)
+        for facet, members in groups(records, lambda run, keys=facets: label(run, keys)).items():  # type: ignore[misc]
+            measure, scorer = _measure(members, metrics)
+            title = ", ".join(filter(None, (table if len(tables) > 1 else "", facet)))
+            panels.append(panel := Panel(table, facet, title, measure))
+            _fill(panel, members, facets, scorer, along)
+    if not results.swept:
+        _by_round(panels[0], results.records[0])
+    return panels
+
+
+def _facets(records: list[Record], along: str | None) -> list[str]:
+    listed = [key for key in varied(records) if any(key in record.settings for record in records)]
+    others = [key for key in listed if key not in PROBLEM and key not in PARTIES]
+    parties = [key for key in varied(records, swept=True) if key in PARTIES and key != along]
+    crowded = len({record.method for record in records}) > 1 or others[1:] or set(others) - set(_ALONG)
+    return [key for key in listed if key in PROBLEM or (crowded and key in parties)]
+
+
+def _measure(records: list[Record], metrics: Sequence[str]) -> tuple[Measure, Scorer]:
+    sound = [record for record in records if record.folder]
+    if not sound:
+        return Measure("error"), lambda run: None
+    own = leading([record.summary for record in sound if record.counts] or [sound[0].summary])
+    for name in metrics:
+        measure = Measure(name, own.tested)
+        scorer = baselines.gaps(records) if name == GAP else _reader(measure)
+        other_task = measure.is_error and (name == "error") != bool(sound[0].summary["classes"])
+        if not other_task and any(scorer(record) is not None for record in sound):
+            return measure, scorer
+    return own, _reader(own)
+
+
+def _reader(measure: Measure) -> Scorer:
+    return lambda run: measure.of(run.summary)
+
+
+def _fill(panel: Panel, records: list[Record], facets: list[str], scorer: Scorer, along: str | None) -> None:
+    differing = varied(records)
+    shared = [key for key in keys_of(records) if key in (*PARTIES, *PROBLEM) and key not in differing]
+    panel.shared = label(records[0], [key for key in shared if key not in facets])
+    for method, runs in groups(records, lambda record: record.method).items():
+        own = [key for key in keys_of(runs) if key not in shared]
+        axis = [key for key in ([along] if along else _ALONG) if key in varied(runs)][:1]
+        rest = [key for key in own if key not in axis]
+        for name, line in groups(runs, lambda run, keys=rest: _name(run, keys)).items():  # type: ignore[misc]
+            at = groups(line, lambda run, keys=axis: label(run, keys))  # type: ignore[misc]
+            points = [Point(text, seeds, panel.measure, scorer) for text, seeds in at.items()]
+            values = [naming.listed(key, [seeds[0].stated.get(key) for seeds in at.values()]) for key in axis]
+            panel.series.append(Series(method, name, any(run.ships for run in runs), points, "".join(values)))
+    if panel.measure.name == GAP:
+        seeds = [record.seed for record in records if record.counts]
+        panel.alone, panel.pooled = (Baseline(dict.fromkeys(seeds, end), "by definition") for end in (0, 100))
+    else:
+        panel.alone = baselines.alone(records, panel.measure)
+        panel.pooled = baselines.pooled(records, panel.measure)
+    panel.alone, panel.pooled = _tied(panel, panel.alone, "alone"), _tied(panel, panel.pooled, "pooled")
+
+
+def _name(run: Record, keys: list[str]) -> str:
+    """A label of the user's own is followed by what it stands for."""
+    settings = label(run, keys)
+    if run.method == run.protocol:
+        return ", ".join(filter(None, (run.method, settings)))
+    hidden = run.protocol if run.protocol.lower() != run.method.lower() else ""
+    return ": ".join(filter(None, (run.method, ", ".join(filter(None, (hidden, settings))))))
+
+
+def _tied(panel: Panel, baseline: Baseline | None, end: str) -> Baseline | None:
+    """With the lone point that is this very baseline, so that a figure can show the two as one thing."""
+    for method in panel.methods if baseline else ():
+        for point in method.rivals if not method.tuned else ():
+            assert baseline
+            scores = {run.seed: round(score, 9) for run, score in zip(point.runs, point.scores, strict=True)}
+            same = scores == {seed: round(score, 9) for seed, score in baseline.scores.items()}
+            if same and point.runs[0].reference == end:
+                return replace(baseline, point=point)
+    return baseline
+
+
+def _by_round(panel: Panel, record: Record) -> None:
+    series = panel.series[0]
+    if not record.counts:  # a figure must say so when it leaves the page
+        series.name += f", {record.status}"
+    if record.folder and (steps := record.steps(panel.measure)):
+        series.points = [replace(series.points[0], label=f"round {step.round}", step=step) for step in steps]
+    panel.pooled = None
+    panel.alone = panel.alone and replace(panel.alone, point=None)

@@ -1,0 +1,219 @@
+"""The tables that go into a paper: methods by tables, and paired differences on the same splits."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from colonnade.errors import InputError
+from colonnade.experiments.report import captions, naming
+from colonnade.experiments.report.measures import half_width
+from colonnade.experiments.report.panels import Method, Panel, Point
+from colonnade.experiments.report.table import Bold, Heading, ResultTable
+from colonnade.plugins import suggestion
+
+_ABREAST = 3  # panels that a page's width holds, or two with their bytes
+_UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A cell. `mean` and `interval` are None where there is no such number."""
+
+    mean: float | None = None
+    interval: float | None = None
+    best: bool = False
+    mark: str = ""
+
+
+def estimate_columns(
+    key: str, title: str, group: str, cells: Sequence[Estimate], places: int | None = None
+) -> tuple[list[Heading], list[list[Any]]]:
+    """One shown column of mean ± interval, in one unit and to the same decimals, and two for the CSV file.
+
+    Returns the headings, and each row's three cells.
+    """
+    largest = max((abs(cell.mean) for cell in cells if cell.mean), default=1.0)
+    order = math.floor(math.log10(largest))
+    power = 0 if places is not None or -3 < order < 4 else order if order < 0 else 3 * (order // 3)
+    if places is None:
+        # Three digits of the largest mean, and one more where the narrowest interval would show as nothing.
+        places = max(0, 2 - order + power)
+        places += any(0 < (cell.interval or 0) / 10**power < 0.95 * 10**-places for cell in cells)
+
+    def shown(cell: Estimate) -> str | None:
+        if cell.mean is None:
+            return None
+        numbers = [n / 10**power for n in (cell.mean, cell.interval) if n is not None]
+        text = " ± ".join(f"{number:z,.{places}f}".replace("-", "−") for number in numbers) + cell.mark
+        return Bold(text) if cell.best else text
+
+    unit = f" / {10.0**power:,.{max(0, -power)}f}" if -5 < power < 6 else f" / 1e{power}"
+    headings = [
+        Heading(None, title + unit * bool(power), lambda text: text, group),
+        Heading(key, None),
+        Heading(f"{key} interval", None),
+    ]
+    return headings, [[shown(cell), cell.mean, cell.interval] for cell in cells]
+
+
+def _byte_column(panel: Panel, points: Sequence[Point | None]) -> tuple[list[Heading], list[list[Any]]]:
+    least = min((point.bytes for point in points if point and point.bytes), default=1)
+    name, unit = next((pair for pair in _UNITS if least >= pair[1] / 10 and least >= 100), _UNITS[-1])
+    places = 0 if unit == 1 or least >= 100 * unit else 1 if least >= unit else 2
+    heading = Heading(f"{panel.name}: bytes", name, lambda size: f"{size / unit:,.{places}f}", panel.name)
+    return [heading], [[point.bytes if point else None] for point in points]
+
+
+def best_of(method: Method) -> Point | None:
+    """In hindsight. A setting that lacks seeds is not set against those that have them all."""
+    return min(method.rivals, key=lambda point: (not point.complete, point.loss, point.bytes), default=None)
+
+
+def methods(panels: Sequence[Panel]) -> list[ResultTable]:
+    """A row for each method, at its best setting for each table."""
+    rows: dict[str, dict[Panel, Point]] = {}
+    chosen: dict[str, dict[str, list[str]]] = {}
+    tuned = {method.name for panel in panels for method in panel.methods if method.tuned}
+    for panel in panels:
+        for method in panel.methods:
+            row = rows.setdefault(naming.marked(method.name + "†" * (method.name in tuned), method.ships), {})
+            if point := best_of(method):
+                row[panel] = point
+                chosen.setdefault(method.name, {}).setdefault(method.describe(point), []).append(panel.name)
+    notes = [f"† Its {naming.HINDSIGHT}: the setting was chosen on the test rows."] * bool(tuned)
+    for name, own in chosen.items():
+        texts = [text + f" on {', '.join(where)}" * (len(own) > 1) for text, where in own.items()]
+        notes += [f"{'; '.join(texts)}."] * (list(own) not in ([name], [naming.marked(name, True)]))
+    return _by_panel("methods", "Each method on each table.", panels, rows, notes)
+
+
+def settings(panels: Sequence[Panel]) -> list[ResultTable]:
+    """A row for each setting, so that nothing is chosen in hindsight."""
+    rows: dict[str, dict[Panel, Point]] = {}
+    for panel in panels:
+        for series in panel.series:
+            for point in series.points:
+                rows.setdefault(series.describe(point), {}).update({panel: point} if point.scores else {})
+    return _by_panel("settings", "Each setting on each table.", panels, rows, [])
+
+
+def _by_panel(
+    name: str, caption: str, panels: Sequence[Panel], rows: dict[str, dict[Panel, Point]], notes: list[str]
+) -> list[ResultTable]:
+    def scores(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
+        points = [row.get(panel) for row in rows.values()]
+        rivals = [point.loss for point in points if point and point.stable and not point.runs[0].ships]
+        cells = [
+            Estimate(p.score, p.interval, p.loss == min(rivals, default=None), "‡" * (not p.complete))
+            if p
+            else Estimate()
+            for p in points
+        ]
+        word = "Error" if panel.measure.name == "error" else panel.measure.word
+        return estimate_columns(f"{panel.name}: {panel.measure.name}", word, panel.name, cells)
+
+    def sizes(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
+        return _byte_column(panel, [row.get(panel) for row in rows.values()])
+
+    points = [point for row in rows.values() for point in row.values()]
+    ships = any(point.runs[0].ships for point in points)
+    said = [
+        captions.means(points, "±"),
+        "The best is in bold" + ", of those that ship no attributes" * ships + ".",
+        *["‡ Some seeds are missing."] * (not all(point.complete for point in points)),
+        *notes,
+    ]
+    if len(panels) < _ABREAST:
+        said.insert(1, "Bytes are those of setup and training.")
+        return _paged(name, caption, panels, list(rows), [scores, sizes], said)
+    spent = ["Mean bytes of setup and training.", *notes]
+    return [
+        *_paged(name, caption, panels, list(rows), [scores], said),
+        *_paged(f"{name}-bytes", f"{caption[:-1]}: its bytes.", panels, list(rows), [sizes], spent),
+    ]
+
+
+Columns = Callable[[Panel], tuple[list[Heading], list[list[Any]]]]
+
+
+def _paged(
+    name: str,
+    caption: str,
+    panels: Sequence[Panel],
+    labels: list[str],
+    makers: list[Columns],
+    notes: list[str],
+) -> list[ResultTable]:
+    tables = []
+    for number, some in enumerate(captions.pages(list(panels), _ABREAST), 1):
+        columns, rows = [Heading("method", "Method")], [[label] for label in labels]
+        for headings, cells in (make(panel) for panel in some for make in makers):
+            columns += headings
+            rows = [row + more for row, more in zip(rows, cells, strict=True)]
+        said = [*notes, *captions.shared(some)]
+        tables.append(ResultTable(name + f"-{number}" * (number > 1), caption, columns, rows, said))
+    return tables
+
+
+def rival_named(panels: Sequence[Panel], name: str | None) -> str:
+    """By default the study's first method that is no end of the gap."""
+    every = [method for panel in panels for method in panel.methods]
+    names = list(dict.fromkeys(method.name for method in every))
+    if name is None:
+        return next((m.name for m in every if not m.series[0].points[0].planned[0].reference), names[0])
+    found = [each for each in names if each == name] or [
+        each for each in names if each.lower() == name.lower()
+    ]
+    if not found:
+        known = "; ".join(names)
+        raise InputError(
+            f"--versus must be one of the methods ({known}), not {name!r}{suggestion(name, names)}"
+        )
+    return found[0]
+
+
+def differences(point: Point, rival: Point) -> list[float]:
+    """On the splits that both have."""
+
+    def by_split(own: Point) -> dict[str, float]:
+        splits = [(run.seed, run.summary["rows"], run.changed.get("split")) for run in own.runs]
+        return dict(zip(map(repr, splits), own.scores, strict=True))
+
+    theirs = by_split(rival)
+    return [score - theirs[split] for split, score in by_split(point).items() if split in theirs]
+
+
+def paired(panels: Sequence[Panel], versus: str) -> list[ResultTable]:
+    """Each setting of the other methods, less the best setting of `versus`."""
+    rows: dict[str, dict[Panel, list[float]]] = {}
+    against: dict[str, list[str]] = {}
+    for panel in panels:
+        for method in (method for method in panel.methods if method.name == versus):
+            if rival := best_of(method):
+                text = method.describe(rival) + f" (its {naming.HINDSIGHT})" * method.tuned
+                against.setdefault(text, []).append(panel.name)
+                for series in (series for series in panel.series if series.method != versus):
+                    for point in (point for point in series.points if point.scores):
+                        rows.setdefault(series.describe(point), {})[panel] = differences(point, rival)
+
+    def column(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
+        cells = []
+        for found in (row.get(panel) for row in rows.values()):
+            mean, half = (fmean(found), half_width(found)) if found else (None, None)
+            fewer = len(found or ()) < max(len(row.get(panel, ())) for row in rows.values())
+            cells.append(Estimate(mean, half, half is not None and abs(mean or 0) > half, "‡" * fewer))
+        better = "lower" if panel.measure.sign > 0 else "higher"
+        word = "error" if panel.measure.name == "error" else panel.measure.word
+        return estimate_columns(f"{panel.name}: difference", f"Δ {word} ({better} wins)", panel.name, cells)
+
+    counts = {len(found) for row in rows.values() for found in row.values() if found}
+    texts = [text + f" on {', '.join(where)}" * (len(against) > 1) for text, where in against.items()]
+    notes = [
+        f"Each row less {'; '.join(texts)}.",
+        f"Means over the same {max(counts, default=0)} split(s), ± the 95% interval of the paired differences.",
+        "Bold where the interval leaves out zero.",
+        *["‡ On fewer splits."] * (len(counts) > 1),
+    ]
+    return _paged("paired", f"Paired differences from {versus}.", panels, list(rows), [column], notes)

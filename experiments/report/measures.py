@@ -1,0 +1,123 @@
+"""What a report can put on its vertical axis, and the 95% interval of a mean."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import stdev
+from typing import Any
+
+from scipy.special import stdtrit
+
+from colonnade import metrics
+from colonnade.errors import InputError
+from colonnade.plugins import suggestion
+
+GAP, EXPOSURE, LABEL_EXPOSURE, BYTES = "gap", "exposure", "label_exposure", "bytes"
+_WORDS = {
+    "error": "share misclassified",
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "log_loss": "log-loss",
+    "brier": "Brier score",
+    "balanced_accuracy": "balanced accuracy",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    GAP: "Gap closed (%)",
+    EXPOSURE: "Exposure of the most exposed column",
+    LABEL_EXPOSURE: "Exposure of the labels",
+}
+Summary = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    tested: bool = True  # or else on the training rows, where there are no others
+
+    @property
+    def word(self) -> str:
+        return _WORDS.get(self.name, self.name)
+
+    @property
+    def title(self) -> str:
+        if self.name == BYTES:
+            return "Bytes sent in setup and training"
+        if self.name in (GAP, EXPOSURE, LABEL_EXPOSURE):
+            return self.word
+        rows = "Test" if self.tested else "Training"
+        return f"{rows} error ({self.word})" if self.is_error else f"{rows} {self.word}"
+
+    @property
+    def is_error(self) -> bool:
+        """Whether it is the summary's `test_error`, which runs of every format have."""
+        return self.name in ("error", "mse")
+
+    @property
+    def sign(self) -> int:
+        """Times this, lower is better."""
+        return -1 if self.name == GAP or self.name in metrics.HIGHER_IS_BETTER else 1
+
+    def of(self, summary: Summary) -> float | None:
+        """Of a run, or of an agent in its summary. The gap takes several runs: see `baselines`."""
+        if self.is_error:
+            return summary.get("test_error" if self.tested else "train_error")
+        exposure = summary.get("exposure") or {}
+        if self.name == EXPOSURE:
+            return _most(
+                [score for own in (exposure.get("columns") or {}).values() for score in own.values()]
+            )
+        if self.name == LABEL_EXPOSURE:
+            return _most(list((exposure.get("labels") or {}).values()))
+        return (summary.get("metrics") or {}).get(self.name)
+
+
+def _most(scores: Sequence[float | None]) -> float | None:
+    return max((score for score in scores if score is not None), default=None)
+
+
+def error_of(summary: Summary) -> Measure:
+    return Measure("error" if summary["classes"] else "mse", bool(summary["rows"]["test"]))
+
+
+def leading(summaries: Sequence[Summary]) -> Measure:
+    """The study's own metric, where all these runs have it."""
+    own = Measure(summaries[0].get("metric") or "")
+    return own if own.name and all(own.of(each) is not None for each in summaries) else error_of(summaries[0])
+
+
+def squared_error(summaries: Sequence[Summary]) -> Measure:
+    """What the gap is measured in. Runs from before the Brier score was kept have only their mistakes."""
+    brier = Measure("brier")
+    return brier if all(brier.of(each) is not None for each in summaries) else error_of(summaries[0])
+
+
+def named(names: Sequence[str]) -> list[str]:
+    spelt = [name.strip().lower().replace("-", "_") for name in names]
+    for name in spelt:
+        if name not in _WORDS:
+            raise InputError(
+                f"--metric must be one of {', '.join(_WORDS)}, not {name!r}{suggestion(name, _WORDS)}"
+            )
+    return spelt
+
+
+def needs(name: str) -> str:
+    if name == GAP:
+        return "it needs the best single agent, and a run of pooled that is whole and does better"
+    if name in (EXPOSURE, LABEL_EXPOSURE):
+        return "it needs runs with --audit"
+    return "it needs runs of the task that has it, with test rows; older runs kept only their error"
+
+
+def half_width(values: Sequence[float]) -> float | None:
+    """Of Student's 95% interval for the mean. One value has none."""
+    if len(values) < 2:
+        return None
+    return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+
+
+def gap_closed(error: float, alone: float, pooled: float) -> float | None:
+    """In per cent. Where pooling gains under a hundredth, the ratio would be noise."""
+    return 100 * (alone - error) / (alone - pooled) if pooled < 0.99 * alone else None
