@@ -212,7 +212,7 @@ def paired(panels: Sequence[Panel], versus: str) -> list[ResultTable]:
     texts = [text + f" on {', '.join(where)}" * (len(against) > 1) for text, where in against.items()]
     notes = [
         f"Each row less {'; '.join(texts)}.",
-        f"Means over the same {max(counts, default=0)} split(s), ± the 95% interval of the paired differences.",
+        f"Means over the same {max(counts, default=0)} split(s), ± the paired 95% interval.",
         "Bold where the interval leaves out zero.",
         *["‡ On fewer splits."] * (len(counts) > 1),
     ]

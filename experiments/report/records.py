@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import Measure
@@ -164,7 +165,7 @@ def _changed(study: Study, record: Record) -> dict[str, Any]:
         given = {key: value for key, value in given.items() if key in defaults and key not in unused}
     changed = {key: value for key, value in given.items() if value != defaults.get(key)}
     learners = [agent.learner or study.data.learner for agent in study.agent] or [study.data.learner]
-    if any(learner not in (None, "boosted") for learner in learners):
+    if any(learner not in (None, Learner().source) for learner in learners):
         changed["learner"] = learners[0] if all(each == learners[0] for each in learners) else learners
     for section, usual in ((study.data, Data()), (study.run, Run())):
         keys = [key for key in _CONDITIONS if getattr(section, key, None) != getattr(usual, key, None)]

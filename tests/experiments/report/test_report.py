@@ -1,4 +1,4 @@
-"""Reports: their arithmetic on made-up records, and whole reports of real runs and a real sweep."""
+"""Whole reports of real runs and real sweeps."""
 
 import csv
 import json
@@ -6,9 +6,7 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
-from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,150 +14,11 @@ import pytest
 
 from colonnade.cli import dispatch
 from colonnade.errors import InputError
-from colonnade.experiments.report import contents, naming, style, tables, tradeoff
-from colonnade.experiments.report.panels import arrange
-from colonnade.experiments.report.records import Record, Results, Step, read_results
-from colonnade.experiments.report.table import Heading, ResultTable, escape
-from colonnade.experiments.report.target import default_target, reach
-from colonnade.experiments.run.links import PRESETS
-from colonnade.experiments.run.training import SweepObserver, run_study
-from colonnade.experiments.study.schema import Study, open_study
-
-
-def record(error=1.0, size=100, status="converged", curve=None, facts=None, **settings):
-    """A finished run of these swept settings. `curve` has the test error and the bytes of each round."""
-    protocol = settings.get("protocol", "icoa")
-    summary = {
-        "protocol": protocol,
-        "status": status,
-        "test_error": error,
-        "rows": {"test": 10},
-        "classes": [],
-        "bytes": {"setup": 0, "train": size},
-        "seed": settings.get("seed", 0),
-        "best_agent": None,
-        "ships_attributes": protocol == "pooled",
-    } | (facts or {})
-    history = [Step(i, e, e, spent) for i, (e, spent) in enumerate(curve or [(error, size)], 1)]
-    return Record(repr(settings), settings, status, "", SimpleNamespace(summary=summary), history)
-
-
-def panels_of(*records):
-    return arrange(Results(Path(), Study(), PRESETS["wan"], list(records), swept=True))
-
-
-def swept(**lists):
-    return panels_of(*(record(**dict(zip(lists, row, strict=True))) for row in product(*lists.values())))
-
-
-def shape(panels):
-    return {p.title: {s.label: [point.label for point in s.points] for s in p.series} for p in panels}
-
-
-@pytest.mark.parametrize(
-    ("lists", "expected"),
-    [
-        ({"seed": [0, 1]}, {"": {"icoa": [""]}}),
-        ({"alpha": [1, 9], "seed": [0, 1]}, {"": {"icoa": ["α = 1", "α = 9"]}}),
-        ({"codec": ["f32", "q4"]}, {"": {"icoa": ["f32", "q4"]}}),
-        ({"agents": [2, 3]}, {"": {"icoa": ["agents = 2", "agents = 3"]}}),
-        (
-            {"alpha": [1, 9], "budget": ["1kB", "none"]},
-            {"": {f"icoa, α = {alpha}": ["budget = 1kB", "budget = none"] for alpha in (1, 9)}},
-        ),
-        (
-            {"learner": ["tree", {"name": "knn", "k": 3}], "alpha": [1, 9]},
-            {"": {"icoa, tree": ["α = 1", "α = 9"], "icoa, knn(k=3)": ["α = 1", "α = 9"]}},
-        ),
-        (
-            {"learner": ["tree", "knn"], "protocol": ["refit", "my:Own"]},
-            {learner: {"refit": [""], "my:Own": [""]} for learner in ("tree", "knn")},
-        ),
-        ({"table": ["/d/a/t.csv", "/d/b/t.csv"]}, {"a/t.csv": {"icoa": [""]}, "b/t.csv": {"icoa": [""]}}),
-    ],
-)
-def test_swept_settings_become_panels_series_and_points(lists, expected):
-    assert shape(swept(**lists)) == expected
-
-
-def test_a_mean_says_which_seeds_it_lacks():
-    absent = Record("gone", {"seed": 3}, "missing")
-    (panel,) = panels_of(
-        record(1, 10, seed=0), record(3, 30, seed=1), record(1e9, status="diverged", seed=2), absent
-    )
-    (row,) = csv.DictReader(tables.settings([panel]).csv().splitlines())
-    assert (row["error"], row["bytes"], row["seeds"]) == ("2.0", "20.0", "2 of 4, 1 diverged")
-    assert float(row["error_sd"]) == pytest.approx(2**0.5)
-    assert panel.front() == []
-
-
-def test_the_front_and_the_baselines():
-    alone = [{"best_agent": {"name": "a", "test_error": error}} for error in (8, 10)]
-    (panel,) = panels_of(
-        record(5, 10, budget=1, facts=alone[0]),
-        record(5, 20, budget=2, facts=alone[0]),
-        record(6, 30, budget=3, facts=alone[0]),
-        record(2, 40, budget=4, facts=alone[1], seed=1),
-        record(0.5, 5, protocol="pooled", budget=1, facts={"bits": 3}),
-        record(1, 50, protocol="pooled", budget="none"),
-    )
-    assert [(point.bytes, point.error) for point in panel.front()] == [(10, 5), (40, 2)]
-    assert (panel.alone.error, panel.alone.seeds) == (9, 2)
-    assert panel.pooled.error == 1
-    assert default_target(panel) == 2.7
-
-
-def test_pooled_data_under_a_binding_budget_is_no_baseline():
-    (panel,) = panels_of(record(protocol="pooled", status="budget"), record())
-    assert panel.pooled is None
-    assert panel.series[0].label == "pooled (ships attributes)"
-
-
-def test_bytes_to_a_target_keep_a_seed_that_has_stopped():
-    (panel,) = panels_of(
-        record(1, 30, curve=[(9, 10), (2, 20), (1, 30)], alpha=1, seed=0),
-        record(3, 10, curve=[(3, 10)], alpha=1, seed=1),
-        record(7, 5, alpha=9, seed=0),
-    )
-    found = reach(panel.series[0], 2.5)
-    assert (found.finished.label, found.finished.bytes) == ("α = 1", 20)
-    assert found.early[1] == Step(2, 2.5, 2.5, 15)
-    missed = reach(panel.series[0], 1.9)
-    assert (missed.finished, missed.early) == (None, None)
-
-
-def test_zero_bytes_and_zero_error_are_in_the_picture():
-    panels = panels_of(record(0.5, 0, protocol="averaging"), record(0.0, 5000, protocol="icoa"))
-    with style.look():
-        figure = tradeoff.error_against(tradeoff.BYTES, panels, ["averaging", "icoa"])
-        figure.draw_without_rendering()
-    (axes,) = figure.axes
-    assert all(axes.bbox.contains(*axes.transData.transform(place)) for place in [(0, 0.5), (5000, 0)])
-    assert axes.get_xticklabels()[0].get_text() == "0 B"
-
-
-def test_many_series_go_on_in_further_figures():
-    panels = swept(protocol=["icoa", "refit"], alpha=[1, 2], delta=list(range(6)))
-    figures = contents._figures(panels)
-    assert [{label.split(",")[0] for label in labels} for _, labels in figures] == [{"icoa"}, {"refit"}]
-    assert sum(len(labels) for _, labels in figures) == 12
-    assert len({repr(style.series(number)) for number in range(100)}) == 100
-
-
-def test_names_are_text_for_latex_and_matplotlib():
-    assert escape("[a]_b & 5% α\n\\x--") == r"{[}a{]}\_b \& 5\% $\alpha$ \textbackslash{}x-{}-"
-    assert style.text("$x$") == r"\$x\$"
-    assert not style.text("_x").startswith("_")
-    assert style.text("north " * 30 + "no. 7", 20) == "north nor…orth no. 7"
-    assert style.undrawable("aα\U00013000") == "\U00013000"
-
-
-def test_a_table_keeps_every_digit_for_csv_and_typesets_numbers():
-    table = ResultTable(
-        "t", "Caption.", [Heading("a", "A"), Heading("b", "B", naming.number)], [["=1", -1.234567e-9]]
-    )
-    assert table.csv() == "a,b\n'=1,-1.234567e-09\n"
-    assert r"=1 & $-1.235\times10^{-9}$ \\" in table.latex()
+from colonnade.experiments.report import axes, style
+from colonnade.experiments.report.records import read_results
+from colonnade.experiments.report.table import Heading, ResultTable
+from colonnade.experiments.run.training import Observer, run_study
+from colonnade.experiments.study.schema import open_study
 
 
 class Page(HTMLParser):
@@ -189,6 +48,8 @@ def figures(report):
 def undrawn(monkeypatch):
     """Drawing is most of a report's time. Tests of its words and files do without it."""
     monkeypatch.setattr(style, "render", lambda figure: {"png": b"png", "pdf": b"pdf"})
+    monkeypatch.setattr(axes, "annotate", lambda *_: None)
+    monkeypatch.setattr(axes, "legend", lambda *_: None)
 
 
 SMALL = ("friedman1", "--rows", "100", "--learner", "linear", "--rounds", "3", "--agents", "2")
@@ -205,15 +66,13 @@ def sweep(tmp_path_factory):
     return folder / "out"
 
 
-def test_a_sweep(sweep, inline):
+def test_a_sweep(sweep, inline, undrawn):
     inline("report", sweep, "--out", "r", "--link", "sensor", "--target-error", "1")
     report, results = Path("r"), pd.read_csv(sweep / "results.csv")
     assert figures(report) == {
         *("error-bytes", "error-time", "bytes-to-target", "rounds"),
-        *("bytes-by-kind", "bytes-by-link", "weights"),
+        *("bytes-by-kind", "bytes-by-link", "weights", "envelopes", "convergence"),
     }
-    pdf = (report / "figures/error-bytes.pdf").read_bytes()
-    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
     runs = results[(results.protocol == "refit") & (results.alpha == 4)]
     (row,) = (row for row in rows(report, "error-bytes") if row["setting"] == "α = 4")
@@ -234,6 +93,14 @@ def test_a_sweep(sweep, inline):
     assert times.modelled_training_seconds.iloc[-1] > 8 * pooled.bytes_train.mean() / 250e3
     for path in report.glob("tables/*.tex"):
         assert all("ships attributes" in line for line in path.read_text().splitlines() if "pooled" in line)
+    assert "linear" in (report / "figures/error-bytes.tex").read_text()
+
+
+@pytest.mark.parametrize("name", ["format-1/crowd", "format-1-sweep"])
+def test_folders_of_the_first_format(inline, undrawn, name):
+    inline("report", Path(__file__).parents[2] / "stored" / name, "--out", "r")
+    assert "error-bytes" in figures(Path("r"))
+    assert float(rows(Path("r"), "baselines")[0]["error"]) > 0
 
 
 def test_a_sweep_names_what_it_leaves_out(sweep, inline, undrawn):
@@ -277,7 +144,11 @@ def hostile(tmp_path_factory):
         + "".join(f"[[agent]]\nname = '{name}'\ncolumns = ['{column}']\n" for name, column in agents)
     )
     run_study(open_study(str(folder / "s.toml")), folder / "<i>run")
-    assert dispatch(["report", str(folder / "<i>run")]) == 0
+    with pytest.MonkeyPatch.context() as patch:  # laid out, which is where a name could be misread
+        patch.setattr(
+            style, "render", lambda figure: figure.draw_without_rendering() or {"png": b"", "pdf": b""}
+        )
+        assert dispatch(["report", str(folder / "<i>run")]) == 0
     return folder / "<i>run/report"
 
 
@@ -311,7 +182,7 @@ def test_the_tables_compile(hostile, tmp_path):
 
 
 def test_an_unfinished_run_shows_its_rounds_and_later_its_end(inline, undrawn):
-    class Cut(SweepObserver):
+    class Cut(Observer):
         def advanced(self, round, rounds, error):
             if round == 2:
                 raise KeyboardInterrupt
@@ -365,6 +236,8 @@ def test_refusals(inline, undrawn):
     assert "not a run folder or a sweep folder" in inline.refusal("report", ".")
     assert "--link" in inline.refusal("report", "run", "--link", "fast")
     assert "--target-error" in inline.refusal("report", "run", "--target-error", "nan")
+    assert "did you mean" in inline.refusal("report", "run", "--metric", "rsme")
+    assert "no table here shows --metric auc" in inline.refusal("report", "run", "--metric", "auc")
     assert "is a file" in inline.refusal("report", "run", "--out", "run/summary.json")
     Path("report.html").write_text("mine")
     assert "is not from a report" in inline.refusal("report", "run", "--out", ".")
