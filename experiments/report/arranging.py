@@ -10,6 +10,7 @@
 A single run is one series, whose points are its rounds.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -92,7 +93,8 @@ def _name(run: Record, keys: list[str]) -> str:
     if run.method == run.protocol:
         return ", ".join(filter(None, (run.method, settings)))
     hidden = run.protocol if run.protocol.lower() != run.method.lower() else ""
-    return ": ".join(filter(None, (run.method, ", ".join(filter(None, (hidden, settings))))))
+    meaning = ", ".join(filter(None, (hidden, settings)))
+    return f"{run.method} ({meaning})" if meaning else run.method
 
 
 def _tied(panel: Panel, baseline: Baseline | None, end: str) -> Baseline | None:
@@ -100,8 +102,9 @@ def _tied(panel: Panel, baseline: Baseline | None, end: str) -> Baseline | None:
     for method in panel.methods if baseline else ():
         for point in method.rivals if not method.tuned else ():
             assert baseline
-            scores = {run.seed: round(score, 9) for run, score in zip(point.runs, point.scores, strict=True)}
-            same = scores == {seed: round(score, 9) for seed, score in baseline.scores.items()}
+            same = math.isclose(
+                point.score, baseline.score, rel_tol=1e-6, abs_tol=1e-4 * (panel.measure.name == GAP)
+            )
             if same and point.runs[0].reference == end:
                 return replace(baseline, point=point)
     return baseline

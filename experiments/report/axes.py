@@ -36,6 +36,9 @@ def grid(titles: Sequence[Sequence[str]], row: float, single: float) -> tuple[Fi
 def name(label: str, width: int, lines: int) -> str:
     """As `style.text`, but however much is cut, the mark of shipping attributes stays."""
     mark = naming.marked("", True)
+    head, _, values = label.partition("; ")
+    if values and len(label) > width and lines > 2:  # the values along a line start a line of their own
+        return f"{style.text(head, width, lines - 1)}\n{name(values, width, 2)}"
     if not label.endswith(mark) or len(label) <= width:
         return style.text(label, width, lines)
     return f"{style.text(label.removesuffix(mark), width, lines)}\n{mark.strip()}"
@@ -117,7 +120,7 @@ def stairs(
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Below the panels, where it hides no data. The figure grows to make room."""
-    handles, labels = [handle for handle, _ in entries], [name(label, 48, 4) for _, label in entries]
+    handles, labels = [handle for handle, _ in entries], [name(label, 52, 4) for _, label in entries]
     for columns in (4, 3, 2, 1):
         made = figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.4)
         box = made.get_window_extent()

@@ -1,6 +1,7 @@
 """The two ends of the gap: the best single agent, and one model on the pooled columns."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.grouping import PARTIES, groups, label, varied
@@ -51,14 +52,19 @@ def _best(candidates: list[Baseline], measure: Measure) -> Baseline | None:
 
 
 def gaps(records: list[Record]) -> Callable[[Record], float | None]:
-    """The gap that a run among these closes, between the two ends on its own split."""
+    """The gap that a run among these closes, where pooling gains at least a hundredth."""
     measure = squared_error([record.summary for record in records if record.folder])
     worst, best = alone(records, measure), pooled(records, measure)
 
+    seeds = sorted(worst.scores.keys() & best.scores.keys()) if worst and best else []
+    if not (worst and best and seeds):
+        return lambda run: None
+    gap = fmean(worst.scores[seed] - best.scores[seed] for seed in seeds)
+
     def of(run: Record) -> float | None:
         error = measure.of(run.summary)
-        if error is None or not (worst and best and run.seed in worst.scores and run.seed in best.scores):
+        if error is None or run.seed not in seeds or gap <= worst.score / 100:
             return None
-        return gap_closed(error, worst.scores[run.seed], best.scores[run.seed])
+        return gap_closed(error, best.scores[run.seed], gap)
 
     return of

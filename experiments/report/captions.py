@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 def subject(panels: Sequence[Panel]) -> str:
     titles = {"Error" if panel.measure.is_error else panel.measure.title for panel in panels}
-    return titles.pop().removesuffix(" (%)") if len(titles) == 1 else "Test score"
+    if len(titles) == 1:
+        return titles.pop().removesuffix(" (%)")
+    words = " and ".join(dict.fromkeys(panel.measure.word for panel in panels))
+    return words[0].upper() + words[1:]
 
 
 def means(points: Sequence[Point], spread: str | None) -> str:
@@ -37,7 +40,7 @@ def shared(panels: Sequence[Panel]) -> list[str]:
 def series(panels: Sequence[Panel], labels: Sequence[str] | None = None) -> list[str]:
     """Every setting in full, for a figure whose legend has no room for them."""
     texts = {s.legend: None for p in panels for s in p.series if labels is None or s.legend in labels}
-    return [f"Settings: {' | '.join(texts)}."] if texts else []
+    return ["Settings: " + ". ".join(texts) + "."] if texts else []
 
 
 def pages(items: list[T], most: int) -> list[list[T]]:

@@ -82,7 +82,7 @@ def methods(panels: Sequence[Panel]) -> list[ResultTable]:
             if point := best_of(method):
                 row[panel] = point
                 chosen.setdefault(method.name, {}).setdefault(method.describe(point), []).append(panel.name)
-    notes = [f"† Its {naming.HINDSIGHT}: the setting was chosen on the test rows."] * bool(tuned)
+    notes = [f"† The setting that is {naming.HINDSIGHT}, on the test rows."] * bool(tuned)
     for name, own in chosen.items():
         texts = [text + f" on {', '.join(where)}" * (len(own) > 1) for text, where in own.items()]
         notes += [f"{'; '.join(texts)}."] * (list(own) not in ([name], [naming.marked(name, True)]))
@@ -209,10 +209,11 @@ def paired(panels: Sequence[Panel], versus: str) -> list[ResultTable]:
         return estimate_columns(f"{panel.name}: difference", f"Δ {word} ({better} wins)", panel.name, cells)
 
     counts = {len(found) for row in rows.values() for found in row.values() if found}
+    most = max(counts, default=0)
     texts = [text + f" on {', '.join(where)}" * (len(against) > 1) for text, where in against.items()]
     notes = [
         f"Each row less {'; '.join(texts)}.",
-        f"Means over the same {max(counts, default=0)} split(s), ± the paired 95% interval.",
+        f"Means over the same {most} splits, ± the paired 95% interval." if most > 1 else "On one split.",
         "Bold where the interval leaves out zero.",
         *["‡ On fewer splits."] * (len(counts) > 1),
     ]

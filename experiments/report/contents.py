@@ -18,7 +18,7 @@ from colonnade.experiments.report.arranging import arrange
 from colonnade.experiments.report.chapter import PANELS, ROWS, Chapter, figures_of
 from colonnade.experiments.report.conditions import conditions
 from colonnade.experiments.report.details import MOST, Detail, choose
-from colonnade.experiments.report.measures import GAP
+from colonnade.experiments.report.measures import GAP, needs
 from colonnade.experiments.report.panels import Panel
 from colonnade.experiments.report.records import Results
 from colonnade.experiments.report.target import default_target
@@ -93,7 +93,7 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
 
     def caption(opening: str, some: list[Panel]) -> str:
         points = [point for panel in some for series in panel.series for point in series.drawn]
-        hindsight = "Each line is the best of a method's settings within so many bytes, chosen in hindsight."
+        hindsight = "Each line is the best setting of its method within so many bytes, chosen in hindsight."
         said = [opening, *[hindsight] * tuned, captions.means(points, "bands" if extras.bands else None)]
         return " ".join(said + captions.series(some) + captions.shared(some))
 
@@ -109,6 +109,8 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
         opening = f"The share of the gap from the best single agent to pooled data that is closed on {over}."
         section.draw("mean-gap", caption(opening, used), envelopes.over_tables(used, names, extras.bands))
         section.tabulate(envelopes.mean_table(used))
+    if gapless := {panel.name for panel in drawn} - {panel.name for panel in gaps} if drawn[1:] else ():
+        section.words.append(f"There is no gap closed for {', '.join(sorted(gapless))}: {needs(GAP)}.")
     return section
 
 

@@ -118,6 +118,10 @@ def half_width(values: Sequence[float]) -> float | None:
     return float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
 
 
-def gap_closed(error: float, alone: float, pooled: float) -> float | None:
-    """In per cent. Where pooling gains under a hundredth, the ratio would be noise."""
-    return 100 * (alone - error) / (alone - pooled) if pooled < 0.99 * alone else None
+def gap_closed(error: float, pooled: float, gap: float) -> float:
+    """In per cent, on one split, where pooled data had the error `pooled`.
+
+    `gap` is the mean over the splits of the best single agent's error less that of pooled data. A split's own
+    can be next to nothing. The mean over splits is (alone - error) / (alone - pooled), in mean errors.
+    """
+    return 100 * (1 - (error - pooled) / gap)

@@ -99,8 +99,7 @@ class Record:
 
     @property
     def ships(self) -> bool:
-        kind = registry.built_in(self.protocol)
-        return bool(self.summary.get("ships_attributes", kind and kind.ships_attributes()))
+        return self.summary.get("ships_attributes", self.reference == "pooled")
 
     def steps(self, measure: Measure) -> list[Step]:
         """A run follows only its error and its own metric from round to round."""

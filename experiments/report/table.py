@@ -117,7 +117,7 @@ class ResultTable:
         elif self.notes:
             lines = [
                 r"\noindent\begin{minipage}{\linewidth}\footnotesize\setlength{\tabcolsep}{3pt}",
-                r"\renewcommand{\arraystretch}{1.15}",
+                r"\renewcommand{\arraystretch}{1.15}\vspace*{4pt}",
                 rf"\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{sides}@{{}}}}",
                 *body,
                 r"\end{tabular*}",
@@ -132,7 +132,8 @@ class ResultTable:
 def escape(text: str) -> str:
     """Text that LaTeX prints as it stands."""
     plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", unicodedata.normalize("NFC", text))
-    return re.sub(r"([-,])(?=\1)", r"\1{}", "".join(_ESCAPES.get(letter, letter) for letter in plain))
+    escaped = "".join(_ESCAPES.get(letter, letter) for letter in plain)
+    return re.sub(r"([-,])(?=\1)", r"\1{}", escaped).replace(" = ", "~=~")
 
 
 def _typeset(number: str) -> str:

@@ -191,7 +191,7 @@ def test_a_setting_that_is_no_default_is_in_the_legend_or_the_caption():
     with style.look():
         figure = tradeoff.score_against(tradeoff.BYTES, panels, labels, Extras())
     assert legend_of(figure) == [
-        *("Mine: stacking, z4", "boost; α = 1, 8", "Pareto front"),
+        *("Mine (stacking, z4)", "boost; α = 1, 8", "Pareto front"),
         *("best single agent", "pooled data (ships attributes)"),  # the run of pooled is that line
     ]
     assert captions.shared(panels) == ["All runs: linear."]
@@ -227,7 +227,7 @@ def test_the_table_of_methods():
     text = table.latex()
     assert r"\textbf{\boldmath 4.00 $\pm$ 2.48}" in text and r"Tides \& \textless{}ebb" in text
     assert all(
-        part in text for part in ("hindsight", "Mine: stacking, z4.", r"boost, $\alpha$ = 1.", "linear")
+        part in text for part in ("hindsight", "Mine (stacking, z4).", r"boost, $\alpha$~=~1.", "linear")
     )
     assert next(csv.DictReader(table.csv().splitlines()))["Houses: mse"] == "4000000000.0"
 
@@ -254,7 +254,7 @@ def test_the_gap_closed_is_averaged_over_tables_along_each_envelope():
     with style.look():
         for draw in (envelopes.by_panel, envelopes.over_tables):
             legend = legend_of(draw(panels, envelopes.legends(panels), True))
-            assert legend[:3] == ["Mine: stacking, z4", "boost, best in hindsight", "best single agent"]
+            assert legend[:3] == ["Mine (stacking, z4)", "boost, best in hindsight", "best single agent"]
 
 
 def test_where_higher_is_better():
