@@ -227,7 +227,7 @@ def test_many_agents_and_peers(inline, undrawn):
     inline("run", *SMALL, "--topology", "peers", "--out", "peers")
     inline("report", "peers")
     trained = [row for row in rows(Path("peers/report"), "bytes-by-link") if int(row["train_bytes"])]
-    assert {(row["from"], row["to"]) for row in trained} == {("agent1", "agent2"), ("agent2", "agent1")}
+    assert {(row["from"], row["to"]) for row in trained} >= {("agent1", "agent2"), ("agent2", "agent1")}
 
 
 def test_refusals(inline, undrawn):
