@@ -27,7 +27,7 @@ def with_towns(classes=0, towns=150, rows=3000):
 def test_it_fits_any_budget(classes, labels_at):
     task = with_towns(classes, towns=6, rows=300)
     for budget in (200, 300, 500, 1000, 3000, 10_000):
-        assert spent(task.train("pooled", budget=budget, labels_at=labels_at)) <= budget
+        assert spent(task.train("pooled", budget=budget, labels_at=labels_at, monitor=False)) <= budget
     assert task.error("pooled", budget=1000, labels_at=labels_at) < 0.35
 
 
@@ -49,7 +49,7 @@ def test_it_finds_what_no_agent_knows_alone():
 
 
 def test_categories_arrive_exactly_whatever_the_codec_and_without_labels():
-    task = with_towns()
+    task = with_towns(rows=4500)  # enough rows of every town for a split
     trained = task.train("pooled", "lightgbm", codec="q4", labels_at="fusion")
     errors = np.square(trained.predict(task.testing).outcomes - task.outcomes[task.rows :])
     assert errors[:-1].mean() < 0.02 * task.guess and np.isfinite(errors[-1])  # the last town is unseen
