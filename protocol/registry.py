@@ -6,6 +6,7 @@ import re
 import typing
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -23,6 +24,8 @@ _BUILT_IN = {
     "icoa": "icoa.protocol:Icoa",
     "crowd": "crowd.paper:Crowd",
     "boost": "rivals.boost:Boost",
+    "splitnet": "rivals.splitnet:SplitNet",
+    "trees": "rivals.trees:VerticalTrees",
     "pooled": "rivals.pooled:Pooled",
     "frugal": "frugal.protocol:Frugal",
 }
@@ -55,6 +58,7 @@ def name_of(protocol: Protocol) -> str:
     return next((name for name, home in _BUILT_IN.items() if path == f"colonnade.protocol.{home}"), path)
 
 
+@cache
 def setting_types(kind: type[Protocol]) -> dict[str, Any]:
     """The settings that a user can give, with their types."""
     hints = typing.get_type_hints(kind)

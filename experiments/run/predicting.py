@@ -1,5 +1,6 @@
 """Predicting from a run folder. Each agent opens only its own part of the model and its own file."""
 
+import contextlib
 import os
 import struct
 from collections.abc import Callable, Mapping
@@ -13,8 +14,9 @@ import pandas as pd
 
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
+from colonnade.experiments.data.discretion import discreetly, without_cells
+from colonnade.experiments.data.matching import align, near_misses, samples
 from colonnade.experiments.data.ranges import range_notes
-from colonnade.experiments.data.sources import align, near_misses, samples, without_cells
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.options import ReadOptions, overlaid
 from colonnade.experiments.data.tables.table import Table, read_table
@@ -88,9 +90,21 @@ async def _agent(request: Request, link: Link, read: Any) -> None:
     part, about = parts.load_agent(read_verified(path, checksum.hex()), str(path), request.trust)
     if implied := told[_INVITATION.size :].decode():
         part = replace(part, exchange=registry.protocol_class(implied)())
+    with discreetly([*about["columns"], about["id"]]) if discreet else contextlib.nullcontext():
+        table, columns = _own_columns(request, read, source, method, part.encoder, about)
+    places, _ = await handshake.greet(link, method, b"", columns)
+    holding = columns.holding(places, answers_all)
+    ready(link, about["classes"], part.exchange)
+    await answer(link, part, part.encoder.rows(holding.frame, holding.present))
+    await driver.hand_in(link, without_cells(table) if discreet else table.notes)
+
+
+def _own_columns(
+    request: Request, read: Any, source: int, method: str, encoder: Encoder, about: dict[str, Any]
+) -> tuple[Table, Columns]:
     table = read(request.file(source), reading_options(about["read"], request, about["name"]), request.shared)
     frame, _ = table.features(list(about["columns"]), about["columns"])
-    _note_unseen(table, frame, part.encoder, about["columns"])
+    _note_unseen(table, frame, encoder, about["columns"])
     table.notes += range_notes(table.name, frame, about.get("ranges", {}))
     if request.shared:
         columns = Columns(frame, np.arange(len(table)))
@@ -101,11 +115,7 @@ async def _agent(request: Request, link: Link, read: Any) -> None:
         )
     else:
         columns = Columns(frame, ids=table.ids(about["id"]))
-    places, _ = await handshake.greet(link, method, b"", columns)
-    holding = columns.holding(places, answers_all)
-    ready(link, about["classes"], part.exchange)
-    await answer(link, part, part.encoder.rows(holding.frame, holding.present))
-    await driver.hand_in(link, without_cells(table) if discreet else table.notes)
+    return table, columns
 
 
 def _note_unseen(table: Table, frame: pd.DataFrame, encoder: Encoder, kinds: dict[str, str]) -> None:

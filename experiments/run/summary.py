@@ -5,6 +5,7 @@ import math
 import platform
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from itertools import accumulate
 from typing import Any
@@ -128,9 +129,7 @@ class Finished:
         if classes:
             known = np.where(known < 0, labels.values[test], np.array(classes, object)[known])
         columns = {"label": known} | answer_columns(result.judgement.prediction, result.scale, classes, names)
-        if labels.ids is None:
-            return with_ids(columns, "row", labels.rows[test] + 1)
-        return with_ids(columns, self.study.data.id, labels.ids[test])
+        return with_ids(columns, self.study.data.id or "row", labels.named(test))
 
     @property
     def _baseline(self) -> str | None:
@@ -184,6 +183,7 @@ class Finished:
         return alpha
 
 
+@cache
 def _versions(library: str | None) -> dict[str, str | None]:
     libraries = {
         name: metadata.version(name)

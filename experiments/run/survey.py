@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.sources import Sources, near_misses, samples
+from colonnade.experiments.data.matching import near_misses, samples
+from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.study.resolve import learner_of, protocol_name
 from colonnade.experiments.study.schema import Study
 from colonnade.plugins import suggestion
 from colonnade.protocol.registry import settings_of
-from colonnade.protocol.session.handshake import Handshake
+from colonnade.protocol.session.handshake import Handshake, places_of
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.protocol import Protocol
 
@@ -23,7 +24,7 @@ def check_overlap(sources: Sources, met: Handshake, present: np.ndarray) -> list
     if ids is None:
         return notes
     for agent, own, has in zip(study.agent, met.offered, present, strict=False):
-        if near := near_misses(np.setdiff1d(own, ids) if not has.all() else own[:0], ids[~has]):
+        if near := near_misses(own[:0] if has.all() else own[places_of(own, np.asarray(ids)) < 0], ids[~has]):
             notes.append(
                 f"{near:,} unmatched ID(s) of {agent.name} would match the labels' but for letter case, "
                 "leading zeros or a trailing .0; IDs are compared as text"
@@ -68,6 +69,7 @@ def make_survey(
         agents.append({"name": spec.name, "learner": learner_of(spec.learner).source, "rows": rows} | facts)
         hashes |= {f"agent {spec.name}": profile["sha256"]} if spec.file else {}
     notes = [*sources.table.notes, *(note for profile in profiles for note in profile["notes"])]
+    notes += labels.notes(coded for profile in profiles for coded in profile["coded"])
     return {
         "target": labels.target,
         "task": split.task,

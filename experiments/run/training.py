@@ -72,7 +72,9 @@ def run_study(
     def prepare() -> _Run:
         resolved = resolve(study, world.size if world else None)
         check_ranks(len(resolved.agent), world)
-        return _Run(sources(resolved), staging, check, observer, journals, keep_model)
+        files = sources(resolved)
+        files.rank = world.rank if world else None
+        return _Run(files, staging, check, observer, journals, keep_model)
 
     async def party(rank: int, post: Post) -> Any:
         # Under MPI a bad study must be found inside the job, so that the ranks end it by agreement.

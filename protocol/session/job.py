@@ -98,7 +98,8 @@ class LabelledRows(typing.Protocol):
     """The rows that have a label, in the order that the job will use."""
 
     @property
-    def ids(self) -> np.ndarray | None: ...
+    def ids(self) -> Any:
+        """None, or text that indexes like an array and becomes one by `np.asarray`."""
 
     @property
     def rows(self) -> np.ndarray:

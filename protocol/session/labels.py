@@ -152,6 +152,7 @@ def _with_labels(
     return replace(
         knowledge,
         rows=len(used),
+        noisy=job.label_epsilon is not None,
         labels=labels,
         weights=None if weights is None else weights / weights.mean(),
         bundles=None if knowledge.bundles is None else knowledge.bundles[used],

@@ -42,6 +42,7 @@ class Knowledge:
     labels: np.ndarray | None = None  # class numbers, or a column of standardized values
     weights: np.ndarray | None = None
     bundles: np.ndarray | None = None  # rows of one bundle stay in one fold
+    noisy: bool = False  # whether the labels are randomized
     least_budget: Callable[[int], int] | None = None  # that leaves so many bytes, where labels take a share
 
     @property
@@ -57,7 +58,7 @@ class Party:
     ) -> None:
         self.rank, self.agents = link.rank, range(1, link.parties)
         self.n, self.classes, self.width = knowledge.rows, knowledge.classes, knowledge.width
-        self.weights = knowledge.weights
+        self.weights, self.seed = knowledge.weights, fitter.seed
         self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
         self.size, self.codec = link.size, link.terms.codec
         self.monitored = watch is not None
@@ -223,12 +224,17 @@ class Agent(Party):
     @cached_property
     def alone(self) -> Model:
         """This agent's own model of the labels: values, or log-odds."""
-        return self.fit(self.labels, classify=True)
+        return self.best_alone[0] if self._cautious else self.fit(self.labels, classify=True)
 
     @cached_property
     def held_out(self) -> np.ndarray:
         """Its outputs for the training rows, each from a fit that did not see that row."""
-        return self.cross_fit(self.labels, classify=True)[1]
+        return self.best_alone[1] if self._cautious else self.cross_fit(self.labels, classify=True)[1]
+
+    @property
+    def _cautious(self) -> bool:
+        """A fixed number of trees would mostly learn the noise of randomized labels."""
+        return self._knowledge.noisy and self.stops_early
 
     @cached_property
     def best_alone(self) -> tuple[Model, np.ndarray]:
