@@ -1,173 +1,186 @@
-"""The frugal protocol's picture of a sample of rows: channels of held-out outputs, and their weights.
+"""The chair's picture of the sample: the signals as they arrived, and the model that it makes of them.
 
-Channel i is agent i's own calibrated model. Later channels are corrections, or products of two agents'
-factors. Every value comes from a fit that had not seen its row, so no rows are set aside for validation.
-Agents are numbered from 0, and each numbers its models in the order in which it sent their outputs.
+That model has three layers: a weighted sum of the main signals, a surface over what the sum leaves, and the
+agents' advice. Agents are numbered from 0 here.
 """
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import WeightedSum
-from colonnade.fusion.combiners import Layered, Outputs, Product
-from colonnade.fusion.stack import curvature, gram, mix, stack
-from colonnade.protocol.frugal.strength import guess, mean_loss
-from colonnade.scores import probabilities
+from colonnade.protocol.frugal.member import EVIDENCE
+from colonnade.protocol.frugal.strength import OVERLAPS, guess
+from colonnade.protocol.frugal.surface import Surface, fit_surface
+from colonnade.protocol.frugal.weighing import Goal, mix, weigh
 
-# How firmly the weights are held to the guess from strengths, and the offset to where calibration put it:
-# in rows of unit noise for squared loss, and in units of curvature for the logistic.
-GUESS_ROWS, GUESS_CURVATURE = 128, 16
-FEW = 5  # agents, for which the sum of the guessed weights is about right too
-EVIDENCE = 2.0  # standard errors by which a new channel must agree with the residual
+MOST_READ = 12  # signals that a surface or an adviser reads: those with the most at stake
+_SIZES = 2 ** np.arange(-2, 1, 0.25)
 
 
-class Source(NamedTuple):
+@dataclass(eq=False)
+class Channel:
     agent: int
-    model: int
+    signal: int  # its number at that agent; 0 is the main one
+    values: np.ndarray  # for the first rows of the sample
+    weight: float = 0.0  # in the sum
+    curving: float = 0.0  # the mean square of the surface's slope in it
 
 
-def significance(residual: np.ndarray, direction: np.ndarray) -> float:
-    """The t statistic of their product over rows, in a form that heavy tails do not inflate."""
-    terms = (residual * direction).sum(axis=1)
-    return float(terms.sum() / (np.sqrt(np.square(terms).sum()) + 1e-100))
+class Curve(NamedTuple):
+    """A surface over these signals and the sum, with its held-out outputs."""
+
+    surface: Surface
+    reads: list[Channel]
+    values: np.ndarray
+    gain: float  # the share of the sum's loss that it removes
 
 
-def common_ground(sent: list[np.ndarray], y: np.ndarray, start: np.ndarray, logistic: bool) -> np.ndarray:
-    """What an agent and the fusion rank both hold: its outputs as they arrived, then its own error."""
-    error = y - (probabilities(start + sent[0]) if logistic else start + sent[0])
-    return np.array([*sent, error * sent[0].any()])
+class Advice(NamedTuple):
+    agent: int
+    reads: list[Channel]
+    values: np.ndarray
+    reads_sum: bool
 
 
 class Board:
     def __init__(self, strengths: np.ndarray, start: np.ndarray, logistic: bool) -> None:
         self.strengths, self.start, self.logistic = strengths, start, logistic
-        self.agents, self.width = len(strengths), len(start)
-        self.y = np.empty((0, self.width))
-        self.sent = [[self.y] for _ in strengths]  # by agent and model
-        self.channels: list[tuple[Source, ...]] = [(Source(i, 0),) for i in range(self.agents)]
-        self.weights, self._gram = guess(strengths, logistic)
-        self.offset, self.residual, self.loss = start, self.y, np.inf
-        self._asked = strengths > 0
-        self._trust: float = GUESS_CURVATURE if logistic else GUESS_ROWS / 4
+        self.stand_in, self.overlap = guess(strengths, start, logistic), OVERLAPS[0]
+        none = np.zeros((0, len(start)))
+        self.mains = [Channel(i, 0, none, weight) for i, weight in enumerate(self.stand_in.weights)]
+        self.factors: list[Channel] = []
+        self.goal, self.offset, self.summed = Goal(none, np.zeros(0), logistic), start, none
+        self.refitted = False
+        self.curve: Curve | None = None
+        self.advice: list[Advice] = []
+        self.blend, self.shift = np.ones(1), np.zeros(len(start))  # of the layers
 
-    def extend(self, y: np.ndarray, own: Outputs) -> None:
-        """Add rows, before any correction. An agent that is not in `own` loses its weight."""
-        self.y = np.vstack([self.y, y])
-        asked = np.isin(np.arange(self.agents), list(own))
-        self.sent = [
-            [np.vstack([sent[0], own[i]]) if asked[i] else np.zeros_like(self.y)]
-            for i, sent in enumerate(self.sent)
+    @property
+    def rows(self) -> int:
+        return len(self.goal.y)
+
+    @property
+    def channels(self) -> list[Channel]:
+        """Those that cover the whole sample."""
+        return [each for each in (*self.mains, *self.factors) if len(each.values) == self.rows]
+
+    @property
+    def residual(self) -> np.ndarray:
+        return self.goal.residual(self.offset + self.summed)
+
+    @property
+    def loss(self) -> float:
+        return self.goal.loss(self.offset + self.summed)
+
+    def slack(self) -> float:
+        """The variance of a noise in the scores that would double the loss."""
+        if not self.rows:
+            return 6.0 if self.logistic else max(1 - self.stand_in.weights @ self.strengths, 0.01)
+        bend = self.goal.weights @ self.goal.bend(self.residual)[:, 0] / self.rows
+        return self.loss * (1 - self.curve.gain if self.curve else 1) / (bend * len(self.start))
+
+    def stake(self, channel: Channel) -> float:
+        """About the share of the loss that would be added without it."""
+        return float((channel.weight**2 + channel.curving) * channel.values.var(axis=0).mean() / self.slack())
+
+    def foremost(self, channels: list[Channel]) -> list[Channel]:
+        slack, varying = self.slack(), [each for each in channels if np.ptp(each.values, axis=0).any()]
+        stakes = [
+            (each.weight**2 + each.curving) * each.values.var(axis=0).mean() / slack for each in varying
         ]
-        # What is known of an agent that is dropped still lets it stand in for an absent one.
-        if len(self.y) > 2 * self.agents and asked[self._asked].all():
-            self._gram = gram(np.array([sent[0] for sent in self.sent]))
-        self._asked = asked
-        self._refit()
-        if not self.logistic:  # the less noise is left, the more a row tells
-            self._trust = GUESS_ROWS * self.loss
-            self._refit()
+        return [varying[i] for i in np.argsort(stakes, kind="stable")[::-1][:MOST_READ]]
 
-    def hold(self, agent: int, outputs: np.ndarray) -> Source:
-        self.sent[agent].append(outputs)
-        return Source(agent, len(self.sent[agent]) - 1)
+    def proven(self, before: float, after: float, rows: int) -> float:
+        """The share of the loss removed, less what luck would remove."""
+        return 1 - after / before - EVIDENCE**2 / rows / (before if self.logistic else 1)
 
-    def admit(self, *sources: Source) -> float:
-        """Try their product as a channel. Returns the share of the loss that it removes, or 0 if refused."""
-        before = self.weights, self.offset, self.residual, self.loss
-        self.channels.append(sources)
-        self._refit()
-        evidence = significance(before[2], before[2] - self.residual)
-        if self.weights[-1] > 0 and self.loss < before[3] and evidence > EVIDENCE:
-            return 1 - self.loss / before[3]
-        self.channels.pop()
-        self.weights, self.offset, self.residual, self.loss = before
-        return 0.0
+    def reweigh(self) -> None:
+        live = [each for each in self.mains if len(each.values) == self.rows]
+        values, agents = np.array([each.values for each in live]), [each.agent for each in live]
+        if self.refitted:
+            weights, self.offset = weigh(
+                values, self.goal, np.array([each.weight for each in live]), self.offset
+            )
+        else:
+            weights, self.offset = weigh(values, self.goal, self._best_guess(values, agents), self.start)
+        weights *= np.ptp(values, axis=1).any(axis=1)
+        self.summed, everyones = mix(weights, values), np.zeros(len(self.mains))
+        everyones[agents] = weights
+        for channel, weight in zip(self.mains, everyones, strict=True):
+            channel.weight = float(weight)
+        if not self.refitted:
+            self.stand_in.weights, self.stand_in.offset = everyones, self.offset
 
-    def _refit(self) -> None:
-        values = np.array([self._values(channel) for channel in self.channels])
-        weights, spread = guess(self.strengths * self._asked, self.logistic)
-        prior = np.r_[weights, np.zeros(len(values) - self.agents), self.start]
-        precision = np.diag(np.r_[np.full(len(values), 1e-3), np.full(self.width, self._trust)])
-        precision[: self.agents, : self.agents] += _loosened(self._trust * spread, weights)
-        self.weights, self.offset = stack(values, self.y, prior, precision, self.logistic)
-        self.weights[: self.agents] *= self._asked
-        scores = self.offset + mix(self.weights, values)
-        self.residual = self.y - (probabilities(scores) if self.logistic else scores)
-        self.loss = mean_loss(scores, self.y, self.logistic)
+    def _best_guess(self, values: np.ndarray, agents: list[int]) -> np.ndarray:
+        """With the overlap that suits the sample best, if the sample is sure of that."""
+        guesses = [
+            guess(self.strengths[agents], self.start, self.logistic, each).weights for each in OVERLAPS
+        ]
+        losses = [self.goal.loss(self.start + mix(weights, values)) for weights in guesses]
+        best = int(np.argmin(losses))
+        best *= self.proven(losses[0], losses[best], self.rows) > 0
+        self.overlap = OVERLAPS[best]
+        return guesses[best]
 
-    def _values(self, channel: tuple[Source, ...]) -> np.ndarray:
-        return np.prod([self.sent[agent][model] for agent, model in channel], axis=0)
+    def replace_main(self, agent: int, values: np.ndarray) -> float:
+        """Take a refitted signal at weight 1. Returns the share of the loss that this removes."""
+        before, main = self.loss, self.mains[agent]
+        self.summed = self.summed + values - (main.weight * main.values if main.weight else 0)
+        main.values, main.weight, self.refitted = values, 1.0, True
+        return 1 - self.loss / before
 
-    def stake(self, agent: int) -> float:
-        """By what share the loss would grow if noise as large as its own outputs were added to them."""
-        own = self.sent[agent][0][None]
-        bend = curvature(own, self.y - self.residual) / 2 if self.logistic else curvature(own, None)
-        return float(self.weights[agent] ** 2 * bend[0, 0] / len(self.y) / (self.loss + 1e-12))
-
-    def remainder(self, agent: int) -> tuple[np.ndarray, np.ndarray]:
-        """The residual less its regression on the agent's `common_ground`, and that regression's weights.
-
-        An agent's own error has mean zero given its columns, so taking it out changes nothing that the agent
-        can learn. It does shrink the variance, which saves both bits and rows.
-        """
-        known = common_ground(self.sent[agent], self.y, self.start, self.logistic)
-        weights = np.linalg.lstsq(known.reshape(len(known), -1).T, self.residual.ravel(), rcond=1e-3)[0]
-        return self.residual - mix(weights, known), weights
-
-    def blend(self, agent: int) -> np.ndarray:
-        """The weight of each of an agent's models in the sum."""
-        weights = np.zeros(len(self.sent[agent]))
-        for (source, *others), weight in zip(self.channels, self.weights, strict=True):
-            if source.agent == agent and not others:
-                weights[source.model] = weight
-        return weights
-
-    def contribution(self, agent: int) -> np.ndarray:
-        return mix(self.blend(agent), np.array(self.sent[agent]))
-
-    def factors(self, agent: int) -> list[int]:
-        products = (channel for channel in self.channels if len(channel) > 1)
-        return [source.model for channel in products for source in channel if source.agent == agent]
-
-    def recipe(self, agent: int) -> np.ndarray:
-        """An agent's `blend`, then which models are factors. Empty if its own model serves as it is."""
-        blend, factors = self.blend(agent), self.factors(agent)
-        return np.r_[blend, factors] if blend[1:].any() or factors else np.empty(0)
-
-    def outputs(self) -> Outputs:
-        """What each agent would answer for these rows, once it has followed its recipe."""
-        return {
-            i: np.hstack([self.contribution(i), *(sent[model] for model in self.factors(i))])
-            if self.recipe(i).size
-            else sent[0]
-            for i, sent in enumerate(self.sent)
-        }
-
-    def combiner(self) -> Layered:
-        blended = np.array([self.recipe(i).size > 0 for i in range(self.agents)])
-        spread = self._gram
-        if blended.any():
-            spread = gram(np.array([z[:, : self.width] for z in self.outputs().values()]))
-        base = WeightedSum(
-            np.where(blended, 1.0, self.weights[: self.agents]), self.offset, spread, self.logistic
+    def fit_curve(self, reads: list[Channel]) -> Curve:
+        residual, signals = self.residual, self.read(reads)
+        bend = self.goal.bend(residual)
+        shares = np.sqrt([self.stake(each) if not each.signal or each.curving else 1 for each in reads])
+        shares = np.r_[shares, shares.mean()] + shares.mean() / 4 + 1e-9
+        _, surface, values = fit_surface(signals, residual / bend, self.goal.weights[:, None] * bend, shares)
+        # For classes that was one Newton step, which may fall short or overshoot.
+        after, size = min(
+            (self.goal.loss(self.offset + self.summed + size * values), size) for size in _SIZES
         )
+        surface, values = replace(surface, heights=size * surface.heights), size * values
+        return Curve(surface, reads, values, self.proven(self.loss, after, self.rows))
 
-        def place(source: Source) -> tuple[int, int]:
-            return source.agent, self.width + self.factors(source.agent).index(source.model)
+    def read(self, reads: list[Channel], rows: int | None = None) -> np.ndarray:
+        return np.array([*(each.values[:rows] for each in reads), self.summed[:rows]])
 
-        products = [
-            Product(*place(channel[0]), *place(channel[1]), float(weight))
-            for channel, weight in zip(self.channels, self.weights, strict=True)
-            if len(channel) > 1
-        ]
-        return Layered(base, self.width, products)
+    def slopes(self, curve: Curve) -> np.ndarray:
+        """In each signal that it reads, about their means."""
+        slopes = curve.surface.slopes(self.read(curve.reads))
+        slopes = slopes[:-1] + np.array([each.weight for each in curve.reads])[:, None, None] * slopes[-1]
+        return slopes - slopes.mean(axis=1, keepdims=True)
 
+    def adopt(self, curve: Curve | None) -> None:
+        self.curve = curve
+        for channel in (*self.mains, *self.factors):
+            channel.curving = 0.0
+        self.factors = [each for each in self.factors if curve and each in curve.reads]
+        if curve:
+            weights = self.goal.weights[:, None] * self.goal.bend(self.residual)
+            for channel, slope in zip(curve.reads, self.slopes(curve), strict=True):
+                channel.curving = float((weights * slope**2).mean() / weights.mean())
+        self.blend, self.shift = np.ones(1 + bool(curve)), np.zeros(len(self.start))
 
-def _loosened(precision: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The precision with the weights' common scale set freer, the more agents there are.
+    def layers(self, rows: int) -> list[np.ndarray]:
+        later = [*([self.curve] if self.curve else []), *self.advice]
+        return [self.summed[:rows], *(each.values[:rows] for each in later)]
 
-    The guess's weights sum to less than 2, but those of many independent agents sum to their number.
-    """
-    variance, pull = max(np.count_nonzero(weights) / FEW - 1, 0) ** 2, precision @ weights
-    return precision - np.outer(pull, pull) * variance / (1 + variance * weights @ pull)
+    def consider(self, advice: Advice, price: float) -> float:
+        """Keep the advice if the share of the loss that it removes, which is returned, is above the price."""
+        rows = min(len(each.values) for each in (*self.advice, advice))
+        goal, layers = self.goal.first(rows), np.array([*self.layers(rows), advice.values[:rows]])
+        offset = self.offset + self.shift
+        scores = offset + mix(self.blend, layers[:-1])
+        # The advice is a rival to all the rest, so the choice is of a point between the two.
+        rival = self.start + layers[-1]
+        (share,), shift = weigh((rival - scores)[None], goal, np.zeros(1), np.zeros(len(offset)), scores)
+        blend, offset = np.r_[(1 - share) * self.blend, share], offset + share * (self.start - offset) + shift
+        blend, offset = weigh(layers, goal, blend, offset)
+        gain = self.proven(goal.loss(scores), goal.loss(offset + mix(blend, layers)), rows)
+        if gain <= price or blend[-1] <= 0:  # a negative weight could only feed on the folds' own noise
+            return min(gain, price)
+        self.advice.append(advice)
+        self.blend, self.shift = blend, offset - self.offset
+        return gain

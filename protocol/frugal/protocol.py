@@ -1,49 +1,129 @@
 """The best model that a budget can buy.
 
 Fits to the labels cost no bytes, so every agent starts with one and says how strong it is. That alone gives
-weights. The fusion rank then buys, as far as the budget goes: held-out outputs on a sample of rows, to fit
-the weights; corrections on that sample; and products of two agents' factors. It keeps only what lowers the
-held-out loss, and ends by telling each agent how to blend its fits.
+weights. The strongest agent then takes the chair, since its own signals need not travel. It buys the others'
+held-out outputs for a sample of rows, and whatever else pays: refits, factors of interactions, and advice.
 """
 
-from colonnade import FUSION, Agent, Combiner, Fusion, Model, Protocol
-from colonnade.protocol.frugal import exchanges
-from colonnade.protocol.frugal.exchanges import Buyer, Seller
-from colonnade.protocol.frugal.interactions import polished
-from colonnade.protocol.frugal.sample import buy_sample
-from colonnade.protocol.frugal.search import Search
+import numpy as np
+
+from colonnade import FUSION, Agent, Fusion, PredictingAgent, PredictingFusion, Protocol
+from colonnade.protocol.frugal import closing
+from colonnade.protocol.frugal import messages as say
+from colonnade.protocol.frugal.board import Board
+from colonnade.protocol.frugal.chair import Chair
+from colonnade.protocol.frugal.exchanges import Caller, serve
+from colonnade.protocol.frugal.labels import (
+    FIRST_SHARE,
+    LABEL_SHARE,
+    LEAST_FIRST,
+    Known,
+    Teacher,
+    all_informed,
+)
+from colonnade.protocol.frugal.member import EVIDENCE, Member, OwnModel
+from colonnade.protocol.frugal.parts import Panel, Share
+from colonnade.protocol.frugal.strength import guess, origin
 
 
 class Frugal(Protocol):
-    kinds = exchanges.KINDS
+    kinds = say.KINDS
     keeps_budget = True
+    reads_labels = False  # it decides for itself who gets which
     takes_codec = False  # it picks its own for each message
 
-    async def agent(self, me: Agent) -> Model:
-        seller = Seller(me)
-        seller.meet()
+    async def agent(self, me: Agent) -> Share:
+        known, own = Known.at_first(me), None
         while True:
-            order, words = await me.receive_any(FUSION, exchanges.ORDERS)
-            match order:
-                case exchanges.SHOW:
-                    seller.show(*words)
-                case exchanges.CORRECT:
-                    await seller.correct(*words)
-                case exchanges.REFIT:
-                    await seller.refit(*words)
-                case exchanges.FACTOR:
-                    await seller.factor(*words)
-                case exchanges.END_ROUND:
-                    await seller.end_round()
-                case exchanges.RECIPE:
-                    return await seller.finish(words)
+            if own is not None or not all_informed(me):
+                kind, words = await me.receive_any(FUSION, [say.LABELS_FOLLOW, say.CHAIR])
+                if kind == say.CHAIR and own is not None:
+                    break
+                await known.learn(me, *words.tolist())
+            own = OwnModel.fit(me, known) if own is None or known.rows is not None else own
+            own = own._replace(strength=me.send(FUSION, say.STRENGTH, [own.strength])[0])
+        chair, *left = words.tolist() or [0]
+        strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
+        share = own.share(me)
+        await me.end_round(share)
+        if not chair:
+            return share
+        member = Member(me, known, own)
+        if strengths is None:
+            share = await serve(member, chair)
+        else:
+            share = await _preside(Caller(member, left[0] if left else np.inf), strengths)
+        await me.end_round(share)
+        return share
 
-    async def fusion(self, me: Fusion) -> Combiner:
-        buyer = await Buyer.meet(me)
-        if bits := await buy_sample(buyer):
-            search = Search(buyer, bits)
-            while search.can_go_on():
-                await buyer.end_round()
-                await search.sweep()
-        me.facts["sample_rows"] = len(buyer.board.y)
-        return await buyer.finish(polished(buyer.board))
+    async def fusion(self, me: Fusion) -> Panel:
+        strengths = await _meet(me)
+        logistic = bool(me.classes)
+        start = origin(np.average(me.y, axis=0, weights=me.weights), logistic)
+        stand_in = guess(strengths.clip(0), start, logistic)
+        panel, chair = Panel(stand_in, stand_in, list(me.agents), everyone=True), _appoint(me, strengths)
+        await me.end_round(panel)
+        kind, short, rows = say.INTERIM if chair else say.FINAL, len(me.agents) > 1, 0
+        while kind == say.INTERIM:
+            kind, values = await me.receive_any(chair, [say.INTERIM, say.FINAL])
+            panel, short, rows = closing.read_report(values, strengths.clip(0), start, logistic)
+            await me.end_round(panel)
+        me.status = "budget" if short or me.facts.get("labelled_rows", me.n) != me.n else "converged"
+        me.facts |= {"chair": chair or None, "sample_rows": rows} | panel.describe()
+        return panel
+
+    async def predict_agent(self, me: PredictingAgent, model: Share) -> None:
+        await model.answer(me)
+
+    async def predict_fusion(self, me: PredictingFusion, model: Panel) -> np.ndarray:
+        return await model.ask(me)
+
+
+async def _meet(me: Fusion) -> np.ndarray:
+    """Send labels if they must be sent, and hear the strengths. That of an agent that is left out is -1."""
+    ranks, hearing = list(me.agents), len(me.agents) * me.size(say.STRENGTH, 1)
+    least = hearing + len(ranks) * me.size(say.CHAIR, 0)
+    if all_informed(me):
+        me.require(least)
+        return (await me.gather(say.STRENGTH))[:, 0]
+    teacher = Teacher(me, LABEL_SHARE * (me.left - least))
+    bits, fewest = teacher.finest(ranks), min(8, me.n)
+    me.require(least + teacher.price(ranks, fewest, bits))
+    stop, first = max(teacher.reach(ranks, bits), fewest), teacher.reach(ranks, bits, FIRST_SHARE)
+    staged = stop < me.n and first >= LEAST_FIRST
+    teacher.teach(ranks, first if staged else stop, bits)
+    strengths = (await me.gather(say.STRENGTH))[:, 0]
+    if staged:
+        useful = strengths * first > EVIDENCE**2 / 4
+        if useful.any():
+            ranks = [rank for rank in ranks if useful[rank - 1] or me.knows_labels(rank)]
+        teacher.allowance -= hearing
+        teacher.teach(ranks, max(teacher.reach(ranks, bits), first + 1), bits)
+        strengths = np.full(len(me.agents), -1.0)
+        strengths[np.array(ranks) - 1] = (await me.gather(say.STRENGTH, ranks))[:, 0]
+    me.facts |= {"labelled_rows": teacher.sent, "labelled_agents": ranks}
+    return strengths
+
+
+def _appoint(me: Fusion, strengths: np.ndarray) -> int:
+    """Name the chair, or 0 if the budget leaves it nothing to do. The labels' holder comes first."""
+    agents = len(me.agents)
+    chair = max(me.agents, key=lambda rank: (me.knows_labels(rank), strengths[rank - 1]))
+    naming = (agents - 1) * (me.size(say.CHAIR, 0) + 1 + (chair > 127)) + me.size(say.CHAIR, 2)
+    left = me.left - naming - me.size(say.STRENGTHS, agents) - closing.closing_size(me)
+    if agents == 1 or left < agents * say.LEAST_SHOW:
+        me.send(me.agents, say.CHAIR, [])
+        return 0
+    me.send([rank for rank in me.agents if rank != chair], say.CHAIR, [chair])
+    me.send(chair, say.CHAIR, [chair] if np.isinf(left) else [chair, min(int(left), say.MOST_BYTES)])
+    me.send(chair, say.STRENGTHS, strengths)
+    return chair
+
+
+async def _preside(caller: Caller, strengths: np.ndarray) -> Share:
+    me = caller.me
+    board = Board(strengths.clip(0), caller.member.own.start, bool(me.classes))
+    chair = Chair(caller, board, lambda: closing.end_round(caller, board))
+    taking_part = [agent for agent in np.argsort(-strengths, kind="stable").tolist() if strengths[agent] >= 0]
+    await chair.run(list(dict.fromkeys([me.rank - 1, *taking_part])))
+    return closing.close(caller, board, chair.short)

@@ -1,94 +1,70 @@
-"""How many rows frugal buys, from which agents, and at how many bits.
+"""The rows that travel: always the first of one order, which every agent works out for itself.
 
-A small budget goes wholly on rows from which to fit the weights. A larger one first buys a pilot, which
-shows how finely each agent's outputs matter, and then as many rows as leave room to correct on them.
+A rare class comes early in the order, since its rows tell the most, and weights make up for that.
 """
-
-import math
 
 import numpy as np
 
-from colonnade.protocol.frugal.exchanges import Buyer
-from colonnade.protocol.frugal.interactions import leads
-from colonnade.protocol.frugal.strength import most_rows
+from colonnade import Agent, Stepped
+from colonnade.protocol.frugal.labels import Known, all_informed
+from colonnade.protocol.frugal.messages import MOST_BYTES
+from colonnade.protocol.frugal.weighing import Goal
+from colonnade.scores import indicators
 
-LEAST_ROWS = 16  # fewer tell less than the strengths do
-CORRECTION_ROWS = 200  # a learner finds little in fewer
-SMALLEST_TABLE = 40  # with fewer training rows, no correction could be told from luck
-OWN_BITS = 4  # for weights alone; rounding then adds under 1% to the outputs' variance
-TYPICAL_BITS = 3  # what an agent is expected to need, until the pilot tells
-PILOT_BITS = 6  # fine enough to measure what coarser rounding would cost
-FIT_BITS = 2  # for a correction's target and its answer: more rows are worth more than finer values
-MOST_EXTRA = 3  # further bits that a generous budget adds; more change nothing
-FITS, FITS_EACH = 3, 0.75  # corrections to leave room for: at least, and for each agent
-PRODUCT_FITS = 20  # the same room for two products, each of several fits at finer bits
-INTERACTING = 0.03  # the share of the residual in one lead for which that room is left
-NOISE = 0.012  # the share of the loss that rounding one agent's outputs may add
-LEAST_STAKE = 0.002  # an agent with less at stake is not asked for further rows
+MOST_VALUES = 4_000_000  # that the chair weighs at once, which bounds its memory and its time
+ROWS_FOR_A_GROUP = 30  # of each class, from which each pair of classes is coded in a way of its own
 
 
-async def buy_sample(buyer: Buyer) -> int:
-    """Put the sample on the board. Returns the bits for corrections on it, or 0 if there are to be none."""
-    board, me = buyer.board, buyer.me
-    asked, most = board.strengths > 0, min(me.n, most_rows(board.agents + PRODUCT_FITS, board.width))
-    typical, fits = asked * TYPICAL_BITS, max(FITS, round(FITS_EACH * len(buyer.regressors)))
-    rows = _affordable(buyer, typical, fits, most)
-    extra = _extra(buyer, typical, 2 * fits, most)  # a second sweep comes before finer values
-    correctable = me.n >= SMALLEST_TABLE and bool(buyer.regressors)
-    if not correctable or rows < min(most, CORRECTION_ROWS):
-        bits = asked * (OWN_BITS + extra)
-        rows = _affordable(buyer, bits, 0, most)
-        if asked.any() and rows >= min(most, LEAST_ROWS):
-            await buyer.show(bits, rows)
-        me.status = "budget" if correctable or rows < most else "converged"
-        return 0
+class Sample:
+    def __init__(self, me: Agent, known: Known) -> None:
+        self.classes, self.width = me.classes, me.width
+        places = np.arange(len(known.labels)) if known.shared is None else known.shared
+        turn = me.random("sample").exponential(size=len(places))
+        if me.classes:
+            self._counts = np.bincount(known.labels[places], minlength=me.classes)
+            turn *= np.sqrt(self._counts)[known.labels[places]]
+        most = max(MOST_VALUES // ((len(me.agents) + 16 + me.width) * me.width), 1)
+        early = (
+            np.flatnonzero(turn <= np.partition(turn, most - 1)[most - 1])
+            if most < len(turn)
+            else np.arange(len(turn))
+        )
+        self.places = places[
+            early[turn[early].argsort(kind="stable")]
+        ]  # among the rows that it has labels for
+        self.rows = self.places if known.rows is None else known.rows[self.places]
+        self.labels = known.labels[self.places]
+        self.y = indicators(self.labels, me.classes) if me.classes else self.labels
+        self.folds = me.folds()[self.rows]
+        self.labelled = len(known.labels)
+        self._sent_weights = None if known.weights is None else known.weights[self.places]
+        self._own_weights = None if me.weights is None else me.weights[self.rows]
+        self._exact = all_informed(me)  # otherwise the agents' real labels are rounded, and not all alike
 
-    # A tenth of the rows, but enough to weigh every agent, and no more than that takes.
-    bits, pilot = asked * (PILOT_BITS + extra // 2), max(int(np.clip(rows // 10, 60, 400)), 4 * board.agents)
-    await _grow(buyer, bits, _affordable(buyer, bits, 0, min(rows, pilot)))
-    bits = _bits(buyer, extra)
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    # Products need many fits, so stop at the rows that leave room for them, and look before buying more.
-    rows = _affordable(buyer, bits, fits + PRODUCT_FITS, most)
-    if not board.logistic and rows >= min(most, CORRECTION_ROWS) and await _interacting(buyer, bits, rows):
-        extra = _extra(buyer, np.zeros(0), fits + PRODUCT_FITS, rows)
-    else:
-        await _grow(buyer, bits, _affordable(buyer, bits, fits, most))
-    me.status = "budget" if len(board.y) < most else "converged"
-    return FIT_BITS + extra
+    def weights(self, stop: int) -> np.ndarray:
+        """For a fit to the first rows. `me` adds the user's weights, where it has them."""
+        weights = np.ones(stop)
+        if self.classes:
+            labels = self.labels[:stop]
+            weights = self._counts[labels] / np.bincount(labels)[labels]
+        return weights if self._sent_weights is None else weights * self._sent_weights[:stop]
 
+    def goal(self, stop: int) -> Goal:
+        weights = self.weights(stop) * (1 if self._own_weights is None else self._own_weights[:stop])
+        return Goal(self.y[:stop], weights, bool(self.classes)).first(stop)
 
-async def _grow(buyer: Buyer, bits: np.ndarray, rows: int) -> None:
-    if rows > len(buyer.board.y):
-        await buyer.show(bits, rows)
-
-
-async def _interacting(buyer: Buyer, bits: np.ndarray, rows: int) -> bool:
-    await _grow(buyer, bits, rows)
-    return any(lead.clear and lead.share > INTERACTING for lead in leads(buyer.board))
-
-
-def _bits(buyer: Buyer, extra: int) -> np.ndarray:
-    """For each agent, the bits that keep its rounding error within `NOISE`, or 0 if it hardly matters."""
-    stakes = np.array([buyer.board.stake(i) for i in range(buyer.board.agents)])
-    # Each bit quarters the error, which with entropy coding starts at 1.5 times the variance.
-    bits = np.ceil(np.log2(1.5 * stakes / NOISE + 1e-9) / 2).clip(2, 7).astype(int)
-    return (bits + extra).clip(max=8) * (stakes > LEAST_STAKE / 4**extra)
-
-
-def _affordable(buyer: Buyer, bits: np.ndarray, fits: int, most: int) -> int:
-    """The largest sample for which these `bits` of each agent, and then so many `fits`, can be paid."""
-    held, width = buyer.board.y.shape
-    headers = np.count_nonzero(bits) * (buyer.price_of_show(0, 1) + 1)
-    room = 8 * (buyer.left - headers) / width + held * bits.sum()
-    return int(np.clip(room / max(_per_value(bits, fits), 1), 0, most))
-
-
-def _extra(buyer: Buyer, bits: np.ndarray, fits: int, rows: int) -> int:
-    """One more bit a value for each doubling of the budget past what that plan needs."""
-    needed = _per_value(bits, fits) * rows * buyer.board.width / 8
-    return int(math.log2(np.clip(buyer.left / needed, 1, 2**MOST_EXTRA)))
-
-
-def _per_value(bits: np.ndarray, fits: int) -> int:
-    return int(bits.sum()) + 2 * fits * FIT_BITS
+    def codec(
+        self, rows: slice, step: float = 0.0, most: int = MOST_BYTES, held: np.ndarray | None = None
+    ) -> Stepped:
+        """For values of these rows, given their labels and any earlier values that both ends hold."""
+        known, groups = [] if held is None or not held.any() else [held.ravel()], None
+        if self.classes > 2 and rows.stop - rows.start >= ROWS_FOR_A_GROUP * self.classes**1.5:
+            groups = (self.labels[rows, None] * self.width + np.arange(self.width)).ravel()
+        elif self.classes:
+            groups = self.y[rows].ravel().astype(int)
+        elif self._exact:
+            known.append(self.y[rows].ravel().astype(np.float16).astype(float))
+        return Stepped(step, most, np.column_stack(known) if known else None, groups)

@@ -17,16 +17,16 @@ _HEADROOM = 8  # bits by which the coder's state exceeds that
 def _blocks(count: int) -> Iterator[slice]:
     start = 0
     while start < count:
-        yield slice(start, start := start + 4 + start // 3)
+        yield slice(start, start := start + 4 + start // 2)
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:
-    """For each group, where each number's share of the range starts. A group leans on all until it has many."""
+    """For each group, where each number's share of the range starts. A young group leans on all."""
     levels = counts.shape[1]
     pooled = 4 * counts.sum(axis=0) + 1
     shares = (counts << 10) + ((2 + levels // 2) << 10) * pooled // pooled.sum() + 1
     frequencies = 1 + shares * (2**_PRECISION - levels) // shares.sum(axis=1, keepdims=True)
-    return np.pad(frequencies.cumsum(axis=1), ((0, 0), (1, 0)))
+    return np.hstack([np.zeros((len(counts), 1), np.int64), frequencies.cumsum(axis=1)])
 
 
 class Stream:
@@ -65,8 +65,9 @@ def read(data: bytes, levels: int, groups: np.ndarray) -> np.ndarray:
             while state < least and at < end:
                 state, at = state << 8 | data[at], at + 1
             starts, slot = tables[group], state & mask
-            found.append(number := bisect_right(starts, slot) - 1)
-            state = (state >> _PRECISION) * (starts[number + 1] - starts[number]) + slot - starts[number]
-        numbers[block] = found
+            found.append(after := bisect_right(starts, slot))
+            start = starts[after - 1]
+            state = (state >> _PRECISION) * (starts[after] - start) + slot - start
+        numbers[block] = np.array(found) - 1
         np.add.at(counts, (groups[block], numbers[block]), 1)
     return numbers

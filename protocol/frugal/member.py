@@ -1,0 +1,184 @@
+"""What an agent can do for the chair. The chair calls the same methods on itself, and pays nothing for those.
+
+Every output for a row of the sample comes from a fit that did not see that row, so no rows are set aside for
+validation. Signal 0 is the agent's main one, which goes into the weighted sum. Later ones are factors.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from colonnade import Agent, Model
+from colonnade.protocol.frugal.labels import Known
+from colonnade.protocol.frugal.parts import Share, Signal, evidence, features
+from colonnade.protocol.frugal.sample import Sample
+from colonnade.protocol.frugal.strength import origin, strength
+from colonnade.protocol.frugal.weighing import Goal, weigh
+from colonnade.scores import indicators
+
+CALIBRATION_VALUES = 200_000  # more would not move two numbers
+PROBE_ROWS = (8, 32)  # a fit to so few is a coarse function of the columns; some learners need the second
+EVIDENCE = 2.0  # standard errors by which a fit must agree with its target to be worth sending
+
+
+class OwnModel(NamedTuple):
+    """An agent's calibrated fit to all the labels that it has, which costs no bytes."""
+
+    model: Model
+    prior: np.ndarray | None  # of the classes
+    start: np.ndarray
+    held_out: np.ndarray  # scores
+    strength: float
+
+    @classmethod
+    def fit(cls, me: Agent, known: Known) -> "OwnModel":
+        model, held_out = me.cross_fit(
+            known.labels, known.rows, weights=known.weights, classify=True, stop_early=True
+        )
+        some = slice(None, None, 1 + held_out.size * me.width // CALIBRATION_VALUES)
+        y = indicators(known.labels[some], me.classes) if me.classes else known.labels[some]
+        weights = known.weights if me.weights is None else me.weights
+        goal = Goal(y, np.ones(len(y)) if weights is None else weights[some] + 1e-12, bool(me.classes)).first(
+            len(y)
+        )
+        mean = goal.weights @ y / len(y)
+        prior, start = mean if me.classes else None, origin(mean, goal.logistic)
+        (slope,), offset = weigh(held_out[None, some] - start, goal, np.ones(1), start)
+        shift = offset - slope * start
+        if slope <= 0 or goal.loss(slope * held_out[some] + shift) >= goal.loss(np.tile(start, (len(y), 1))):
+            slope, shift = 0.0, start
+        shift = shift if me.classes else shift - start
+        held_out = slope * held_out + shift
+        return cls(
+            slope * model + shift,
+            prior,
+            start,
+            held_out,
+            strength(evidence(held_out[some], prior), y, goal.weights) * bool(slope),
+        )
+
+    def share(self, me: Agent, answers: bool = True) -> Share:
+        return Share(len(me.agents), self.model, self.prior, [Signal(1.0, Model.zero(me.width))] * answers)
+
+
+class Role(NamedTuple):
+    """What an agent does at prediction."""
+
+    signals: list[int]  # that it sends
+    to_chair: bool = False
+    advises: bool = False
+
+    def words(self) -> list[int]:
+        """Nothing for the commonest: its main signal, to the chair."""
+        words = [self.to_chair + 2 * self.advises, *self.signals]
+        return [] if words == [1, 0] else words
+
+    @classmethod
+    def of(cls, words: list[int]) -> "Role":
+        flags, *signals = words or [1, 0]
+        return cls(signals, bool(flags & 1), bool(flags & 2))
+
+
+class Member:
+    def __init__(self, me: Agent, known: Known, own: OwnModel) -> None:
+        self.me, self.own, self.sample = me, own, Sample(me, known)
+        self.signals = [Signal(1.0, Model.zero(me.width))]
+        self._scores = own.held_out[self.sample.places]
+        self._own = evidence(self._scores, own.prior)
+        self._further = [np.zeros((0, me.width))]  # each signal's, for the rows that it was fitted to
+        self._advice: tuple[Model, int, Signal | None] | None = None
+
+    def show(self, signal: int, start: int, stop: int) -> np.ndarray:
+        fitted, (own, model) = self._further[signal], (self.signals[signal].own, self.signals[signal].further)
+        if len(fitted) < stop:
+            fitted = np.vstack([fitted, self.me.outputs(model, self.sample.rows[len(fitted) : stop])])
+        return own * self._own[start:stop] + fitted[start:stop]
+
+    def refit(self, residual: np.ndarray, weight: float) -> np.ndarray | None:
+        """A better main signal, of weight 1, given what the sum leaves with the old one at `weight`."""
+        if not self.me.regresses:
+            return None
+        rows, goal = len(residual), self.sample.goal(len(residual))
+        bend, main = goal.bend(residual), self.show(0, 0, rows)
+        if rows == self.sample.labelled:  # so it can start afresh, and be rid of its earlier fits' noise
+            target = residual / bend + weight * main
+        else:  # its own error has mean zero given its columns, so taking that out takes out only noise
+            error = goal.residual(self._scores[:rows] + (0 if goal.logistic else self.own.start))
+            target = (residual - error * np.vdot(error, residual) / (np.vdot(error, error) + 1e-100)) / bend
+        model, outputs = self._fit(target, bend[:, 0])
+        centre = np.average(outputs, axis=0, weights=goal.weights * bend[:, 0] + 1e-100)
+        outputs, root = outputs - centre, np.sqrt(goal.weights[:, None] * bend)
+        old, new, wanted = ((root * each).ravel() for each in (main, outputs, residual / bend))
+        novel = new - old * (old @ new) / (old @ old + 1e-100)
+        if not novel @ wanted > EVIDENCE * np.linalg.norm(novel * wanted):
+            return None
+        more, step = np.linalg.lstsq(np.column_stack([old, new]), wanted)[0]
+        keep, before = float(weight + more), self.signals[0]
+        self.signals[0] = Signal(keep * before.own, keep * before.further + step * (model + -centre))
+        self._further[0] = keep * (main - before.own * self._own[:rows]) + step * outputs
+        return self.show(0, 0, rows)
+
+    def factor(self, target: np.ndarray) -> np.ndarray | None:
+        """A further signal, fitted to a target."""
+        return self._add(*self._fit(target, 1.0)) if self.me.regresses else None
+
+    def probe(self, stop: int) -> np.ndarray | None:
+        """A further signal that needs no target: a fit to its own errors on the last few rows."""
+        if not self.me.regresses:
+            return None
+        for count in PROBE_ROWS:
+            few = slice(-count, None)
+            errors = Goal(self.sample.y[few], np.ones(count), bool(self.me.classes)).residual(
+                self._scores[few]
+            )
+            # Classes err by much the same on every row, so unequal shares of the errors tell the rows apart.
+            model = self.me.fit(errors * np.linspace(0, 1, len(errors))[:, None], self.sample.rows[few])
+            if (values := self._add(model, self.me.outputs(model, self.sample.rows[:stop]))) is not None:
+                return values
+        return None
+
+    def advise(self, context: list[np.ndarray]) -> np.ndarray:
+        """A fit to the labels from its own columns and others' signals."""
+        rows, sample = len(context[0]), self.sample
+        # On fewer rows than its main signal was fitted to, that signal knows more than it could learn again.
+        main = self.signals[0] if rows < sample.labelled else None
+        model, outputs = self.me.cross_fit(
+            sample.labels[:rows],
+            sample.rows[:rows],
+            weights=sample.weights(rows),
+            features=features(context, self.show(0, 0, rows) if main else None),
+            classify=True,
+            folds=sample.folds[:rows],
+            stop_early=True,
+        )
+        self._advice = model, len(context), main
+        return evidence(outputs, self.own.prior)
+
+    def share(self, role: Role, chair: int) -> Share:
+        share = replace(
+            self.own.share(self.me),
+            signals=[self.signals[i] for i in role.signals],
+            chair=chair * role.to_chair,
+        )
+        if role.advises and self._advice:
+            return replace(share, advice=self._advice[0], context=self._advice[1], main=self._advice[2])
+        return share
+
+    def _fit(self, target: np.ndarray, weights: np.ndarray | float) -> tuple[Model, np.ndarray]:
+        rows, sample = len(target), self.sample
+        return self.me.cross_fit(
+            target,
+            sample.rows[:rows],
+            weights=weights * sample.weights(rows),
+            folds=sample.folds[:rows],
+            stop_early=True,
+        )
+
+    def _add(self, model: Model, outputs: np.ndarray) -> np.ndarray | None:
+        centre, spread = outputs.mean(axis=0), float(np.sqrt(outputs.var(axis=0).mean()))
+        if spread < 1e-9:
+            return None
+        self.signals.append(Signal(0.0, (model + -centre) * (1 / spread)))
+        self._further.append((outputs - centre) / spread)
+        return self._further[-1]

@@ -1,0 +1,151 @@
+"""A trained frugal model, and how it predicts.
+
+Where a weighted sum is enough, every agent answers the fusion rank, in one step. Otherwise they send their
+signals to the chair, which answers for all in a second step. Advisers get their context from the chair, and
+answer in a third. If an agent that this needs is absent, the others' own models stand in, in one step.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from colonnade import FUSION, Model, PredictingAgent, PredictingFusion
+from colonnade.fusion.combiners import WeightedSum
+from colonnade.protocol.frugal.messages import PLAN_B, SCORES, SIGNAL
+from colonnade.protocol.frugal.surface import Surface
+from colonnade.protocol.frugal.weighing import mix
+from colonnade.scores import probabilities
+from colonnade.storable import stored_as
+
+DOUBT = 0.03  # the share of an agent's probabilities that goes to the prior, so that no tail costs bytes
+
+
+def evidence(scores: np.ndarray, prior: np.ndarray | None) -> np.ndarray:
+    """For classes, the log-odds that these scores add to the prior's. Without a prior, the scores."""
+    if prior is None:
+        return scores
+    shares, prior = probabilities(scores), prior.clip(1e-6, 1 - 1e-6)
+    ratio = np.log(DOUBT + (1 - DOUBT) * shares / prior)
+    return ratio - np.log(DOUBT + (1 - DOUBT) * (1 - shares) / (1 - prior)) if len(prior) == 1 else ratio
+
+
+@stored_as("frugal signal")
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """What an agent says of a row: `own` times the evidence of its own model, plus a further model."""
+
+    own: float
+    further: Model
+
+
+@stored_as("frugal desk")
+@dataclass(frozen=True, eq=False)
+class Desk:
+    """The chair's part. Signals are numbered as in `senders`, and their weighted sum is number -1."""
+
+    senders: list[int]  # a rank for each signal; the chair's own are among them
+    weights: np.ndarray  # of each signal
+    offset: np.ndarray
+    surface: Surface | None
+    curved: list[int]  # the signals that the surface reads
+    blend: np.ndarray  # the weights of the sum, the surface, and the chair's own advice
+    contexts: list[tuple[int, list[int]]]  # each adviser's rank, and the signals that it reads
+
+
+@stored_as("frugal share")
+@dataclass(frozen=True, eq=False)
+class Share:
+    """An agent's part. With no `chair`, its signals go to the fusion rank."""
+
+    agents: int
+    own: Model
+    prior: np.ndarray | None
+    signals: list[Signal]
+    chair: int = 0
+    advice: Model | None = None
+    context: int = 0  # signals that the advice reads
+    main: Signal | None = None  # where the advice reads the main signal too
+    desk: Desk | None = None
+
+    async def answer(self, me: PredictingAgent) -> None:
+        words = await me.receive(FUSION, PLAN_B) if len(me.agents) < self.agents else []
+        signals = [Signal(1.0, Model.zero(me.width))] * words[0] if len(words) else self.signals
+        needs_own = any(signal.own for signal in (*signals, self.main) if signal)
+        own = evidence(me.outputs(self.own), self.prior) if needs_own else 0.0
+        said = [signal.own * own + me.outputs(signal.further) for signal in signals]
+        if len(words) or not self.chair:
+            for values in said:
+                me.send(FUSION, SCORES, values)
+        elif self.desk:
+            me.send(FUSION, SCORES, await self._preside(me, self.desk, said, own))
+        else:
+            for values in said:
+                me.send(self.chair, SIGNAL, values)
+            if self.advice:
+                context = [await me.receive(self.chair, SIGNAL) for _ in range(self.context)]
+                me.send(FUSION, SCORES, self._advise(me, self.advice, context, own))
+
+    def _advise(
+        self, me: PredictingAgent, advice: Model, context: list[np.ndarray], own: np.ndarray | float
+    ) -> np.ndarray:
+        main = self.main.own * own + me.outputs(self.main.further) if self.main else None
+        return evidence(me.outputs(advice, features=features(context, main)), self.prior)
+
+    async def _preside(
+        self, me: PredictingAgent, desk: Desk, said: list[np.ndarray], own: np.ndarray | float
+    ) -> np.ndarray:
+        mine = iter(said)
+        signals = np.array(
+            [next(mine) if rank == me.rank else await me.receive(rank, SIGNAL) for rank in desk.senders]
+        )
+        signals = signals.reshape(len(desk.senders), me.n, me.width)
+        summed = mix(desk.weights, signals)
+        signals = np.array([*signals, summed])
+        total = desk.offset + desk.blend[0] * summed
+        for rank, read in desk.contexts:
+            context = list(signals[read])
+            if rank != me.rank:
+                for values in context:
+                    me.send(rank, SIGNAL, values)
+            elif self.advice:
+                total += desk.blend[2] * self._advise(me, self.advice, context, own)
+        if desk.surface:
+            total += desk.blend[1] * desk.surface(signals[desk.curved])
+        return total
+
+
+def features(context: list[np.ndarray], main: np.ndarray | None) -> np.ndarray:
+    """The further columns of an adviser's fit."""
+    return np.hstack(context if main is None else [*context, main])
+
+
+@stored_as("frugal panel")
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The fusion rank's part."""
+
+    usual: WeightedSum  # of the answers that it gets with every `needed` agent present
+    stand_in: WeightedSum  # of the agents' own models
+    needed: list[int] = field(default_factory=list)  # ranks
+    layered: bool = False  # whether there is more than a weighted sum
+    everyone: bool = False  # whether agents of no weight answer too, not having been told
+
+    def describe(self) -> dict[str, object]:
+        answering = int(np.count_nonzero(self.usual.weights))
+        if not self.layered:
+            return {"combiner": "weights", "weights": self.usual.weights.tolist()}
+        return {
+            "combiner": "chair" if answering == 1 else "chair + advisers",
+            "weights": self.stand_in.weights.tolist(),
+        }
+
+    async def ask(self, me: PredictingFusion) -> np.ndarray:
+        present, combiner = [rank - 1 for rank in me.agents], self.usual
+        asked = present if self.everyone else np.flatnonzero(combiner.weights).tolist()
+        if not set(self.needed) <= set(me.agents):
+            combiner, asked = self.stand_in, self.stand_in.choose(present)
+        for agent in present if len(present) < len(combiner.weights) else ():
+            me.send(agent + 1, PLAN_B, [] if combiner is self.usual else [agent in asked])
+        outputs = {agent: await me.receive(agent + 1, SCORES) for agent in asked}
+        total = combiner.total(outputs) if outputs else np.tile(combiner.offset, (me.n, 1))
+        return combiner.finish(total)

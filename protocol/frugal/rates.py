@@ -1,0 +1,112 @@
+"""What things cost: how finely each message is rounded, its bytes, and the gain that a move must promise.
+
+Every gain and every price is a share of the held-out loss, so that one rule decides all moves.
+"""
+
+import numpy as np
+
+from colonnade import Stepped
+from colonnade.protocol.frugal.board import Board, Channel
+from colonnade.protocol.frugal.exchanges import Caller, Grain
+
+NOISE = 0.1  # the share of the loss that rounding may add in training, where bytes are scarce
+COARSEST = 1.0  # standard deviations of a signal, to a step
+FINEST = 6.0  # times finer steps, where they are not
+AMPLE = 6  # times the cost of every row's signals: a budget past this goes on finer steps
+ROW_WORTH = 0.12  # the loss falls by about this share for each further share of rows
+WORK_PRICE = 1e-6  # for each value that a learner is fitted to
+VALUE_PRICE = 0.002  # for each further signal that prediction must send
+STEP_PRICE = 0.005  # for each further step of prediction
+_TRIED_VALUES = 1500  # that are really encoded to tell a price
+
+
+def bits(spread: float, step: float) -> float:
+    """The entropy of a normal variable's levels."""
+    return float(np.log2(1 + 2 * np.pi * np.e * (spread / step) ** 2) / 2)
+
+
+class Rates:
+    def __init__(self, caller: Caller, board: Board) -> None:
+        self.caller, self.board, self.width = caller, board, caller.me.width
+        self.fineness = 1.0
+        self._spreads: dict[Channel, float] = {}  # given the label, as its last message showed
+        whole = sum(grain.bytes for grain in self.of_signals(board.mains, len(caller.sample)).values())
+        self.fineness = float(np.clip(caller.left / (AMPLE * whole + 1), 1, FINEST**0.5) ** 2)
+
+    def noise(self, messages: int) -> float:
+        """The square of the step at which so many messages add `NOISE`, for a slack and weights of 1."""
+        return 12 * NOISE / self.fineness**2 / max(messages, 1)
+
+    def step(self, channel: Channel, slack: float, messages: int, capped: bool = False) -> float:
+        # Even a signal with no weight may have a part in an interaction, so none counts for nothing.
+        leaning = channel.weight**2 + channel.curving + 0.1 * (not channel.signal) + 1e-9
+        step = float(np.sqrt(self.noise(messages) * slack / leaning))
+        return min(step, COARSEST * self.size(channel) / self.fineness) if capped else step
+
+    def size(self, channel: Channel) -> float:
+        """About its standard deviation."""
+        if self.board.refitted or channel.signal:
+            return float(np.sqrt(channel.values.var(axis=0).mean()))
+        return float(np.sqrt(self.board.strengths[channel.agent]))
+
+    def spread(self, channel: Channel) -> float:
+        strength = self.board.strengths[channel.agent]
+        return self._spreads.get(
+            channel, float(np.sqrt(strength * (1 if self.board.logistic else max(1 - strength, 0.01))))
+        )
+
+    def of_signals(self, channels: list[Channel], rows: int) -> dict[Channel, Grain]:
+        """For so many rows of each signal that must travel and would not be lost in its own rounding."""
+        slack, messages = self.board.slack(), np.count_nonzero(self.board.strengths) - 1
+        grains = {}
+        for channel in channels:
+            step, spread = self.step(channel, slack, messages), self.spread(channel)
+            if channel.agent + 1 != self.caller.me.rank and step < 8 * self.size(channel):
+                step = self.step(channel, slack, messages, True)
+                grains[channel] = Grain(step, rows * self.width * bits(spread, step) / 8)
+        return grains
+
+    def observe(self, channel: Channel, grain: Grain, size: float, rows: int) -> None:
+        """So many bytes held so many rows of it."""
+        rate = min(8 * max(size, 1) / (rows * self.width), 16)
+        self._spreads[channel] = grain.step * float(np.sqrt((4**rate - 1) / (2 * np.pi * np.e)))
+
+    def forget(self, channel: Channel) -> None:
+        """The signal is new, so its cost is judged from its values."""
+        self._spreads[channel] = float(np.sqrt(channel.values.var(axis=0).mean()))
+
+    def of_advice(self, agent: int, reads: list[Channel]) -> tuple[int, list[Grain], Grain]:
+        """As many rows as can be paid for, at the finest steps that keep them all, and those rows' grains."""
+        board, slack = self.board, self.board.slack()
+        room = self.caller.left - self.caller.price(agent + 1, *[Grain(1, 0)] * (len(reads) + 1))
+        for coarser in (1, self.fineness**0.5, self.fineness):
+            steps = [coarser * self.step(each, slack, len(reads), True) for each in reads]
+            grains = [self.of_known(each.values, step, True) for each, step in zip(reads, steps, strict=True)]
+            grains.append(self.of_known(board.summed, coarser * float(np.sqrt(self.noise(1) * slack)), True))
+            if (share := room / sum(grain.bytes for grain in grains)) >= 1:
+                break
+        share = float(np.clip(share, 0, 1)) * (1 if share >= 1 else 0.999)
+        *down, up = (Grain(step, size * share) for step, size in grains)
+        return int(share * board.rows), down, up
+
+    def of_known(self, values: np.ndarray, step: float, given_labels: bool = False) -> Grain:
+        """For values that the chair holds, or for others like them."""
+        rows = min(len(values), _TRIED_VALUES // self.width + 1)
+        codec = self.caller.sample.codec(slice(0, rows), step)
+        codec = codec if given_labels else Stepped(step)
+        return Grain(step, len(codec.encode(values[:rows].ravel())) * len(values) / rows)
+
+    def of_target(self, target: np.ndarray) -> Grain:
+        return self.of_known(target, float(np.sqrt(self.noise(1) * np.square(target).mean())) + 1e-12)
+
+    def of_fit(self, spread: float, step: float) -> Grain:
+        return Grain(step, self.board.rows * self.width * bits(spread, step) / 8)
+
+    def price(self, size: float, rows: int = 0, values: int = 0, steps: int = 0) -> float:
+        """Of a move of so many bytes, that fits so many rows, and adds so much to prediction."""
+        if size > self.caller.left:
+            return np.inf
+        # Bytes are dear while they could still buy rows. After that they only compete with other moves.
+        worth = ROW_WORTH if self.board.rows < len(self.caller.sample) else ROW_WORTH / 4
+        work = WORK_PRICE * rows * self.width
+        return worth * size / (self.caller.allowance + 1) + work + VALUE_PRICE * values + STEP_PRICE * steps

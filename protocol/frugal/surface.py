@@ -1,0 +1,101 @@
+"""A smooth function of several agents' outputs, fitted to what their weighted sum leaves.
+
+It is kernel ridge regression on a few of the rows as centres, which learns an interaction from far fewer rows
+than trees need. Each signal is stretched by how much the last fit leaned on it (Radhakrishnan and others,
+2024), and the ridge and the width are those with the least leave-one-out error.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from colonnade.storable import stored_as
+
+TUNING_ROWS, TUNING_CENTRES = 1500, 100  # that choose the stretch
+MOST_ROWS, CENTRES = 30_000, 240  # of the last fit
+_RIDGES = np.logspace(-4, 3, 15)
+_CHUNK = 4096  # rows at a time
+
+
+@stored_as("frugal surface")
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Signals are given as signals x rows x width."""
+
+    stretch: np.ndarray  # of each signal
+    centres: np.ndarray  # signals x centres x width
+    heights: np.ndarray  # centres x width
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        starts = range(0, signals.shape[1], _CHUNK)
+        return np.vstack([self.nearness(signals[:, at : at + _CHUNK]) @ self.heights for at in starts])
+
+    def nearness(self, signals: np.ndarray) -> np.ndarray:
+        points, centres = (np.hstack(self.stretch[:, None, None] * each) for each in (signals, self.centres))
+        exponent = points @ centres.T
+        exponent -= np.square(points).sum(axis=1)[:, None] / 2
+        exponent -= np.square(centres).sum(axis=1) / 2
+        return np.exp(exponent.clip(-50, 0, out=exponent), out=exponent)
+
+    def slopes(self, signals: np.ndarray) -> np.ndarray:
+        """Of each of its outputs, in the same column of each signal."""
+        parts = []
+        for at in range(0, signals.shape[1], _CHUNK):
+            near = self.nearness(part := signals[:, at : at + _CHUNK])
+            parts.append(near @ (self.centres * self.heights) - part * (near @ self.heights))
+        return self.stretch[:, None, None] ** 2 * np.concatenate(parts, axis=1)
+
+
+class Fitted(NamedTuple):
+    loss: float
+    surface: Surface
+    held_out: np.ndarray
+
+
+def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Fitted:
+    """`weights` is a column. `shares` is a first guess at how much each signal matters."""
+    spread = np.sqrt(signals.var(axis=1).sum(axis=1)) + 1e-9
+    few = signals[:, :TUNING_ROWS]
+
+    def tried(stretch: np.ndarray) -> Fitted:
+        return _ridge(few, target[:TUNING_ROWS], weights[:TUNING_ROWS], stretch, TUNING_CENTRES)
+
+    def best_of(*fits: Fitted) -> Fitted:
+        return min(fits, key=lambda fit: fit.loss)
+
+    def spread_by(shares: np.ndarray, reach: float) -> np.ndarray:
+        return reach * np.sqrt(shares / (shares.sum() + 1e-100)) / spread
+
+    best = best_of(*(tried(spread_by(shares, reach)) for reach in (0.6, 1.5)))
+    for _ in range(2):
+        leaning = np.sqrt((weights[:TUNING_ROWS] * best.surface.slopes(few) ** 2).mean(axis=(1, 2))) * spread
+        shares = leaning**1.5
+        best = best_of(best, tried(spread_by(shares, float(np.linalg.norm(best.surface.stretch * spread)))))
+    best = best_of(best, *(tried(best.surface.stretch * factor) for factor in (0.6, 1.6)))
+    if len(target) > 4 * TUNING_CENTRES:
+        fitted = slice(MOST_ROWS)
+        best = _ridge(signals[:, fitted], target[fitted], weights[fitted], best.surface.stretch, CENTRES)
+    if len(target) <= MOST_ROWS:
+        return best
+    return best._replace(held_out=np.vstack([best.held_out, best.surface(signals[:, MOST_ROWS:])]))
+
+
+def _ridge(
+    signals: np.ndarray, target: np.ndarray, weights: np.ndarray, stretch: np.ndarray, centres: int
+) -> Fitted:
+    surface = Surface(stretch, signals[:, :centres].copy(), np.empty(0))
+    near, weights = surface.nearness(signals), weights / (weights.mean() + 1e-100)
+    among = near[:centres]
+    basis = np.linalg.inv(np.linalg.cholesky(among + 1e-7 * np.eye(len(among)))).T
+    rooted = near * np.sqrt(weights)
+    sizes, axes = np.linalg.eigh(basis.T @ (rooted.T @ rooted) @ basis)
+    features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + _RIDGES)
+    moments = features.T @ (weights * target)
+    fitted = np.tensordot(features, gains[:, :, None] * moments[:, None], 1)  # rows x ridges x width
+    leverage = (weights * (np.square(features) @ gains)).clip(max=1 - 1e-6)[:, :, None]
+    held_out = (fitted - leverage * target[:, None]) / (1 - leverage)
+    losses = weights[:, 0] @ np.square(held_out - target[:, None]).sum(axis=2)
+    best = losses.argmin()
+    heights = basis @ axes @ (gains[:, [best]] * moments)
+    return Fitted(float(losses[best]), replace(surface, heights=heights), held_out[:, best])

@@ -1,0 +1,103 @@
+"""Weights for channels of outputs, drawn towards a guess as far as the rows leave room for doubt.
+
+`channels` is channels x rows x width. Scores are values for regression, and log-odds for classes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade.scores import log_loss, probabilities
+
+_DOUBTS = np.logspace(-4, 1, 11)  # variances of a weight about its guess, of which the likeliest is taken
+_LEAST_BEND = 0.01  # keeps a Newton step finite on a row that the scores are sure of
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """The labels of some rows, and how much each row counts. The weights' mean is 1."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    logistic: bool
+
+    def first(self, rows: int) -> "Goal":
+        weights = self.weights[:rows]
+        return Goal(self.y[:rows], weights / (weights.mean() or 1), self.logistic)
+
+    def loss(self, scores: np.ndarray) -> float:
+        """The mean squared error, or the mean deviance."""
+        each = 2 * log_loss(scores, self.y) if self.logistic else np.square(self.y - scores).sum(axis=1)
+        return float(self.weights @ each / len(each)) + 1e-12
+
+    def residual(self, scores: np.ndarray) -> np.ndarray:
+        return self.y - (probabilities(scores) if self.logistic else scores)
+
+    def bend(self, residual: np.ndarray) -> np.ndarray:
+        """The loss's curvature in each row's scores, as a column. `residual / bend` is a Newton step."""
+        if not self.logistic:
+            return np.ones((len(residual), 1))
+        miss = np.abs(residual).clip(max=1)
+        return (miss * (1 - miss)).mean(axis=1, keepdims=True) + _LEAST_BEND
+
+
+def mix(weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    return np.tensordot(weights, channels, 1)
+
+
+def weigh(
+    channels: np.ndarray, goal: Goal, guess: np.ndarray, offset: np.ndarray, base: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and the offset, from a guess at both, for scores that add to `base`.
+
+    How far to trust the guess is found by marginal likelihood.
+    """
+    count, rows, width = channels.shape
+    guessed = mix(guess, channels)
+    # The guess is a channel too, since its weights are likelier to be all too large than each wrong alone.
+    design = np.concatenate(
+        [channels, guessed[None], np.broadcast_to(np.eye(width)[:, None], (width, rows, width))]
+    )
+    flat, change = design.reshape(len(design), -1), np.zeros(len(design))
+    scores, freedom = base + offset + guessed, 0.0
+    for attempt in range(20 if goal.logistic else 3):
+        residual = goal.residual(scores)
+        if goal.logistic or not attempt:
+            sizes, axes = np.linalg.eigh(_curvature(design, goal, goal.y - residual))
+            sizes = sizes.clip(0)
+        slope = axes.T @ (flat @ (goal.weights[:, None] * residual).ravel()) + sizes * (axes.T @ change)
+        if attempt < 3:
+            ridge = _likeliest_ridge(sizes, slope, _noise(goal, residual) * rows / max(rows - freedom, 1))
+            freedom = float(np.sum(sizes / (sizes + ridge))) / width
+        step = axes @ (slope / (sizes + ridge)) - change
+        before = rows * goal.loss(scores) + ridge * change @ change
+        while np.abs(step).max() > 1e-4 and (
+            rows * goal.loss(scores + mix(step, design)) + ridge * np.square(change + step).sum() > before
+        ):
+            step /= 2
+        change, scores = change + step, scores + mix(step, design)
+        if attempt >= 2 and np.abs(step).max() < 1e-3:
+            break
+    return guess * (1 + change[count]) + change[:count], offset + change[count + 1 :]
+
+
+def _curvature(design: np.ndarray, goal: Goal, fitted: np.ndarray) -> np.ndarray:
+    flat, weights = design.reshape(len(design), -1), goal.weights[:, None]
+    if not goal.logistic:
+        return (flat * np.broadcast_to(weights, fitted.shape).ravel()) @ flat.T
+    means = (design * fitted).sum(axis=2)
+    return (flat * (weights * fitted).ravel()) @ flat.T - (means * goal.weights) @ means.T
+
+
+def _noise(goal: Goal, residual: np.ndarray) -> float:
+    """The variance of the loss's slope, for a unit of its curvature."""
+    if goal.logistic:
+        bend = goal.weights * goal.bend(residual)[:, 0]
+        return float(goal.weights @ bend / (bend.sum() + 1e-12)) + 1e-12
+    return float(np.square(goal.weights[:, None] * residual).mean()) + 1e-12
+
+
+def _likeliest_ridge(sizes: np.ndarray, slope: np.ndarray, noise: float) -> float:
+    ridges = noise / _DOUBTS[:, None]
+    evidence = (slope**2 / (sizes + ridges) / noise - np.log1p(sizes / ridges)).sum(axis=1)
+    return float(ridges[evidence.argmax(), 0]) + 1e-12 * sizes.max()
