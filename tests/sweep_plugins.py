@@ -1,4 +1,7 @@
-"""A user's protocol and learner that misbehave on cue. Tests copy this file beside their study."""
+"""A user's protocol and learner that misbehave on cue.
+
+Tests copy this file beside their study, and it keeps its logs in the working folder.
+"""
 
 import os
 import signal
@@ -10,16 +13,14 @@ import numpy as np
 from colonnade.errors import InputError
 from colonnade.protocol.rivals.refit import Refit
 
-HERE = Path(__file__).parent
-
 
 def note(name, line):
-    with open(HERE / name, "a") as log:
+    with open(name, "a") as log:
         log.write(f"{line}\n")
 
 
 def stall():
-    while (HERE / "moody").exists():
+    while Path("moody").exists():
         time.sleep(0.02)
 
 
@@ -29,15 +30,24 @@ class Moody(Refit):
     mood: str = "calm"
     status: str = ""
 
+    async def agent(self, me):
+        if self.mood == "hang":
+            stall()
+        return await super().agent(me)
+
     async def fusion(self, me):
         note("starts.log", f"{self.mood} {me.seed} {os.getpid()}")
-        mood = self.mood if (HERE / "moody").exists() else "calm"
+        mood = self.mood if Path("moody").exists() else "calm"
         if mood == "raise":
             raise RuntimeError('=1+1, "quoted"\nand a second line')
         if mood == "refuse":
             raise InputError("this will not do")
         if mood == "exit":
             raise SystemExit(0)
+        if mood == "greedy":
+            raise MemoryError
+        while mood == "meet" and Path("starts.log").read_text().count("meet") < 2:
+            time.sleep(0.02)
         if mood == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if mood == "wait":
@@ -55,11 +65,11 @@ class Line:
         self.fail_after, self.stall_after = fail_after, stall_after
 
     def fit(self, X, y):
-        log = HERE / "fits.log"
+        log = Path("fits.log")
         fits = len(log.read_text().split()) if log.exists() else 0
         if self.fail_after is not None and fits >= self.fail_after:
             raise ArithmeticError("this learner gives up")
-        if self.stall_after is not None and fits >= self.stall_after and (HERE / "moody").exists():
+        if self.stall_after is not None and fits >= self.stall_after and Path("moody").exists():
             note("stalled", os.getpid())
             stall()
         note("fits.log", os.getpid())
