@@ -36,7 +36,7 @@ class Moody(Refit):
         return await super().agent(me)
 
     async def fusion(self, me):
-        note("starts.log", f"{self.mood} {me.seed} {os.getpid()}")
+        note("starts.log", f"{self.mood} {os.getpid()}")
         mood = self.mood if Path("moody").exists() else "calm"
         if mood == "raise":
             raise RuntimeError('=1+1, "quoted"\nand a second line')

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import TESTS
+from conftest import PATIENCE, TESTS
 from samples import houses
 
 from colonnade.__main__ import main
@@ -39,7 +39,7 @@ def logged(name):
 
 
 def until(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -73,5 +73,5 @@ class Background:
 
     def wait(self):
         """The exit status, and all that it printed."""
-        self.process.join(120)
+        self.process.join(PATIENCE)
         return self.process.exitcode, Path(f"{self.process.pid}.said").read_text()

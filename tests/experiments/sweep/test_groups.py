@@ -59,10 +59,11 @@ def job(tmp_path_factory):
         other = review(study(SWEEPS["shared"], MOODY), Path("out"))
         program = [sys.executable, "-c", EACH_IN_TURN, *(str(root / name) for name in SWEEPS)]
         line, environment = launch.command(4, program)
-        with subprocess.Popen(["timeout", "-k", "5", str(PATIENCE), *line], env=environment) as ranks:
-            with other.folder.lock(other.runs[0].id):  # as another sweep would, which then fails at that run
-                until(lambda: other.folder.outcome(other.runs[1].id) or ranks.poll() is not None)
-                other.folder.fail(other.runs[0].id, "failed elsewhere")
+        with other.folder.lock(other.runs[0].id):  # as another sweep would, which then fails at that run
+            ranks = subprocess.Popen(["timeout", "-k", "5", str(PATIENCE), *line], env=environment)
+            until(lambda: other.folder.outcome(other.runs[1].id) or ranks.poll() is not None)
+            other.folder.fail(other.runs[0].id, "failed elsewhere")
+        ranks.wait()
     sys.modules.pop("sweep_plugins", None)
     return root, ranks.returncode
 
@@ -105,7 +106,7 @@ def test_ranks_can_each_do_whole_runs(said):
 
 def test_ranks_wait_for_a_run_that_another_sweep_has(said):
     assert "rank 0 ends with 1" in said("shared") and column("error") == ["failed elsewhere", ""]
-    assert [mood for mood, _, _ in logged("starts.log")] == ["a"]
+    assert [mood for mood, _ in logged("starts.log")] == ["a"]
 
 
 def test_a_deadline_ends_the_job_with_status_1(job, said):

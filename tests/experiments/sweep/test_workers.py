@@ -69,21 +69,21 @@ def test_all_runs_of_a_seed_have_the_same_split():
 
 
 def test_run_again_it_does_only_what_is_missing_or_damaged(inline):
-    first = sweep(study("seed = [0, 1, 2, 3, 4]", MOODY), Path("out"))
+    first = sweep(study(f"mood = {list('01234')}", MOODY), Path("out"))
     paths = [first.folder.run_path(run.id) for run in first.runs]
     (paths[1] / "summary.json").unlink()
     (paths[2] / "ledger.csv").write_text("cut")
     shutil.rmtree(paths[3] / "model")
     Path("starts.log").unlink()
-    study("seed = [0, 1, 2, 3, 5]", MOODY)
+    study(f"mood = {list('01235')}", MOODY)
     listing = inline("sweep", "s.toml", "--out", "out", "--dry-run")
     states = [line.split()[1] for line in listing.splitlines()]
     assert states == ["done", "missing", "missing", "done", "missing"]
     inline("sweep", "s.toml", "--out", "out")
-    assert sorted(seed for _, seed, _ in logged("starts.log")) == ["1", "2", "5"]
-    assert column("seed") == ["0", "1", "2", "3", "5"]
+    assert sorted(mood for mood, _ in logged("starts.log")) == ["1", "2", "5"]
+    assert column("mood") == list("01235")
     assert "1 run(s) in the folder are not of this study" in inline.stderr and paths[4].exists()
-    assert re.search(r"\[1/3, \d:\d\d:\d\d left\] seed=\d: ", inline.stderr)
+    assert re.search(r"\[1/3, \d:\d\d:\d\d left\] mood=\d: ", inline.stderr)
 
 
 def test_a_dry_run_writes_nothing_and_only_does_one_run(inline):
@@ -104,11 +104,11 @@ def test_a_failure_spoils_nothing_else_and_is_tried_again(start):
     assert errors[2:6] == ["", "SystemExit: 0", "this will not do", ""]
     assert errors[6].startswith("the run on friedman1 ran out of memory")
     assert "in fusion" in Path("out/failures", f"{column('id')[0]}.txt").read_text()
-    assert len({pid for _, _, pid in logged("starts.log")}) == 2  # only a death costs a new worker
+    assert len({pid for _, pid in logged("starts.log")}) == 2  # only a death costs a new worker
     Path("moody").unlink()
     Path("starts.log").unlink()
     assert start("--jobs", "1").wait()[0] == 0  # though one run diverged
-    assert sorted(mood for mood, _, _ in logged("starts.log")) == [
+    assert sorted(mood for mood, _ in logged("starts.log")) == [
         "exit",
         "greedy",
         "kill",
@@ -167,7 +167,7 @@ def test_a_stopped_sweep_leaves_no_orphan(start, how):
     study('mood = ["wait"]\nseed = [0, 1]', MOODY)
     job = start("--jobs", "2")
     until(lambda: len(logged("starts.log")) == 2)
-    workers = [int(pid) for _, _, pid in logged("starts.log")]
+    workers = [int(pid) for _, pid in logged("starts.log")]
     os.kill(job.process.pid, how)
     status, said = job.wait()
     assert status and "Traceback" not in said
@@ -203,7 +203,7 @@ def test_two_sweeps_on_one_folder_share_the_runs(start):
     assert second.process.is_alive()  # it waits for the run that the first one has
     Path("moody").unlink()
     assert (first.wait()[0], second.wait()[0]) == (1, 1)
-    assert sorted(mood for mood, _, _ in logged("starts.log")) == ["a", "b", "raise", "wait"]
+    assert sorted(mood for mood, _ in logged("starts.log")) == ["a", "b", "raise", "wait"]
     assert [status == "failed" for status in column("status")] == [False, True, False, False]
 
 
