@@ -156,12 +156,12 @@ class Examiner:
     def _excess(self, said: Prediction, outcomes: np.ndarray) -> float:
         """A few rows may happen to suit a constant, so its error counts as at least the labels' variance."""
         if classes := self.scale.classes:
-            if self.job.weighting:  # weights move the probabilities on purpose
-                return 0.0
             truth, known = indicators(outcomes, classes), indicators(self.train, classes)
             guess = self.scale.probabilities(said.scores)[:, int(classes == 2) :]
         else:
             truth, known, guess = outcomes[:, None], self.train[:, None], said.outcomes[:, None]
         constant = max(np.square(truth - known.mean(axis=0)).mean(), known.var(axis=0).mean())
+        if classes and self.job.weighting:  # weights move the probabilities on purpose, towards even odds
+            constant = max(constant, np.square(truth - 1 / classes).mean())
         error = np.nan_to_num(np.square(truth - guess).mean(), nan=np.inf)
         return float(error / constant) if constant else 0.0
