@@ -6,9 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from colonnade.experiments.data import builtin
-from colonnade.experiments.data.discretion import without_cells  # noqa: F401
 from colonnade.experiments.data.labels import Labels
-from colonnade.experiments.data.matching import align, near_misses, samples  # noqa: F401
 from colonnade.experiments.data.own_columns import OwnColumns
 from colonnade.experiments.data.roles import roles
 from colonnade.experiments.data.tables.table import Table, read_table
@@ -54,6 +52,13 @@ class Sources:
         self.table.notes += self.test_table.notes if self.test_table else ()
         pa.default_memory_pool().release_unused()
         return labels
+
+    def release(self) -> None:
+        """Let go of the labels and their file, if no other party is in this process."""
+        if self.rank and self._name not in builtin.NAMES:
+            for name in ("labels", "table", "test_table"):
+                vars(self).pop(name, None)
+            pa.default_memory_pool().release_unused()
 
     def hashes(self) -> dict[str, str]:
         content = self.labels.digest if self._name in builtin.NAMES else file_hash(Path(self._name))

@@ -89,6 +89,14 @@ def read_numbers(column: Column, trained: bool, points_in_doubt: Callable[[], bo
     return result
 
 
+def truth_values(column: Column) -> pa.Array | None:
+    """A column of only true and false as 1 and 0, which is how a model from Python knows it."""
+    if column.typed:
+        return None
+    values = pc.index_in(pc.utf8_lower(column.text), pa.array(["false", "true"], column.text.type))
+    return values if values.null_count == column.text.null_count else None
+
+
 def _mended(column: Column, trained: bool) -> pa.Array | None:
     options = column.options
     coded = column.values.dictionary_encode()  # judging each distinct cell once keeps categories quick

@@ -32,7 +32,7 @@ from colonnade.experiments.data.tables.column import (
 from colonnade.experiments.data.tables.dates import iso_text, read_dates
 from colonnade.experiments.data.tables.files import within_memory
 from colonnade.experiments.data.tables.ids import Ids, read_ids
-from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers
+from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers, truth_values
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
 from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
 from colonnade.experiments.data.tables.scan import Scan, TextColumns, Wanted
@@ -368,6 +368,8 @@ class Table:
             column.note("holds durations, read in seconds" if column.timed else "is taken to be in seconds")
             return "duration", self._floats(self._numbers(column, trained))
         numbers = self._plain_numbers(column) if kind != "date" else None
+        if numbers is None and kind == "number":
+            numbers = truth_values(column)
         if numbers is None and kind != "number" and (days := read_dates(column, trained)) is not None:
             column.note("holds dates, read as days since 1970")
             return "date", days

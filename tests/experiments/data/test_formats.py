@@ -157,3 +157,9 @@ def test_running_out_of_memory_names_the_file(parquet, monkeypatch):
     for ask in (table.ids, table.labels, lambda name: table.features([name])):
         with pytest.raises(ExpectedError, match=r"ran out of memory on .*t\.parquet"):
             ask("x")
+
+
+def test_truth_values_serve_a_model_of_numbers(parquet, text):
+    for table in (parquet([True, None, False], pa.bool_()), text("k,x\nk,TRUE\nk,\nk,false\n")):
+        np.testing.assert_array_equal(values(table, kind="number"), [1, np.nan, 0])
+        assert table.features(["x"])[1] == {"x": "text"}
