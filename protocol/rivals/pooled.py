@@ -31,6 +31,7 @@ COLUMNS = Kind("attributes", "up", "attributes")
 
 ROW_ORDER = 3  # the random stream for the order in which rows travel
 LEAST_SAMPLE = 8  # rows
+ROWS_A_LEVEL = 16  # with fewer, further rows are worth more than finer levels
 FOLDS = 5
 LEAST_BITS, TRIAL_BITS, MOST_BITS = 2, 4, 8
 INDICATORS = 100  # of a text column, for a learner that needs them, as an agent's has
@@ -132,7 +133,9 @@ def _bits_for(room: float, rows: int, offers: list[Offer]) -> int:
 
     def worthwhile(bits: int) -> bool:
         shipped = room / (bits * coded)
-        return room >= bits * columns * min(LEAST_SAMPLE, rows) and shipped >= min(rows, 4**bits)
+        return room >= bits * columns * min(LEAST_SAMPLE, rows) and shipped >= min(
+            rows, ROWS_A_LEVEL * 2**bits
+        )
 
     return max(filter(worthwhile, range(LEAST_BITS, MOST_BITS + 1)), default=LEAST_BITS)
 
