@@ -23,11 +23,11 @@ from colonnade import ColonnadeClassifier, ColonnadeRegressor, CrowdClassifier, 
 from colonnade.protocol.icoa.protocol import Icoa
 
 REGRESSORS = [
-    ColonnadeRegressor(2, "linear"),
+    ColonnadeRegressor(2, "linear", rounds=3),
     CrowdRegressor([Ridge(), ("tree", DecisionTreeRegressor(max_depth=4))], cv=2),
 ]
 CLASSIFIERS = [
-    ColonnadeClassifier(learner="tree"),
+    ColonnadeClassifier(learner="tree", protocol="crowd"),
     CrowdClassifier([LinearSVC(), ("tree", DecisionTreeClassifier(max_depth=4)), Ridge()], cv=2),
 ]
 
@@ -74,7 +74,14 @@ def test_the_public_names_cost_nothing_until_used():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "estimator", [ColonnadeRegressor(learner="linear"), REGRESSORS[1], *CLASSIFIERS], ids=name
+    "estimator",
+    [
+        ColonnadeRegressor(learner="linear", protocol="stacking"),
+        CrowdRegressor([Ridge()], cv=2),
+        ColonnadeClassifier(learner="linear"),
+        CrowdClassifier([Ridge(), DecisionTreeClassifier(max_depth=4)], cv=2),
+    ],
+    ids=name,
 )
 def test_scikit_learns_checks(estimator):
     results = check_estimator(estimator, on_fail=None)

@@ -1,5 +1,6 @@
 """What the four estimators share: tables with text and gaps, and a list of members that can be tuned."""
 
+import inspect
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,11 @@ from colonnade.estimators.inputs import read_table, text_columns, typed
 
 class TableEstimator(BaseEstimator):
     """Each of `_members` is a parameter under its name, and its own parameters are `name__key`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than the pickle gets its default."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        super().__setstate__({p.name: p.default for p in parameters if p.default is not p.empty} | state)
 
     def _members(self) -> list[tuple[str, Any]]:
         """The list's members by name. It must not fail, as parameters are only checked at `fit`."""

@@ -4,6 +4,7 @@ A column's kind is settled at `fit` and held at `predict`, so a batch's own dtyp
 """
 
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 from numbers import Integral, Number
 from typing import Any
@@ -14,8 +15,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
 
 from colonnade.errors import InputError
+from colonnade.protocol.session.simulation import Examples
 
 MOST_FRACTIONS = 20  # a target with more distinct fractions than this is a measurement, not classes
+LEAST_GROUPS = 5  # one for each fold
 
 
 def read_table(estimator: Any, X: Any, reset: bool) -> pd.DataFrame:
@@ -48,7 +51,7 @@ def typed(frame: pd.DataFrame, text: list[bool]) -> pd.DataFrame:
             return pd.DataFrame(values, copy=False)
     pairs = zip(text, frame.items(), strict=True)
     return pd.DataFrame(
-        {i: (_categories if words else _numbers)(column) for i, (words, (_, column)) in enumerate(pairs)}
+        {i: (as_text if words else _numbers)(column) for i, (words, (_, column)) in enumerate(pairs)}
     )
 
 
@@ -70,6 +73,35 @@ def read_classes(y: Any, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) < 2:
         raise InputError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two or more")
     return classes, codes
+
+
+def read_examples(
+    frame: pd.DataFrame, y: Any, classify: bool, sample_weight: Any = None, groups: Any = None
+) -> tuple[pd.DataFrame, np.ndarray, Examples]:
+    """The rows that have any weight, their classes (none for regression), and their labels."""
+    y, weights = _vector(y, frame), None
+    groups = None if groups is None else _vector(groups, frame)
+    if sample_weight is not None:
+        weights = check_array(sample_weight, dtype=float, ensure_2d=False, input_name="sample_weight")
+        if weights.shape != y.shape or weights.min() < 0 or np.count_nonzero(weights) < 2:
+            raise InputError(
+                "sample_weight needs a number for each row: none below zero, and two or more above"
+            )
+        kept = weights > 0
+        if classify and len(pd.unique(y[kept])) < 2:
+            raise InputError("the rows whose sample_weight is above zero are all of one class")
+        frame, y, weights = frame[kept], y[kept], weights[kept] / weights.max()
+        groups = None if groups is None else groups[kept]
+    if groups is not None:
+        groups = pd.factorize(groups)[0]
+        if groups.min() < 0 or groups.max() + 1 < LEAST_GROUPS:
+            raise InputError(f"groups needs a value for every row, and {LEAST_GROUPS} or more distinct ones")
+    classes, outcomes = read_classes(y, frame) if classify else (np.zeros(0), read_values(y, frame))
+    return frame, classes, Examples(outcomes, len(classes), weights=weights, groups=groups)
+
+
+def as_list(names: str | Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def read_seed(random_state: Any) -> int:
@@ -127,7 +159,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _categories(column: pd.Series) -> pd.Series:
+def as_text(column: pd.Series) -> pd.Series:
     """A gap turns a column of whole numbers into floats, and 7.0 must remain the category 7."""
     codes, values = pd.factorize(column)
     names = [str(int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v) for v in values]

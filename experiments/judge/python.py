@@ -1,0 +1,163 @@
+"""The commands as functions of Python, with DataFrames for files."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from msgspec.structs import replace
+
+from colonnade.errors import InputError
+from colonnade.estimators.inputs import as_list
+from colonnade.experiments.data.tables.table import Table
+from colonnade.experiments.judge.evaluation import evaluate
+from colonnade.experiments.judge.saving import save_run
+from colonnade.experiments.run.predicting import Answers, predict
+from colonnade.experiments.run.request import Request
+from colonnade.experiments.store.folder import RunFolder
+from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.sweep import run_sweep
+
+__all__ = ["open_run", "run_study", "save_run"]
+
+Frames = pd.DataFrame | Mapping[str, pd.DataFrame]
+
+
+def run_study(
+    study: str | Path,
+    out: str | Path | None = None,
+    *,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    jobs: int | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Run a study or its sweep, as `colonnade sweep` does, and return `results.csv`: a row for each run.
+
+    `study` is a study file, a table file or a name such as "friedman1". `settings` are the flags of `run`, as
+    in `test_size=0.3`, and `sweep` adds lists to its [sweep]. Without `out` nothing is kept. If every run
+    fails, that is an `InputError`; otherwise a failed run has the status "failed", and its `error`.
+    """
+    test = settings.pop("test", None) or ()
+    tests = [str(file) for file in ([test] if isinstance(test, str | Path) else test)]
+    opened = open_study(str(study)).override({key: _plain(value) for key, value in settings.items()})
+    for key, values in (sweep or {}).items():
+        if isinstance(values, str) or not isinstance(values, Collection):
+            raise InputError(f"sweep holds lists, as in {{{key!r}: [{values!r}]}}")
+    lists = {key: list(map(_plain, values)) for key, values in (sweep or {}).items()}
+    rows = run_sweep(
+        replace(opened.tested_on(tests), sweep=opened.sweep | lists),
+        Path(out).expanduser() if out else None,
+        jobs,
+    )
+    if rows and all(row["status"] == "failed" for row in rows):
+        raise InputError(rows[0]["error"])
+    return pd.DataFrame(rows)
+
+
+def open_run(path: str | Path, *, trust: str | Collection[str] = ()) -> "StoredRun":
+    """Open a run folder. `trust` names classes of yours that its model may hold, as "module:Class"."""
+    return StoredRun(Path(path).expanduser(), as_list(trust))
+
+
+class StoredRun:
+    """A finished run. `summary` is its `summary.json`."""
+
+    def __init__(self, path: Path, trust: list[str]) -> None:
+        folder = RunFolder(path)
+        self.path, self.summary, self._trust, self._id = path, folder.summary, trust, folder.study().data.id
+
+    def __repr__(self) -> str:
+        return f"open_run({str(self.path)!r})"
+
+    def predict(
+        self, X: Frames, *, without: str | Collection[str] = (), threshold: float | None = None
+    ) -> pd.DataFrame:
+        """The columns that `colonnade predict` writes, from one DataFrame or a dict with one for each party.
+
+        One frame keeps its index. Parties are lined up by the run's ID, as a column or an index of that name,
+        and the result is indexed by those IDs. A party that is not in the dict is absent.
+        """
+        request, frames = self._request(X, without, threshold)
+        answers = self._answers(request, frames)
+        _warn(answers.facts["notes"])
+        table = pd.DataFrame(answers.columns)
+        if classes := self.summary["classes"]:
+            numbers = pd.to_numeric(pd.Series(classes, classes), errors="coerce")
+            if numbers.notna().all() and numbers.is_unique:
+                table["prediction"] = table["prediction"].map(numbers)
+        if not isinstance(X, Mapping):
+            return table.set_axis(X.index)
+        given = {}  # each ID as it was given, by the text that it was matched as
+        for name, frame in frames.items():
+            if self._id in frame.columns:
+                given |= dict(
+                    zip(Table.from_frame(frame, name).ids(str(self._id)), frame[self._id], strict=True)
+                )
+        return table.iloc[:, 1:].set_axis(
+            pd.Index([given.get(id, id) for id in table.iloc[:, 0]], name=self._id)
+        )
+
+    def evaluate(
+        self, X: Frames, y: Any = None, *, without: str | Collection[str] = (), threshold: float | None = None
+    ) -> pd.DataFrame:
+        """Each metric's `value`, and its 95% interval from `low` to `high`.
+
+        `y` follows one frame's rows, which by default hold it. With a dict it is a Series by ID.
+        """
+        request, frames = self._request(X, without, threshold)
+        target, labels = self.summary["target"], None
+        if isinstance(X, Mapping):
+            if not isinstance(y, pd.Series):
+                raise InputError("with a frame for each party, y must be a Series with the IDs as its index")
+            frames[str(labels := Path("y"))] = _with_ids(y.to_frame(target))
+        elif y is not None:
+            if len(y) != len(X):
+                raise InputError(f"y has {len(y):,} labels for the {len(X):,} rows of X")
+            frames[request.sources[0]] = X.assign(**{target: pd.Series(y).to_numpy()})
+        found = evaluate(request, self._answers(request, frames), labels, _reader(frames))
+        _warn(found["notes"])
+        rows = [
+            (value, *(found["intervals"][name] or (None, None))) for name, value in found["metrics"].items()
+        ]
+        return pd.DataFrame(rows, list(found["metrics"]), ["value", "low", "high"], dtype=float)
+
+    def _request(
+        self, X: Frames, without: str | Collection[str], threshold: float | None
+    ) -> tuple[Request, dict[str, pd.DataFrame]]:
+        """A request whose files are the keys of these frames."""
+        parties = X if isinstance(X, Mapping) else {"X": X}
+        if not all(isinstance(frame, pd.DataFrame) for frame in parties.values()):
+            raise InputError("X must be a DataFrame, or a dict with a DataFrame under each party's name")
+        absent, sources, frames = as_list(without), ["X"], dict(parties)
+        if isinstance(X, Mapping):
+            given = {name.lower() for name in X}
+            absent += [
+                agent["name"] for agent in self.summary["agents"] if agent["name"].lower() not in given
+            ]
+            frames = {str(Path(f"X[{name!r}]")): _with_ids(frame) for name, frame in X.items()}
+            sources = [f"{name}={file}" for name, file in zip(X, frames, strict=True)]
+        return Request(self.path, sources, without=absent, trust=self._trust, threshold=threshold), frames
+
+    def _answers(self, request: Request, frames: dict[str, pd.DataFrame]) -> Answers:
+        answers = predict(request, None, 0, _reader(frames))
+        assert answers
+        return answers
+
+
+def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index without a name may be a mere count, so only one that has a name can hold the IDs."""
+    return frame.reset_index() if frame.index.name not in (None, *frame.columns) else frame
+
+
+def _reader(frames: dict[str, pd.DataFrame]) -> Any:
+    return lambda path, options, *_, **__: Table.from_frame(frames[str(path)], str(path), options)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

@@ -1,0 +1,214 @@
+"""A whole job behind `fit` and `predict`: the columns are dealt out to agents, who talk in one process."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from colonnade.errors import InputError
+from colonnade.estimators import inputs, terms
+from colonnade.estimators.base import TableEstimator
+from colonnade.estimators.parties import Parties, beside
+from colonnade.protocol import registry
+from colonnade.protocol.session.job import Holding, Job, task_of
+from colonnade.protocol.session.prediction import Prediction
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.simulation import Examples, simulate
+
+Without = str | Collection[str]
+BESIDE_LABELS = ("sample_weight", "groups")
+
+
+class VerticalEstimator(TableEstimator):
+    __metadata_request__fit: ClassVar = dict.fromkeys(BESIDE_LABELS)
+    # What an estimator lacks if it was pickled before these were kept.
+    _party_columns: dict[str, list[Any]] | None = None  # where `fit` was given a frame for each party
+    _description: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        agents: int | Sequence[Sequence[str | int]] | Mapping[str, Sequence[str | int]] | None = None,
+        learner: Any = None,
+        *,
+        protocol: str | Protocol | type[Protocol] | None = None,
+        alpha: float | None = None,
+        delta: float | str | None = None,
+        rounds: int | None = None,
+        combiner: str | None = None,
+        topology: str | None = None,
+        settings: dict[str, Any] | None = None,
+        codec: str = "f32",
+        budget: int | str | None = None,
+        partition: str = "blocks",
+        id: str | None = None,
+        keep: str = "common",
+        weight: str | None = None,
+        metric: str | None = None,
+        labels_at: str | None = None,
+        label_holder: str | None = None,
+        label_epsilon: float | None = None,
+        label_range: tuple[float, float] | None = None,
+        audit: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.agents = agents
+        self.learner = learner
+        self.protocol = protocol
+        self.alpha = alpha
+        self.delta = delta
+        self.rounds = rounds
+        self.combiner = combiner
+        self.topology = topology
+        self.settings = settings
+        self.codec = codec
+        self.budget = budget
+        self.partition = partition
+        self.id = id
+        self.keep = keep
+        self.weight = weight
+        self.metric = metric
+        self.labels_at = labels_at
+        self.label_holder = label_holder
+        self.label_epsilon = label_epsilon
+        self.label_range = label_range
+        self.audit = audit
+        self.random_state = random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "agents_" in state:
+            numbered = [f"agent{i + 1}" for i in range(len(state["agents_"]))]
+            state = {"agent_names_": numbered, "exposure_": None} | state
+        super().__setstate__(state)
+
+    def _members(self) -> list[tuple[str, Any]]:
+        if isinstance(self.learner, Mapping):
+            return list(self.learner.items())
+        listed = self.learner if isinstance(self.learner, list | tuple) else []
+        return [(f"agent{rank}", learner) for rank, learner in enumerate(listed, 1)]
+
+    def _relist(self, members: list[tuple[str, Any]]) -> None:
+        self.learner = dict(members) if isinstance(self.learner, Mapping) else [item for _, item in members]
+
+    def _train(self, X: Any, y: Any, extras: dict[str, Any]) -> np.ndarray:
+        """Returns the classes, of which regression has none."""
+        if unknown := set(extras) - set(BESIDE_LABELS):
+            raise TypeError(f"fit() takes {' and '.join(BESIDE_LABELS)}, not {min(unknown)!r}")
+        terms.check_choices(self)
+        extras, self._party_columns = {k: v for k, v in extras.items() if v is not None}, None
+        if isinstance(X, Mapping):
+            X, y, extras = self._line_up(X, y, extras)
+        elif self.id is not None and isinstance(X, pd.DataFrame) and self.id in X.columns:
+            X = X.set_index(self.id)
+        frame, seed = self._learn_table(X), inputs.read_seed(self.random_state)
+        frame, classes, examples = inputs.read_examples(frame, y, is_classifier(self), **extras)
+        if examples.weights is not None and self.weight:
+            raise InputError('give either sample_weight or weight="balanced", not both')
+        groups = self._party_groups() or terms.column_groups(self, frame, seed)
+        learners = terms.learners_of(self.learner, list(groups))
+        job = terms.job_of(self, task_of(len(classes)), list(groups), seed)
+        self._trained = simulate(job, learners, examples, [frame.iloc[:, at] for at in groups.values()])
+        result = self._trained.result
+        self.agent_names_, self.agents_ = list(groups), list(groups.values())
+        self.ledger_, self.status_, self.rounds_ = self._trained.ledger, result.status, result.rounds
+        self.weights_ = np.array(result.facts["weights"]) if "weights" in result.facts else None
+        self._description = self._describe(X, y, job, examples, [learner.source for learner in learners])
+        self.exposure_ = result.exposure and self._named_exposure(result.exposure)
+        for note in result.notes:
+            warnings.warn(note, stacklevel=3)
+        return classes
+
+    def _line_up(self, X: Mapping[str, Any], y: Any, extras: dict[str, Any]) -> tuple[Any, Any, Any]:
+        parties = Parties.read(X, self.id)
+        labels = parties.labels(y, self.id)
+        if self.agents is not None and not (isinstance(self.agents, Mapping) and set(self.agents) == set(X)):
+            raise InputError("with a frame for each party, agents is None, or lists each party's columns")
+        chosen: Any = self.agents or {}
+        self._party_columns = {
+            party: list(chosen.get(party, [name for name in frame.columns if name != labels.name]))
+            for party, frame in parties.frames.items()
+        }
+        if empty := [party for party, names in self._party_columns.items() if not names]:
+            raise InputError(f"{empty[0]} has no columns to learn from")
+        kept = parties.usable(labels.index, self.keep)
+        extras = {name: beside(values, labels.index, name)[kept] for name, values in extras.items()}
+        ids = labels.index[kept]
+        return parties.joined(ids, self._party_columns).set_axis(ids), labels[kept], extras
+
+    def _party_groups(self) -> dict[str, list[int]]:
+        places = iter(range(self.n_features_in_))
+        return {party: [next(places) for _ in names] for party, names in (self._party_columns or {}).items()}
+
+    def _columns(self) -> dict[str, list[Any]]:
+        """Each agent's columns, as it calls them."""
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        pairs = zip(self.agent_names_, self.agents_, strict=True)
+        return self._party_columns or {agent: [names[at] for at in group] for agent, group in pairs}
+
+    def _named_exposure(self, found: dict[str, list[Any]]) -> dict[str, Any]:
+        pairs = zip(self._columns().items(), found["columns"], strict=True)
+        return {
+            "columns": {agent: dict(zip(names, scores, strict=True)) for (agent, names), scores in pairs},
+            "labels": dict(zip(self.agent_names_, found["labels"], strict=True)),
+        }
+
+    def _describe(self, X: Any, y: Any, job: Job, examples: Examples, learners: list[Any]) -> dict[str, Any]:
+        """What a run folder says of its run, in plain values, so that later `set_params` cannot change it."""
+        protocol, framed = job.protocol_for(examples.classes), isinstance(X, pd.DataFrame)
+        return {
+            "protocol": registry.name_of(protocol),
+            "settings": registry.settings_of(protocol),
+            "flags": {
+                key: getattr(job, key) for key in ("seed", "budget", "label_epsilon", "label_range", "metric")
+            }
+            | {key: getattr(self, key) for key in ("codec", "keep", "weight", "label_holder", "audit")}
+            | {"labels_at": "fusion" if job.labels_at == "fusion" else None},
+            "learners": [
+                s if isinstance(s, str) else f"{type(s).__module__}:{type(s).__name__}" for s in learners
+            ],
+            "target": getattr(y, "name", None),
+            "id": self.id or (X.index.name if framed else None),
+            "dtypes": [dtype.kind for dtype in X.dtypes] if framed else ["f"] * self.n_features_in_,
+            "counts": np.bincount(examples.outcomes).tolist() if examples.classes else [len(examples)],
+        }
+
+    def _ask(self, X: Any, without: Without) -> tuple[Prediction, pd.Index | None]:
+        """The answers and, where each party gave a frame, the IDs that they are for."""
+        check_is_fitted(self)
+        agents, columns = self.agent_names_, self._columns()
+        away = {agents[terms.place_of(name, agents, "without")] for name in inputs.as_list(without)}
+        ids, has = None, {}
+        if isinstance(X, Mapping):
+            away |= set(agents) - {agents[terms.place_of(name, agents, "X")] for name in X}
+        if len(away) == len(agents):
+            raise InputError("no agent is left to answer")
+        if isinstance(X, Mapping):
+            parties = Parties.read({name: X[name] for name in X if name not in away}, self.id)
+            ids = parties.all_ids()
+            has = {name: places >= 0 for name, places in parties.places(ids).items()}
+            text = [self._text[at] for group in self.agents_ for at in group]
+            frame, places = inputs.typed(parties.joined(ids, columns), text), iter(range(len(text)))
+            tables = [frame.iloc[:, [next(places) for _ in group]] for group in self.agents_]
+        else:
+            frame = self._table(self._completed(X, away))
+            tables = [frame.iloc[:, group] for group in self.agents_]
+        # Under keep="all" a party's lack of a row is something that its model has learnt from.
+        has = {} if self._description and self._description["flags"]["keep"] == "all" else has
+        has |= dict.fromkeys(away, np.zeros(len(frame), bool))
+        holdings = [Holding(table, has.get(agent)) for agent, table in zip(agents, tables, strict=True)]
+        return self._trained.predict(holdings), ids
+
+    def _completed(self, X: Any, away: set[str]) -> Any:
+        """A frame need not have the columns of absent agents, nor the order in which parties were joined."""
+        if not (isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")):
+            return X
+        if not (away or self._party_columns):
+            return X.drop(columns=self.id) if self.id in X.columns else X
+        pairs = zip(self.agent_names_, self.agents_, strict=True)
+        needed = [self.feature_names_in_[at] for agent, group in pairs if agent not in away for at in group]
+        if lacking := [name for name in needed if name not in X.columns]:
+            raise InputError(f"X has no column {lacking[0]!r}; add it, or predict without its agent")
+        return X[list(dict.fromkeys(needed))].reindex(columns=self.feature_names_in_)
