@@ -19,7 +19,9 @@ QUICK = {"learner": "linear", "protocol": "stacking"}
 
 
 def parties(table=X):
-    return {name: table[columns].sample(frac=1, random_state=len(name)) for name, columns in AGENTS.items()}
+    return {
+        name: table[columns].sample(frac=1, random_state=ord(name[0])) for name, columns in AGENTS.items()
+    }
 
 
 def test_parties_are_lined_up_by_id():

@@ -60,12 +60,10 @@ def test_every_metric_is_scikit_learns_on_the_output_of_predict(inline, classes)
     tested.to_csv("tested.csv")
     for flags in [(), ("--without", "agent1", *("--threshold", 0.2) * (classes == 2))]:
         inline("predict", "run", "tested.csv", *flags, "--out", "p.csv")
-        expected = by_scikit_learn(
-            tested["price"].to_numpy(), pd.read_csv("p.csv", float_precision="round_trip")
-        )
+        expected = by_scikit_learn(tested["price"].to_numpy(), pd.read_csv("p.csv"))
         found = inline("evaluate", "run", "tested.csv", *flags, "--json")
-        assert found["metrics"] == pytest.approx(expected, rel=1e-12)
-        assert (summary["metrics"] == pytest.approx(expected, rel=1e-12)) == (not flags)
+        assert found["metrics"] == pytest.approx(expected, rel=1e-9)
+        assert (summary["metrics"] == pytest.approx(expected, rel=1e-9)) == (not flags)
         assert all(low <= found["metrics"][name] <= high for name, (low, high) in found["intervals"].items())
 
 

@@ -82,7 +82,7 @@ def test_an_array_is_saved_as_a_file_without_a_header(inline):
 def test_what_a_run_cannot_hold_is_refused(tmp_path):
     X, y = houses()[["income", "colour"]], houses()["price"]
     model = ColonnadeRegressor(2, "linear", protocol="averaging")
-    with pytest.raises(InputError, match="'RED' and 'red'|'red' and 'RED'"):
+    with pytest.raises(InputError, match=r"'RED' and 'red'|'red' and 'RED'"):
         save_run(model.fit(X.replace("blue", "RED"), y), tmp_path / "run")
     with pytest.raises(InputError, match="durations"):
         save_run(model.fit(X.assign(income=pd.to_timedelta(X["income"], "D")), y), tmp_path / "run")
