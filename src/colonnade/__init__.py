@@ -36,6 +36,9 @@ __all__ = [
     "Verdict",
     "WeightedSum",
     "check_protocol",
+    "open_run",
+    "run_study",
+    "save_run",
 ]
 
 _HOMES = {
@@ -59,6 +62,9 @@ _HOMES = {
     "Verdict": "fusion.combiners",
     "WeightedSum": "fusion.combiners",
     "check_protocol": "experiments.run.conformance",
+    "open_run": "experiments.judge.python",
+    "run_study": "experiments.judge.python",
+    "save_run": "experiments.judge.python",
 }
 
 if TYPE_CHECKING:
@@ -67,6 +73,7 @@ if TYPE_CHECKING:
     from colonnade.agents.model import Model
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
     from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor
+    from colonnade.experiments.judge.python import open_run, run_study, save_run
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.session.parties import Agent, Fusion
