@@ -179,9 +179,9 @@ class Study(Section, frozen=True):
         return replace(self, data=data, agent=tuple(agents))
 
 
-def _agent_sections(agents: Any) -> Any:
+def _agent_sections(agents: Any) -> list[dict[str, Any]]:
     if not isinstance(agents, list | tuple):
-        return agents  # for `from_tree` to refuse
+        raise InputError('`agent` holds lists of columns, such as [["a", "b"], ["c"]]; a count is `agents`')
     return [dict(agent) if isinstance(agent, dict) else {"columns": agent} for agent in agents]
 
 

@@ -25,7 +25,8 @@ _FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and
 _KEYS = {"protocol", "codec", "budget", "agent"}.union(
     Data.__struct_fields__, Run.__struct_fields__, ReadOptions.__struct_fields__
 ) - set(_FIXED)
-_OPTIONAL = ("label_epsilon", "label_holder", "weight")  # "none" turns these off, since TOML has no null
+_OPTIONAL = ("label_epsilon", "label_holder", "weight")
+_OFF = ("none", math.inf)  # what turns one of those off, since TOML has no null
 _OF_ITEMS = ("drop", "only", "label_range", *LISTS)  # one value of these is itself a list
 
 
@@ -61,16 +62,19 @@ class Combination:
     _fixed: dict[str, Any]
     _base: Study
 
+    @property
+    def set_aside(self) -> list[str]:
+        """The keys that this combination leaves without a meaning, though others may need them."""
+        given = self._fixed | self.settings
+        unheld = ["label_holder", "align"] if given.get("labels_at") == "all" else []
+        return unheld + (["label_range"] if given.get("label_epsilon") in _OFF else [])
+
     def study(self) -> Study:
         study, given = self._base, self._fixed | self.settings
         if read := given.pop("read", None):  # like [data.read], it leaves a party's own options alone
             study = study.override({"read": overlaid(msgspec.to_builtins(study.data.read), read)})
-        unset = {key: None for key in _OPTIONAL if given.get(key) in ("none", math.inf)}
+        unset = dict.fromkeys([*(key for key in _OPTIONAL if given.get(key) in _OFF), *self.set_aside])
         study = study.override(given | unset)
-        if "label_epsilon" in unset:
-            unset["label_range"] = None
-        if given.get("labels_at") == "all":  # these say how a sole holder works, for the runs that have one
-            unset |= {key: None for key in ("label_holder", "align") if key not in self._fixed}
         return replace(study, data=replace(study.data, **unset))
 
 

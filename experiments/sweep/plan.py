@@ -127,10 +127,13 @@ class _Planner:
             raise InputError(f"with {title}: {error}" if title else str(error)) from error
         ignored = set(given.protocol) - set(spelt.in_force) - {"name"}
         self._remark(combination, spelt, ignored)
+        ignored |= set(combination.set_aside)
         kept = {key: value for key, value in combination.settings.items() if key not in ignored}
         learners = [agent.learner for agent in study.agent]
         learner = learners[0] if all(other == learners[0] for other in learners) else learners
         main = {"protocol": name, "learner": learner, "agents": len(learners), "seed": study.run.seed}
+        main |= {"labels_at": study.data.labels_at or "all", "label_epsilon": study.data.label_epsilon}
+        given = replace(given, data=replace(given.data, labels_at=study.data.labels_at))
         return PlannedRun(
             id,
             kept,
@@ -193,13 +196,15 @@ class _Planner:
 
 def _as_surveyed(study: Study) -> Study:
     """All that a survey of the data depends on. Who holds which of one table's columns is no part of it."""
-    data, run = replace(study.data, labels_at=None, label_holder=None, align=None), study.run
+    data, run = replace(study.data, label_holder=None), study.run
+    if data.align == "psi":  # it is slow, and finds the same rows
+        data = replace(data, labels_at=None, align=None, label_epsilon=None, label_range=None)
     if data.table:
         held = sorted({name for agent in study.agent for name in agent.columns or ()})
-        agents: tuple[AgentSpec, ...] = (AgentSpec(columns=tuple(held)),)
-        data = replace(data, only=())
+        agents: tuple[AgentSpec, ...] = (AgentSpec(columns=tuple(held), learner="linear"),)
+        data = replace(data, only=(), labels_at=None)
     else:
-        agents = tuple(replace(agent, learner=None) for agent in study.agent)
+        agents = tuple(replace(agent, learner="linear") for agent in study.agent)
     surveyed = Run(test_size=run.test_size, split=run.split, metric=run.metric)
     return Study(data, agents, {"name": "solo"}, surveyed)
 

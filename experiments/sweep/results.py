@@ -55,7 +55,7 @@ def cost_of(summary: dict[str, Any]) -> int:
 
 def _setting_keys(plan: Plan) -> list[str]:
     given = (key for run in plan.listed for key in (*run.settings, *run.changed, *run.conditions))
-    return list(dict.fromkeys([*_SETTINGS, *plan.study.lists, *given, "label_epsilon"]))
+    return list(dict.fromkeys([*_SETTINGS, *plan.study.lists, *given, "labels_at", "label_epsilon"]))
 
 
 def _header(keys: list[str]) -> list[str]:

@@ -41,7 +41,9 @@ class SweepWatcher(Barred, SweepObserver):
         else:
             error, spent = outcome["test_error"], cost_of(outcome)
             verdict = f"{outcome['status']}, {spent:,} bytes"
-            verdict += "" if error is None else f", test error {error:.4g}"
+            if metric := run.study.run.metric:
+                error = outcome["metrics"].get(metric) if outcome["metrics"] else None
+            verdict += "" if error is None else f", test {metric or 'error'} {error:.4g}"
         if self._bar:
             note = f"{self._failed:,} failed" if self._failed else ""
             self._bar.update(self._task, completed=self._ended, note=note)

@@ -126,6 +126,20 @@ def test_settings_that_do_nothing_or_too_much_are_noted(study):
         assert any(words in note for note in plan.notes), words
 
 
+def test_the_label_holder_counts_only_where_there_is_one(study):
+    text = method(labels_at=["all", "fusion"], label_holder=["agent1", "agent2"])
+    runs = make_plan(study(FRIEDMAN + text)).runs
+    assert [run.settings.get("label_holder") for run in runs] == [None, "agent1", "agent2"]
+    assert runs[0].conditions == {"agents": 2, "rows": 60}
+
+
+def test_subsets_of_parties_with_different_rows_are_noted(study, tmp_path):
+    lines = (tmp_path / "in/bank.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "in/bank.csv").write_text("".join(lines[:-10]))
+    text = TABLES.replace('id = "id"', 'id = "id"\nonly = [["shop"], []]')
+    assert any("differ in their test rows" in note for note in make_plan(study(text)).notes)
+
+
 def test_tables_without_labels_are_told_apart(study, tmp_path):
     houses(61).to_csv(tmp_path / "houses.csv", sep=";", index=False)
     text = '[data]\ntarget = "price"\n[sweep]\ntable = ["houses.csv", "in/houses.csv"]'
@@ -146,10 +160,11 @@ def test_tables_without_labels_are_told_apart(study, tmp_path):
         ('[sweep]\nmethod = ["boost"]', "each method is a [[sweep.method]]"),
         ('[[sweep.data]]\nlabel = "T"\ntarget = "nope"', "with T: "),
         ('[[sweep.data]]\nread = { seperator = ";" }', "did you mean 'separator'"),
+        ('[[sweep.data]]\nagent = 3\nlearner = "tree"', "a count is `agents`"),
         ('[[sweep.data]]\nread = ";"', "holds options"),
         ('[[sweep.data]]\nagent = [{ colums = ["x1"] }]', "did you mean 'columns'"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_section_is_refused_by_name(study, text, message):
     with pytest.raises(InputError, match=re.escape(message)):

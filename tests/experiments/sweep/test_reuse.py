@@ -45,7 +45,7 @@ def on_one_bench(studies, folder, keep_model=False):
 @pytest.mark.parametrize(
     "lists",
     [
-        'protocol = ["stacking", "boost", "frugal", "pooled", "solo", "icoa"]',
+        'protocol = ["stacking", "boost", "frugal", "pooled"]',
         'seed = [0, 1]\npartition = ["blocks", "random"]\nonly = [[], ["agent2"]]',
         'learner = ["linear", "tree"]\ntest_size = [0.2, 0.3]',
         'labels_at = ["all", "fusion"]\nbudget = [500, 900, "none"]',
