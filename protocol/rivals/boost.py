@@ -24,12 +24,13 @@ SPARING = 4  # the random stream that picks the rows to spare
 class Boost(Protocol):
     alpha: float = 1
     rounds: int = 10
+    least_rounds: int = 1  # that a budget must leave, by shrinking the sample
 
     kinds = (RESIDUAL, FIT, WEIGHT)
     reads_labels = False
 
     async def agent(self, me: Agent) -> Model:
-        size, rounds = await me.plan(self.alpha, self.rounds, _cost(me))
+        size, rounds = await me.plan(self.alpha, self.rounds, _cost(me, min(self.least_rounds, self.rounds)))
         rows, model = me.sample(size), Model.zero(me.width)
         for round in range(1, rounds + 1):
             if round == 1 and me.knows_labels(me.rank):
@@ -43,20 +44,25 @@ class Boost(Protocol):
         return model
 
     async def fusion(self, me: Fusion) -> Combiner:
-        size, rounds = await me.plan(self.alpha, self.rounds, _cost(me))
+        size, rounds = await me.plan(self.alpha, self.rounds, _cost(me, min(self.least_rounds, self.rounds)))
         rows, logistic = me.sample(size), bool(me.classes)
         y, start = me.y[rows], log_odds(me.prior) if logistic else me.prior
+        weights = None if me.weights is None else me.weights[rows]
         contributions = np.zeros((len(me.agents), *y.shape))
         for round in range(1, rounds + 1):
             scores = start + contributions.sum(axis=0)
             residual = y - (probabilities(scores) if logistic else scores)
             told = [agent for agent in me.agents if round > 1 or not me.knows_labels(agent)]
-            if told:
-                me.send(told, RESIDUAL, residual, rows)
+            # An agent without the labels has no weights to fit with, so they go into what it fits.
+            unweighted = [agent for agent in told if weights is not None and not me.knows_labels(agent)]
+            if plain := [agent for agent in told if agent not in unweighted]:
+                me.send(plain, RESIDUAL, residual, rows)
+            if unweighted and weights is not None:
+                me.send(unweighted, RESIDUAL, residual * weights[:, None], rows)
             fits = await me.gather(FIT)
-            for i, weight in enumerate(assistance(fits, residual, scores, y if logistic else None)):
+            for i, weight in enumerate(assistance(fits, residual, scores, y if logistic else None, weights)):
                 contributions[i] += me.send(i + 1, WEIGHT, [weight]) * fits[i]
-            combiner = WeightedSum(np.ones(len(me.agents)), start, gram(contributions), logistic)
+            combiner = WeightedSum(np.ones(len(me.agents)), start, gram(contributions, weights), logistic)
             await me.end_round(combiner)
         return combiner
 
@@ -72,9 +78,9 @@ def _fit(me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> Model:
     return me.cross_fit(target, rows, folds=np.where(spared, 0, -1), stop_early=True)[0]
 
 
-def _cost(me: Agent | Fusion) -> Callable[[int, int], int]:
+def _cost(me: Agent | Fusion, least_rounds: int) -> Callable[[int, int], int]:
     informed = sum(map(me.knows_labels, me.agents))
     return lambda size, rounds: (
-        len(me.agents) * rounds * (2 * me.size(FIT, size) + me.size(WEIGHT, 1))
+        len(me.agents) * max(rounds, least_rounds) * (2 * me.size(FIT, size) + me.size(WEIGHT, 1))
         - informed * me.size(FIT, size)
     )

@@ -57,7 +57,8 @@ class Refit(Protocol):
         for round in range(1, rounds + 1):
             residual = await me.receive(me.agents[-1], RESIDUAL)
             await me.end_round(combiner)
-            error = float(np.square(residual).mean())
+            weights = 1 if me.weights is None else me.weights[me.sample(size), None]
+            error = float((weights * np.square(residual)).mean())
             if round == rounds:
                 break
             if abs(previous - error) < self.tolerance * error:

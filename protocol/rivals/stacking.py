@@ -26,8 +26,10 @@ class Stacking(Protocol):
         # A weak pull towards the plain average keeps a small sample sound.
         count, logistic = len(me.agents), bool(me.classes)
         prior = np.r_[np.full(count, 1 / count), log_odds(me.prior) if logistic else 0]
-        weights, offset = stack(outputs, me.y[me.sample(size)], prior, np.eye(len(prior)), logistic)
-        return WeightedSum(weights, offset, gram(outputs), logistic)
+        rows = me.sample(size)
+        row_weights = None if me.weights is None else me.weights[rows]
+        weights, offset = stack(outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
+        return WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:

@@ -45,20 +45,25 @@ class Growth:
     """What every party works out from the plan."""
 
     rows: np.ndarray
-    fitted: int  # the rows after these are held out
+    held: int  # the last so many rows are held out
+    trial: int  # for this many trees
     depth: int
+
+    def fitted(self, grown: int) -> int:
+        """A run that outlasts the trial is short of rows rather than overfitted, so it then uses all."""
+        return len(self.rows) - self.held * (grown < self.trial)
 
 
 class VerticalTrees(Protocol):
     alpha: float = 1
     rounds: int = 100
-    depth: int = 6
+    depth: int = 8
     rate: float | None = None  # by default, the fewer trees the higher
-    bins: int = 128
+    bins: int = 255
     leaf_rows: int = 5
     ridge: float = 1.0
     tried_columns: int = 32  # the most that an agent searches for one tree
-    patience: int = 20  # trees without a gain on held-out rows; 0 holds none out
+    patience: int = 15  # trees without a gain on held-out rows; 0 holds none out
     own_gradients: bool = False  # agents that have the labels work them out, as in XGBoost's column split
 
     kinds = (ROW_WEIGHTS, GRADIENTS, ONWARD, GAINS, WINNERS, LEFT, STOP, *prediction.KINDS)
@@ -75,8 +80,8 @@ class VerticalTrees(Protocol):
         plan = await self._plan(me)
         features = describe(me.X[plan.rows], me.categories, self.bins)
         bins, newest = binned(me.X[plan.rows], features), prediction.NewestSplits(features)
-        booster = Booster(me, plan.rows, plan.fitted, self.ridge) if me.knows_labels(me.rank) else None
-        weights = booster.weights[: plan.fitted] if booster else np.ones(plan.fitted)
+        booster = Booster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
+        weights = booster.weights if booster else np.ones(len(plan.rows))
         grown: list[list[Split]] = []
         while True:
             kind, values = await me.receive_any(FUSION, [ROW_WEIGHTS, GRADIENTS, ONWARD, STOP])
@@ -85,11 +90,14 @@ class VerticalTrees(Protocol):
             if kind == ROW_WEIGHTS:
                 weights = values[:, 0]
                 continue
+            fitted = plan.fitted(len(grown))
+            if booster:
+                booster.fitted = fitted
             gradients = booster.gradients() if booster and kind == ONWARD else values
             statistics = np.zeros((2 + me.width, len(plan.rows)))
-            statistics[:, : plan.fitted] = np.vstack(
-                [weights > 0, curvature(gradients, me.classes).mean(axis=1) * weights, gradients.T * weights]
-            )
+            statistics[0, :fitted] = weights[:fitted] > 0
+            statistics[1, :fitted] = curvature(gradients, me.classes).mean(axis=1) * weights[:fitted]
+            statistics[2:, :fitted] = gradients.T * weights[:fitted]
             tried = me.random("tried columns", me.rank, len(grown)).permutation(len(features))
             splitter = Splitter(bins, features, np.sort(tried[: self.tried_columns]), statistics)
             nodes, newest.splits = await self._offer_splits(me, plan, splitter, bins)
@@ -100,20 +108,21 @@ class VerticalTrees(Protocol):
 
     async def fusion(self, me: Fusion) -> dict[str, Any]:
         plan, trees, losses = await self._plan(me), list[prediction.Tree](), []
-        booster, fitted = Booster(me, plan.rows, plan.fitted, self.ridge), plan.rows[: plan.fitted]
+        booster = Booster(me, plan.rows, self.ridge)
         cost, running = self._tree_cost(me, len(plan.rows)), prediction.RunningScores(booster.start, trees)
         rate = round(1000 * (self.rate or min(1.5 / min(self.rounds, me.left / cost) ** 0.5, 0.9)))
         if me.weights is not None:
-            me.send([a for a in me.agents if not me.knows_labels(a)], ROW_WEIGHTS, me.weights[fitted], fitted)
+            me.send([a for a in me.agents if not me.knows_labels(a)], ROW_WEIGHTS, booster.weights, plan.rows)
         won, me.status = np.zeros(len(me.agents) + 1, int), "max_rounds"
         while len(trees) < self.rounds:
             if me.left < cost + len(me.agents) * me.size(STOP, 1):
                 me.status = "budget"
                 break
+            booster.fitted = plan.fitted(len(trees))
             able = [a for a in me.agents if me.knows_labels(a) and (self.own_gradients or not trees)]
             me.send(able, ONWARD, [rate * self.own_gradients])
             if others := [agent for agent in me.agents if agent not in able]:
-                me.send(others, GRADIENTS, booster.gradients(), fitted)
+                me.send(others, GRADIENTS, booster.gradients(), plan.rows[: booster.fitted])
             nodes, owners = await self._choose_splits(me, plan)
             values, mass = booster.add(nodes, rate / 1000)
             splits = np.zeros_like(owners)
@@ -122,7 +131,7 @@ class VerticalTrees(Protocol):
             child = np.array(nodes.child)
             trees.append({"owner": owners, "split": splits, "child": child, "mass": mass, "value": values})
             await me.end_round(running)
-            if plan.fitted < len(plan.rows):
+            if booster.fitted < len(plan.rows):
                 losses.append(booster.held_out_loss())
                 if len(losses) - 1 - np.argmin(losses) >= self.patience:
                     me.status, trees = "converged", trees[: np.argmin(losses) + 1]
@@ -136,7 +145,7 @@ class VerticalTrees(Protocol):
     ) -> tuple[Nodes, list[Split]]:
         nodes, kept = Nodes(len(plan.rows)), list[Split]()
         for level in range(1, plan.depth + 1):
-            me.send(FUSION, GAINS, np.sqrt(splitter.gains(self.ridge, min(self.leaf_rows, plan.fitted // 2))))
+            me.send(FUSION, GAINS, np.sqrt(splitter.gains(self.ridge, self.leaf_rows)))
             winners, masks = await me.receive(FUSION, WINNERS), {}
             for node in np.flatnonzero(winners == me.rank):
                 feature, left = splitter.split(node)
@@ -189,7 +198,7 @@ class VerticalTrees(Protocol):
 
         Masks mostly cost less than their worst, so the fusion rank then goes on while another tree fits.
         """
-        count, full, left = len(me.agents), me.sample_size(self.alpha), max(me.left, 0)
+        count, left = len(me.agents), max(me.left, 0)
         enough = min((left / count / 60) ** 0.45, left / 2 / self._tree_cost(me, 16), self.rounds)
         weighed = sum(not me.knows_labels(agent) for agent in me.agents) * (me.weights is not None)
 
@@ -198,11 +207,15 @@ class VerticalTrees(Protocol):
             return once + math.ceil(max(enough, 1) * self._tree_cost(me, size))
 
         size, _ = await me.plan(self.alpha, self.rounds, cost)
-        stops = size == full and size // 10 >= LEAST_HELD_OUT and 0 < 2 * self.patience < self.rounds
+        stops = (
+            size == me.sample_size(self.alpha)
+            and size // 10 >= LEAST_HELD_OUT
+            and 0 < 2 * self.patience < self.rounds
+        )
         rows = me.sample(size)
         held = me.folds(rows, 10) == 0 if stops else np.zeros(size, bool)
         held &= held.mean() < 0.5  # a few large groups may leave too little to fit
-        return Growth(np.r_[rows[~held], rows[held]], size - int(held.sum()), self._depth(size))
+        return Growth(np.r_[rows[~held], rows[held]], int(held.sum()), self.rounds // 2, self._depth(size))
 
     def _depth(self, size: int) -> int:
         """A small sample cannot fill a deep tree, whose levels would cost their headers all the same."""

@@ -41,10 +41,10 @@ def curvature(gradients: np.ndarray, classes: int) -> np.ndarray:
 
 
 class Booster:
-    """The scores of a sample, of which the first `fitted` rows shape the trees and the rest are held out."""
+    """The scores of a sample, of which the first `fitted` rows shape the next tree."""
 
-    def __init__(self, me: Agent | Fusion, rows: np.ndarray, fitted: int, ridge: float) -> None:
-        self.y, self.classes, self.fitted, self.ridge = me.y[rows], me.classes, fitted, ridge
+    def __init__(self, me: Agent | Fusion, rows: np.ndarray, ridge: float) -> None:
+        self.y, self.classes, self.fitted, self.ridge = me.y[rows], me.classes, len(rows), ridge
         self.weights = np.ones(len(rows)) if me.weights is None else me.weights[rows]
         self.start = log_odds(me.prior) if me.classes else me.prior
         self.scores = np.tile(self.start, (len(rows), 1))

@@ -25,25 +25,28 @@ class Masks(Codec):
         ones = np.add.reduceat(bits, starts, dtype=np.int32)
         flipped, rare, widths = _model(ones, lengths)
         places = np.flatnonzero(bits ^ flipped.repeat(lengths))
-        gaps = np.diff(places, prepend=-1) - 1
+        gaps = places.copy()
+        gaps[1:] -= places[:-1] + 1
         firsts = (rare.cumsum() - rare)[rare > 0]
         gaps[firsts] = places[firsts] - starts[rare > 0]
         widths = widths.repeat(rare)
         ends = ((gaps >> widths) + 1).cumsum()
         unary = np.zeros(ends[-1] if ends.size else 0, np.uint8)
         unary[ends - 1] = 1
-        coded = np.packbits(np.concatenate([_write(ones, _digits(lengths)), _write(gaps, widths), unary]))
-        return (coded if len(coded) < self.size(len(bits)) else np.packbits(bits)).tobytes()
+        coded = np.concatenate([_write(ones, _digits(lengths)), _write(gaps, widths), unary])
+        shorter = self.size(len(coded)) < self.size(len(bits))
+        return np.packbits(coded if shorter else bits, bitorder="little").tobytes()
 
     def decode(self, data: bytes) -> np.ndarray:
-        lengths, stream = np.array(self.lengths), np.unpackbits(np.frombuffer(data, np.uint8))
+        lengths = np.array(self.lengths)
+        stream = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
         if len(data) == self.size(count := sum(self.lengths)):
             return stream[:count]
-        ones, stream = _read(stream, _digits(lengths))
+        ones, at = _read(data, 0, _digits(lengths))
         flipped, rare, widths = _model(ones, lengths)
         widths = widths.repeat(rare)
-        low, stream = _read(stream, widths)
-        ends = np.flatnonzero(stream.view(bool))
+        low, at = _read(data, at, widths)
+        ends = np.flatnonzero(stream[at:].view(bool))
         ends[1:] -= ends[:-1] + 1
         reached = np.concatenate([[0], ((ends << widths) + low + 1).cumsum()])
         shifts = lengths.cumsum() - lengths - reached[rare.cumsum() - rare] - 1
@@ -63,19 +66,13 @@ def _digits(numbers: np.ndarray) -> np.ndarray:
 
 
 def _write(numbers: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """The lowest bit of every number that has one, then the next bit, and so on."""
-    planes = [np.zeros(0, np.uint8)]
-    while (kept := widths >= len(planes)).any():
-        numbers, widths = numbers[kept], widths[kept]
-        planes.append((numbers >> len(planes) - 1 & 1).astype(np.uint8))
-    return np.concatenate(planes)
+    """So many of each number's lowest bits, the lowest first."""
+    places = np.arange(widths.sum()) - (widths.cumsum() - widths).repeat(widths)
+    return (numbers.repeat(widths) >> places).astype(np.uint8) & 1
 
 
-def _read(stream: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers that `_write` wrote, and the rest of the stream."""
-    numbers, kept, plane = np.zeros(len(widths), int), np.flatnonzero(widths > 0), 0
-    while kept.size:
-        numbers[kept] += stream[: kept.size].astype(int) << plane
-        stream, plane = stream[kept.size :], plane + 1
-        kept = kept[widths[kept] > plane]
-    return numbers, stream
+def _read(data: bytes, start: int, widths: np.ndarray) -> tuple[np.ndarray, int]:
+    """The numbers that `_write` wrote from bit `start` on, and the bit after them."""
+    words = np.ndarray(len(data) + 1, "<i8", data + bytes(8), strides=1)  # one begins at every byte
+    places = widths.cumsum() - widths + start
+    return words.take(places >> 3) >> (places & 7) & (1 << widths) - 1, start + int(widths.sum())

@@ -8,6 +8,7 @@ Split = tuple[int, np.ndarray]  # a feature, and which of its bins go left
 Features = list[dict[str, Any]]  # a number's `column` and `cuts`, or a text column's `start` and `stop`
 
 CATEGORY_SMOOTHING = 10  # rows' worth of no effect, so that rare categories are not sorted to the ends
+CHANCE_GAIN = 2 / np.pi  # what sorting gains from noise alone for each category, in units of its variance
 
 
 def describe(X: np.ndarray, categories: list[slice], bins: int) -> Features:
@@ -56,6 +57,7 @@ class Splitter:
     ) -> None:
         self.tried, self.statistics, self.levels = tried, statistics, most_bins(features)
         self.text = [place for place, j in enumerate(tried) if "cuts" not in features[j]]
+        self.noise = np.square(statistics[2:]).sum() / (statistics[1].sum() + 1e-9)
         self.cells = bins[tried] + self.levels * np.arange(len(tried))[:, None]
         self.sums = self._histograms([np.arange(bins.shape[1])])  # statistics x nodes x features x bins
 
@@ -72,6 +74,9 @@ class Splitter:
             return np.einsum("k...,k...->...", sums[2:], sums[2:]) / (np.abs(sums[1]) + ridge + 1e-9)
 
         gains = (worth(left) + worth(right) - worth(total)) * (np.minimum(left[0], right[0]) >= leaf_rows)
+        for place in self.text:  # any column has a few ways to fit noise, but many categories have far more
+            present = (self.sums[0, :, place] > 0).sum(axis=1, keepdims=True)
+            gains[:, place] -= CHANCE_GAIN * self.noise * (present - 4).clip(0)
         gains = gains.reshape(len(gains), -1)
         self.best, self.counts = gains.argmax(axis=1), left[0]
         return gains.max(axis=1).clip(0)
