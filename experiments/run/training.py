@@ -164,7 +164,11 @@ class _AgentOnDisk(driver.AgentSite):
         self.store = AgentCheckpoints(run.staging, self.rank, identity, shared, plugin_names(run.study))
         return self.store
 
-    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+    def begin(self, training: Holding) -> None:
+        self.ranges = training_ranges(training.frame)
+        self.run.sources.release()
+
+    def keep(self, examinee: Examinee) -> dict[str, Any]:
         if self.store is None:
             return {}
         data, names, shares = self.run.study.data, list(self.profile["columns"]), importances(examinee)
@@ -175,7 +179,7 @@ class _AgentOnDisk(driver.AgentSite):
             "columns": self.profile["columns"],
             "read": msgspec.to_builtins(self.spec.read or data.read),
             "classes": examinee.link.terms.classes,
-            "ranges": training_ranges(training.frame),
+            "ranges": self.ranges,
             "importance": shares and dict(zip(names, shares, strict=True)),
         }
         table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))

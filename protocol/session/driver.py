@@ -56,7 +56,10 @@ class AgentSite:
         """`rows` are the places of the training rows among the agent's own."""
         return Journal()
 
-    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+    def begin(self, training: Holding) -> None:
+        """The rows are settled. Neither the columns nor the labels are asked for again."""
+
+    def keep(self, examinee: Examinee) -> dict[str, Any]:
         """Store `examinee.part`. Returns what the fusion rank should hear of that."""
         return {}
 
@@ -144,13 +147,17 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
         train, test = places[train], places[test]
     training = columns.holding(train, job.keep == "all")
     testing = columns.holding(test, job.keep == "all") if len(test) else None
-    del columns
+    del columns, places, kept
+    site.begin(training)
     encoder, protocol = Encoder.fit(training.frame), job.protocol_for(knowledge.classes)
     rows = encoder.rows(training.frame, training.present)
     test_rows = encoder.rows(testing.frame, testing.present) if testing else None
+    audited = (training.frame, testing.frame if testing else None) if job.audit else None
+    del training, testing, test
     part = AgentPart(encoder, None, _exchange(protocol))
     examinee = Examinee(link, job, part, rows, test_rows)
     fitter = Fitter(rows, site.learner, job.seed, site.journal(knowledge.classes, train))
+    del train
     budget = _begin(link, job, protocol, knowledge)
     me = Agent(encoder, link, knowledge, fitter, budget, examinee.watch if job.monitor else None)
     sent = audit.Transcript(link, me.n, lambda: me._last_sample) if job.audit else None
@@ -160,13 +167,13 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
         raise ProtocolError(f"the agent's half must return a model, not {model!r}")
     if link.round == 1:
         await me.end_round(model)
-    if sent and testing:
-        sent.test_rows = len(test)
+    if sent and test_rows:
+        sent.test_rows = len(test_rows)
     await examinee.finish(me, model)
     fitter.journal.commit()
-    news = site.keep(examinee, training)
-    if sent:
-        news["exposure"] = audit.of_columns(sent, training.frame, testing and testing.frame, job.seed)
+    news = site.keep(examinee)
+    if sent and audited:
+        news["exposure"] = audit.of_columns(sent, *audited, job.seed)
     await hand_in(link, news)
     site.finish()
 

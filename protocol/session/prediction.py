@@ -141,7 +141,9 @@ async def ask(link: Link, part: FusionPart, count: int) -> Prediction:
                 me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
                 result = await part.exchange.predict_fusion(me, combiner)
         else:
-            result = combiner.combine({i: outputs[i][rows] for i in team})
+            result = combiner.combine(
+                {i: outputs[i] if len(rows) == count else outputs[i][rows] for i in team}
+            )
         found = np.asarray(result.scores if isinstance(result, Verdict) else result)
         if found.size != len(rows) * scores.shape[1]:
             raise ProtocolError(f"{len(rows)} rows need {scores.shape[1]} score(s) each, not {found.shape}")

@@ -123,7 +123,7 @@ class _AgentInMemory(AgentSite):
     def journal(self, classes: int, rows: np.ndarray) -> Journal:
         return self.fits
 
-    def keep(self, examinee: Examinee, training: Holding) -> dict[str, Any]:
+    def keep(self, examinee: Examinee) -> dict[str, Any]:
         self.part = examinee.part
         return {}
 
