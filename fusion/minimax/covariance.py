@@ -40,9 +40,18 @@ class PooledEstimate:
         self.variance, self.rows = variance, rows
         self._rounds: dict[int, np.ndarray] = {}
 
-    def observe(self, residuals: np.ndarray, y: np.ndarray, moments: np.ndarray, round: int) -> None:
-        """A later look within a round replaces the earlier one."""
+    def observe(
+        self,
+        residuals: np.ndarray,
+        y: np.ndarray,
+        moments: np.ndarray,
+        round: int,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        """A later look within a round replaces the earlier one. `weights` are the rows'."""
         self.moments, self._size = moments, len(y)
+        # Unequal weights leave a sample the evidence of fewer rows.
+        self._evidence = len(y) if weights is None else max(weights.sum() ** 2 / (weights @ weights or 1), 1)
         # What an output shares with the labels is known exactly, so only the rest needs the sample.
         slopes = moments[:, 1] / self.variance
         self._spread = np.sqrt(np.maximum(moments[:, 0] - slopes * moments[:, 1], 0))
@@ -51,12 +60,12 @@ class PooledEstimate:
             self._rounds.clear()  # nothing is left to estimate
         # What is left of a constant output is rounding error, which must not be scaled up into evidence.
         scale = np.where(self._spread**2 > 1e-12 * self.variance, self._spread, np.inf)
-        self._rounds[round] = gram(rest / scale[:, None, None])
+        self._rounds[round] = gram(rest / scale[:, None, None], weights)
 
     def estimate(self) -> tuple[np.ndarray, float | np.ndarray]:
         shares = np.array(list(self._rounds), float) ** 2
         shares /= shares.sum()
-        effective = self._size / (shares @ shares)
+        effective = self._evidence / (shares @ shares)
         pooled = np.tensordot(shares, list(self._rounds.values()), 1)
         size = np.sqrt(pooled.diagonal()) + 1e-100
         correlation = pooled / np.outer(size, size)

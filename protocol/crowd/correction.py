@@ -33,10 +33,11 @@ def send(me: Agent, model: Model, size: int) -> None:
 
 async def receive(me: Fusion, base: WeightedSum, size: int, crowd: bool) -> Combiner:
     """`base`, able to do without an agent and, with `crowd`, corrected where that helps."""
-    y = me.y[me.sample(size, DRAW)]
+    rows = me.sample(size, DRAW)
+    y, weights = me.y[rows], None if me.weights is None else me.weights[rows]
     outputs = await me.gather(FINAL_OUTPUTS)
     if base.gram is None:
-        base.gram = gram(outputs)
+        base.gram = gram(outputs, weights)
     if not (crowd and np.any(base.weights)):
         return base
     layered, by_agent = Layered(base, y.shape[1]), dict(enumerate(outputs))

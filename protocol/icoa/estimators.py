@@ -3,6 +3,8 @@
 import numpy as np
 
 from colonnade import Agent, Model
+from colonnade.fusion.stack import weigh
+from colonnade.protocol.icoa.averages import centred, mean, squares
 from colonnade.protocol.icoa.paper import TRIES, PaperEstimator
 
 FOLDS = 3
@@ -15,7 +17,7 @@ class HeldOutEstimator(PaperEstimator):
     """
 
     def __init__(self, me: Agent) -> None:
-        self.me, self.y, self.folds = me, me.y - me.y.mean(axis=0), me.folds(count=FOLDS)
+        self.me, self.y, self.folds = me, centred(me, me.y), me.folds(count=FOLDS)
         self.model, self.outputs = self._cross_fitted(self.y)
 
     def refit(self, combined: np.ndarray, rows: np.ndarray, weight: float, share: float) -> None:
@@ -24,16 +26,30 @@ class HeldOutEstimator(PaperEstimator):
         target = before + share * step
 
         def shortened(model: Model, outputs: np.ndarray) -> tuple[Model, np.ndarray]:
-            length = float(np.clip(np.vdot(outputs, target) / (np.vdot(outputs, outputs) + 1e-100), 0, 2))
+            agreement = np.vdot(weigh(outputs, self.me.weights), target)
+            length = float(np.clip(agreement / (squares(self.me, outputs) + 1e-100), 0, 2))
             return length * model, length * outputs
 
         options = shortened(self.model, before), shortened(*self._cross_fitted(target))
-        self.model, self.outputs = min(options, key=lambda option: np.square(before + step - option[1]).sum())
+        self.model, self.outputs = min(
+            options, key=lambda option: squares(self.me, before + step - option[1])
+        )
 
     def _cross_fitted(self, target: np.ndarray) -> tuple[Model, np.ndarray]:
-        model, held_out = self.me.cross_fit(target, folds=self.folds)
-        centre = held_out.mean(axis=0)
-        return model + -centre, held_out - centre
+        """A model and its held-out outputs, with each fold's fit centred by itself.
+
+        A fit's level is the target's mean over the other folds, so it is low just where its own fold is high.
+        All agents err alike in this. Their errors add up, each refit enlarges the sum by half, and with many
+        agents that soon outweighs whatever a refit can gain, so that none is accepted.
+        """
+        me = self.me
+        model, held_out = me.cross_fit(target, folds=self.folds)
+        weights = np.ones(me.n) if me.weights is None else me.weights
+        fitted = weights * (self.folds != np.arange(FOLDS)[:, None])  # the rows' weights in each fold's fit
+        levels = fitted @ target / (fitted.sum(axis=1, keepdims=True) + 1e-100)
+        held_out = held_out - levels[self.folds]
+        centre = mean(me, held_out)
+        return model + -(centre + levels.mean(axis=0)), held_out - centre
 
 
 class SampledEstimator(PaperEstimator):
@@ -52,8 +68,8 @@ class SampledEstimator(PaperEstimator):
             weights[rows] += share * me.n / len(rows)
             candidate = me.fit(target, weights=weights)
             after = me.outputs(candidate)
-            centre = after.mean(axis=0)
-            if np.square(before[rows] + step - after[rows] + centre).sum() < np.square(step).sum():
+            centre = mean(me, after)
+            if squares(me, before[rows] + step - after[rows] + centre, rows) < squares(me, step, rows):
                 self.model = candidate + -centre
                 self.outputs = me.outputs(self.model)
                 return

@@ -15,7 +15,8 @@ import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
 from colonnade.fusion.minimax.covariance import output_gram, protected_weights
-from colonnade.fusion.stack import gram, mix
+from colonnade.fusion.stack import gram, mix, weigh
+from colonnade.protocol.icoa.averages import centred, mean, squares, weights_of
 from colonnade.protocol.icoa.schedule import Schedule
 
 RESIDUAL = Kind("residual", "any")  # rᵢ on the round's N/α rows
@@ -32,13 +33,15 @@ async def agent(me: Agent, own: "PaperEstimator", schedule: Schedule) -> None:
     for round in range(1, schedule.rounds + 1):
         rows = me.sample(schedule.size, round)
         if schedule.starts_with_residuals(round):
-            own.send_residual(FUSION, rows)
+            me.send(FUSION, RESIDUAL, own.residual(rows), rows)
+            me.send(FUSION, MOMENTS, own.moments())
         weight, share, last = await me.receive(FUSION, STEP)
-        combined = await own.receive_combined(rows)
+        combined = await me.receive(FUSION, COMBINED)
         if share:
             own.refit(combined, rows, weight, share)
         if not schedule.parallel:
-            own.send_residual(FUSION, rows)
+            me.send(FUSION, RESIDUAL, own.residual(rows), rows)
+            me.send(FUSION, MOMENTS, own.moments())
         await me.end_round(own.model)
         if last:
             break
@@ -52,7 +55,7 @@ async def fusion(me: Fusion, ensemble: "PaperEnsemble", schedule: Schedule) -> W
         verdict = ensemble.begin_round(last=round == schedule.rounds)
         for i, rank in enumerate(me.agents):
             me.send(rank, STEP, [*ensemble.step(i), verdict is not None])
-            ensemble.send_combined(rank)
+            me.send(rank, COMBINED, ensemble.combined(), rows)
             if not schedule.parallel:
                 ensemble.update(i, await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS))
         await me.end_round(ensemble.combiner())
@@ -66,27 +69,25 @@ class PaperEstimator:
     """fᵢ: an agent's model of the centred labels, and its outputs on the training rows."""
 
     def __init__(self, me: Agent) -> None:
-        self.me, self.y = me, me.y - me.y.mean(axis=0)
+        self.me, self.y = me, centred(me, me.y)
         first = me.fit(self.y)
-        self.model = first + -me.outputs(first).mean(axis=0)
+        self.model = first + -mean(me, me.outputs(first))
         self.outputs = me.outputs(self.model)
 
-    def send_residual(self, to: int | list[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns both messages as they arrive."""
-        moments = np.array([np.vdot(self.outputs, self.outputs), np.vdot(self.outputs, self.y)]) / self.me.n
-        residual = self.me.send(to, RESIDUAL, self.y[rows] - self.outputs[rows], rows)
-        return residual, self.me.send(to, MOMENTS, moments)
+    def residual(self, rows: np.ndarray) -> np.ndarray:
+        return self.y[rows] - self.outputs[rows]
 
-    async def receive_combined(self, rows: np.ndarray) -> np.ndarray:
-        return await self.me.receive(FUSION, COMBINED)
+    def moments(self) -> np.ndarray:
+        weighted = weigh(self.outputs, self.me.weights)
+        return np.array([np.vdot(weighted, self.outputs), np.vdot(weighted, self.y)]) / self.me.n
 
     def refit(self, combined: np.ndarray, rows: np.ndarray, weight: float, share: float) -> None:
         step = full_step(self.y - self.outputs, combined, weight, rows)  # step 1
         for _ in range(TRIES):  # step 2
             candidate = self.me.fit(self.outputs + share * step)  # steps 3 and 4
             outputs = self.me.outputs(candidate)
-            centre = outputs.mean(axis=0)
-            if np.square(self.outputs + step - outputs + centre).sum() < np.square(step).sum():
+            centre = mean(self.me, outputs)
+            if squares(self.me, self.outputs + step - outputs + centre) < squares(self.me, step):
                 self.model = candidate + -centre
                 self.outputs = self.me.outputs(self.model)
                 return
@@ -105,8 +106,8 @@ class PaperEnsemble:
 
     def __init__(self, me: Agent | Fusion, schedule: Schedule, delta: float) -> None:
         self.me, self.schedule, self.delta = me, schedule, delta
-        self.offset = me.y.mean(axis=0)
-        self.variance = float((me.y - self.offset).var(axis=0).sum()) or 1.0
+        self.offset = mean(me, me.y)
+        self.variance = float(mean(me, centred(me, me.y - self.offset) ** 2).sum()) or 1.0
         self.weights = np.full(len(me.agents), 1 / len(me.agents))
         self.errors: list[float] = []  # over the labels' variance, as each round began
         self.first_largest: float | None = None  # σ²max of the first models, the unit of δ
@@ -119,7 +120,7 @@ class PaperEnsemble:
         self.reweigh()
 
     def reweigh(self) -> None:
-        A = gram(self.residuals)  # equation 14
+        A = gram(self.residuals, weights_of(self.me, self.rows))  # equation 14
         np.fill_diagonal(A, np.maximum(self.variance - 2 * self.moments[:, 1] + self.moments[:, 0], 0))
         if self.first_largest is None:
             self.first_largest = float(A.diagonal().max())
@@ -132,8 +133,9 @@ class PaperEnsemble:
     def combined(self) -> np.ndarray:
         return mix(self.weights, self.residuals)
 
-    def send_combined(self, rank: int) -> None:
-        self.me.send(rank, COMBINED, self.combined(), self.rows)
+    def error(self) -> float:
+        """On the round's rows, over the labels' variance."""
+        return squares(self.me, self.combined(), self.rows) / len(self.rows) / self.variance
 
     def step(self, agent: int) -> tuple[float, float]:
         """The agent's weight, and the share of the full step that it should take."""
@@ -144,7 +146,7 @@ class PaperEnsemble:
 
     def begin_round(self, last: bool) -> str | None:
         """Find the round's weights. Returns the run's status if this round should be its last."""
-        self.errors.append(float(np.square(self.combined()).sum(axis=1).mean()) / self.variance)
+        self.errors.append(self.error())
         self.reweigh()
         late = self.errors[len(self.errors) // 2 + 1 :]
         if self.errors[-1] > EXPLODED or (last and late and np.mean(late) > 2):

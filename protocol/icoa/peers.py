@@ -8,6 +8,7 @@ the end hands it the weights to predict with. Both count as training.
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
+from colonnade.protocol.icoa.averages import mean
 from colonnade.protocol.icoa.paper import MOMENTS, RESIDUAL, PaperEnsemble, PaperEstimator
 from colonnade.protocol.icoa.schedule import Schedule
 
@@ -19,14 +20,19 @@ _VERDICTS = (None, "converged", "diverged")
 async def agent(me: Agent, own: PaperEstimator, ensemble: PaperEnsemble, schedule: Schedule) -> None:
     others = [rank for rank in me.agents if rank != me.rank]
 
-    async def hear(rank: int) -> tuple[np.ndarray, np.ndarray]:
+    async def residual_of(rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """An agent's residual and moments as the others get them. This agent sends its own."""
+        if rank == me.rank:
+            return me.send(others, RESIDUAL, own.residual(rows), rows), me.send(
+                others, MOMENTS, own.moments()
+            )
         return await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS)
 
     for round in range(1, schedule.rounds + 1):
         rows = me.sample(schedule.size, round)
         if schedule.starts_with_residuals(round):
-            sent = own.send_residual(others, rows)
-            heard = [sent if rank == me.rank else await hear(rank) for rank in me.agents]
+            sent = await residual_of(me.rank)  # first, so that no agent waits for another's turn
+            heard = [sent if rank == me.rank else await residual_of(rank) for rank in me.agents]
             ensemble.observe(rows, *map(np.array, zip(*heard, strict=True)))
         verdict = ensemble.begin_round(last=round == schedule.rounds)
         for i, rank in enumerate(me.agents):
@@ -35,9 +41,7 @@ async def agent(me: Agent, own: PaperEstimator, ensemble: PaperEnsemble, schedul
                 if share:
                     own.refit(ensemble.combined(), rows, weight, share)
             if not schedule.parallel:
-                ensemble.update(
-                    i, *(own.send_residual(others, rows) if rank == me.rank else await hear(rank))
-                )
+                ensemble.update(i, *await residual_of(rank))
         if me.rank == 1:
             me.send(FUSION, VERDICT, [_VERDICTS.index(verdict)] if verdict else [])
         if me.rank == 1 and me.monitored:
@@ -57,12 +61,12 @@ async def fusion(me: Fusion, schedule: Schedule) -> WeightedSum:
         if me.monitored:
             with me.monitoring():
                 weights = await me.receive(1, WEIGHTS)
-        await me.end_round(WeightedSum(weights, me.y.mean(axis=0)))
+        await me.end_round(WeightedSum(weights, mean(me, me.y)))
         if verdict.size:
             me.status = str(_VERDICTS[verdict[0]])
             break
     final = (await me.receive(1, WEIGHTS)).reshape(-1, len(me.agents))
-    return WeightedSum(final[0], me.y.mean(axis=0), final[1:])
+    return WeightedSum(final[0], mean(me, me.y), final[1:])
 
 
 def cost(me: Agent | Fusion, rounds: int) -> int:

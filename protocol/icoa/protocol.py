@@ -1,14 +1,17 @@
 """The protocol `icoa`: its settings, its price in bytes, and which method they choose.
 
 `paper` holds the published algorithm and its messages. `--delta auto` runs the same rounds with the agents
-of `estimators` and the weights of `ensembles`.
+of `estimators` and the weights of `ensembles`, and sends through `coarse` where a codec has few bits.
 """
+
+from typing import cast
 
 from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol
 from colonnade.fusion.minimax.covariance import error_bound, optimal_delta
 from colonnade.fusion.stack import gram
 from colonnade.protocol.crowd import correction
 from colonnade.protocol.icoa import paper, peers
+from colonnade.protocol.icoa.coarse import MULTIPLES, CoarseParty, is_coarse
 from colonnade.protocol.icoa.ensembles import ExactEnsemble, SampledEnsemble
 from colonnade.protocol.icoa.estimators import HeldOutEstimator, SampledEstimator
 from colonnade.protocol.icoa.paper import COMBINED, MOMENTS, RESIDUAL, STEP, PaperEnsemble, PaperEstimator
@@ -26,7 +29,17 @@ class Icoa(Protocol):
     update: str = "sequential"
     combiner: str = "weights"
 
-    kinds = (RESIDUAL, MOMENTS, STEP, COMBINED, FIRST, peers.WEIGHTS, peers.VERDICT, correction.FINAL_OUTPUTS)
+    kinds = (
+        RESIDUAL,
+        MOMENTS,
+        STEP,
+        COMBINED,
+        FIRST,
+        peers.WEIGHTS,
+        peers.VERDICT,
+        correction.FINAL_OUTPUTS,
+        MULTIPLES,
+    )
 
     def __post_init__(self) -> None:
         correction.check_combiner(self.combiner)
@@ -46,11 +59,12 @@ class Icoa(Protocol):
         own = self._estimator(me, schedule)
         if me.monitored:
             with me.monitoring():
-                me.send(FUSION, FIRST, own.y - own.outputs, me.sample(me.n), codec="f32")
+                me.send(FUSION, FIRST, own.residual(rows := me.sample(me.n)), rows, codec="f32")
+        party = cast(Agent, CoarseParty(me)) if self._sends_multiples(me) else me
         if self.topology == "star":
-            await paper.agent(me, own, schedule)
+            await paper.agent(party, own, schedule)
         else:
-            await peers.agent(me, own, self._ensemble(me, schedule), schedule)
+            await peers.agent(party, own, self._ensemble(me, schedule), schedule)
         if self.combiner == "crowd":
             correction.send(me, own.model, schedule.size)
         return own.model
@@ -59,11 +73,13 @@ class Icoa(Protocol):
         schedule = await self._plan(me)
         if me.monitored:  # equation 28 asks for the exact covariance of the first models
             with me.monitoring():
-                first = gram(await me.gather(FIRST)) * me.spread**2
+                first = gram(await me.gather(FIRST), me.weights) * me.spread**2
             me.facts["delta_opt"] = float(optimal_delta(first.diagonal().max(), schedule.size))
             me.facts["bound"] = error_bound(first, schedule.size)
         if self.topology == "star":
-            weighted = await paper.fusion(me, self._ensemble(me, schedule), schedule)
+            party = cast(Fusion, CoarseParty(me)) if self._sends_multiples(me) else me
+            weighted = await paper.fusion(party, self._ensemble(me, schedule), schedule)
+            me.status = party.status
         else:
             weighted = await peers.fusion(me, schedule)
         if self.combiner == "crowd":
@@ -80,6 +96,9 @@ class Icoa(Protocol):
             return PaperEnsemble(me, schedule, float(self.delta))
         return SampledEnsemble(me, schedule) if schedule.sampled else ExactEnsemble(me, schedule)
 
+    def _sends_multiples(self, me: Agent | Fusion) -> bool:
+        return self.delta == "auto" and is_coarse(me)
+
     async def _plan(self, me: Agent | Fusion) -> Schedule:
         me.sample_size(self.alpha)
         wanted = self.rounds or round(10 * self.alpha**0.42)
@@ -93,6 +112,7 @@ class Icoa(Protocol):
 
     def _cost(self, me: Agent | Fusion, schedule: Schedule) -> int:
         agents, rows = len(me.agents), me.size(RESIDUAL, schedule.size)
+        rows += me.size(MULTIPLES, 3) if self._sends_multiples(me) else 0
         sent = schedule.residuals_sent() * (rows + me.size(MOMENTS, 2))
         each = (
             sent + schedule.rounds * (rows + me.size(STEP, 3))
