@@ -132,7 +132,7 @@ class _Planner:
         learners = [agent.learner for agent in study.agent]
         learner = learners[0] if all(other == learners[0] for other in learners) else learners
         main = {"protocol": name, "learner": learner, "agents": len(learners), "seed": study.run.seed}
-        main |= {"labels_at": study.data.labels_at or "all", "label_epsilon": study.data.label_epsilon}
+        labels = {"labels_at": study.data.labels_at or "all", "label_epsilon": study.data.label_epsilon}
         given = replace(given, data=replace(given.data, labels_at=study.data.labels_at))
         return PlannedRun(
             id,
@@ -142,7 +142,7 @@ class _Planner:
             name,
             spelt.changed | ({} if learner == Learner().source else {"learner": learner}),
             {"agents": len(learners)} | _conditions(given),
-            in_force=spelt.in_force | main,
+            in_force=spelt.in_force | main | labels,
             study=study,
             title=_title(combination, kept),
         )
