@@ -27,7 +27,7 @@ from colonnade.scores import log_odds, probabilities
 
 WIDEST = 8  # embedding, unless the user sets one
 ROWS_A_VALUE = 1000  # rows that must travel in all for each value of an embedding to be worth its bytes
-ENOUGH_STEPS, MOST_LOCAL_STEPS = 1000, 20  # local steps make up for a run with fewer exchanges than the first
+ENOUGH_STEPS, MOST_LOCAL_STEPS = 600, 20  # local steps make up for a run with too few batches
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class SplitNet(Protocol):
     local_steps: int | None = None
     rate: float | None = None
     decay: float = 0.05
-    proximal: float = 1.0
+    proximal: float = 0.5
 
     reads_labels = False
 
@@ -106,7 +106,8 @@ class SplitNet(Protocol):
         bottom = self._network(me, plan, X.shape[1], plan.embedding.width or me.width)
         model = {"centre": centre, "spread": spread, "weights": bottom.weights, "kind": plan.embedding.width}
         # A local step cannot see the loss, so it goes by the stale gradient and this guess at the curvature.
-        curvature = self.proximal * (0.25 if me.classes else 1)
+        # All agents move at once, so each must take only its share of the way.
+        curvature = self.proximal * max(len(me.agents), 2) * (0.25 if me.classes else 1)
         for round in range(plan.rounds):
             for rows in plan.batches_of(me, round):
                 link.send(sent := bottom.forward(batch := X[rows]), rows)
@@ -131,10 +132,11 @@ class SplitNet(Protocol):
                 for step in range(plan.steps):
                     scores = top.forward(joined)
                     slopes = (probabilities(scores) if me.classes else scores) - me.y[rows]
-                    top.backward(slopes if me.weights is None else slopes * me.weights[rows, None])
-                    if not step:
+                    slopes *= 1 if me.weights is None else me.weights[rows, None]
+                    top.backward(slopes)
+                    if step == plan.steps - 1:  # last, so that agents do not mend what the top just has
                         for agent, theirs in enumerate(np.hsplit(top.input_slopes(), count), 1):
-                            me.send(agent, plan.gradient, theirs, rows)
+                            me.send(agent, plan.gradient, _damped(theirs, slopes) if step else theirs, rows)
                     top.step()
             model["means"] = joined.mean(axis=0).reshape(count, width)
             await me.end_round(model)
@@ -171,13 +173,16 @@ class SplitNet(Protocol):
         width = self.embedding
         if self.hidden and not width:
             width = min(max(size * rounds // ROWS_A_VALUE, 1), WIDEST)
-        batches = math.ceil(size / self.batch) if self.batch else max(min(32, size // 48), size // 512, 1)
+        usual = max(min(size // 48, math.isqrt(size) // 3, 32), size // 1024, 1)
+        batches = math.ceil(size / self.batch) if self.batch else usual
         steps = self.local_steps or min(math.ceil(ENOUGH_STEPS / (batches * rounds)), MOST_LOCAL_STEPS)
         return Schedule(size, rounds, batches, steps, *_kinds(width))
 
     def _network(self, me: Agent | Fusion, plan: Schedule, inputs: int, outputs: int) -> Network:
         steps = plan.rounds * plan.batches * plan.steps
-        rate = self.rate or min(2 / math.sqrt(steps), 0.3)
+        rate = self.rate or min(2 / math.sqrt(steps), 0.08)
+        if me.rank == FUSION:  # its local steps see the labels, and would learn each batch by heart
+            rate /= math.sqrt(plan.steps)
         return Network((inputs, self.hidden, outputs), me.random("network", me.rank), rate, self.decay, steps)
 
 
@@ -185,6 +190,11 @@ def _kinds(width: int | None) -> tuple[Kind, Kind]:
     """Without a width, an embedding is as wide as the labels."""
     suffix = f" of {width}" if width else ""
     return Kind(f"embedding{suffix}", "up", width=width), Kind(f"gradient{suffix}", "down", width=width)
+
+
+def _damped(gradient: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Where the top magnifies an embedding, local steps towards its plain gradient would overshoot."""
+    return gradient / max(np.square(gradient).sum() / (np.square(slopes).sum() + 1e-100), 1)
 
 
 def _scaling(me: Agent) -> tuple[np.ndarray, np.ndarray]:
