@@ -26,6 +26,10 @@ class Channel:
     weight: float = 0.0  # in the sum
     curving: float = 0.0  # the mean square of the surface's slope in it
 
+    @property
+    def variance(self) -> float:
+        return float(self.values.var(axis=0).mean())
+
 
 class Curve(NamedTuple):
     """A surface over these signals and the sum, with its held-out outputs."""
@@ -80,16 +84,13 @@ class Board:
         bend = self.goal.weights @ self.goal.bend(self.residual)[:, 0] / self.rows
         return self.loss * (1 - self.curve.gain if self.curve else 1) / (bend * len(self.start))
 
-    def stake(self, channel: Channel) -> float:
-        """About the share of the loss that would be added without it."""
-        return float((channel.weight**2 + channel.curving) * channel.values.var(axis=0).mean() / self.slack())
+    def stakes(self, channels: list[Channel]) -> np.ndarray:
+        """About the share of the loss that would be added without each."""
+        return np.array([(each.weight**2 + each.curving) * each.variance for each in channels]) / self.slack()
 
     def foremost(self, channels: list[Channel]) -> list[Channel]:
-        slack, varying = self.slack(), [each for each in channels if np.ptp(each.values, axis=0).any()]
-        stakes = [
-            (each.weight**2 + each.curving) * each.values.var(axis=0).mean() / slack for each in varying
-        ]
-        return [varying[i] for i in np.argsort(stakes, kind="stable")[::-1][:MOST_READ]]
+        varying = [each for each in channels if np.ptp(each.values, axis=0).any()]
+        return [varying[i] for i in np.argsort(-self.stakes(varying), kind="stable")[:MOST_READ]]
 
     def proven(self, before: float, after: float, rows: int) -> float:
         """The share of the loss removed, less what luck would remove."""
@@ -133,7 +134,9 @@ class Board:
     def fit_curve(self, reads: list[Channel]) -> Curve:
         residual, signals = self.residual, self.read(reads)
         bend = self.goal.bend(residual)
-        shares = np.sqrt([self.stake(each) if not each.signal or each.curving else 1 for each in reads])
+        shares = np.sqrt(
+            np.where([each.signal and not each.curving for each in reads], 1, self.stakes(reads))
+        )
         shares = np.r_[shares, shares.mean()] + shares.mean() / 4 + 1e-9
         _, surface, values = fit_surface(signals, residual / bend, self.goal.weights[:, None] * bend, shares)
         # For classes that was one Newton step, which may fall short or overshoot.
@@ -146,12 +149,6 @@ class Board:
     def read(self, reads: list[Channel], rows: int | None = None) -> np.ndarray:
         return np.array([*(each.values[:rows] for each in reads), self.summed[:rows]])
 
-    def slopes(self, curve: Curve) -> np.ndarray:
-        """In each signal that it reads, about their means."""
-        slopes = curve.surface.slopes(self.read(curve.reads))
-        slopes = slopes[:-1] + np.array([each.weight for each in curve.reads])[:, None, None] * slopes[-1]
-        return slopes - slopes.mean(axis=1, keepdims=True)
-
     def adopt(self, curve: Curve | None) -> None:
         self.curve = curve
         for channel in (*self.mains, *self.factors):
@@ -159,8 +156,11 @@ class Board:
         self.factors = [each for each in self.factors if curve and each in curve.reads]
         if curve:
             weights = self.goal.weights[:, None] * self.goal.bend(self.residual)
-            for channel, slope in zip(curve.reads, self.slopes(curve), strict=True):
-                channel.curving = float((weights * slope**2).mean() / weights.mean())
+            *slopes, in_sum = curve.surface.slopes(self.read(curve.reads))
+            for channel, slope in zip(curve.reads, slopes, strict=True):
+                channel.curving = float(
+                    (weights * (slope + channel.weight * in_sum) ** 2).mean() / weights.mean()
+                )
         self.blend, self.shift = np.ones(1 + bool(curve)), np.zeros(len(self.start))
 
     def layers(self, rows: int) -> list[np.ndarray]:

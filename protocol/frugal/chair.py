@@ -8,13 +8,12 @@ from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from colonnade.protocol.frugal.board import Advice, Board, Channel, Curve
+from colonnade.protocol.frugal.board import Advice, Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller, Grain
-from colonnade.protocol.frugal.rates import Rates
+from colonnade.protocol.frugal.interactions import Interactions
+from colonnade.protocol.frugal.rates import FIT_ROWS, HOPE, Rates
 
-HOPE = 0.05
 LEAST_ROWS = 16  # fewer tell less than the strengths do
-FIT_ROWS = 400  # a learner finds too little in fewer to pay for them, unless they are all the rows there are
 SWEEP = 3  # times the cost of some rows' signals: that of those, and of a refit by every agent
 LEAST_GAIN = 0.005  # of a sweep over all agents
 
@@ -24,26 +23,23 @@ class Chair:
         self.caller, self.board, self.end_round = caller, board, end_round
         self.rates, self.sample, self.own = Rates(caller, board), caller.sample, caller.me.rank - 1
         self.agents: list[int] = []  # that take part, the chair first
-        self.short = False  # whether the budget has stopped a move
 
     async def run(self, agents: list[int]) -> None:
         self.agents, board = agents, self.board
+        interactions = Interactions(self.caller, board, self.rates)
         if self._affordable(1 / SWEEP)[0] >= min(FIT_ROWS, len(self.sample)):
             await self._grow(1 / SWEEP, pilot=True)
         if board.rows and self._affordable(1 / SWEEP)[0] >= min(FIT_ROWS, len(self.sample)):
             await self._grow(1 / SWEEP)
             if board.rows >= 2 * LEAST_ROWS and self.caller.me.regresses:
                 await self._refit()
-                await self._interact()
+                await interactions.search(agents)
         while await self._grow(1):
             pass
-        self.short |= board.rows < len(self.sample)
+        self.rates.short |= board.rows < len(self.sample)
         if board.rows >= 2 * LEAST_ROWS:
-            if self._curved_rows != board.rows:
-                self._adopt(self._curve(board.channels))
+            interactions.refresh()
             await self._advise()
-
-    _curved_rows = 0
 
     def _affordable(self, share: float) -> tuple[int, dict[Channel, Grain]]:
         """The rows that the sample could have for that share of the allowance, and one row's grains."""
@@ -86,11 +82,6 @@ class Chair:
         board.reweigh()
         return True
 
-    def _pays(self, expected: float, size: float, rows: int, values: int = 0, steps: int = 0) -> bool:
-        """`expected` is a share of the loss."""
-        self.short |= size > self.caller.left and expected > self.rates.price(0, rows, values, steps)
-        return expected > self.rates.price(size, rows, values, steps)
-
     async def _refit(self) -> None:
         """Sweeps in which one agent after another fits what the sum leaves."""
         board, rates, count = self.board, self.rates, len(self.agents)
@@ -109,7 +100,7 @@ class Chair:
                     np.sqrt(HOPE * board.slack()), np.sqrt(rates.noise(count - 1) * board.slack())
                 )
                 size = self.caller.price(agent + 1, down, up._replace(bytes=max(up.bytes, down.bytes)))
-                if expected < LEAST_GAIN / count or not self._pays(
+                if expected < LEAST_GAIN / count or not rates.pays(
                     expected, size, board.rows * min(1, 4 / count)
                 ):
                     continue
@@ -125,72 +116,6 @@ class Chair:
                 return
             board.reweigh()
             await self.end_round()
-
-    def _curve(self, channels: list[Channel]) -> Curve | None:
-        fresh = [each for each in channels if each.signal and not each.curving]
-        reads = self.board.foremost([each for each in channels if each not in fresh]) + fresh
-        return self.board.fit_curve(reads) if len({each.agent for each in reads}) > 1 else None
-
-    def _adopt(self, curve: Curve | None) -> None:
-        self._curved_rows = self.board.rows
-        self.board.adopt(curve if curve and curve.gain > self.rates.price(0, steps=1) else None)
-
-    def _try(self, factors: list[Channel]) -> float:
-        """Keep those of the new factors that improve the surface by their price. Returns the gain."""
-        board, before = self.board, self.board.curve
-        curve = self._curve(board.channels + factors) if factors else None
-        gain = 1 - (1 - curve.gain) / (1 - before.gain if before else 1) if curve else 0.0
-        if not curve or gain <= self.rates.price(0, values=len(factors), steps=not before):
-            return 0.0
-        board.factors += factors
-        board.adopt(curve)
-        for factor in factors:
-            self.rates.forget(factor)
-        return gain
-
-    async def _interact(self) -> None:
-        """A surface, and then further signals for it: first those that it points to, and then blind ones."""
-        board, rates, caller = self.board, self.rates, self.caller
-        self._adopt(self._curve(board.channels))
-        counts = dict.fromkeys(self.agents, 0)  # of each agent's factors
-        up = rates.of_fit(1, np.sqrt(rates.noise(1)))
-        await self._follow(counts, up)
-        probed = self.agents[:8]
-        size = sum(caller.price(agent + 1, up) for agent in probed)
-        if len(probed) > 1 and board.rows >= FIT_ROWS and self._pays(HOPE, size, board.rows, len(probed)):
-            factors = []
-            for agent in probed:
-                if (
-                    caller.price(agent + 1, up) <= caller.left
-                    and (values := await caller.probe(agent + 1, board.rows, up)) is not None
-                ):
-                    counts[agent] += 1
-                    factors.append(Channel(agent, counts[agent], values))
-            if self._try(factors):
-                await self._follow(counts, up)
-
-    async def _follow(self, counts: dict[int, int], up: Grain) -> None:
-        """Have agents fit the residual times the surface's slope in them: their part of a product."""
-        board, caller = self.board, self.caller
-        gains: list[float] = []
-        asked: dict[int, int] = {}  # after how many gains each was last asked
-        while board.curve:
-            stakes = np.array([each.curving * each.values.var(axis=0).mean() for each in board.curve.reads])
-            found = np.count_nonzero(gains)
-            open_ = [i for i, each in enumerate(board.curve.reads) if asked.get(each.agent, -1) < found]
-            if not open_:
-                return
-            best = max(open_, key=lambda i: (board.curve.reads[i].agent not in asked, stakes[i]))
-            agent, target = board.curve.reads[best].agent, board.residual * board.slopes(board.curve)[best]
-            target /= target.std() + 1e-100
-            down = self.rates.of_target(target)
-            expected = float(np.mean([max(board.curve.gain / 4, HOPE / 2), *gains][-2:]))
-            if not self._pays(expected, caller.price(agent + 1, down, up), 2 * board.rows, 1):
-                return
-            values = await caller.factor(agent + 1, target, down, up)
-            counts[agent] += values is not None
-            gains.append(self._try([] if values is None else [Channel(agent, counts[agent], values)]))
-            asked[agent] = np.count_nonzero(gains)
 
     async def _advise(self) -> None:
         """One agent after another fits the labels again, with the others' signals beside its own columns."""
@@ -212,11 +137,11 @@ class Chair:
                 rows, down, up = rates.of_advice(agent, reads)
                 context = list(board.read(reads, rows)[:-1])
             size = caller.price(agent + 1, up, *down)
-            self.short |= rows < board.rows
+            self.rates.short |= rows < board.rows
             if (
                 3 * rows < board.rows
                 or size > caller.left
-                or not self._pays(float(np.mean([HOPE, *gains])), 0, rows, values, steps)
+                or not rates.pays(float(np.mean([HOPE, *gains])), 0, rows, values, steps)
             ):
                 continue
             said = await caller.advise(agent + 1, context, down, up)

@@ -14,7 +14,7 @@ from colonnade.protocol.frugal.labels import Known
 from colonnade.protocol.frugal.parts import Share, Signal, evidence, features
 from colonnade.protocol.frugal.sample import Sample
 from colonnade.protocol.frugal.strength import origin, strength
-from colonnade.protocol.frugal.weighing import Goal, weigh
+from colonnade.protocol.frugal.weighing import Goal, significance, weigh
 from colonnade.scores import indicators
 
 CALIBRATION_VALUES = 200_000  # more would not move two numbers
@@ -33,15 +33,18 @@ class OwnModel(NamedTuple):
 
     @classmethod
     def fit(cls, me: Agent, known: Known) -> "OwnModel":
+        folds = me.folds() if known.rows is None else me.folds()[known.rows]
         model, held_out = me.cross_fit(
-            known.labels, known.rows, weights=known.weights, classify=True, stop_early=True
+            known.labels, known.rows, weights=known.weights, classify=True, folds=folds, stop_early=True
         )
-        some = slice(None, None, 1 + held_out.size * me.width // CALIBRATION_VALUES)
-        y = indicators(known.labels[some], me.classes) if me.classes else known.labels[some]
+        y = indicators(known.labels, me.classes) if me.classes else known.labels
         weights = known.weights if me.weights is None else me.weights
-        goal = Goal(y, np.ones(len(y)) if weights is None else weights[some] + 1e-12, bool(me.classes)).first(
-            len(y)
+        goal = Goal.of(y, np.ones(len(y)) if weights is None else weights, bool(me.classes))
+        held_out, some = (
+            goal.levelled(held_out, folds),
+            slice(None, None, 1 + y.size * me.width // CALIBRATION_VALUES),
         )
+        goal = Goal.of(y := y[some], goal.weights[some], goal.logistic)
         mean = goal.weights @ y / len(y)
         prior, start = mean if me.classes else None, origin(mean, goal.logistic)
         (slope,), offset = weigh(held_out[None, some] - start, goal, np.ones(1), start)
@@ -111,7 +114,9 @@ class Member:
         outputs, root = outputs - centre, np.sqrt(goal.weights[:, None] * bend)
         old, new, wanted = ((root * each).ravel() for each in (main, outputs, residual / bend))
         novel = new - old * (old @ new) / (old @ old + 1e-100)
-        if not novel @ wanted > EVIDENCE * np.linalg.norm(novel * wanted):
+        # Among many agents, fresh fits that are each barely better add up to much.
+        enough = EVIDENCE / 4 if rows == self.sample.labelled else EVIDENCE
+        if significance(wanted.reshape(rows, -1), novel.reshape(rows, -1)) <= enough:
             return None
         more, step = np.linalg.lstsq(np.column_stack([old, new]), wanted)[0]
         keep, before = float(weight + more), self.signals[0]
@@ -167,13 +172,11 @@ class Member:
 
     def _fit(self, target: np.ndarray, weights: np.ndarray | float) -> tuple[Model, np.ndarray]:
         rows, sample = len(target), self.sample
-        return self.me.cross_fit(
-            target,
-            sample.rows[:rows],
-            weights=weights * sample.weights(rows),
-            folds=sample.folds[:rows],
-            stop_early=True,
+        weights, folds = weights * sample.weights(rows), sample.folds[:rows]
+        model, outputs = self.me.cross_fit(
+            target, sample.rows[:rows], weights=weights, folds=folds, stop_early=True
         )
+        return model, Goal.of(target, weights * sample.user_weights(rows), False).levelled(outputs, folds)
 
     def _add(self, model: Model, outputs: np.ndarray) -> np.ndarray | None:
         centre, spread = outputs.mean(axis=0), float(np.sqrt(outputs.var(axis=0).mean()))

@@ -126,4 +126,4 @@ async def _preside(caller: Caller, strengths: np.ndarray) -> Share:
     chair = Chair(caller, board, lambda: closing.end_round(caller, board))
     taking_part = [agent for agent in np.argsort(-strengths, kind="stable").tolist() if strengths[agent] >= 0]
     await chair.run(list(dict.fromkeys([me.rank - 1, *taking_part])))
-    return closing.close(caller, board, chair.short)
+    return closing.close(caller, board, chair.rates.short)

@@ -5,10 +5,11 @@ Every gain and every price is a share of the held-out loss, so that one rule dec
 
 import numpy as np
 
-from colonnade import Stepped
 from colonnade.protocol.frugal.board import Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller, Grain
 
+HOPE = 0.05  # what a kind of move is expected to gain, until it has been tried
+FIT_ROWS = 400  # a learner finds too little in fewer to pay for them, unless the table has no more
 NOISE = 0.1  # the share of the loss that rounding may add in training, where bytes are scarce
 COARSEST = 1.0  # standard deviations of a signal, to a step
 FINEST = 6.0  # times finer steps, where they are not
@@ -17,7 +18,6 @@ ROW_WORTH = 0.12  # the loss falls by about this share for each further share of
 WORK_PRICE = 1e-6  # for each value that a learner is fitted to
 VALUE_PRICE = 0.002  # for each further signal that prediction must send
 STEP_PRICE = 0.005  # for each further step of prediction
-_TRIED_VALUES = 1500  # that are really encoded to tell a price
 
 
 def bits(spread: float, step: float) -> float:
@@ -25,10 +25,15 @@ def bits(spread: float, step: float) -> float:
     return float(np.log2(1 + 2 * np.pi * np.e * (spread / step) ** 2) / 2)
 
 
+def _entropy(symbols: np.ndarray) -> float:
+    shares = np.unique(symbols, return_counts=True)[1] / len(symbols)
+    return float(-shares @ np.log2(shares))
+
+
 class Rates:
     def __init__(self, caller: Caller, board: Board) -> None:
         self.caller, self.board, self.width = caller, board, caller.me.width
-        self.fineness = 1.0
+        self.fineness, self.short = 1.0, False  # the second: whether the budget has stopped a move
         self._spreads: dict[Channel, float] = {}  # given the label, as its last message showed
         whole = sum(grain.bytes for grain in self.of_signals(board.mains, len(caller.sample)).values())
         self.fineness = float(np.clip(caller.left / (AMPLE * whole + 1), 1, FINEST**0.5) ** 2)
@@ -46,7 +51,7 @@ class Rates:
     def size(self, channel: Channel) -> float:
         """About its standard deviation."""
         if self.board.refitted or channel.signal:
-            return float(np.sqrt(channel.values.var(axis=0).mean()))
+            return float(np.sqrt(channel.variance))
         return float(np.sqrt(self.board.strengths[channel.agent]))
 
     def spread(self, channel: Channel) -> float:
@@ -73,7 +78,7 @@ class Rates:
 
     def forget(self, channel: Channel) -> None:
         """The signal is new, so its cost is judged from its values."""
-        self._spreads[channel] = float(np.sqrt(channel.values.var(axis=0).mean()))
+        self._spreads[channel] = float(np.sqrt(channel.variance))
 
     def of_advice(self, agent: int, reads: list[Channel]) -> tuple[int, list[Grain], Grain]:
         """As many rows as can be paid for, at the finest steps that keep them all, and those rows' grains."""
@@ -91,16 +96,21 @@ class Rates:
 
     def of_known(self, values: np.ndarray, step: float, given_labels: bool = False) -> Grain:
         """For values that the chair holds, or for others like them."""
-        rows = min(len(values), _TRIED_VALUES // self.width + 1)
-        codec = self.caller.sample.codec(slice(0, rows), step)
-        codec = codec if given_labels else Stepped(step)
-        return Grain(step, len(codec.encode(values[:rows].ravel())) * len(values) / rows)
+        codec, flat = self.caller.sample.codec(slice(0, len(values))), values.ravel()
+        groups = np.zeros(len(flat)) if codec.groups is None or not given_labels else codec.groups
+        if codec.known is not None and given_labels:
+            flat = flat - codec.known @ np.linalg.lstsq(codec.known, flat)[0]
+        levels = np.rint((flat - np.median(flat)) / step) * (groups.max() + 1) + groups
+        return Grain(step, len(flat) * (_entropy(levels) - _entropy(groups)) / 8 + np.ptp(flat) / step / 4)
 
     def of_target(self, target: np.ndarray) -> Grain:
         return self.of_known(target, float(np.sqrt(self.noise(1) * np.square(target).mean())) + 1e-12)
 
     def of_fit(self, spread: float, step: float) -> Grain:
         return Grain(step, self.board.rows * self.width * bits(spread, step) / 8)
+
+    def of_factor(self) -> Grain:
+        return self.of_fit(1, float(np.sqrt(self.noise(2))))
 
     def price(self, size: float, rows: int = 0, values: int = 0, steps: int = 0) -> float:
         """Of a move of so many bytes, that fits so many rows, and adds so much to prediction."""
@@ -110,3 +120,8 @@ class Rates:
         worth = ROW_WORTH if self.board.rows < len(self.caller.sample) else ROW_WORTH / 4
         work = WORK_PRICE * rows * self.width
         return worth * size / (self.caller.allowance + 1) + work + VALUE_PRICE * values + STEP_PRICE * steps
+
+    def pays(self, expected: float, size: float, rows: int, values: int = 0, steps: int = 0) -> bool:
+        """Whether a move is expected to gain more than its price."""
+        self.short |= size > self.caller.left and expected > self.price(0, rows, values, steps)
+        return expected > self.price(size, rows, values, steps)

@@ -52,9 +52,11 @@ class Sample:
             weights = self._counts[labels] / np.bincount(labels)[labels]
         return weights if self._sent_weights is None else weights * self._sent_weights[:stop]
 
+    def user_weights(self, stop: int) -> np.ndarray:
+        return np.ones(stop) if self._own_weights is None else self._own_weights[:stop]
+
     def goal(self, stop: int) -> Goal:
-        weights = self.weights(stop) * (1 if self._own_weights is None else self._own_weights[:stop])
-        return Goal(self.y[:stop], weights, bool(self.classes)).first(stop)
+        return Goal.of(self.y[:stop], self.weights(stop) * self.user_weights(stop), bool(self.classes))
 
     def codec(
         self, rows: slice, step: float = 0.0, most: int = MOST_BYTES, held: np.ndarray | None = None

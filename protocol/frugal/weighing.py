@@ -21,9 +21,12 @@ class Goal:
     weights: np.ndarray
     logistic: bool
 
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray, logistic: bool) -> "Goal":
+        return cls(y, weights / weights.mean() if weights.any() else np.ones(len(y)), logistic)
+
     def first(self, rows: int) -> "Goal":
-        weights = self.weights[:rows]
-        return Goal(self.y[:rows], weights / (weights.mean() or 1), self.logistic)
+        return Goal.of(self.y[:rows], self.weights[:rows], self.logistic)
 
     def loss(self, scores: np.ndarray) -> float:
         """The mean squared error, or the mean deviance."""
@@ -39,6 +42,23 @@ class Goal:
             return np.ones((len(residual), 1))
         miss = np.abs(residual).clip(max=1)
         return (miss * (1 - miss)).mean(axis=1, keepdims=True) + _LEAST_BEND
+
+    def levelled(self, held_out: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Held-out scores as they would be if every fold's fit had the level of a fit to all rows.
+
+        A fit without a fold errs against that fold's mean label. Every agent's does so alike, so the error of
+        their sum would grow with their number.
+        """
+        residual, count = self.residual(held_out), np.count_nonzero(np.bincount(folds))
+        curvature = np.bincount(folds, self.weights * self.bend(residual)[:, 0]) + 1e-9
+        misses = np.column_stack([np.bincount(folds, self.weights * column) for column in residual.T])
+        return held_out + (misses / curvature[:, None] / count)[folds]
+
+
+def significance(residual: np.ndarray, direction: np.ndarray) -> float:
+    """The t statistic of their product over rows, in a form that heavy tails do not inflate."""
+    terms = (residual * direction).sum(axis=1)
+    return float(terms.sum() / (np.linalg.norm(terms) + 1e-100))
 
 
 def mix(weights: np.ndarray, channels: np.ndarray) -> np.ndarray:
