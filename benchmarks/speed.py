@@ -13,7 +13,7 @@ from typing import Any
 
 import growth
 import numpy as np
-from measuring import COLONNADE, HERE, REPEATS, CommandFailed, Row, call, probe, run, side_by_side
+from measuring import COLONNADE, HERE, CommandFailed, Row, call, probe, run, side_by_side
 from probes import clocked
 
 from colonnade.protocol.wire import mpi
@@ -25,13 +25,14 @@ def faster(data: Path, scratch: Path) -> Iterator[Row]:
     source, release = scratch / "source.tar.gz", scratch / "release"
     call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), RELEASE])
     call([sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(release), str(source)])
-    for table, target in (("california_housing", "median_house_value"), ("churn", "churn")):
+    # A count of mistakes on churn's 1,000 test rows is too noisy to compare on one split.
+    for table, target, seeds in (("california_housing", "median_house_value", 1), ("churn", "churn", 3)):
         file, small = data / f"{table}.csv", scratch / "small.csv"
         small.write_text("".join(file.read_text().splitlines(keepends=True)[:200]))
         flags, warm_up = [file, f"--target={target}"], [small, f"--target={target}", "--agents=1"]
         turns = [
             [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
-            for seed in range(REPEATS)
+            for seed in range(seeds)
         ]
         now, then = np.mean([[each.processor for each in turn] for turn in turns], axis=0)
         error, before = np.mean([[each.summary["test_error"] for each in turn] for turn in turns], axis=0)
