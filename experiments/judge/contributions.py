@@ -65,24 +65,10 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
     if not np.isfinite(values).all():
         lost = ", ".join(names[agent] for agent in design.subsets[np.isfinite(values).argmin()])
         raise InputError(f"with only {lost}, the predictions are not finite; try another protocol or codec")
-
-    def worth(name: str, of: Callable[[np.ndarray], np.ndarray], sampled: bool) -> list[dict[str, Any]]:
-        found = of(sign * values)
-        margins = [
-            jackknife_margin(of(without_blocks)),
-            2 * np.sqrt(np.square(of(sign * on_halves) - found[:, None]).mean(axis=1)),
-            *([mean_margin(design.each_draw(values))] if sampled else []),
-        ]
-        margin = np.linalg.norm(margins, axis=0)
-        return [
-            {name: float(value) + 0.0, f"{name}_interval": as_interval([value - half, value + half])}
-            for value, half in zip(found, margin, strict=True)
-        ]
-
-    shapley, left_out = (
-        worth("shapley", design.shapley, not design.exact),
-        worth("left_out", design.left_out, False),
-    )
+    merits = sign * values, without_blocks, sign * on_halves
+    sampling = np.zeros(len(names)) if design.exact else mean_margin(design.each_draw(values))
+    shapley = _estimates("shapley", design.shapley, *merits, sampling)
+    left_out = _estimates("left_out", design.left_out, *merits, np.zeros(len(names)))
     return {
         "metric": metric,
         "protocol": summary["protocol"],
@@ -107,7 +93,8 @@ def _values(
     run: Finished, whole: Retraining, design: Design, metric: str, follower: Follower
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row for each subset: its metric, that without each block of test rows, and that from each half."""
-    blocks = deal(np.arange(len(run.split.test)), BLOCKS, run.job.seed)
+    groups = run.labels.test_groups(run.split.test)
+    blocks = deal(np.arange(len(run.split.test)) if groups is None else groups, BLOCKS, run.job.seed)
     halves, values, without_blocks, on_halves = list(whole.halves()), [], [], []
     for done, subset in enumerate(design.subsets):
         everyone = subset == design.subsets[-1]
@@ -120,6 +107,28 @@ def _values(
             raise InputError(f"the intervals need training on half of the rows, but then {error}") from error
         follower.retrained(done, len(design.subsets) - 1)
     return np.array(values), np.array(without_blocks), np.array(on_halves)
+
+
+def _estimates(
+    name: str,
+    of: Callable[[np.ndarray], np.ndarray],
+    merits: np.ndarray,
+    without_blocks: np.ndarray,
+    on_halves: np.ndarray,
+    sampling: np.ndarray,
+) -> list[dict[str, Any]]:
+    """Each agent's figure with its interval. `merits` are the subsets' values, with higher better."""
+    found = of(merits)
+    # A half strays from the whole about as far as the whole does from what other rows would have given.
+    training = 2 * np.sqrt(np.square(of(on_halves) - found[:, None]).mean(axis=1))
+    margin = np.linalg.norm([jackknife_margin(of(without_blocks)), training, sampling], axis=0)
+    # A learner that overfits makes noise look harmful, but nobody would use a model worse than a constant.
+    forgiven = of(np.maximum(merits, merits[0]))
+    ends = np.column_stack([np.minimum(found, forgiven) - margin, np.maximum(found, forgiven) + margin])
+    return [
+        {name: float(value) + 0.0, f"{name}_interval": as_interval(own)}
+        for value, own in zip(found, ends, strict=True)
+    ]
 
 
 def _bytes(ledger: Ledger, rank: int, test_rows: int) -> dict[str, float]:

@@ -15,9 +15,10 @@ from colonnade.errors import InputError
 from colonnade.experiments.run import launch
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.protocol import registry
-from colonnade.protocol.session.driver import Job
+from colonnade.protocol.session.job import Job
 
-HOUSES = ("houses.csv", "--target", "price", "--id", "id", "--agents", 3, "--learner", "linear")
+TABLE = ("houses.csv", "--target", "price", "--id", "id")
+HOUSES = (*TABLE, "--agents", 3, "--learner", "linear")
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +78,8 @@ def test_a_stored_model_predicts_as_the_run_did(inline, protocol, task):
     if (protocol, task) == ("crowd", "regression"):
         assert "--combiner crowd" in inline.refusal("run", *HOUSES, "--protocol", protocol)
         return
-    flags = ("--protocol", protocol, "--rounds", 2, "--combiner", "crowd", "--synthetic", "--test-size", 0)
+    flags = ("--protocol", protocol, "--rounds", 2, "--combiner", "crowd", "--test-size", 0)
+    flags += ("--synthetic",) * (protocol == "crowd")
     summary = inline("run", *HOUSES, *flags, "--out", "run", "--json")
     inline("predict", "run", "houses.csv", "--out", "all.csv")
     if task == "regression":
@@ -96,7 +98,9 @@ def test_a_stored_model_predicts_as_the_run_did(inline, protocol, task):
     assert all("agent1" not in row["contributors"] for row in rows_of("less.csv"))
 
 
-@pytest.mark.parametrize("learner", ["tree", "poly4", "spline", "boosted", "forest", "knn", "svm"])
+@pytest.mark.parametrize(
+    "learner", ["tree", "poly4", "spline", "boosted", "lightgbm", "forest", "knn", "svm"]
+)
 def test_every_named_learner_is_stored_and_opened_without_trust(inline, learner):
     flags = (
         "--agent",
@@ -139,7 +143,7 @@ def test_classes_come_back_as_they_were_written(inline):
     summary = inline("run", *HOUSES, "--out", "run", "--json")
     assert (summary["task"], summary["protocol"], summary["classes"]) == (
         "classification",
-        "crowd",
+        registry.DEFAULTS["classification"],
         ["-1", "+1"],
     )
     assert sum(int(row["count_-1"]) + int(row["count_+1"]) for row in rows_of("run/cells.csv")) == 160
@@ -163,7 +167,7 @@ def test_a_label_that_looks_like_a_formula_stays_text(inline):
     houses().assign(price=lambda f: np.where(f["price"] > 0, "=SUM(A1)", "plain")).to_csv(
         "houses.csv", index=False
     )
-    inline("run", *HOUSES, "--out", "run")
+    inline("run", *HOUSES, "--protocol", "averaging", "--out", "run")
     inline("predict", "run", "houses.csv", "--out", "p.csv")
     assert {row["prediction"] for row in rows_of("p.csv")} == {"'=SUM(A1)", "plain"}
     inline("split", *HOUSES[:7], "--out", "parties")
@@ -196,9 +200,9 @@ def test_missing_labels_are_left_out_and_announced(inline):
         ((*HOUSES, "--alpha", 161), "160 training rows"),
         ((*HOUSES, "--alpha", 161, "--protocol", "solo"), "160 training rows"),
         ((*HOUSES, "--alpha", "ten"), "'--alpha'"),
-        ((*HOUSES, "--agents", 6), "more agents (6) than feature columns (5)"),
-        ((*HOUSES, "--agents", 0), "from 1 to 1,024"),
-        ((*HOUSES, "--agents", 5000), "from 1 to 1,024"),
+        ((*TABLE, "--agents", 6), "more agents (6) than feature columns (5)"),
+        ((*TABLE, "--agents", 0), "from 1 to 1,024"),
+        ((*TABLE, "--agents", 5000), "from 1 to 1,024"),
         ((*HOUSES, "--agent", "income"), "not both"),
         (("houses.csv", "--target", "price", "--agent", "income,price"), "the target"),
         ((*HOUSES, "--learner", "tree"), "2 learners were given for 3 agents"),
@@ -257,9 +261,9 @@ def test_a_users_class_opens_only_with_trust(inline, monkeypatch):
 
 
 def test_a_job_too_large_for_a_frame_is_refused_before_any_fit():
-    job = Job(registry.make_protocol("crowd", {}), np.zeros(300_000, int), classes=1000)
+    job = Job(registry.make_protocol("crowd", {}))
     with pytest.raises(InputError, match="bytes a frame"):
-        job.check()
+        job.check(rows=300_000, classes=1000)
 
 
 def test_more_ranks_than_fit_in_memory_are_refused(monkeypatch):

@@ -30,7 +30,7 @@ def contributions(
 
     if study.run.transport != "local" and (launch.launched_size() or 1) > 1:
         raise InputError("contributions trains every subset in one process; start it without a launcher")
-    show_notes(display.study_notes(study))
+    display.note_ignored_sweep(study)
     if study.run.transport == "mpi":
         show_notes(["contributions trains in one process, which gives the same models and bytes as MPI"])
     with worth.SubsetWatcher() as watcher, redirect_stdout(sys.stderr):

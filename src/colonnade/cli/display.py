@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from colonnade.agents.learners.learner import default_note
-from colonnade.cli.terminal import Barred, aligned, printable, progress_bar
+from colonnade.cli.terminal import Barred, aligned, printable, progress_bar, show_notes
 from colonnade.experiments.run.training import Observer
 from colonnade.experiments.study.schema import Study
 
@@ -49,11 +48,9 @@ def show_survey(survey: dict[str, Any]) -> None:
     print(printable("\n".join([*lines, "\nThe data is ready to train on."])))
 
 
-def study_notes(study: Study) -> list[str]:
-    """What a command will do that its study does not say."""
-    notes = ["the study's [sweep] is ignored; `colonnade sweep` runs it"] if study.sweep else []
-    named = study.data.learner or (study.agent and all(agent.learner for agent in study.agent))
-    return notes + ([note] if not named and (note := default_note()) else [])
+def note_ignored_sweep(study: Study) -> None:
+    if study.sweep:
+        show_notes(["the study's [sweep] is ignored; `colonnade sweep` runs it"])
 
 
 def _opening(survey: dict[str, Any]) -> list[str]:

@@ -49,7 +49,7 @@ def run(
 
     launch.share_threads(ranks)
     if not (world and world.rank):
-        show_notes(display.study_notes(study))
+        display.note_ignored_sweep(study)
     with display.Watcher() as watcher, redirect_stdout(sys.stderr):
         result = run_study(
             study, out, world, resume=resume, overwrite=overwrite, check=check, observer=watcher
