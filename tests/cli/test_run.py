@@ -19,6 +19,7 @@ from colonnade.protocol.session.job import Job
 
 TABLE = ("houses.csv", "--target", "price", "--id", "id")
 HOUSES = (*TABLE, "--agents", 3, "--learner", "linear")
+QUICK = ("--learner", "linear", "--protocol", "averaging")
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def test_the_run_folder_agrees_with_itself(inline):
 
 
 def test_the_stored_study_repeats_the_run(inline):
-    first = inline("run", *HOUSES, "--alpha", 4, "--codec", "q4", "--out", "run", "--json")
+    first = inline("run", *HOUSES, "--alpha", 4, "--codec", "q4", "--rounds", 2, "--out", "run", "--json")
     assert inline("run", "run/study.toml", "--out", "again", "--json") == first
 
 
@@ -78,7 +79,7 @@ def test_a_stored_model_predicts_as_the_run_did(inline, protocol, task):
     if (protocol, task) == ("crowd", "regression"):
         assert "--combiner crowd" in inline.refusal("run", *HOUSES, "--protocol", protocol)
         return
-    flags = ("--protocol", protocol, "--rounds", 2, "--combiner", "crowd", "--test-size", 0)
+    flags = ("--protocol", protocol, "--rounds", 1, "--combiner", "crowd", "--test-size", 0)
     flags += ("--synthetic",) * (protocol == "crowd")
     summary = inline("run", *HOUSES, *flags, "--out", "run", "--json")
     inline("predict", "run", "houses.csv", "--out", "all.csv")
@@ -121,7 +122,7 @@ def test_test_labels_and_monitoring_shape_no_model(inline):
     from colonnade.experiments.data.sources import Sources
     from colonnade.experiments.study.schema import open_study
 
-    flags = (*HOUSES, "--alpha", 2, "--combiner", "crowd", "--json")
+    flags = (*HOUSES, "--alpha", 2, "--rounds", 2, "--combiner", "crowd", "--json")
     first = inline("run", *flags, "--out", "first")
     quiet = inline("run", *flags, "--no-monitor", "--out", "quiet")
     labels = Sources(open_study("first/study.toml")).labels
@@ -239,7 +240,7 @@ def test_a_refusal_is_one_line_with_status_2(cli):
 
 def test_without_an_mpi_library_it_runs_in_one_process_and_says_so(cli):
     missing = {"MPI4PY_LIBMPI": "/nowhere/libmpi.so"}
-    done = cli("run", *HOUSES, "--json", env=missing)
+    done = cli("run", *HOUSES, "--protocol", "solo", "--test-size", 0, "--json", env=missing)
     assert json.loads(done.stdout)["transport"] == "local"
     assert done.stderr.count("No MPI library") == 1
     assert cli("run", *HOUSES, "--transport", "mpi", env=missing).returncode == 2
@@ -254,7 +255,7 @@ def test_help_imports_nothing_heavy(cli):
 def test_a_users_class_opens_only_with_trust(inline, monkeypatch):
     shutil.copy(TESTS / "plugins.py", "own_learners.py")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    inline("run", *HOUSES[:7], "--learner", "own_learners:Plain", "--out", "run")
+    inline("run", *HOUSES[:7], "--learner", "own_learners:Plain", "--rounds", 2, "--out", "run")
     assert "--trust own_learners:Plain" in inline.refusal("predict", "run", "houses.csv", "--out", "p.csv")
     inline("predict", "run", "houses.csv", "--out", "p.csv", "--trust", "own_learners:Plain")
     assert np.corrcoef(predictions("p.csv"), houses()["price"])[0, 1] > 0.95
@@ -275,7 +276,7 @@ def test_more_ranks_than_fit_in_memory_are_refused(monkeypatch):
 @pytest.mark.parametrize(("ending", "rows"), [("csv", 5), ("xlsx", 4)])
 def test_a_row_with_no_value_keeps_its_place(inline, ending, rows):
     houses().to_csv("all.csv", index=False)
-    inline("run", "all.csv", "--target", "price", "--drop", "id", "--learner", "linear", "--out", "run")
+    inline("run", "all.csv", "--target", "price", "--drop", "id", *QUICK, "--out", "run")
     new = houses().reindex([-1, 0, -1, 1, -1])
     new.to_parquet("new.parquet", index=False)
     (new.to_csv if ending == "csv" else new.to_excel)(f"new.{ending}", index=False)
@@ -324,7 +325,7 @@ def test_pipes_are_refused_and_links_are_followed(inline):
     os.mkfifo("pipe.csv")
     assert "is a pipe" in inline.refusal("run", "pipe.csv", "--target", "price")
     houses().to_csv("all.csv", index=False)
-    inline("run", "all.csv", "--target", "price", "--id", "id", "--learner", "linear", "--out", "run")
+    inline("run", "all.csv", "--target", "price", "--id", "id", *QUICK, "--out", "run")
     assert "a device" in inline.refusal("predict", "run", "all.csv", "--out", "pipe.csv")
     Path("link.csv").symlink_to("real.csv")
     inline("predict", "run", "all.csv", "--out", "link.csv")

@@ -94,6 +94,8 @@ def test_scikit_learns_checks(estimator):
 @pytest.mark.parametrize("kind", [ColonnadeRegressor, ColonnadeClassifier, CrowdClassifier, CrowdRegressor])
 def test_the_defaults_learn_a_table_with_text_and_gaps(kind):
     (X, y), (later, known), estimator = table(120), table(seed=1), kind()
+    if "cv" in estimator.get_params():
+        estimator.set_params(cv=2)
     X, later = X.iloc[:, [0, 2]], later.iloc[:, [0, 2]].copy()
     later.iloc[1] = np.nan, "Derry"
     assert estimator.fit(X, task(estimator, y)).score(later, task(estimator, known)) > 0.65

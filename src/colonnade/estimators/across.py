@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from colonnade.errors import InputError
 from colonnade.estimators import inputs, terms
 from colonnade.estimators.base import TableEstimator
-from colonnade.estimators.parties import Parties, beside
+from colonnade.estimators.parties import Parties, are_parties, beside
 from colonnade.protocol import registry
 from colonnade.protocol.session.job import Holding, Job, task_of
 from colonnade.protocol.session.prediction import Prediction
@@ -99,7 +99,7 @@ class VerticalEstimator(TableEstimator):
             raise TypeError(f"fit() takes {' and '.join(BESIDE_LABELS)}, not {min(unknown)!r}")
         terms.check_choices(self)
         extras, self._party_columns = {k: v for k, v in extras.items() if v is not None}, None
-        if isinstance(X, Mapping):
+        if are_parties(X):
             X, y, extras = self._line_up(X, y, extras)
         elif self.id is not None and isinstance(X, pd.DataFrame) and self.id in X.columns:
             X = X.set_index(self.id)
@@ -181,11 +181,11 @@ class VerticalEstimator(TableEstimator):
         agents, columns = self.agent_names_, self._columns()
         away = {agents[terms.place_of(name, agents, "without")] for name in inputs.as_list(without)}
         ids, has = None, {}
-        if isinstance(X, Mapping):
+        if are_parties(X):
             away |= set(agents) - {agents[terms.place_of(name, agents, "X")] for name in X}
         if len(away) == len(agents):
             raise InputError("no agent is left to answer")
-        if isinstance(X, Mapping):
+        if are_parties(X):
             parties = Parties.read({name: X[name] for name in X if name not in away}, self.id)
             ids = parties.all_ids()
             has = {name: places >= 0 for name, places in parties.places(ids).items()}

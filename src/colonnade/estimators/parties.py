@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from colonnade.errors import InputError
 from colonnade.estimators.inputs import as_text
 from colonnade.plugins import suggestion
+
+
+def are_parties(X: object) -> bool:
+    return isinstance(X, Mapping) and not issparse(X)  # one kind of sparse matrix is a dict
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """The regressor and the classifier whose columns are spread across agents."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from colonnade.errors import InputError
 from colonnade.estimators.across import VerticalEstimator, Without
 from colonnade.estimators.base import favouring
-from colonnade.estimators.parties import Parties, beside
+from colonnade.estimators.parties import Parties, are_parties, beside
 from colonnade.metrics import HIGHER_IS_BETTER, measure
 
 
@@ -123,7 +122,7 @@ class ColonnadeClassifier(ClassifierMixin, VerticalEstimator):
 
 def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     rows: Any = slice(None)
-    if isinstance(X, Mapping):
+    if are_parties(X):
         parties = Parties.read(X, model.id)
         y, ids = parties.labels(y, model.id), parties.all_ids()
         rows = beside(pd.Series(range(len(ids)), ids.rename(y.index.name)), y.index, "X")

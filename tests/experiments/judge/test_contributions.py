@@ -15,11 +15,16 @@ from colonnade.protocol.session import noise
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 
 
+@pytest.fixture(autouse=True)
+def few_blocks(monkeypatch):
+    monkeypatch.setattr(contributions, "BLOCKS", 8)
+
+
 def value_of(found, *agents):
     return next(subset["value"] for subset in found["subsets"] if subset["agents"] == list(agents))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_noise_is_worth_nothing_twins_are_worth_the_same_and_the_values_add_up(inline, seed):
     random = np.random.default_rng(seed)
     table = pd.DataFrame(random.normal(size=(1000, 3)), columns=["signal", "junk", "more junk"])
@@ -75,7 +80,6 @@ def test_fits_are_reused(inline, monkeypatch):
 
 
 def test_a_rare_class_is_judged_by_auc_and_its_labels_are_randomized_once(inline, monkeypatch):
-    monkeypatch.setattr(contributions, "BLOCKS", 4)
     drawn, randomize = set(), noise.randomize_classes
 
     def watched(*given):

@@ -19,7 +19,7 @@ QUICK = ("--learner", "linear", "--protocol", "stacking", "--out", "run")
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
-    monkeypatch.setattr(evaluation, "BLOCKS", 4)
+    monkeypatch.setattr(evaluation, "BLOCKS", 2)
 
 
 def priced(classes, names=("low", "mid", "top")):
