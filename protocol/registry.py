@@ -23,6 +23,7 @@ _BUILT_IN = {
     "refit": "rivals.refit:Refit",
     "icoa": "icoa.protocol:Icoa",
     "crowd": "crowd.paper:Crowd",
+    "graded-crowd": "crowd.graded:GradedCrowd",
     "boost": "rivals.boost:Boost",
     "splitnet": "rivals.splitnet:SplitNet",
     "trees": "rivals.trees:VerticalTrees",
@@ -30,7 +31,7 @@ _BUILT_IN = {
     "frugal": "frugal.protocol:Frugal",
 }
 NAMES = tuple(_BUILT_IN)
-DEFAULTS = {"regression": "icoa", "classification": "crowd"}
+DEFAULTS = {"regression": "icoa", "classification": "graded-crowd"}
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -59,10 +60,10 @@ def name_of(protocol: Protocol) -> str:
 
 
 @cache
-def setting_types(kind: type[Protocol]) -> dict[str, Any]:
+def setting_types(kind: type) -> dict[str, Any]:
     """The settings that a user can give, with their types."""
     hints = typing.get_type_hints(kind)
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    fields = dataclasses.fields(kind)
     return {field.name: hints[field.name] for field in fields if field.init}
 
 
