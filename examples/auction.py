@@ -18,9 +18,10 @@ class Auction(Protocol):
     rounds: int = 10
 
     kinds = (RESIDUAL, BID, WINNER, FIT)
+    reads_labels = False
 
     async def agent(self, me: Agent) -> Model:
-        rows, model = me.sample(me.sample_size(self.alpha)), Model.zero(me.y.shape[1])
+        rows, model = me.sample(me.sample_size(self.alpha)), Model.zero(me.width)
         for _ in range(self.rounds):
             residual = await me.receive(FUSION, RESIDUAL)
             part = me.fit(residual, rows)
