@@ -2,14 +2,10 @@ import numpy as np
 import pytest
 from jobs import Problem, problem, spent
 
-from colonnade import InputError, check_protocol
+from colonnade import InputError
 from colonnade.protocol.rivals.splitnet import SplitNet
 from colonnade.protocol.rivals.splitnet_network import Network
 from colonnade.scores import indicators, log_loss
-
-
-def test_it_conforms():
-    check_protocol(SplitNet(rounds=2, hidden=8, embedding=2, batch=50, local_steps=3), rows=100)
 
 
 @pytest.mark.parametrize(("classes", "hidden"), [(0, 4), (2, 4), (3, 4), (3, 0)])

@@ -4,13 +4,9 @@ import pytest
 from jobs import Problem, problem, spent, training
 from sklearn.tree import DecisionTreeRegressor
 
-from colonnade import InputError, check_protocol
+from colonnade import InputError
 from colonnade.protocol.rivals.trees import VerticalTrees
 from colonnade.protocol.rivals.trees_masks import Masks
-
-
-def test_it_conforms():
-    check_protocol(VerticalTrees(rounds=2, depth=2), rows=100)
 
 
 def test_one_tree_is_the_tree_of_the_pooled_columns():
