@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from colonnade.agents.coded import Coded
-from colonnade.agents.folds import NEVER_HELD_OUT, in_row_order, splits_of
+from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
 from colonnade.agents.learners import lightgbm
 from colonnade.agents.learners.learner import Fit, Learner, SideBySide
 from colonnade.agents.learners.lightgbm import Lesson
@@ -85,27 +85,39 @@ class Fitter:
         With `stop_early`, boosted trees are as many as the held-out rows bear out: `lightgbm` grows them
         until the loss stops falling, and `boosted` keeps the best part of its usual number.
         """
-        rows, splits = np.arange(len(target)) if rows is None else rows, splits_of(folds)
+        if len(target) != len(folds):
+            raise ValueError(f"a target of {len(target)} rows was given for {len(folds)} rows")
         held = folds != NEVER_HELD_OUT
-        scored = target[held], _taken(weights, held), classes
+
+        def own(places: np.ndarray) -> np.ndarray:
+            return places if rows is None else np.asarray(rows)[places]
+
+        def loss(usual: Callable[..., Loss]) -> Loss:
+            return stop_early if callable(stop_early) else usual(target[held], _taken(weights, held), classes)
+
         if stop_early and self.learner.reads_codes and np.ptp(folds):
-            loss = stop_early if callable(stop_early) else _loss(*scored)
-            models = self._stopped(self._lesson(target, rows, weights, classes), folds, loss)
+            models = self._stopped(self._lesson(target, rows, weights, classes), folds, loss(_loss))
         else:
             models = [
-                self.fit(target[kept], rows[kept], _taken(weights, kept), classes) for kept, _ in splits
+                self.fit(target[kept], own(kept), _taken(weights, kept), classes)
+                for kept, _ in each_split(folds)
             ]
-        pairs = zip(models, splits, strict=True)
-        outputs = in_row_order(splits, (self.rows.outputs(model, rows[out]) for model, (_, out) in pairs))
+        outputs = np.empty((len(folds), len(models[0].offset)))
+        for model, (_, out) in zip(models, each_split(folds), strict=True):
+            outputs[out] = self.rows.outputs(model, own(out))
+        if held.any() and not held.all():
+            outputs = outputs[held]
         if stop_early and self.learner.source == "boosted" and held.any():
-            loss = stop_early if callable(stop_early) else _loss_at_best_scale(*scored)
-            models, outputs = best_stage(models, outputs, self.rows.coded.take(rows[held]), folds[held], loss)
+            coded = self.rows.coded.take(own(np.flatnonzero(held)))
+            models, outputs = best_stage(models, outputs, coded, folds[held], loss(_loss_at_best_scale))
         return sum(models[1:], models[0]) * (1 / len(models)), outputs
 
     def _lesson(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
     ) -> Lesson:
-        rows = np.arange(len(self.rows))[slice(None) if rows is None else rows]
+        rows = np.arange(len(self.rows)) if rows is None else np.asarray(rows)
+        if rows.dtype == bool or rows.min(initial=0) < 0:  # a mask, or places counted from the end
+            rows = np.arange(len(self.rows))[rows]
         if len(target) != len(rows):
             raise ValueError(f"a target of {len(target)} rows was given for {len(rows)} rows")
         return Lesson(

@@ -1,6 +1,6 @@
 """Cross-fitting: a fit without each fold, and each row's output from the fit that did not see it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -12,11 +12,15 @@ NEVER_HELD_OUT = -1  # the fold of a row that every fit sees
 
 
 def splits_of(folds: np.ndarray) -> Splits:
+    return list(each_split(folds))
+
+
+def each_split(folds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`folds` holds each row's fold. Where there is only one, its rows can only be fitted themselves."""
     if not np.ptp(folds):
-        return [(np.arange(len(folds)),) * 2]
+        return iter([(np.arange(len(folds)),) * 2])
     held = (folds == fold for fold in np.unique(folds) if fold != NEVER_HELD_OUT)
-    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held]
+    return ((np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held)
 
 
 def cross_fit(

@@ -21,28 +21,33 @@ from colonnade.protocol.wire import mpi
 RELEASE = "d7a7b07"  # the commit that speed is compared with
 
 
-def faster(data: Path, scratch: Path) -> Iterator[Row]:
-    source, release = scratch / "source.tar.gz", scratch / "release"
+def california(data: Path, scratch: Path) -> Iterator[Row]:
+    yield against_the_release(data / "california_housing.csv", "median_house_value", 1, scratch)
+
+
+def churn(data: Path, scratch: Path) -> Iterator[Row]:
+    """A count of mistakes on 1,000 test rows is too noisy to compare on one split."""
+    yield against_the_release(data / "churn.csv", "churn", 3, scratch)
+
+
+def against_the_release(table: Path, target: str, seeds: int, scratch: Path) -> Row:
+    source, release, small = scratch / "source.tar.gz", scratch / "release", scratch / "small.csv"
     call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), RELEASE])
     call([sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(release), str(source)])
-    # A count of mistakes on churn's 1,000 test rows is too noisy to compare on one split.
-    for table, target, seeds in (("california_housing", "median_house_value", 1), ("churn", "churn", 3)):
-        file, small = data / f"{table}.csv", scratch / "small.csv"
-        small.write_text("".join(file.read_text().splitlines(keepends=True)[:200]))
-        flags, warm_up = [file, f"--target={target}"], [small, f"--target={target}", "--agents=1"]
-        turns = [
-            [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
-            for seed in range(seeds)
-        ]
-        now, then = np.mean([[each.processor for each in turn] for turn in turns], axis=0)
-        error, before = np.mean([[each.summary["test_error"] for each in turn] for turn in turns], axis=0)
-        yield (
-            f"A default run on {table} against {RELEASE}, start-up aside",
-            "at least 3× faster; error at most 2% worse",
-            f"{then / now:.1f}× ({now:.1f} s, {then:.1f} s of processor time); "
-            f"error {error / before - 1:+.1%}",
-            then >= 3 * now and error <= 1.02 * before,
-        )
+    small.write_text("".join(table.read_text().splitlines(keepends=True)[:200]))
+    flags, warm_up = [table, f"--target={target}"], [small, f"--target={target}", "--agents=1"]
+    turns = [
+        [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
+        for seed in range(seeds)
+    ]
+    now, then = np.mean([[each.processor for each in turn] for turn in turns], axis=0)
+    error, before = np.mean([[each.summary["test_error"] for each in turn] for turn in turns], axis=0)
+    return (
+        f"A default run on {table.stem} against {RELEASE}, start-up aside",
+        "at least 3× faster; error at most 2% worse",
+        f"{then / now:.1f}× ({now:.1f} s, {then:.1f} s of processor time); error {error / before - 1:+.1%}",
+        then >= 3 * now and error <= 1.02 * before,
+    )
 
 
 def scale(data: Path, scratch: Path) -> Iterator[Row]:
@@ -244,7 +249,8 @@ def rows_of(group: Callable[[Path, Path], Iterator[Row]], data: Path) -> Iterato
 
 def main() -> int:
     groups = (
-        faster,
+        california,
+        churn,
         scale,
         *growth.GROUPS,
         overhead,
@@ -257,13 +263,14 @@ def main() -> int:
         sweep,
         start,
     )
+    named = {group.__name__: group for group in groups}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public tables")
-    parser.add_argument("--only", nargs="+", choices=[group.__name__ for group in groups])
+    parser.add_argument("--only", nargs="+", choices=list(named))
     options, missed = parser.parse_args(), 0
     print(f"{hardware()}\n\n| What | Target | Measured | Holds |\n|---|---|---|---|", flush=True)
-    for group in (group for group in groups if not options.only or group.__name__ in options.only):
-        for *cells, holds in rows_of(group, options.data):
+    for name in options.only or named:
+        for *cells, holds in rows_of(named[name], options.data):
             print(f"| {' | '.join(cells)} | {'yes' if holds else '**no**'} |", flush=True)
             missed += not holds
     return int(missed > 0)

@@ -129,7 +129,7 @@ def sections(model: str) -> list[str]:
 
 
 def _numbers(text: str, key: str, kind: type = int) -> np.ndarray:
-    return np.array(list(map(kind, " ".join(re.findall(f"\n{key}=(.*)", text)).split())), kind)
+    return np.fromstring(" ".join(re.findall(f"\n{key}=(.+)", text)), kind, sep=" ")
 
 
 def _leaf_order(children: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
