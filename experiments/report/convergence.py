@@ -42,7 +42,8 @@ def together(panels: Sequence[Panel], curves: Curves) -> Figure:
     entries: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
     for row, panel in zip(figure.subplots(len(panels), 2, sharey="row", squeeze=False), panels, strict=True):
-        scores, sizes, lengths = [end.score for end in (panel.alone, panel.pooled) if end], [], [1]
+        scores = [end.score for end in (panel.alone, panel.pooled) if end]
+        sizes, lengths = list[float](), [1]
         for number, (name, own) in enumerate(curves.items()):
             point = own.get(panel)
             if point and (known := {s: score for s in point.curve if (score := point.at(s)) is not None}):

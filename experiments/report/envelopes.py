@@ -51,7 +51,7 @@ def by_panel(panels: Sequence[Panel], names: dict[str, str], bands: bool) -> Fig
                 lines[method.name] = line(axes, BYTES.of, front, look, bands)
                 if method.tuned:  # more bytes may always be left unspent
                     onward = [front[-1].bytes, axes.get_xlim()[1]], [front[-1].score] * 2
-                    axes.plot(*onward, **look | {"marker": ""})
+                    axes.plot(*onward, **look)[0].set(marker="")
                     lines[method.name].set(linestyle=look["linestyle"])
         fit(axes, panel, [point for front in fronts[panel].values() for point in front], bands)
         axes.set(xlabel=BYTES.label, ylabel=panel.measure.title)
@@ -99,7 +99,8 @@ def over_tables(panels: Sequence[Panel], names: dict[str, str], bands: bool) -> 
         merged = {series.method for series in own[0].series if is_an_end(series, own[0])}
         for name, steps in ((name, steps) for name, steps in methods.items() if name not in merged):
             look = style.series(list(names).index(name))
-            lines[name] = common.stairs(axes, *zip(*steps, strict=True), look, bands)
+            sizes, scores, intervals = zip(*steps, strict=True)
+            lines[name] = common.stairs(axes, sizes, scores, intervals, look, bands)
         common.score_scale(axes, [0, 100, *(level.score for level in every)], errors=False)
         axes.set(xlabel=BYTES.label, ylabel=f"Mean gap closed over {len(own)} tables (%)")
     entries = [(lines[name], legend) for name, legend in names.items() if name in lines]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -101,7 +102,7 @@ def ends(axes: Axes, panel: Panel, place: Callable[[Point], float] | None = None
         if baseline:
             drawn[name] = axes.axhline(baseline.score, **ENDS[name])
         if baseline and baseline.point and place and not math.isnan(place(baseline.point)):
-            look = ENDS[name] | {"marker": "*" if name == POOLED else "h", "markersize": 6}
+            look: dict = ENDS[name] | {"marker": "*" if name == POOLED else "h", "markersize": 6}
             (drawn[name],) = axes.plot(place(baseline.point), baseline.score, **look)
     return drawn
 
@@ -146,7 +147,7 @@ def line(
     x, y = [place(point) for point in points], [point.score for point in points]
     if bands and any(point.interval for point in points):
         low, high = ([point.score + side * (point.interval or 0) for point in points] for side in (-1, 1))
-        step = "post" if "drawstyle" in look else None
+        step: Literal["post"] | None = "post" if "drawstyle" in look else None
         axes.fill_between(x, low, high, step=step, color=look["color"], alpha=0.11, linewidth=0, zorder=1.4)
         axes.vlines(x, low, high, color=look["color"], linewidth=0.6, alpha=0.6, zorder=1.45)
     (drawn,) = axes.plot(x, y, **look)
