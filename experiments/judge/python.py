@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from colonnade.experiments.sweep import run_sweep
 
 __all__ = ["open_run", "run_study", "save_run"]
 
-Frames = pd.DataFrame | Mapping[str, pd.DataFrame]
+Frames: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
 
 
 def run_study(
@@ -88,7 +88,7 @@ class StoredRun:
                 table["prediction"] = table["prediction"].map(numbers)
         if not isinstance(X, Mapping):
             return table.set_axis(X.index)
-        given = {}  # each ID as it was given, by the text that it was matched as
+        given: dict[str, Any] = {}  # each ID as it was given, by the text that it was matched as
         for name, frame in frames.items():
             if self._id in frame.columns:
                 given |= dict(

@@ -76,7 +76,7 @@ def test_a_stored_model_predicts_as_the_run_did(inline, protocol, task):
     if task == "classification":
         frame["price"] = np.array(["low", "mid", "top"])[np.digitize(frame["price"], [-2, 2])]
     frame.to_csv("houses.csv", index=False)
-    if (protocol, task) == ("crowd", "regression"):
+    if task not in registry.protocol_class(protocol).tasks:
         assert "--combiner crowd" in inline.refusal("run", *HOUSES, "--protocol", protocol)
         return
     flags = ("--protocol", protocol, "--rounds", 1, "--combiner", "crowd", "--test-size", 0)

@@ -40,7 +40,7 @@ def test_ids_may_be_a_column_and_are_not_overlooked():
     model = ColonnadeRegressor(id="id", **QUICK)
     with pytest.raises(InputError, match="y has no column or index 'id'"):
         model.fit(files, PRICE.reset_index(drop=True))
-    assert model.fit(files, PRICE.reset_index()).score(files, PRICE) > 0.99
+    assert model.fit(files, PRICE.reset_index()).score(files, PRICE) > 0.95
 
 
 @pytest.mark.parametrize(

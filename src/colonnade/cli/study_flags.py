@@ -54,8 +54,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "protocol": _flag(
             str,
             "NAME",
-            "icoa, crowd, frugal, refit, stacking, averaging, solo, boost, splitnet, trees, pooled or "
-            "module:Class. [default: icoa, or crowd for classes]",
+            "icoa, graded-crowd, crowd, frugal, refit, stacking, averaging, solo, boost, splitnet, trees, "
+            "pooled or module:Class. [default: icoa, or graded-crowd for classes]",
         ),
         "codec": _flag(
             str, "NAME", "f64, f32, f16, q1-q8, z1-z8, a1-a8, topP or module:Class, with +ef. [default: f32]"

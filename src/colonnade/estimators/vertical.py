@@ -77,8 +77,8 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
 class ColonnadeClassifier(ClassifierMixin, VerticalEstimator):
     """Classification across agents that each hold some of the columns, with every byte counted.
 
-    It has the parameters and attributes of `ColonnadeRegressor`, and `classes_`. By default it uses the
-    protocol that `colonnade run` does for classes.
+    It has the parameters and attributes of `ColonnadeRegressor`, and `classes_`. The default protocol is
+    `graded-crowd`.
     """
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
@@ -112,7 +112,9 @@ class ColonnadeClassifier(ClassifierMixin, VerticalEstimator):
         """For each row, the known outcomes behind it (`support`) and the `distance` to their cells."""
         answer, ids = self._ask(X, without)
         if not answer.details:
-            raise InputError("only the protocol crowd keeps the known outcomes behind its answers")
+            raise InputError(
+                "only the protocol crowd, plain or graded, keeps the known outcomes behind its answers"
+            )
         return pd.DataFrame(answer.details, index=X.index if isinstance(X, pd.DataFrame) else ids)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

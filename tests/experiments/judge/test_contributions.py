@@ -69,6 +69,35 @@ def test_every_subset_has_the_rows_of_the_whole_run(inline, flags):
     assert found["agents"][0]["left_out"] == pytest.approx(pair["test_error"] - whole["test_error"])
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [("--test", "later.csv", "--align", "ids"), ("--split", "group:area", "--weight", "debt")],
+    ids=str,
+)
+def test_subsets_keep_the_studys_test_rows_groups_and_weights(inline, flags):
+    table = houses().assign(area=np.arange(200) % 25, debt=np.arange(200) % 3 + 1)
+    table[:150].to_csv("t.csv", index=False)
+    table[120:].to_csv("later.csv", index=False)
+    flags = (
+        "t.csv",
+        "--target",
+        "price",
+        "--id",
+        "id",
+        "--agent",
+        "income",
+        "--agent",
+        "visits",
+        *QUICK,
+        *flags,
+    )
+    found, alone = (
+        inline("contributions", *flags, "--json"),
+        inline("run", *flags, "--only", "agent2", "--json"),
+    )
+    assert value_of(found, "agent2") == pytest.approx(alone["test_error"])
+
+
 def test_fits_are_reused(inline, monkeypatch):
     fits, regress = [], Learner.regress
     monkeypatch.setattr(Learner, "regress", lambda *given: fits.append(1) or regress(*given))

@@ -32,9 +32,11 @@ def test_a_stored_run_answers_frames_as_predict_answers_files(inline, tmp_path):
         assert scores.low["mse"] < scores.value["mse"] == pytest.approx(expected)
 
 
-def test_a_run_of_format_1_opens():
-    run = open_run(next((TESTS / "stored" / "format-1").glob("*/summary.json")).parent)
-    assert run.summary["format"] == 1
+def test_a_run_of_format_1_is_opened_and_scored():
+    stored = TESTS / "stored" / "format-1"
+    new, then = pd.read_csv(stored / "new.csv"), pd.read_csv(stored / "icoa.csv")["prediction"]
+    scores = open_run(stored / "icoa").evaluate(new, then + 2)
+    assert scores.value["mse"] == pytest.approx(4, rel=1e-4)
 
 
 @pytest.mark.parametrize("protocol", ["icoa", "frugal", "pooled"])
