@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 
 from colonnade.experiments.data import builtin
@@ -13,6 +14,8 @@ from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol.session.job import Columns
+from colonnade.protocol.session.scale import MAX_CLASSES
+from colonnade.protocol.wire.kinds import FUSION
 
 
 class Sources:
@@ -50,6 +53,8 @@ class Sources:
     def labels(self) -> Labels:
         labels = Labels(self.table, self.study, self.test_table)
         self.table.notes += self.test_table.notes if self.test_table else ()
+        if self.rank == FUSION and len(pd.unique(labels.values[: 10 * MAX_CLASSES])) > MAX_CLASSES:
+            self.table.forget()  # only classes' names would still be taken from the cells
         pa.default_memory_pool().release_unused()
         return labels
 

@@ -19,6 +19,7 @@ def find_data(scan: Scan, notes: list[str]) -> TextColumns:
     """The cells under each name, in the rows that have a value."""
     file, header, options = scan.file, scan.header, scan.options
     rows, footer = np.split(scan.shapes, [max(len(scan.shapes) - options.skip_footer, 0)])
+    del scan.shapes  # needed only here, and large
     if len(full := footer["line"][footer["full"]]):  # the option may be meant for another file
         notes.append(f"{file}: line {full[0]} is a full row, and is skipped as part of the footer")
     if rows["header"].all():

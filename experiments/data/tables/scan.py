@@ -104,6 +104,9 @@ class Scan:
                 raise InputError(f"{self.file} changed while it was being read")
             self._held |= {name: (at, len(lacking), blocks) for at, name in enumerate(lacking)}
 
+    def forget(self) -> None:
+        self._held = {}
+
     def column(self, name: str) -> pa.Array:
         self.hold([name])
         at, count, blocks = self._held[name]
@@ -183,7 +186,7 @@ class TextColumns(Mapping[str, pa.Array]):
     """The cells under each name, on some of a file's lines."""
 
     def __init__(self, scan: Scan, lines: np.ndarray) -> None:
-        self._scan, self.lines, self.hold = scan, lines, scan.hold
+        self._scan, self.lines, self.hold, self.forget = scan, lines, scan.hold, scan.forget
         self._rows: pa.Array | None = None  # among the scanned ones; null for a row with no value
         if not np.array_equal(lines, scan.lines):
             self._rows = pa.array(np.searchsorted(scan.lines, lines), mask=np.isin(lines, scan.blanks))

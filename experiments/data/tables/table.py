@@ -223,6 +223,11 @@ class Table:
         """Where the first few of these rows are, for a message."""
         return self._column(name).places(np.isin(np.arange(len(self)), rows))
 
+    def forget(self) -> None:
+        """Free the cells that are held. Any that are asked for later are read again."""
+        if isinstance(self._cells, TextColumns):
+            self._cells.forget()
+
     def afresh(self) -> "Table":
         """The same cells with no notes yet, for one of several parties in a process."""
         table = copy(self)
