@@ -83,7 +83,7 @@ def if_title(line: int) -> str:
 
 def _titles(head: list[Record]) -> int:
     """How many rows lie above the header: sparse ones, followed by a row of words as wide as the table."""
-    extents = [max(at for at, cell in enumerate(cells) if cell) + 1 for _, cells in head]
+    extents = [next(at for at in range(len(cells), 0, -1) if cells[at - 1]) for _, cells in head]
     widest = sorted(extents)[-2:][0]  # the second widest, so that one ragged row does not count
     at = next(at for at, extent in enumerate(extents) if extent >= widest)
     above = max((sum(map(bool, cells)) for _, cells in head[:at]), default=0)

@@ -81,7 +81,7 @@ class Scan:
         for grid, blank, filled in self._grids(rows):
             shapes.append(self._shapes(grid, filled))
             blanks.append(blank)
-            blocks.append(grid.columns(header.names[name] for name in names))
+            blocks.append((len(grid.lines), grid.columns(header.names[name] for name in names)))
             if sum(len(kept.lines) for kept in first) < ENDS:
                 first.append(grid)
             else:
@@ -92,27 +92,25 @@ class Scan:
         self.lines = np.ascontiguousarray(self.shapes["line"])
         self.blanks = np.concatenate(blanks)  # the lines that are nothing but separators
         self._ends = first + last
-        # For each held column: its place, among how many, in these blocks of columns.
-        self._held = {name: (at, len(names), blocks) for at, name in enumerate(names)}
+        # For each held column: its place in these blocks of columns, each with its number of rows.
+        self._held = {name: (at, blocks) for at, name in enumerate(names)}
 
     def hold(self, names: list[str]) -> None:
         """Read the file again for those of these columns that are not held."""
         if lacking := [name for name in dict.fromkeys(names) if name not in self._held]:
             places = [self.header.names[name] for name in lacking]
-            blocks = [grid.columns(places) for grid, _, _ in self._grids(self._again())]
-            if sum(map(len, blocks)) != len(lacking) * len(self.lines):
+            blocks = [(len(grid.lines), grid.columns(places)) for grid, _, _ in self._grids(self._again())]
+            if sum(rows for rows, _ in blocks) != len(self.lines):
                 raise InputError(f"{self.file} changed while it was being read")
-            self._held |= {name: (at, len(lacking), blocks) for at, name in enumerate(lacking)}
+            self._held |= {name: (at, blocks) for at, name in enumerate(lacking)}
 
     def forget(self) -> None:
         self._held = {}
 
     def column(self, name: str) -> pa.Array:
         self.hold([name])
-        at, count, blocks = self._held[name]
-        return pa.concat_arrays(
-            [cells.slice(len(cells) // count * at, len(cells) // count) for cells in blocks]
-        )
+        at, blocks = self._held[name]
+        return pa.concat_arrays([cells.slice(rows * at, rows) for rows, cells in blocks])
 
     def cells(self, lines: np.ndarray) -> pa.Array:
         """Every named cell of these rows, a row after another. Quick for rows near the file's ends."""

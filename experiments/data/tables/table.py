@@ -41,6 +41,7 @@ from colonnade.experiments.data.tables.workbooks import read_workbook
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 DEFAULTS = ReadOptions()
+TO_FLOAT = pc.CastOptions.safe(pa.float64())  # made once, for files of thousands of columns
 KINDS = ("number", "date", "duration", "text", "ignored")
 NUMBERED = (
     "Without a header a column is known by its place, so new rows need every column where training had it, "
@@ -336,7 +337,7 @@ class Table:
             return None
         try:
             float(column.cells[0].as_py())  # failing on a whole column of words is slow
-            numbers = column.cells.cast(pa.float64())
+            numbers = pc.call_function("cast", [column.cells], TO_FLOAT)
         except ValueError:
             return None
         return None if self._points_in_doubt else numbers
