@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from colonnade import __version__
-from colonnade.cli import contributions, doctor, predict, report, reproduce, run, split, sweep
+from colonnade.cli import benchmark, contributions, doctor, predict, report, reproduce, run, split, sweep
 from colonnade.cli.command import Command
 from colonnade.errors import InputError
 
@@ -18,6 +18,7 @@ for command in (
     split.split,
     sweep.sweep,
     report.report,
+    benchmark.benchmark,
     reproduce.reproduce,
     doctor.doctor,
 ):
