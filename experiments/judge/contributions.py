@@ -118,12 +118,12 @@ def _estimates(
     sampling: np.ndarray,
 ) -> list[dict[str, Any]]:
     """Each agent's figure with its interval. `merits` are the subsets' values, with higher better."""
-    found = of(merits)
-    # A half strays from the whole about as far as the whole does from what other rows would have given.
-    training = 2 * np.sqrt(np.square(of(on_halves) - found[:, None]).mean(axis=1))
-    margin = np.linalg.norm([jackknife_margin(of(without_blocks)), training, sampling], axis=0)
     # A learner that overfits makes noise look harmful, but nobody would use a model worse than a constant.
-    forgiven = of(np.maximum(merits, merits[0]))
+    found, forgiven = of(merits), of(np.maximum(merits, merits[0]))
+    # A half strays from the whole about as far as the whole does from what other rows would have given.
+    strays = of(np.maximum(on_halves, on_halves[0])) - forgiven[:, None]
+    training = 2 * np.sqrt(np.square(strays).mean(axis=1))
+    margin = np.linalg.norm([jackknife_margin(of(without_blocks)), training, sampling], axis=0)
     ends = np.column_stack([np.minimum(found, forgiven) - margin, np.maximum(found, forgiven) + margin])
     return [
         {name: float(value) + 0.0, f"{name}_interval": as_interval(own)}
