@@ -7,7 +7,7 @@ import pytest
 from jobs import problem, training
 
 from colonnade.errors import InputError
-from colonnade.protocol.registry import make_protocol, parse_budget
+from colonnade.protocol.registry import NAMES, make_protocol, parse_budget
 
 TALKERS = [
     ("stacking", {}),
@@ -130,3 +130,14 @@ def test_budgets_are_read_in_bytes():
     assert list(map(parse_budget, [None, 500, "20kB", "1.5 MiB"])) == [None, 500, 20_000, 1_572_864]
     with pytest.raises(InputError, match="--budget"):
         parse_budget("-3kB")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rows_of_no_weight_teach_nothing(name):
+    data = problem(rows=600, classes=2 * ("crowd" in name))
+    wrong = np.arange(1000) % 2 * (np.arange(1000) < 600) > 0
+    spoiled = replace(
+        data, outcomes=np.where(wrong, (1 if data.classes else 200) - data.outcomes, data.outcomes)
+    )
+    error = spoiled.error(name, weights=1.0 - wrong[:600], labels_at="fusion", rounds=4)
+    assert error < 1.3 * data.error(name, rounds=4) + 0.03
