@@ -5,9 +5,12 @@ import shlex
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
 from samples import houses, rows_of, write_parties
+from sklearn.metrics import roc_auc_score
 
 from colonnade.cli import app
 
@@ -58,6 +61,33 @@ def test_the_walk_through_of_your_own_data(inline):
         "bank",
         "shop",
     ]
+
+
+def test_the_lenders_walk_through(inline):
+    page, random = ROOT / "docs/lender.md", np.random.default_rng(0)
+    columns = ["income", "age", "late_payments", "credit_used", "visits", "basket"]
+    table = pd.DataFrame(random.normal(size=(12_000, 6)).round(2), columns=columns).rename_axis("customer")
+    risk = -0.4 * table["income"] + 0.9 * table["late_payments"] + 0.6 * table["credit_used"] - 3.5
+    table["defaulted"] = (random.logistic(size=12_000) < risk).astype(int)
+    assert table["defaulted"].mean() == pytest.approx(0.05, abs=0.005)
+    for folder, rows in {".": table[:10_000], "new": table[10_000:]}.items():
+        Path(folder).mkdir(exist_ok=True)
+        rows[columns[:2] + ["defaulted"] * (folder == ".")].to_csv(f"{folder}/lender.csv")
+        rows[columns[2:4]].sample(frac=0.9, random_state=1).to_csv(f"{folder}/bureau.csv")
+        rows[columns[4:]].sample(frac=0.9, random_state=2).to_csv(f"{folder}/shop.csv")
+    table["defaulted"][10_000:].to_csv("new/outcomes.csv")
+    Path("loans.toml").write_text(blocks(page, "toml")[0])
+    shown = {}
+    for line in commands(page):
+        shown[line[0]] = shown.get(line[0], "") + inline(*line)
+
+    assert re.search(r"0\.[1-3]\d+ above lender alone", shown["run"])
+    worth = {line.split()[0]: line.split() for line in shown["contributions"].splitlines() if line}
+    assert float(worth["bureau"][6]) > 0 and float(worth["shop"][6]) <= 0 <= float(worth["shop"][8])
+    scores = pd.read_csv("scores.csv", index_col="customer").join(table["defaulted"])
+    assert len(scores) == 2000 and scores["prediction"].mean() > 0.05
+    auc = roc_auc_score(scores["defaulted"], scores["probability_1"])
+    assert auc > 0.7 and f"{auc:.4g}" in shown["evaluate"]
 
 
 @pages_with(lambda page: blocks(page, "toml"))
