@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.protocol.frugal.member import EVIDENCE
 from colonnade.protocol.frugal.strength import OVERLAPS, guess
 from colonnade.protocol.frugal.surface import Surface, fit_surface
+from colonnade.protocol.frugal.tuning import EVIDENCE
 from colonnade.protocol.frugal.weighing import Goal, mix, weigh
 
-MOST_READ = 12  # signals that a surface or an adviser reads: those with the most at stake
+MOST_READ = 12  # signals that a surface or an adviser reads, and agents that probe or advise
 _SIZES = 2 ** np.arange(-2, 1, 0.25)
 
 
@@ -29,6 +29,9 @@ class Channel:
     @property
     def variance(self) -> float:
         return float(self.values.var(axis=0).mean())
+
+    def extend(self, values: np.ndarray) -> None:
+        self.values = np.vstack([self.values, values])
 
 
 class Curve(NamedTuple):
@@ -95,6 +98,12 @@ class Board:
     def proven(self, before: float, after: float, rows: int) -> float:
         """The share of the loss removed, less what luck would remove."""
         return 1 - after / before - EVIDENCE**2 / rows / (before if self.logistic else 1)
+
+    def cover(self, goal: Goal) -> None:
+        """The sample has grown to these rows. A signal that has not grown with it loses its weight."""
+        self.goal = goal
+        self.factors = [each for each in self.factors if len(each.values) == self.rows]
+        self.reweigh()
 
     def reweigh(self) -> None:
         live = [each for each in self.mains if len(each.values) == self.rows]

@@ -83,6 +83,11 @@ class Caller:
         self._spent_elsewhere = self.me.left - allowance if np.isfinite(allowance) else 0.0
         self.order_bytes = self.me.size(say.ADVISE, 4)
         self.frame_bytes = self.me.size(say.OUTPUTS, 0, Stepped(most=Stepped.LEAST))
+        # A word takes a byte for each seven bits, and this order is frequent enough for that to matter.
+        words = (255, int(min(allowance, MOST_BYTES)), len(self.sample), 127)
+        self.show_bytes = (
+            self.me.size(say.SHOW, 0) + sum(-(-word.bit_length() // 7) for word in words) + self.frame_bytes
+        )
 
     @property
     def left(self) -> float:
@@ -97,11 +102,10 @@ class Caller:
             return 0.0
         return 1 + self.order_bytes + sum(self.frame_bytes + grain.bytes for grain in grains)
 
-    async def show(self, rank: int, signal: int, rows: slice, grain: Grain, room: float) -> np.ndarray:
-        if rank == self.me.rank:
-            return self.member.show(signal, rows.start, rows.stop)
-        (most,) = self._shares([grain], room)
-        self.me.send(rank, say.SHOW, [notch_of(grain.step), most, rows.stop, *[signal] * bool(signal)])
+    async def show(self, rank: int, signal: int, rows: slice, step: float, most: float) -> np.ndarray:
+        """It takes at most `show_bytes` and so many more."""
+        most = int(min(Stepped.LEAST + max(most, 0), MOST_BYTES))
+        self.me.send(rank, say.SHOW, [notch_of(step), most, rows.stop, *[signal] * bool(signal)])
         return await self.me.receive(rank, say.OUTPUTS, self.sample.codec(rows))
 
     async def refit(
@@ -123,13 +127,13 @@ class Caller:
         if rank == self.me.rank:
             return self.member.probe(rows)
         self.set_aside(1)
-        self.me.send(rank, say.PROBE, [notch_of(up.step), *self._shares([up], self.left), rows])
+        self.me.send(rank, say.PROBE, [notch_of(up.step), *self._shares([up]), rows])
         return await self._answer(rank, rows)
 
     async def advise(self, rank: int, context: list[np.ndarray], down: list[Grain], up: Grain) -> np.ndarray:
         if rank == self.me.rank:
             return self.member.advise(context)
-        rows, (most, *shares) = slice(0, len(context[0])), self._shares([up, *down], self.left)
+        rows, (most, *shares) = slice(0, len(context[0])), self._shares([up, *down])
         self.me.send(rank, say.ADVISE, [notch_of(up.step), most, rows.stop, len(context)])
         for values, grain, share in zip(context, down, shares, strict=True):
             codec = self.sample.codec(rows, grain.step, share)
@@ -139,7 +143,7 @@ class Caller:
     def _order(
         self, rank: int, order: Kind, words: list[int], target: np.ndarray, down: Grain, up: Grain
     ) -> None:
-        most_down, most_up = self._shares([down, up], self.left)
+        most_down, most_up = self._shares([down, up])
         self.me.send(rank, order, [notch_of(up.step), most_up, *words])
         self.me.send(rank, say.TARGET, target, self.sample.rows[: len(target)], Stepped(down.step, most_down))
 
@@ -148,8 +152,8 @@ class Caller:
         kind, values = await self.me.receive_any(rank, [say.OUTPUTS, say.DECLINE], codec)
         return values if kind == say.OUTPUTS else None
 
-    def _shares(self, grains: list[Grain], room: float) -> list[int]:
-        """The most that each message may take, so that the whole exchange fits the room."""
-        spare = min(room - self.order_bytes - len(grains) * self.frame_bytes, MOST_BYTES - Stepped.LEAST)
+    def _shares(self, grains: list[Grain]) -> list[int]:
+        """The most that each message may take, so that the whole exchange fits what is left."""
+        spare = min(self.left - self.order_bytes - len(grains) * self.frame_bytes, MOST_BYTES - Stepped.LEAST)
         whole = sum(grain.bytes + 1 for grain in grains)
         return [Stepped.LEAST + int(spare * (grain.bytes + 1) / whole) for grain in grains]

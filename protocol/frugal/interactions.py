@@ -9,15 +9,12 @@ from itertools import combinations
 
 import numpy as np
 
-from colonnade.protocol.frugal.board import Board, Channel, Curve
+from colonnade.protocol.frugal.board import MOST_READ, Board, Channel, Curve
 from colonnade.protocol.frugal.exchanges import Caller
-from colonnade.protocol.frugal.member import EVIDENCE
-from colonnade.protocol.frugal.rates import FIT_ROWS, HOPE, Rates
+from colonnade.protocol.frugal.rates import Rates
 from colonnade.protocol.frugal.surface import MOST_ROWS
+from colonnade.protocol.frugal.tuning import EVIDENCE, FIT_ROWS, HOPE
 from colonnade.protocol.frugal.weighing import significance
-
-MOST_PROBED = 8  # agents
-MOST_MISSES = 4  # leads that come to nothing
 
 
 class Interactions:
@@ -40,15 +37,15 @@ class Interactions:
             return
         if board.curve:
             curving = np.array([main.curving * main.variance if main.curving else 0 for main in board.mains])
-            pointed = [agent for agent in agents if curving[agent] > curving.max() / 4][:MOST_PROBED]
+            pointed = [agent for agent in agents if curving[agent] > curving.max() / 4][:MOST_READ]
             await self._probe(pointed, max(HOPE, board.curve.gain))
-        await self._probe([agent for agent in agents[:MOST_PROBED] if agent not in pointed], HOPE)
-        leads, misses = self._leads(), 0
-        while leads and misses < MOST_MISSES:
-            if await self._follow(leads.pop(0), HOPE / (1 + misses)):
+        await self._probe([agent for agent in agents[:MOST_READ] if agent not in pointed], HOPE)
+        leads, expected = self._leads(), HOPE
+        while leads and self.rates.pays(expected, 0, 2 * board.rows, 2):
+            if await self._follow(leads.pop(0), expected):
                 leads = self._leads()
             else:
-                misses += 1
+                expected /= 2
         self._prune()
 
     async def _probe(self, agents: list[int], expected: float) -> None:

@@ -1,21 +1,21 @@
 """The labels that an agent works from. Where only the fusion rank has them, it decides who gets how many.
 
-Labels take up to half of the budget, and always those of the first rows of one shared order. Where that
-cannot pay for all, a quarter goes first, and the rest only to the agents that learned something from it.
+The labels sent are always those of the first rows of one shared order. Where their share of the budget cannot
+pay for all, a quarter of it goes first. The rest goes only to the agents that learned something from that,
+and is the finer the more they learned.
 """
 
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Stepped
-from colonnade.protocol.frugal.messages import LABELS_FOLLOW, ROW_WEIGHTS, WEIGHTS_BITS
+from colonnade.protocol.frugal.messages import LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, WEIGHTS_BITS
+from colonnade.protocol.frugal.tuning import FIT_ROWS, LABEL_BITS
 
-LABEL_SHARE = 0.5
-FIRST_SHARE = 0.25  # of that, which goes to every agent
-LEAST_FIRST = 100  # rows; fewer would not tell the useless agents from the rest
-COARSE, FINE = 4, 8  # bits of a real label; the second where every row can have them
+FEWEST = 8  # labels; a budget that buys fewer is refused
 
 
 def _order(me: Agent | Fusion) -> np.ndarray:
@@ -71,40 +71,68 @@ class Teacher:
     def __post_init__(self) -> None:
         self.order = _order(self.me)
 
-    def price(self, ranks: list[int], stop: int, bits: int) -> int:
-        me, rows = self.me, self.order[self.sent : stop]
-        each = me.size(LABELS_FOLLOW, 2) + me.labels_size(rows, bits)
-        if me.weights is not None:
-            codec = _weights_codec(me, me.labels[rows])
-            each += me.size(ROW_WEIGHTS, 0) + len(codec.encode(np.sqrt(me.weights[rows])))
-        return each * sum(not me.knows_labels(rank) for rank in ranks)
+    async def meet(self) -> np.ndarray:
+        """Send the labels, and hear the strengths. That of an agent that is left out is -1."""
+        me = self.me
+        bits = dict.fromkeys(me.agents, self._finest())
+        first, stop = self.reach(bits, 1 / 4), max(self.reach(bits), min(FEWEST, me.n))
+        # There is nothing to decide where every label can be paid for, and is exact or fine enough.
+        settled = stop == me.n and (me.classes or bits[1] > LABEL_BITS)
+        if settled or not FIT_ROWS <= first < me.n:
+            return await self._teach(bits, stop)
+        strengths = await self._teach(bits, first)
+        useful = (strengths * first > 1) | (strengths == strengths.max())
+        # Each further bit quarters the rounding's noise, which must stay well below the agent's own error.
+        finer = np.rint(-np.log2(1 - strengths.clip(0, 0.99)) / 2) + (strengths == strengths.max())
+        bits = {
+            rank: LABEL_BITS + int(finer[rank - 1])
+            for rank in me.agents
+            if useful[rank - 1] or me.knows_labels(rank)
+        }
+        return await self._teach(bits, max(self.reach(bits), first + 1))
 
-    def reach(self, ranks: list[int], bits: int, share: float = 1) -> int:
+    def price(self, bits: dict[int, int], stop: int) -> int:
+        """Of the labels up to that row, for these ranks at their bits, and of the strengths in return."""
+        me, rows = self.me, self.order[self.sent : stop]
+        each = me.size(LABELS_FOLLOW, 2) + me.size(STRENGTH, 1)
+        if me.weights is not None:
+            weights = _weights_codec(me, me.labels[rows]).encode(np.sqrt(me.weights[rows]))
+            each += me.size(ROW_WEIGHTS, 0) + len(weights)
+        paying = Counter(fineness for rank, fineness in bits.items() if not me.knows_labels(rank))
+        return sum(count * (each + me.labels_size(rows, fineness)) for fineness, count in paying.items())
+
+    def reach(self, bits: dict[int, int], share: float = 1) -> int:
         """Up to which row that share of the allowance pays for."""
         room, low = share * self.allowance, self.sent
         if np.isinf(room):
             return self.me.n
         # Pricing means encoding, so the search grows from below, and ends within a fiftieth.
-        while low < self.me.n and self.price(ranks, high := min(2 * low + 8, self.me.n), bits) <= room:
+        while low < self.me.n and self.price(bits, high := min(2 * low + FEWEST, self.me.n)) <= room:
             low = high
-        stops = range(low, min(2 * low + 8, self.me.n), 1 + low // 50)[1:]
-        paid = bisect_right(stops, room, key=lambda stop: self.price(ranks, stop, bits))
+        stops = range(low, min(2 * low + FEWEST, self.me.n), 1 + low // 50)[1:]
+        paid = bisect_right(stops, room, key=lambda stop: self.price(bits, stop))
         return stops[paid - 1] if paid else low
 
-    def finest(self, ranks: list[int]) -> int:
-        """The most bits at which every row can be paid for, or else the fewest that will do."""
-        if self.me.classes or self.reach(ranks, COARSE) < self.me.n:
-            return COARSE
-        paid = (bits for bits in range(FINE, COARSE, -1) if self.reach(ranks, bits) == self.me.n)
-        return next(paid, COARSE)
+    def _finest(self) -> int:
+        """The most bits at which half of the allowance pays for every row, or else the fewest."""
+        me, bits = self.me, LABEL_BITS
+        while not me.classes and bits < 8 and self.reach(dict.fromkeys(me.agents, bits + 1), 1 / 2) == me.n:
+            bits += 1
+        return bits
 
-    def teach(self, ranks: list[int], stop: int, bits: int) -> None:
-        me, rows, before = self.me, self.order[self.sent : stop], self.me.left
+    async def _teach(self, bits: dict[int, int], stop: int) -> np.ndarray:
+        me, rows, ranks = self.me, self.order[self.sent : stop], list(bits)
+        if np.isfinite(self.allowance):
+            self.allowance -= self.price(bits, stop)
         me.send(ranks, LABELS_FOLLOW, [stop] if me.weights is None else [stop, 1])
-        me.send_labels(ranks, rows, bits)
+        for fineness in sorted(set(bits.values())):
+            me.send_labels([rank for rank in ranks if bits[rank] == fineness], rows, fineness)
         if me.weights is not None:
             lacking = [rank for rank in ranks if not me.knows_labels(rank)]
             me.send(
                 lacking, ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=_weights_codec(me, me.labels[rows])
             )
-        self.sent, self.allowance = stop, self.allowance - (before - me.left if np.isfinite(before) else 0)
+        self.sent, strengths = stop, np.full(len(me.agents), -1.0)
+        me.facts |= {"labelled_rows": stop, "labelled_agents": ranks}
+        strengths[np.array(ranks) - 1] = (await me.gather(STRENGTH, ranks))[:, 0]
+        return strengths

@@ -14,12 +14,12 @@ from colonnade.protocol.frugal.labels import Known
 from colonnade.protocol.frugal.parts import Share, Signal, evidence, features
 from colonnade.protocol.frugal.sample import Sample
 from colonnade.protocol.frugal.strength import origin, strength
-from colonnade.protocol.frugal.weighing import Goal, significance, weigh
+from colonnade.protocol.frugal.tuning import EVIDENCE
+from colonnade.protocol.frugal.weighing import Goal, newton_step, significance, weigh
 from colonnade.scores import indicators
 
 CALIBRATION_VALUES = 200_000  # more would not move two numbers
 PROBE_ROWS = (8, 32)  # a fit to so few is a coarse function of the columns; some learners need the second
-EVIDENCE = 2.0  # standard errors by which a fit must agree with its target to be worth sending
 
 
 class OwnModel(NamedTuple):
@@ -118,7 +118,7 @@ class Member:
         enough = EVIDENCE / 4 if rows == self.sample.labelled else EVIDENCE
         if significance(wanted.reshape(rows, -1), novel.reshape(rows, -1)) <= enough:
             return None
-        more, step = np.linalg.lstsq(np.column_stack([old, new]), wanted)[0]
+        more, step = newton_step(np.array([main, outputs]), goal, residual)
         keep, before = float(weight + more), self.signals[0]
         self.signals[0] = Signal(keep * before.own, keep * before.further + step * (model + -centre))
         self._further[0] = keep * (main - before.own * self._own[:rows]) + step * outputs

@@ -43,7 +43,7 @@ KINDS = (
     *(*ORDERS, TARGET, CONTEXT, OUTPUTS, DECLINE, PLAN_B, SIGNAL, SCORES),
 )
 
-LEAST_SHOW = 48  # bytes, for an order and an answer of a few rows
+LEAST_SHOW = 40  # bytes, for an order and an answer of a few rows
 WEIGHTS_BITS = 5  # for a row's weight, at most
 WEIGHT_UNIT = 256  # an order holds whole numbers, so a signal's weight goes in so many parts
 MOST_BYTES = 2**28 - 1  # that an order can name

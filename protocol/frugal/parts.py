@@ -13,11 +13,10 @@ from colonnade import FUSION, Model, PredictingAgent, PredictingFusion
 from colonnade.fusion.combiners import WeightedSum
 from colonnade.protocol.frugal.messages import PLAN_B, SCORES, SIGNAL
 from colonnade.protocol.frugal.surface import Surface
+from colonnade.protocol.frugal.tuning import DOUBT
 from colonnade.protocol.frugal.weighing import mix
 from colonnade.scores import probabilities
 from colonnade.storable import stored_as
-
-DOUBT = 0.03  # the share of an agent's probabilities that goes to the prior, so that no tail costs bytes
 
 
 def evidence(scores: np.ndarray, prior: np.ndarray | None) -> np.ndarray:

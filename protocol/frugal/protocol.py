@@ -10,20 +10,13 @@ import numpy as np
 from colonnade import FUSION, Agent, Fusion, PredictingAgent, PredictingFusion, Protocol
 from colonnade.protocol.frugal import closing
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.board import Board
 from colonnade.protocol.frugal.chair import Chair
 from colonnade.protocol.frugal.exchanges import Caller, serve
-from colonnade.protocol.frugal.labels import (
-    FIRST_SHARE,
-    LABEL_SHARE,
-    LEAST_FIRST,
-    Known,
-    Teacher,
-    all_informed,
-)
-from colonnade.protocol.frugal.member import EVIDENCE, Member, OwnModel
+from colonnade.protocol.frugal.labels import FEWEST, Known, Teacher, all_informed
+from colonnade.protocol.frugal.member import Member, OwnModel
 from colonnade.protocol.frugal.parts import Panel, Share
 from colonnade.protocol.frugal.strength import guess, origin
+from colonnade.protocol.frugal.tuning import LABEL_BITS, LABEL_SHARE
 
 
 class Frugal(Protocol):
@@ -52,7 +45,7 @@ class Frugal(Protocol):
         if strengths is None:
             share = await serve(member, chair)
         else:
-            share = await _preside(Caller(member, left[0] if left else np.inf), strengths)
+            share = await Chair(Caller(member, left[0] if left else np.inf), strengths).preside()
         await me.end_round(share)
         return share
 
@@ -80,29 +73,14 @@ class Frugal(Protocol):
 
 
 async def _meet(me: Fusion) -> np.ndarray:
-    """Send labels if they must be sent, and hear the strengths. That of an agent that is left out is -1."""
-    ranks, hearing = list(me.agents), len(me.agents) * me.size(say.STRENGTH, 1)
-    least = hearing + len(ranks) * me.size(say.CHAIR, 0)
+    """Send labels if they must be sent, and hear the strengths."""
+    parting = len(me.agents) * me.size(say.CHAIR, 0)
     if all_informed(me):
-        me.require(least)
+        me.require(len(me.agents) * me.size(say.STRENGTH, 1) + parting)
         return (await me.gather(say.STRENGTH))[:, 0]
-    teacher = Teacher(me, LABEL_SHARE * (me.left - least))
-    bits, fewest = teacher.finest(ranks), min(8, me.n)
-    me.require(least + teacher.price(ranks, fewest, bits))
-    stop, first = max(teacher.reach(ranks, bits), fewest), teacher.reach(ranks, bits, FIRST_SHARE)
-    staged = stop < me.n and first >= LEAST_FIRST
-    teacher.teach(ranks, first if staged else stop, bits)
-    strengths = (await me.gather(say.STRENGTH))[:, 0]
-    if staged:
-        useful = strengths * first > EVIDENCE**2 / 4
-        if useful.any():
-            ranks = [rank for rank in ranks if useful[rank - 1] or me.knows_labels(rank)]
-        teacher.allowance -= hearing
-        teacher.teach(ranks, max(teacher.reach(ranks, bits), first + 1), bits)
-        strengths = np.full(len(me.agents), -1.0)
-        strengths[np.array(ranks) - 1] = (await me.gather(say.STRENGTH, ranks))[:, 0]
-    me.facts |= {"labelled_rows": teacher.sent, "labelled_agents": ranks}
-    return strengths
+    teacher = Teacher(me, LABEL_SHARE * (me.left - parting))
+    me.require(teacher.price(dict.fromkeys(me.agents, LABEL_BITS), min(FEWEST, me.n)) + parting)
+    return await teacher.meet()
 
 
 def _appoint(me: Fusion, strengths: np.ndarray) -> int:
@@ -118,12 +96,3 @@ def _appoint(me: Fusion, strengths: np.ndarray) -> int:
     me.send(chair, say.CHAIR, [chair] if np.isinf(left) else [chair, min(int(left), say.MOST_BYTES)])
     me.send(chair, say.STRENGTHS, strengths)
     return chair
-
-
-async def _preside(caller: Caller, strengths: np.ndarray) -> Share:
-    me = caller.me
-    board = Board(strengths.clip(0), caller.member.own.start, bool(me.classes))
-    chair = Chair(caller, board, lambda: closing.end_round(caller, board))
-    taking_part = [agent for agent in np.argsort(-strengths, kind="stable").tolist() if strengths[agent] >= 0]
-    await chair.run(list(dict.fromkeys([me.rank - 1, *taking_part])))
-    return closing.close(caller, board, chair.rates.short)

@@ -7,17 +7,17 @@ import numpy as np
 
 from colonnade.protocol.frugal.board import Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller, Grain
+from colonnade.protocol.frugal.tuning import (
+    FINEST,
+    HOPE,
+    NOISE,
+    ROW_WORTH,
+    STEP_PRICE,
+    VALUE_PRICE,
+    WORK_PRICE,
+)
 
-HOPE = 0.05  # what a kind of move is expected to gain, until it has been tried
-FIT_ROWS = 400  # a learner finds too little in fewer to pay for them, unless the table has no more
-NOISE = 0.1  # the share of the loss that rounding may add in training, where bytes are scarce
-COARSEST = 1.0  # standard deviations of a signal, to a step
-FINEST = 6.0  # times finer steps, where they are not
-AMPLE = 6  # times the cost of every row's signals: a budget past this goes on finer steps
-ROW_WORTH = 0.12  # the loss falls by about this share for each further share of rows
-WORK_PRICE = 1e-6  # for each value that a learner is fitted to
-VALUE_PRICE = 0.002  # for each further signal that prediction must send
-STEP_PRICE = 0.005  # for each further step of prediction
+SWEEP = 3  # times the bytes of some rows' signals: those, and a target and an answer for every agent
 
 
 def bits(spread: float, step: float) -> float:
@@ -35,8 +35,9 @@ class Rates:
         self.caller, self.board, self.width = caller, board, caller.me.width
         self.fineness, self.short = 1.0, False  # the second: whether the budget has stopped a move
         self._spreads: dict[Channel, float] = {}  # given the label, as its last message showed
+        # Two sweeps over all rows come before finer steps.
         whole = sum(grain.bytes for grain in self.of_signals(board.mains, len(caller.sample)).values())
-        self.fineness = float(np.clip(caller.left / (AMPLE * whole + 1), 1, FINEST**0.5) ** 2)
+        self.fineness = float(np.clip(caller.left / (2 * SWEEP * whole + 1), 1, FINEST**0.5) ** 2)
 
     def noise(self, messages: int) -> float:
         """The square of the step at which so many messages add `NOISE`, for a slack and weights of 1."""
@@ -46,7 +47,7 @@ class Rates:
         # Even a signal with no weight may have a part in an interaction, so none counts for nothing.
         leaning = channel.weight**2 + channel.curving + 0.1 * (not channel.signal) + 1e-9
         step = float(np.sqrt(self.noise(messages) * slack / leaning))
-        return min(step, COARSEST * self.size(channel) / self.fineness) if capped else step
+        return min(step, self.size(channel) / self.fineness) if capped else step
 
     def size(self, channel: Channel) -> float:
         """About its standard deviation."""
@@ -71,10 +72,10 @@ class Rates:
                 grains[channel] = Grain(step, rows * self.width * bits(spread, step) / 8)
         return grains
 
-    def observe(self, channel: Channel, grain: Grain, size: float, rows: int) -> None:
+    def observe(self, channel: Channel, step: float, size: float, rows: int) -> None:
         """So many bytes held so many rows of it."""
         rate = min(8 * max(size, 1) / (rows * self.width), 16)
-        self._spreads[channel] = grain.step * float(np.sqrt((4**rate - 1) / (2 * np.pi * np.e)))
+        self._spreads[channel] = step * float(np.sqrt((4**rate - 1) / (2 * np.pi * np.e)))
 
     def forget(self, channel: Channel) -> None:
         """The signal is new, so its cost is judged from its values."""
@@ -106,11 +107,14 @@ class Rates:
     def of_target(self, target: np.ndarray) -> Grain:
         return self.of_known(target, float(np.sqrt(self.noise(1) * np.square(target).mean())) + 1e-12)
 
-    def of_fit(self, spread: float, step: float) -> Grain:
-        return Grain(step, self.board.rows * self.width * bits(spread, step) / 8)
+    def of_refit(self, residual: np.ndarray, others: int) -> tuple[Grain, Grain]:
+        """The answer is coded given the signal that it replaces, so it takes about as much as the target."""
+        down = self.of_target(residual)
+        return down, Grain(float(np.sqrt(self.noise(others) * self.board.slack())), down.bytes)
 
     def of_factor(self) -> Grain:
-        return self.of_fit(1, float(np.sqrt(self.noise(2))))
+        step = float(np.sqrt(self.noise(2)))
+        return Grain(step, self.board.rows * self.width * bits(1, step) / 8)
 
     def price(self, size: float, rows: int = 0, values: int = 0, steps: int = 0) -> float:
         """Of a move of so many bytes, that fits so many rows, and adds so much to prediction."""
@@ -118,7 +122,7 @@ class Rates:
             return np.inf
         # Bytes are dear while they could still buy rows. After that they only compete with other moves.
         worth = ROW_WORTH if self.board.rows < len(self.caller.sample) else ROW_WORTH / 4
-        work = WORK_PRICE * rows * self.width
+        work = min(WORK_PRICE * rows * self.width, 0.8 * HOPE)  # so each kind of move is tried on any table
         return worth * size / (self.caller.allowance + 1) + work + VALUE_PRICE * values + STEP_PRICE * steps
 
     def pays(self, expected: float, size: float, rows: int, values: int = 0, steps: int = 0) -> bool:

@@ -101,6 +101,16 @@ def weigh(
     return guess * (1 + change[count]) + change[:count], offset + change[count + 1 :]
 
 
+def newton_step(channels: np.ndarray, goal: Goal, residual: np.ndarray) -> np.ndarray:
+    """How much of each channel to add to the scores that left this residual, which may have been rounded."""
+    fitted = goal.y - residual
+    if goal.logistic:
+        fitted = fitted.clip(_LEAST_BEND, 1 - _LEAST_BEND)
+        fitted /= fitted.sum(axis=1, keepdims=True) if fitted.shape[1] > 1 else 1
+    slope = channels.reshape(len(channels), -1) @ (goal.weights[:, None] * residual).ravel()
+    return np.linalg.lstsq(_curvature(channels, goal, fitted), slope, rcond=1e-10)[0]
+
+
 def _curvature(design: np.ndarray, goal: Goal, fitted: np.ndarray) -> np.ndarray:
     flat, weights = design.reshape(len(design), -1), goal.weights[:, None]
     if not goal.logistic:
