@@ -19,7 +19,7 @@ from colonnade.protocol.frugal.weighing import Goal, newton_step, significance, 
 from colonnade.scores import indicators
 
 CALIBRATION_VALUES = 200_000  # more would not move two numbers
-PROBE_ROWS = (8, 32)  # a fit to so few is a coarse function of the columns; some learners need the second
+PROBE_ROWS = (4, 32)  # a fit to so few is a coarse function of the columns; some learners need the second
 
 
 class OwnModel(NamedTuple):

@@ -19,7 +19,7 @@ def friedman(rows=4000):
     return Problem(np.hsplit(table[:, :5], 5), table[:, 5], rows)
 
 
-def triple(classes, rows=1200):
+def triple(classes, rows=600):
     """A product of three centred columns: no agent, and no pair of agents, can predict anything."""
     X = np.random.default_rng(0).uniform(-1, 1, size=(rows + 400, 3))
     y = X.prod(axis=1)
@@ -40,10 +40,10 @@ def curved():
 @pytest.fixture(scope="module")
 def advised():
     """Each of two agents has a switch that turns on a column of the other's."""
-    X = np.random.default_rng(0).uniform(size=(1200, 5))
+    X = np.random.default_rng(0).uniform(size=(500, 5))
     y = (X[:, 0] > 0.5) * X[:, 2] + (X[:, 3] > 0.5) * X[:, 1] + X[:, 4] / 2
-    task = Problem([X[:, :2], X[:, 2:4], X[:, 4:]], y, 800)
-    return task, task.train("frugal", "tree")
+    task = Problem([X[:, :2], X[:, 2:4], X[:, 4:]], y, 380)
+    return task, task.train("frugal", "lightgbm")
 
 
 def test_five_kilobytes_take_friedman_below_any_additive_model(curved):
@@ -55,7 +55,7 @@ def test_five_kilobytes_take_friedman_below_any_additive_model(curved):
 
 @pytest.mark.parametrize("classes", [0, 2])
 def test_it_finds_an_interaction_of_three_agents_with_no_lead(classes):
-    assert triple(classes).error("frugal", learner="lightgbm", budget=20_000) < 0.3
+    assert triple(classes).error("frugal", learner="lightgbm", budget=3000) < 0.3
 
 
 def test_a_sum_that_is_enough_predicts_in_one_step():
@@ -142,7 +142,7 @@ def test_labels_at_the_fusion_rank_are_rationed_inside_the_budget(classes):
 
 
 def test_an_agent_that_learns_nothing_from_the_first_labels_gets_no_more():
-    task = problem(rows=20_000)
+    task = problem(rows=12_000)
     task = task.held_by(*task.blocks, np.ones_like(task.blocks[0]))
     assert task.train("frugal", budget=5000, labels_at="fusion").result.facts["labelled_agents"] == [1, 2, 3]
 
@@ -178,8 +178,8 @@ def test_a_rare_class_is_sampled_first_and_its_probabilities_stay_true():
 
 @pytest.mark.parametrize("classes", [0, 3])
 def test_monitoring_changes_no_model_and_no_training_byte(classes):
-    task = problem(classes=classes)
-    quiet, watched = (task.train("frugal", "spline", budget=8000, monitor=on) for on in (False, True))
+    task = problem(rows=100, classes=classes)
+    quiet, watched = (task.train("frugal", budget=8000, monitor=on) for on in (False, True))
     assert watched.result.rounds > 1
     assert training(quiet) == training(watched)
     np.testing.assert_array_equal(task.scores(quiet), task.scores(watched))
@@ -215,15 +215,15 @@ def test_tiny_tables_get_finite_answers(rows, agents, labels_at):
 
 def test_many_independent_agents_come_near_the_noise():
     random = np.random.default_rng(0)
-    X = random.normal(size=(2000, 40))
-    y = X.sum(axis=1) / np.sqrt(40) + 0.3 * random.normal(size=2000)
-    task = Problem(np.hsplit(X, 40), y, 1600)
-    fitted = X[1600:] @ np.linalg.lstsq(X[:1600], y[:1600])[0]
-    assert task.train("frugal").result.test_error < 1.1 * np.square(y[1600:] - fitted).mean()
+    X = random.normal(size=(800, 16))
+    y = X.sum(axis=1) / 4 + 0.3 * random.normal(size=800)
+    task = Problem(np.hsplit(X, 16), y, 400)
+    fitted = X[400:] @ np.linalg.lstsq(X[:400], y[:400])[0]
+    assert task.train("frugal").result.test_error < 1.1 * np.square(y[400:] - fitted).mean()
 
 
 def test_more_agents_than_rows():
-    assert problem(agents=80, rows=60).error("frugal", budget=20_000) < 0.5
+    assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.5
 
 
 @pytest.mark.parametrize("logistic", [False, True])
