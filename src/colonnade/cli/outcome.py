@@ -132,7 +132,7 @@ def _rates(summary: Summary) -> Iterator[str]:
     times = [f"{duration(network['training_seconds'])} to train"]
     if summary["rows"]["test"]:
         times.append(f"{duration(network['prediction_seconds'])} to test")
-    own = f" and {len(network['own_links'])} agent's own link(s)" if network.get("own_links") else ""
+    own = f" and {len(network['own_links'])} link(s) of agents' own" if network.get("own_links") else ""
     yield f"Modelled time on {network['link']}{own}: {', '.join(times)} (communication only)"
     if (
         round(carried := network.get("training_bytes", 0))
