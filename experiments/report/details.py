@@ -73,12 +73,17 @@ class Detail:
 
     @cached_property
     def cells(self) -> list[Cell]:
-        """The fullest first."""
-        names, classes = {inert(name): name for name in self.classes}, len(self.classes)
-        cells = [
-            Cell([names.get(vote, vote) for vote in row[:-classes]], list(map(int, row[-classes:])))
-            for row in self.run.cells()[1:]
-        ]
+        """The fullest first. A graded vote is followed by the probability at which its band starts."""
+        names, cells = {inert(name): name for name in self.classes}, []
+        header, *rows = self.run.cells() or [[]]
+        for row in rows:
+            votes, counts, starts = (
+                [cell for title, cell in zip(header, row, strict=True) if title.startswith(prefix)]
+                for prefix in ("vote_", "count_", "from_")
+            )
+            bands = [f" (from {float(start):.2g})" for start in starts] or [""] * len(votes)
+            votes = [names.get(vote, vote) + band for vote, band in zip(votes, bands, strict=True)]
+            cells.append(Cell(votes, [round(float(count)) for count in counts]))
         return sorted(cells, key=lambda cell: -sum(cell.counts))
 
 
