@@ -19,8 +19,8 @@ from colonnade.experiments.papers.crowd_runs import SYNTHETIC, CrowdTrial, run_f
 from colonnade.experiments.papers.icoa_runs import Runs
 from colonnade.fusion.crowd.cells import Cells
 from colonnade.protocol.crowd.paper import Crowd
-from colonnade.protocol.session.driver import Holding, Job
-from colonnade.protocol.session.simulation import simulate
+from colonnade.protocol.session.job import Holding, Job
+from colonnade.protocol.session.simulation import Examples, simulate
 
 FULL, QUICK = crowd_study.load(), crowd_study.load(quick=True)
 CANCER, SPAM = FULL.table
@@ -108,9 +108,11 @@ def test_sharing_fits_changes_no_crowd(data):
     smallest = [trial for trial in trials if trial.size == 3]
     assert len(smallest) == 4
     for trial in smallest:
-        job = Job(Crowd(in_sample=trial.in_sample, synthetic=trial.synthetic), outcomes, classes=2)
-        training, testing = ([Holding(pd.DataFrame(rows))] * 3 for rows in (X, test_X))
-        alone = simulate(job, list(QUICK.machines(3, "probability").values()), training)
+        job = Job(Crowd(in_sample=trial.in_sample, synthetic=trial.synthetic))
+        training, testing = [pd.DataFrame(X)] * 3, [Holding(pd.DataFrame(test_X))] * 3
+        alone = simulate(
+            job, list(QUICK.machines(3, "probability").values()), Examples(outcomes, 2), training
+        )
         np.testing.assert_array_equal(alone.result.combiner.cells.words, trial.cells.words)
         np.testing.assert_array_equal(alone.result.combiner.cells.counts, trial.cells.counts)
         np.testing.assert_array_equal(alone.predict(testing).outcomes, trial.answer().classes)

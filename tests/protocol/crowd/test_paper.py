@@ -66,3 +66,11 @@ def test_synthetic_features_add_a_machine_whose_traffic_is_counted(classes, in_s
 def test_regression_is_pointed_to_the_combiner():
     with pytest.raises(InputError, match="--combiner crowd"):
         problem().train("crowd")
+
+
+def test_a_constant_result_is_noted():
+    data = problem(noise=3)
+    rare = replace(data, outcomes=(data.outcomes > np.quantile(data.outcomes, 0.95)).astype(int), classes=2)
+    [note] = rare.train("crowd").result.notes
+    assert "constant" in note and "graded-crowd" in note
+    assert not problem(classes=2).train("crowd").result.notes

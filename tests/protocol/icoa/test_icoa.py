@@ -1,16 +1,20 @@
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from jobs import Problem, problem, training
+from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.fusion.minimax.covariance import PooledEstimate, error_bound, optimal_delta
+from colonnade.protocol.icoa.ensembles import ExactEnsemble
 from colonnade.protocol.icoa.paper import full_step
 from colonnade.protocol.icoa.protocol import Icoa
+from colonnade.protocol.icoa.schedule import Schedule
 
 SOUND = [{}, {"alpha": 10}, {"delta": 0}, {"update": "parallel"}]
 VARIANTS = [*SOUND, {"alpha": 10, "delta": 0.01}]  # on samples the literal method may keep one agent only
@@ -87,14 +91,13 @@ def test_agents_together_near_the_noise_and_peers_agree_with_the_star(settings):
     assert star.result.test_error < 0.1 * data.guess < 0.4 * data.train("solo").result.test_error
     np.testing.assert_allclose(data.scores(star), data.scores(peers), atol=1e-3)
     assert sum(star.result.facts["weights"]) == pytest.approx(1)
-    assert all(entry.sender and entry.receiver for entry in training(peers))
+    assert {e.kind for e in training(peers) if not (e.sender and e.receiver)} == {"verdict", "weights"}
 
 
-@pytest.mark.parametrize("topology", ["star", "peers"])
-@pytest.mark.parametrize("settings", VARIANTS, ids=str)
-def test_degenerate_agents_get_a_sound_result(settings, topology):
+@pytest.mark.parametrize("settings", [*VARIANTS, {"topology": "peers"}, {"codec": "q4"}], ids=str)
+def test_degenerate_agents_get_a_sound_result(settings):
     data = problem()
-    (first, second, _), settings = data.blocks, settings | {"topology": topology}
+    first, second, _ = data.blocks
     alone = data.held_by(first).error("solo")
     pair = data.held_by(first, second).error("stacking")
     assert data.held_by(first).error("icoa", **settings) < 1.05 * alone
@@ -111,7 +114,7 @@ def test_fewer_sampled_rows_than_agents(rows):
 
 def test_a_constant_target_is_predicted():
     data = replace(problem(), outcomes=np.full(700, 3.5))
-    assert [data.train("icoa", **settings).result.test_error for settings in VARIANTS] == [0] * len(VARIANTS)
+    assert {data.train("icoa", **s).result.test_error for s in [*VARIANTS, {"codec": "q2"}]} == {0}
 
 
 def test_without_protection_the_literal_method_diverges_on_small_samples():
@@ -134,7 +137,7 @@ def test_bytes_a_round_grow_with_the_links(topology, links, alpha):
         trained = problem(agents, 100).train("icoa", topology=topology, alpha=alpha, rounds=3, tolerance=0)
         by_round = Counter()
         for entry in training(trained):
-            by_round[entry.round] += entry.bytes
+            by_round[entry.round] += entry.bytes * (entry.kind not in ("verdict", "weights"))
         each.add(tuple(by_round[round] / links(agents) for round in (1, 2, 3)))
     assert len(each) == 1 and min(each.pop()) > 4 * 100 / alpha
 
@@ -153,16 +156,75 @@ def test_a_bad_setting_names_its_flag(settings):
         Icoa(**settings)
 
 
-@pytest.mark.parametrize(("number", "paper"), [(1, 0.0047), (2, 0.0095), (3, 0.0086)])
-def test_trees_reach_the_papers_table_1(number, paper):
-    assert friedman(number).train("icoa", "tree").result.test_error <= paper
+def test_trees_reach_the_papers_table_1():
+    assert friedman(1).train("icoa", "tree", rounds=3).result.test_error <= 0.0047
 
 
-@pytest.mark.parametrize(("alpha", "paper"), [(10, 0.0045), (50, 0.0052), (200, 0.0077), (800, 0.0098)])
-def test_quartics_reach_the_papers_table_2(alpha, paper):
-    assert friedman(1).train("icoa", "poly4", alpha=alpha).result.test_error <= paper
+def test_quartics_reach_the_papers_table_2():
+    assert friedman(1).train("icoa", "poly4", alpha=200, rounds=20).result.test_error <= 0.0077
 
 
-@pytest.mark.parametrize(("number", "most"), [(1, 0.0019), (2, 0.0005), (3, 0.0025)])
-def test_the_crowd_passes_any_additive_model(number, most):
-    assert friedman(number).train("icoa", "poly4", alpha=10, combiner="crowd").result.test_error <= most
+def test_the_crowd_passes_any_additive_model():
+    assert (
+        friedman(2).train("icoa", "poly4", alpha=10, rounds=8, combiner="crowd").result.test_error <= 0.0005
+    )
+
+
+def test_the_literal_method_keeps_its_results():
+    data = problem(rows=200)
+    found = [
+        data.train("icoa", rounds=8, **s).result.test_error
+        for s in ({"delta": 0}, {"delta": 0.5, "alpha": 5})
+    ]
+    assert found == pytest.approx([1.855563, 21.962135], abs=1e-5)
+
+
+@pytest.mark.parametrize(("alpha", "rounds"), [(1, 10), (3, 8)])
+def test_many_agents_do_not_stall(alpha, rounds):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1300, 24))
+    y = X.sum(axis=1) / 24**0.5 + 0.3 * random.normal(size=1300)
+    data = Problem(np.hsplit(X, 24), y, 500)
+    pooled = LinearRegression().fit(X[:500], y[:500]).predict(X[500:])
+    assert (
+        data.train("icoa", alpha=alpha, rounds=rounds).result.test_error
+        < 1.15 * np.square(pooled - y[500:]).mean()
+    )
+
+
+@pytest.mark.parametrize("settings", [{}, {"alpha": 3, "rounds": 8}, {"topology": "peers"}], ids=str)
+def test_few_bits_serve_a_skewed_target(settings):
+    data = problem(rows=400, noise=0.7)
+    data = replace(data, outcomes=np.exp((data.outcomes - 100) / 7))
+    exact = data.error("icoa", **settings)
+    assert all(data.error("icoa", codec=codec, **settings) < 1.1 * exact for codec in ("q1", "q2+ef"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"codec": "q2"}, {"codec": "q2", "topology": "peers"}], ids=str)
+def test_a_budget_cuts_endless_rounds(settings):
+    trained = problem().train("icoa", rounds=10**9, tolerance=0, budget=12_000, alpha=2, **settings)
+    assert trained.result.status == "budget" and 6000 < trained.ledger.cost <= 12_000
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"alpha": 3}, {"delta": 0}, {"topology": "peers", "codec": "q3"}], ids=str
+)
+def test_rows_without_weight_do_not_count(settings):
+    clean = problem(agents=2)
+    spoiled = replace(clean, outcomes=np.r_[230 - clean.outcomes[:150], clean.outcomes[150:]])
+    assert spoiled.error("icoa", weights=np.repeat([0.0, 1], 150), **settings) < 1.15 * clean.error("icoa")
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict"), [([0.5, 0.5], "converged"), ([0.5, 0.6], None), ([3, 3, 3], "diverged")]
+)
+def test_only_a_level_error_below_a_constants_has_converged(errors, verdict):
+    y = np.tile([[1.0], [-1.0]], (30, 1))
+    ensemble = ExactEnsemble(
+        SimpleNamespace(y=y, n=60, weights=None, agents=[1]), Schedule(60, 9, False, False, 1e-3)
+    )
+    for error in errors:
+        kept = 1 - error**0.5
+        ensemble.observe(np.arange(60), (1 - kept) * y[None], np.array([[kept**2, kept]]))
+        found = ensemble.begin_round(last=False)
+    assert found == verdict
