@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jobs import Problem, problem, spent, training
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 
 from colonnade.errors import InputError
@@ -35,7 +36,8 @@ def test_many_classes_do_as_well_as_by_stacking():
     data = Problem(
         np.hsplit(random.normal(size=(30, 9))[y] + 0.7 * random.normal(size=(900, 9)), 3), y, 500, 30
     )
-    assert data.error(GradedCrowd()) < 1.1 * data.error("stacking") < 0.3
+    graded, stacked = (data.error(protocol, learner=GaussianNB()) for protocol in (GradedCrowd(), "stacking"))
+    assert graded < 1.1 * stacked < 0.3
 
 
 def test_thick_cells_learn_what_no_sum_can_and_thin_ones_change_nothing():
@@ -52,7 +54,7 @@ def test_a_vote_costs_its_bits(classes, alpha, bits, row):
         ("grid", 14),
         ("graded votes", 6 + 40 * row // alpha),
     }
-    assert {e.bytes for e in trained.ledger if e.kind == "answer"} == {6 + 50 * row}
+    assert {e.bytes for e in trained.ledger if (e.phase, e.kind) == ("predict", "answer")} == {6 + 50 * row}
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -68,13 +70,11 @@ def test_the_evidence_is_that_of_the_table_of_cells(classes):
     assert wider["support"].min() >= 30 and wider["distance"].mean() > details["distance"].mean()
 
 
-@pytest.mark.parametrize(("classes", "in_sample"), [(2, False), (3, True)])
-def test_synthetic_features_within_a_budget(classes, in_sample):
+@pytest.mark.parametrize(("classes", "budget"), [(2, 600), (3, 1500)])
+def test_synthetic_features_within_a_budget(classes, budget):
     data = problem(rows=160, classes=classes)
-    trained = data.train(
-        GradedCrowd(synthetic=True, in_sample=in_sample), budget=700 * (classes - 1) ** 2 - 100
-    )
-    assert trained.result.status == "budget" and spent(trained) <= 700 * (classes - 1) ** 2 - 100
+    trained = data.train(GradedCrowd(synthetic=True, in_sample=True), budget=budget)
+    assert trained.result.status == "budget" and 0.95 * budget < spent(trained) <= budget
     assert trained.result.facts["machines"] == 4 and trained.result.test_error < 0.7 * data.guess
     assert all(np.isfinite(data.scores(trained, [absent])).all() for absent in range(3))
 

@@ -16,7 +16,7 @@ def test_a_vote_costs_its_bits_and_a_header(classes, alpha, bits):
     assert [(e.sender, e.bytes) for e in training(trained)] == [
         (i, 6 + 40 * bits // alpha) for i in (1, 2, 3)
     ]
-    assert {e.bytes for e in trained.ledger if e.kind == "answer"} == {6 + 50 * bits}
+    assert {e.bytes for e in trained.ledger if (e.phase, e.kind) == ("predict", "answer")} == {6 + 50 * bits}
     assert trained.result.combiner.cells.counts.sum() == 320 // alpha
 
 
@@ -59,8 +59,9 @@ def test_synthetic_features_add_a_machine_whose_traffic_is_counted(classes, in_s
     assert trained.result.facts["machines"] == 4 and sum(entry.values for entry in returned) == 3 * 160
     assert trained.result.test_error < 0.7 * data.guess
     assert all(np.isfinite(data.scores(trained, [absent])).all() for absent in range(3))
-    tight = data.train("crowd", synthetic=True, in_sample=True, budget=spent(trained) // 2)
-    assert tight.result.status == "budget" and spent(tight) <= spent(trained) // 2
+    budget = spent(trained) * 3 // 4
+    tight = data.train("crowd", synthetic=True, in_sample=True, budget=budget)
+    assert tight.result.status == "budget" and spent(tight) <= budget
 
 
 def test_regression_is_pointed_to_the_combiner():

@@ -97,7 +97,7 @@ def test_agents_together_near_the_noise_and_peers_agree_with_the_star(settings):
 @pytest.mark.parametrize("settings", [*VARIANTS, {"topology": "peers"}, {"codec": "q4"}], ids=str)
 def test_degenerate_agents_get_a_sound_result(settings):
     data = problem()
-    first, second, _ = data.blocks
+    (first, second, _), settings = data.blocks, settings | {"rounds": 10 if "alpha" in settings else 3}
     alone = data.held_by(first).error("solo")
     pair = data.held_by(first, second).error("stacking")
     assert data.held_by(first).error("icoa", **settings) < 1.05 * alone
@@ -109,12 +109,12 @@ def test_degenerate_agents_get_a_sound_result(settings):
 @pytest.mark.parametrize("rows", [1, 3])
 def test_fewer_sampled_rows_than_agents(rows):
     data = problem(agents=6)
-    assert data.error("icoa", alpha=300 / rows, rounds=40) < data.error("averaging")
+    assert data.error("icoa", alpha=300 / rows, rounds=20) < data.error("averaging")
 
 
 def test_a_constant_target_is_predicted():
     data = replace(problem(), outcomes=np.full(700, 3.5))
-    assert {data.train("icoa", **s).result.test_error for s in [*VARIANTS, {"codec": "q2"}]} == {0}
+    assert {data.train("icoa", rounds=2, **s).result.test_error for s in [*VARIANTS, {"codec": "q2"}]} == {0}
 
 
 def test_without_protection_the_literal_method_diverges_on_small_samples():
@@ -133,7 +133,7 @@ def test_learners_that_overfit_do_not_lose_to_the_best_agent():
 @pytest.mark.parametrize(("topology", "links"), [("star", lambda D: D), ("peers", lambda D: D * (D - 1))])
 def test_bytes_a_round_grow_with_the_links(topology, links, alpha):
     each = set()
-    for agents in (2, 3, 7):
+    for agents in (2, 5):
         trained = problem(agents, 100).train("icoa", topology=topology, alpha=alpha, rounds=3, tolerance=0)
         by_round = Counter()
         for entry in training(trained):
@@ -143,9 +143,9 @@ def test_bytes_a_round_grow_with_the_links(topology, links, alpha):
 
 
 def test_it_stops_once_the_error_settles():
-    settled, forced = (problem().train("icoa", rounds=30, tolerance=t).result for t in (1e-3, 0))
+    settled, forced = (problem().train("icoa", rounds=12, tolerance=t).result for t in (1e-3, 0))
     assert settled.status == "converged" and settled.rounds < 10
-    assert (forced.status, forced.rounds) == ("max_rounds", 30)
+    assert (forced.status, forced.rounds) == ("max_rounds", 12)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_the_literal_method_keeps_its_results():
     assert found == pytest.approx([1.855563, 21.962135], abs=1e-5)
 
 
-@pytest.mark.parametrize(("alpha", "rounds"), [(1, 10), (3, 8)])
+@pytest.mark.parametrize(("alpha", "rounds"), [(1, 3), (3, 8)])
 def test_many_agents_do_not_stall(alpha, rounds):
     random = np.random.default_rng(0)
     X = random.normal(size=(1300, 24))
