@@ -68,13 +68,15 @@ class Crowd(Protocol):
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: self._cost(me, size))
-        outcomes, host = me.labels[me.sample(size)], None
+        rows, host = me.sample(size), None
+        counted = np.arange(size) if me.weights is None else _in_proportion(me.weights[rows])
+        outcomes = me.labels[rows][counted]
         votes = (await me.gather(VOTES)).T
         if self.synthetic:
-            host = int((votes == outcomes[:, None]).sum(axis=0).argmax())
+            host = int((votes[counted] == outcomes[:, None]).sum(axis=0).argmax())
             self._send_to_host(me, host, votes)
             votes = np.column_stack([votes, await me.receive(host + 1, VOTES)])
-        cells = Cells.fill(votes, outcomes, me.classes)
+        cells = Cells.fill(votes[counted], outcomes, me.classes)
         me.facts["notes"] = _notes_on_constancy(cells, self.min_support)
         return VotingCrowd(cells, votes.shape[1], host, self.min_support)
 
@@ -133,6 +135,12 @@ class Crowd(Protocol):
     def _size_of_votes(self, me: Agent | Fusion, size: int) -> tuple[int, int]:
         """The bytes that one machine sends, and the whole numbers among them."""
         return me.size(VOTES, size), size
+
+
+def _in_proportion(weights: np.ndarray) -> np.ndarray:
+    """As many places as there are weights, each repeated in proportion to its own."""
+    marks = (np.arange(len(weights)) + 0.5) * weights.mean()
+    return np.searchsorted(weights.cumsum(), marks) if weights.any() else np.arange(len(weights))
 
 
 def _notes_on_constancy(cells: Cells, min_support: int) -> list[str]:

@@ -75,3 +75,11 @@ def test_a_constant_result_is_noted():
     [note] = rare.train("crowd").result.notes
     assert "constant" in note and "graded-crowd" in note
     assert not problem(classes=2).train("crowd").result.notes
+
+
+def test_cells_count_rows_by_their_weights():
+    data = problem(classes=2)
+    labels = data.outcomes[: data.rows]
+    weights = np.where(labels, 3 / labels.sum(), 1 / (1 - labels).sum()) * data.rows / 4
+    counts = data.train("crowd", weights=weights).result.combiner.cells.counts
+    assert counts.sum(axis=0) == pytest.approx([75, 225], abs=8)
