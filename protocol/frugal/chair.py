@@ -6,11 +6,11 @@ that kind have gained so far. The first of each kind is its own, which costs no 
 
 import numpy as np
 
-from colonnade.protocol.frugal import closing
+from colonnade.protocol.frugal import final_model
 from colonnade.protocol.frugal.board import MOST_READ, Advice, Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller, Grain
 from colonnade.protocol.frugal.interactions import Interactions
-from colonnade.protocol.frugal.parts import Share
+from colonnade.protocol.frugal.parts import AgentShare
 from colonnade.protocol.frugal.rates import SWEEP, Rates
 from colonnade.protocol.frugal.tuning import FIT_ROWS, HOPE, STEP_PRICE
 
@@ -22,13 +22,13 @@ class Chair:
 
     def __init__(self, caller: Caller, strengths: np.ndarray) -> None:
         self.caller, self.sample, self.own = caller, caller.sample, caller.me.rank - 1
-        self.board = Board(strengths.clip(0), caller.member.own.start, bool(caller.me.classes))
+        self.board = Board(strengths.clip(0), caller.fits.own.start, bool(caller.me.classes))
         self.rates = Rates(caller, self.board)
         strongest = np.argsort(-strengths, kind="stable").tolist()
         self.agents = [self.own, *(i for i in strongest if strengths[i] >= 0 and i != self.own)]
         self.refit_gains = np.zeros(len(strengths))
 
-    async def preside(self) -> Share:
+    async def preside(self) -> AgentShare:
         board, interactions = self.board, Interactions(self.caller, self.board, self.rates)
         if self._room_for_fits():
             await self._grow(1 / SWEEP, pilot=True)
@@ -42,7 +42,7 @@ class Chair:
         if board.rows >= 2 * LEAST_ROWS:
             interactions.refresh()
             await self._advise()
-        return closing.close(self.caller, board, self.rates.short or board.rows < len(self.sample))
+        return final_model.hand_out(self.caller, board, self.rates.short or board.rows < len(self.sample))
 
     def _room_for_fits(self) -> bool:
         return self._affordable(1 / SWEEP)[0] >= min(FIT_ROWS, len(self.sample))
@@ -65,7 +65,7 @@ class Chair:
         if not count or (count < max(LEAST_ROWS, board.rows // LEAST_ROWS) and stop < len(self.sample)):
             return False
         for channel in [each for each in board.channels if each.agent == self.own]:
-            channel.extend(caller.member.show(channel.signal, rows.start, stop))
+            channel.extend(caller.fits.show(channel.signal, rows.start, stop))
         for channel in list(grains):
             spare, wanted = (
                 caller.left - len(grains) * caller.show_bytes,
@@ -109,7 +109,7 @@ class Chair:
             if not any(gains[begun:]):
                 return
             board.reweigh()
-            await closing.end_round(self.caller, board)
+            await final_model.end_round(self.caller, board)
 
     async def _advise(self) -> None:
         """One agent after another fits the labels again, with the others' signals beside its own columns."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from colonnade import Kind, Stepped
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.member import Member, Role
+from colonnade.protocol.frugal.agent_fits import AgentFits, Role
 from colonnade.protocol.frugal.messages import MOST_BYTES, WEIGHT_UNIT, notch_of, step_of
-from colonnade.protocol.frugal.parts import Share
+from colonnade.protocol.frugal.parts import AgentShare
 
 
 class Grain(NamedTuple):
@@ -21,9 +21,9 @@ class Grain(NamedTuple):
     bytes: float
 
 
-async def serve(member: Member, chair: int) -> Share:
+async def serve(fits: AgentFits, chair: int) -> AgentShare:
     """An agent's side: obey until told its role."""
-    me, sample = member.me, member.sample
+    me, sample = fits.me, fits.sample
     shown = {0: np.zeros((0, me.width))}  # each signal as the chair has it
 
     def reply(signal: int, start: int, values: np.ndarray | None, held: np.ndarray | None = None) -> None:
@@ -43,26 +43,26 @@ async def serve(member: Member, chair: int) -> Share:
             case say.SHOW:
                 stop, signal = words[:2]
                 start = len(shown[signal])
-                reply(signal, start, member.show(signal, start, stop))
+                reply(signal, start, fits.show(signal, start, stop))
             case say.REFIT:
                 residual = await me.receive(chair, say.TARGET, Stepped())
                 held = shown[0] if len(shown[0]) == len(residual) else None
-                reply(0, 0, member.refit(residual, _weight_of(words[0])), held)
+                reply(0, 0, fits.refit(residual, _weight_of(words[0])), held)
             case say.FACTOR:
-                reply(len(member.signals), 0, member.factor(await me.receive(chair, say.TARGET, Stepped())))
+                reply(len(fits.signals), 0, fits.factor(await me.receive(chair, say.TARGET, Stepped())))
             case say.PROBE:
-                reply(len(member.signals), 0, member.probe(words[0]))
+                reply(len(fits.signals), 0, fits.probe(words[0]))
             case say.ADVISE:
                 codec = sample.codec(slice(0, words[0]))
                 reply(
                     -1,
                     0,
-                    member.advise([await me.receive(chair, say.CONTEXT, codec) for _ in range(words[1])]),
+                    fits.advise([await me.receive(chair, say.CONTEXT, codec) for _ in range(words[1])]),
                 )
             case say.END_ROUND:
-                await me.end_round(member.share(Role([] if received.size else [0]), chair))
+                await me.end_round(fits.share(Role([] if received.size else [0]), chair))
             case say.DONE:
-                return member.share(Role.of(received.tolist()), chair)
+                return fits.share(Role.of(received.tolist()), chair)
 
 
 def _word_of(weight: float) -> int:
@@ -77,9 +77,9 @@ def _weight_of(word: int) -> float:
 class Caller:
     """The chair's side. An exchange with its own rank is a plain call. None spends more than is `left`."""
 
-    def __init__(self, member: Member, allowance: float) -> None:
-        self.member, self.me, self.sample = member, member.me, member.sample
-        self.allowance = allowance  # in bytes, with those of the closing messages set aside
+    def __init__(self, fits: AgentFits, allowance: float) -> None:
+        self.fits, self.me, self.sample = fits, fits.me, fits.sample
+        self.allowance = allowance  # in bytes, with those of the last messages set aside
         self._spent_elsewhere = self.me.left - allowance if np.isfinite(allowance) else 0.0
         self.order_bytes = self.me.size(say.ADVISE, 4)
         self.frame_bytes = self.me.size(say.OUTPUTS, 0, Stepped(most=Stepped.LEAST))
@@ -112,27 +112,27 @@ class Caller:
         self, rank: int, residual: np.ndarray, weight: float, held: np.ndarray | None, down: Grain, up: Grain
     ) -> np.ndarray | None:
         if rank == self.me.rank:
-            return self.member.refit(residual, weight)
+            return self.fits.refit(residual, weight)
         self._order(rank, say.REFIT, [_word_of(weight)], residual, down, up)
         return await self._answer(rank, len(residual), held)
 
     async def factor(self, rank: int, target: np.ndarray, down: Grain, up: Grain) -> np.ndarray | None:
         if rank == self.me.rank:
-            return self.member.factor(target)
+            return self.fits.factor(target)
         self.set_aside(1)  # to name it in the agent's role
         self._order(rank, say.FACTOR, [], target, down, up)
         return await self._answer(rank, len(target))
 
     async def probe(self, rank: int, rows: int, up: Grain) -> np.ndarray | None:
         if rank == self.me.rank:
-            return self.member.probe(rows)
+            return self.fits.probe(rows)
         self.set_aside(1)
         self.me.send(rank, say.PROBE, [notch_of(up.step), *self._shares([up]), rows])
         return await self._answer(rank, rows)
 
     async def advise(self, rank: int, context: list[np.ndarray], down: list[Grain], up: Grain) -> np.ndarray:
         if rank == self.me.rank:
-            return self.member.advise(context)
+            return self.fits.advise(context)
         rows, (most, *shares) = slice(0, len(context[0])), self._shares([up, *down])
         self.me.send(rank, say.ADVISE, [notch_of(up.step), most, rows.stop, len(context)])
         for values, grain, share in zip(context, down, shares, strict=True):

@@ -34,13 +34,13 @@ OUTPUTS = Kind("held-out outputs", "across")
 DECLINE = Kind("decline", "across", "control")
 
 # Prediction.
-PLAN_B = Kind("stand-in", "down", "control")  # whether to answer alone; nothing, to go on as usual
+STAND_IN = Kind("stand-in", "down", "control")  # whether to answer alone; nothing, to go on as usual
 SIGNAL = Kind("signal", "across", codec="f16")
 SCORES = Kind("scores", "up", codec="f16")
 
 KINDS = (
     *(LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, CHAIR, STRENGTHS, INTERIM, FINAL),
-    *(*ORDERS, TARGET, CONTEXT, OUTPUTS, DECLINE, PLAN_B, SIGNAL, SCORES),
+    *(*ORDERS, TARGET, CONTEXT, OUTPUTS, DECLINE, STAND_IN, SIGNAL, SCORES),
 )
 
 LEAST_SHOW = 40  # bytes, for an order and an answer of a few rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade import FUSION, Model, PredictingAgent, PredictingFusion
 from colonnade.fusion.combiners import WeightedSum
-from colonnade.protocol.frugal.messages import PLAN_B, SCORES, SIGNAL
+from colonnade.protocol.frugal.messages import SCORES, SIGNAL, STAND_IN
 from colonnade.protocol.frugal.surface import Surface
 from colonnade.protocol.frugal.tuning import DOUBT
 from colonnade.protocol.frugal.weighing import mix
@@ -51,9 +51,9 @@ class Desk:
     contexts: list[tuple[int, list[int]]]  # each adviser's rank, and the signals that it reads
 
 
-@stored_as("frugal share")
+@stored_as("frugal agent share")
 @dataclass(frozen=True, eq=False)
-class Share:
+class AgentShare:
     """An agent's part. With no `chair`, its signals go to the fusion rank."""
 
     agents: int
@@ -67,7 +67,7 @@ class Share:
     desk: Desk | None = None
 
     async def answer(self, me: PredictingAgent) -> None:
-        words = await me.receive(FUSION, PLAN_B) if len(me.agents) < self.agents else []
+        words = await me.receive(FUSION, STAND_IN) if len(me.agents) < self.agents else []
         signals = [Signal(1.0, Model.zero(me.width))] * words[0] if len(words) else self.signals
         needs_own = any(signal.own for signal in (*signals, self.main) if signal)
         own = evidence(me.outputs(self.own), self.prior) if needs_own else 0.0
@@ -118,9 +118,9 @@ def features(context: list[np.ndarray], main: np.ndarray | None) -> np.ndarray:
     return np.hstack(context if main is None else [*context, main])
 
 
-@stored_as("frugal panel")
+@stored_as("frugal fusion share")
 @dataclass(frozen=True, eq=False)
-class Panel:
+class FusionShare:
     """The fusion rank's part."""
 
     usual: WeightedSum  # of the answers that it gets with every `needed` agent present
@@ -144,7 +144,7 @@ class Panel:
         if not set(self.needed) <= set(me.agents):
             combiner, asked = self.stand_in, self.stand_in.choose(present)
         for agent in present if len(present) < len(combiner.weights) else ():
-            me.send(agent + 1, PLAN_B, [] if combiner is self.usual else [agent in asked])
+            me.send(agent + 1, STAND_IN, [] if combiner is self.usual else [agent in asked])
         outputs = {agent: await me.receive(agent + 1, SCORES) for agent in asked}
         total = combiner.total(outputs) if outputs else np.tile(combiner.offset, (me.n, 1))
         return combiner.finish(total)

@@ -8,13 +8,13 @@ held-out outputs for a sample of rows, and whatever else pays: refits, factors o
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, PredictingAgent, PredictingFusion, Protocol
-from colonnade.protocol.frugal import closing
+from colonnade.protocol.frugal import final_model
 from colonnade.protocol.frugal import messages as say
+from colonnade.protocol.frugal.agent_fits import AgentFits, FirstFit
 from colonnade.protocol.frugal.chair import Chair
 from colonnade.protocol.frugal.exchanges import Caller, serve
 from colonnade.protocol.frugal.labels import FEWEST, Known, Teacher, all_informed
-from colonnade.protocol.frugal.member import Member, OwnModel
-from colonnade.protocol.frugal.parts import Panel, Share
+from colonnade.protocol.frugal.parts import AgentShare, FusionShare
 from colonnade.protocol.frugal.strength import guess, origin
 from colonnade.protocol.frugal.tuning import LABEL_BITS, LABEL_SHARE
 
@@ -25,7 +25,7 @@ class Frugal(Protocol):
     reads_labels = False  # it decides for itself who gets which
     takes_codec = False  # it picks its own for each message
 
-    async def agent(self, me: Agent) -> Share:
+    async def agent(self, me: Agent) -> AgentShare:
         known, own = Known.at_first(me), None
         while True:
             if own is not None or not all_informed(me):
@@ -33,7 +33,7 @@ class Frugal(Protocol):
                 if kind == say.CHAIR and own is not None:
                     break
                 await known.learn(me, *words.tolist())
-            own = OwnModel.fit(me, known) if own is None or known.rows is not None else own
+            own = FirstFit.fit(me, known) if own is None or known.rows is not None else own
             own = own._replace(strength=me.send(FUSION, say.STRENGTH, [own.strength])[0])
         chair, *left = words.tolist() or [0]
         strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
@@ -41,34 +41,37 @@ class Frugal(Protocol):
         await me.end_round(share)
         if not chair:
             return share
-        member = Member(me, known, own)
+        fits = AgentFits(me, known, own)
         if strengths is None:
-            share = await serve(member, chair)
+            share = await serve(fits, chair)
         else:
-            share = await Chair(Caller(member, left[0] if left else np.inf), strengths).preside()
+            share = await Chair(Caller(fits, left[0] if left else np.inf), strengths).preside()
         await me.end_round(share)
         return share
 
-    async def fusion(self, me: Fusion) -> Panel:
+    async def fusion(self, me: Fusion) -> FusionShare:
         strengths = await _meet(me)
         logistic = bool(me.classes)
         start = origin(np.average(me.y, axis=0, weights=me.weights), logistic)
         stand_in = guess(strengths.clip(0), start, logistic)
-        panel, chair = Panel(stand_in, stand_in, list(me.agents), everyone=True), _appoint(me, strengths)
-        await me.end_round(panel)
+        share, chair = (
+            FusionShare(stand_in, stand_in, list(me.agents), everyone=True),
+            _appoint(me, strengths),
+        )
+        await me.end_round(share)
         kind, short, rows = say.INTERIM if chair else say.FINAL, len(me.agents) > 1, 0
         while kind == say.INTERIM:
             kind, values = await me.receive_any(chair, [say.INTERIM, say.FINAL])
-            panel, short, rows = closing.read_report(values, strengths.clip(0), start, logistic)
-            await me.end_round(panel)
+            share, short, rows = final_model.read_report(values, strengths.clip(0), start, logistic)
+            await me.end_round(share)
         me.status = "budget" if short or me.facts.get("labelled_rows", me.n) != me.n else "converged"
-        me.facts |= {"chair": chair or None, "sample_rows": rows} | panel.describe()
-        return panel
+        me.facts |= {"chair": chair or None, "sample_rows": rows} | share.describe()
+        return share
 
-    async def predict_agent(self, me: PredictingAgent, model: Share) -> None:
+    async def predict_agent(self, me: PredictingAgent, model: AgentShare) -> None:
         await model.answer(me)
 
-    async def predict_fusion(self, me: PredictingFusion, model: Panel) -> np.ndarray:
+    async def predict_fusion(self, me: PredictingFusion, model: FusionShare) -> np.ndarray:
         return await model.ask(me)
 
 
@@ -88,7 +91,7 @@ def _appoint(me: Fusion, strengths: np.ndarray) -> int:
     agents = len(me.agents)
     chair = max(me.agents, key=lambda rank: (me.knows_labels(rank), strengths[rank - 1]))
     naming = (agents - 1) * (me.size(say.CHAIR, 0) + 1 + (chair > 127)) + me.size(say.CHAIR, 2)
-    left = me.left - naming - me.size(say.STRENGTHS, agents) - closing.closing_size(me)
+    left = me.left - naming - me.size(say.STRENGTHS, agents) - final_model.last_messages_size(me)
     if agents == 1 or left < agents * say.LEAST_SHOW:
         me.send(me.agents, say.CHAIR, [])
         return 0

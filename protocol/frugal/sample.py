@@ -15,7 +15,7 @@ MOST_VALUES = 4_000_000  # that the chair weighs at once, which bounds its memor
 ROWS_FOR_A_GROUP = 30  # of each class, from which each pair of classes is coded in a way of its own
 
 
-class Sample:
+class SampleRows:
     def __init__(self, me: Agent, known: Known) -> None:
         self.classes, self.width = me.classes, me.width
         places = np.arange(len(known.labels)) if known.shared is None else known.shared

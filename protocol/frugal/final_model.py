@@ -11,10 +11,10 @@ import numpy as np
 from colonnade import FUSION, Agent, Fusion
 from colonnade.fusion.combiners import WeightedSum
 from colonnade.protocol.frugal import messages as say
+from colonnade.protocol.frugal.agent_fits import Role
 from colonnade.protocol.frugal.board import Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller
-from colonnade.protocol.frugal.member import Role
-from colonnade.protocol.frugal.parts import Desk, Panel, Share
+from colonnade.protocol.frugal.parts import AgentShare, Desk, FusionShare
 from colonnade.protocol.frugal.strength import guess
 
 _HEAD = 4  # numbers before the weights
@@ -25,7 +25,7 @@ def report_size(me: Agent | Fusion) -> int:
     return me.size(say.FINAL, _HEAD + 2 * (len(me.agents) + me.width))
 
 
-def closing_size(me: Agent | Fusion) -> int:
+def last_messages_size(me: Agent | Fusion) -> int:
     """The most that the last messages take, but for the words of unusual roles."""
     return report_size(me) + (len(me.agents) - 1) * (me.size(say.DONE, 0) + 2)
 
@@ -40,7 +40,7 @@ def _report(
 
 def read_report(
     values: np.ndarray, strengths: np.ndarray, start: np.ndarray, logistic: bool
-) -> tuple[Panel, bool, int]:
+) -> tuple[FusionShare, bool, int]:
     """The fusion rank's part, whether the budget fell short, and the rows of the sample."""
     agents, width = len(strengths), len(start)
     (overlap, flags, high, low), weights, offset, rest = np.split(values, np.cumsum([_HEAD, agents, width]))
@@ -50,7 +50,11 @@ def read_report(
     needed = np.flatnonzero(usual.weights)
     if layered:  # a negative weight marks an agent that is needed, but answers only the chair
         usual = WeightedSum(usual.weights.clip(0), np.zeros(width), None, logistic)
-    return Panel(usual, stand_in, (needed + 1).tolist(), bool(layered)), bool(short), int(high * _EXACT + low)
+    return (
+        FusionShare(usual, stand_in, (needed + 1).tolist(), bool(layered)),
+        bool(short),
+        int(high * _EXACT + low),
+    )
 
 
 async def end_round(caller: Caller, board: Board) -> None:
@@ -64,7 +68,7 @@ async def end_round(caller: Caller, board: Board) -> None:
     for rank in others:
         me.send(rank, say.END_ROUND, [] if weights[rank - 1] else [0])
     me.send(FUSION, say.INTERIM, _report(board, False, weights, board.offset))
-    await me.end_round(caller.member.share(Role([0] * bool(weights[me.rank - 1])), me.rank))
+    await me.end_round(caller.fits.share(Role([0] * bool(weights[me.rank - 1])), me.rank))
 
 
 def _halves(weights: np.ndarray) -> np.ndarray:
@@ -72,7 +76,7 @@ def _halves(weights: np.ndarray) -> np.ndarray:
     return weights.clip(-6e4, 6e4).astype(np.float16).astype(float)
 
 
-def close(caller: Caller, board: Board, short: bool) -> Share:
+def hand_out(caller: Caller, board: Board, short: bool) -> AgentShare:
     me, layered = caller.me, bool(board.curve or board.advice)
     read = [each for layer in (board.curve, *board.advice) if layer for each in layer.reads]
     used = sorted(
@@ -99,7 +103,7 @@ def close(caller: Caller, board: Board, short: bool) -> Share:
         say.FINAL,
         _report(board, short, usual if layered or board.refitted else None, board.offset, layered),
     )
-    share = caller.member.share(roles[me.rank - 1], me.rank)
+    share = caller.fits.share(roles[me.rank - 1], me.rank)
     return replace(share, desk=_desk(board, used, blend.get(me.rank - 1, 0.0))) if layered else share
 
 

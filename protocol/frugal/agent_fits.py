@@ -11,18 +11,18 @@ import numpy as np
 
 from colonnade import Agent, Model
 from colonnade.protocol.frugal.labels import Known
-from colonnade.protocol.frugal.parts import Share, Signal, evidence, features
-from colonnade.protocol.frugal.sample import Sample
+from colonnade.protocol.frugal.parts import AgentShare, Signal, evidence, features
+from colonnade.protocol.frugal.sample import SampleRows
 from colonnade.protocol.frugal.strength import origin, strength
 from colonnade.protocol.frugal.tuning import EVIDENCE
 from colonnade.protocol.frugal.weighing import Goal, newton_step, significance, weigh
 from colonnade.scores import indicators
 
 CALIBRATION_VALUES = 200_000  # more would not move two numbers
-PROBE_ROWS = (4, 32)  # a fit to so few is a coarse function of the columns; some learners need the second
+PROBE_ROWS = (4, 32)  # a fit to so few is a coarse function of the columns, whatever their labels
 
 
-class OwnModel(NamedTuple):
+class FirstFit(NamedTuple):
     """An agent's calibrated fit to all the labels that it has, which costs no bytes."""
 
     model: Model
@@ -32,7 +32,7 @@ class OwnModel(NamedTuple):
     strength: float
 
     @classmethod
-    def fit(cls, me: Agent, known: Known) -> "OwnModel":
+    def fit(cls, me: Agent, known: Known) -> "FirstFit":
         folds = me.folds() if known.rows is None else me.folds()[known.rows]
         model, held_out = me.cross_fit(
             known.labels, known.rows, weights=known.weights, classify=True, folds=folds, stop_early=True
@@ -61,8 +61,10 @@ class OwnModel(NamedTuple):
             strength(evidence(held_out[some], prior), y, goal.weights) * bool(slope),
         )
 
-    def share(self, me: Agent, answers: bool = True) -> Share:
-        return Share(len(me.agents), self.model, self.prior, [Signal(1.0, Model.zero(me.width))] * answers)
+    def share(self, me: Agent, answers: bool = True) -> AgentShare:
+        return AgentShare(
+            len(me.agents), self.model, self.prior, [Signal(1.0, Model.zero(me.width))] * answers
+        )
 
 
 class Role(NamedTuple):
@@ -83,9 +85,9 @@ class Role(NamedTuple):
         return cls(signals, bool(flags & 1), bool(flags & 2))
 
 
-class Member:
-    def __init__(self, me: Agent, known: Known, own: OwnModel) -> None:
-        self.me, self.own, self.sample = me, own, Sample(me, known)
+class AgentFits:
+    def __init__(self, me: Agent, known: Known, own: FirstFit) -> None:
+        self.me, self.own, self.sample = me, own, SampleRows(me, known)
         self.signals = [Signal(1.0, Model.zero(me.width))]
         self._scores = own.held_out[self.sample.places]
         self._own = evidence(self._scores, own.prior)
@@ -132,7 +134,8 @@ class Member:
         """A further signal that needs no target: a fit to its own errors on the last few rows."""
         if not self.me.regresses:
             return None
-        for count in PROBE_ROWS:
+        # Boosted trees follow every row that they see, and so are coarse only on the very fewest.
+        for count in PROBE_ROWS if self.me.stops_early else PROBE_ROWS[1:]:
             few = slice(-count, None)
             errors = Goal(self.sample.y[few], np.ones(count), bool(self.me.classes)).residual(
                 self._scores[few]
@@ -160,7 +163,7 @@ class Member:
         self._advice = model, len(context), main
         return evidence(outputs, self.own.prior)
 
-    def share(self, role: Role, chair: int) -> Share:
+    def share(self, role: Role, chair: int) -> AgentShare:
         share = replace(
             self.own.share(self.me),
             signals=[self.signals[i] for i in role.signals],
