@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from colonnade.agents.fitter import Journal
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners.learner import Fit, Learner
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
 from colonnade.protocol.registry import make_protocol
@@ -70,11 +70,16 @@ def _misdeclared(protocol: Protocol) -> Iterator[str]:
         yield "it needs both `predict_agent` and `predict_fusion`, or neither"
 
 
-class _KnownSecret(Journal):
-    """So that trials with private randomness repeat, as a resumed run does."""
+class _Remembering(Journal):
+    """One party's fits for all the checks, and a fixed secret, so that its private draws repeat."""
 
     def __init__(self, secret: int) -> None:
-        self.secret = secret
+        self.secret, self._fits = secret, dict[str, Fit]()
+
+    def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
+        if key not in self._fits:
+            self._fits[key] = fit()
+        return self._fits[key]
 
 
 def _require(holds: object, fault: str) -> None:
@@ -101,6 +106,7 @@ class Trial:
         self.training = [pd.DataFrame(block[: self.rows]) for block in blocks]
         self.testing = [Holding(pd.DataFrame(block[self.rows :])) for block in blocks]
         self.outcomes, self.test_outcomes = y[: self.rows], y[self.rows :]
+        self._journals = [_Remembering(party) for party in range(AGENTS + 1)]
 
     def faults(self) -> Iterator[str]:
         checks: dict[str, Callable[[], None]] = {
@@ -132,7 +138,7 @@ class Trial:
             self.outcomes, self.classes, self.test_outcomes if test_outcomes is None else test_outcomes
         )
         testing = [holding.frame for holding in self.testing[:agents]]
-        journals = [_KnownSecret(rank) for rank in range(agents + 1)]
+        journals = [*self._journals[:agents], self._journals[AGENTS]]
         return simulate(job, [self.learner] * agents, known, self.training[:agents], testing, journals)
 
     @cached_property

@@ -30,6 +30,7 @@ def job_of(study: Study, labels_digest: str) -> Job:
         budget=budget_of(study),
         monitor=run.monitor,
         metric=run.metric,
+        all_metrics=True,
         test_size=run.test_size,
         keep=data.keep,
         absent=run.absent,

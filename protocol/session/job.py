@@ -40,6 +40,7 @@ class Job:
     budget: int | None = None
     monitor: bool = False
     metric: str | None = None
+    all_metrics: bool = False  # or only the error and `metric`; the others take longer than a small job does
     test_size: float = 0.0
     keep: str = "common"
     absent: float = 0.0

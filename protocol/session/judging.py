@@ -126,7 +126,9 @@ class Examiner:
         link.phase, link.round = "predict", 0
         if self.test is not None:
             found.prediction = await ask(link, self.part, len(self.test))
-            found.test = self._measure(found.prediction, self.test)
+            found.test = self._measure(
+                found.prediction, self.test, None if self.job.all_metrics else self.names
+            )
             found.constant = self._measure_scores(self._constant(len(self.test)), self.test, exact=True)
             found.excess = self._excess(found.prediction, self.test)
         link.phase = "monitor"
@@ -148,7 +150,8 @@ class Examiner:
 
     def _measure_scores(self, scores: np.ndarray, outcomes: np.ndarray, exact: bool = False) -> Metrics:
         scale = Scale.fit(self.train, self.scale.classes) if exact else self.scale
-        return measure(outcomes, scale.decode(scores), scale.probabilities(scores) if scale.classes else None)
+        shares = scale.probabilities(scores) if scale.classes else None
+        return measure(outcomes, scale.decode(scores), shares, None if self.job.all_metrics else self.names)
 
     def _constant(self, rows: int) -> np.ndarray:
         return np.tile(Scale.fit(self.train, self.scale.classes).prior, (rows, 1))
