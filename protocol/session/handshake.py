@@ -124,7 +124,7 @@ class Handshake:
         link, (first, *others) = self.link, self.agents
         if self.ids is not None:
             link.send(self.agents, ASKER, [FUSION])
-            return (await psi.ask(link, self.agents, self.ids, show_progress)).astype(int)
+            return (await psi.ask(link, self.agents, np.asarray(self.ids), show_progress)).astype(int)
         link.send(first, ASKER, self.agents)
         link.send(others, ASKER, [first])
         self.ids = _unpack_ids(await link.receive(first, IDS))
