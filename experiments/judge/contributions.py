@@ -15,14 +15,14 @@ from colonnade.agents.fitter import Journal
 from colonnade.errors import InputError
 from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.judge.intervals import as_interval, deal, jackknife_margin, mean_margin
+from colonnade.experiments.judge.rarity import has_rare_class
 from colonnade.experiments.judge.retraining import OneSecret, Retraining
 from colonnade.experiments.judge.shapley import Design
-from colonnade.experiments.judge.titles import TITLES, has_rare_class
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.training import Observer, run_study
 from colonnade.experiments.study.resolve import resolve
 from colonnade.experiments.study.schema import Study
-from colonnade.metrics import HIGHER_IS_BETTER
+from colonnade.metrics import HIGHER_IS_BETTER, TITLES
 from colonnade.protocol.wire.ledger import Ledger
 
 BLOCKS = 30

@@ -13,18 +13,18 @@ THIN = 10  # a cell with fewer known outcomes than this, or with none, is thin
 MIN_SUPPORT = 40  # of the widened crowd; chosen on other tables than the paper's
 
 
-class Estimate(NamedTuple):
+class FoldMean(NamedTuple):
     """A percent error: the mean over the folds, and its standard error."""
 
     mean: float
     error: float
 
     @classmethod
-    def of(cls, shares: Iterable[float]) -> "Estimate":
+    def of(cls, shares: Iterable[float]) -> "FoldMean":
         percents = 100 * np.fromiter(shares, float)
         return cls(float(percents.mean()), float(percents.std(ddof=1) / np.sqrt(len(percents))))
 
-    def within(self, other: "Estimate") -> bool:
+    def within(self, other: "FoldMean") -> bool:
         """At most one of the other's standard errors above it. Errors are counts, so exact ties occur."""
         return self.mean <= other.mean + other.error + 1e-9
 
@@ -42,25 +42,25 @@ class Case:
     in_sample_folds: list[CrowdTrial]  # in the paper's form
 
     @property
-    def crowd(self) -> Estimate:
-        return Estimate.of(trial.error for trial in self.folds)
+    def crowd(self) -> FoldMean:
+        return FoldMean.of(trial.error for trial in self.folds)
 
     @property
-    def in_sample(self) -> Estimate:
-        return Estimate.of(trial.error for trial in self.in_sample_folds)
+    def in_sample(self) -> FoldMean:
+        return FoldMean.of(trial.error for trial in self.in_sample_folds)
 
     @cached_property
-    def widened(self) -> Estimate:
-        return Estimate.of(np.mean(t.answer(MIN_SUPPORT).classes != t.outcomes) for t in self.folds)
+    def widened(self) -> FoldMean:
+        return FoldMean.of(np.mean(t.answer(MIN_SUPPORT).classes != t.outcomes) for t in self.folds)
 
     @property
     def widened_holds(self) -> bool:
         return self.widened.within(self.machines[self.best])
 
     @cached_property
-    def machines(self) -> dict[str, Estimate]:
+    def machines(self) -> dict[str, FoldMean]:
         names = self.folds[0].votes
-        return {name: Estimate.of(trial.mistakes(name).mean() for trial in self.folds) for name in names}
+        return {name: FoldMean.of(trial.mistakes(name).mean() for trial in self.folds) for name in names}
 
     @property
     def best(self) -> str:
@@ -68,9 +68,9 @@ class Case:
         return min(self.machines, key=lambda name: round(self.machines[name].mean, 9))
 
     @property
-    def favourite(self) -> Estimate:
+    def favourite(self) -> FoldMean:
         """The error of picking one machine in each fold, by the training rows alone."""
-        return Estimate.of(trial.mistakes(trial.favourite()).mean() for trial in self.folds)
+        return FoldMean.of(trial.mistakes(trial.favourite()).mean() for trial in self.folds)
 
     def holds(self, in_sample: bool = False) -> bool:
         return (self.in_sample if in_sample else self.crowd).within(self.machines[self.best])

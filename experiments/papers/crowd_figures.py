@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from colonnade.experiments.papers.crowd_cases import Case, Estimate
+from colonnade.experiments.papers.crowd_cases import Case, FoldMean
 from colonnade.experiments.papers.crowd_runs import SYNTHETIC
 from colonnade.experiments.papers.crowd_study import KINDS
 from colonnade.experiments.report import style
@@ -87,6 +87,6 @@ def cells(title: str, cases: list[Case]) -> Figure:
     return figure
 
 
-def _bars(axes: Axes, places: Sequence[float] | np.ndarray, estimates: list[Estimate], **look: Any) -> None:
+def _bars(axes: Axes, places: Sequence[float] | np.ndarray, estimates: list[FoldMean], **look: Any) -> None:
     means, errors = zip(*estimates, strict=True)
     axes.errorbar(means, places, xerr=errors, elinewidth=0.9, **look)

@@ -10,20 +10,13 @@ from scipy.special import stdtrit
 
 from colonnade import metrics
 from colonnade.errors import InputError
+from colonnade.metrics import TITLES
 from colonnade.plugins import suggestion
 
 GAP, EXPOSURE, LABEL_EXPOSURE, BYTES = "gap", "exposure", "label_exposure", "bytes"
 _WORDS = {
+    **TITLES,
     "error": "share misclassified",
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "log_loss": "log-loss",
-    "brier": "Brier score",
-    "balanced_accuracy": "balanced accuracy",
-    "mse": "MSE",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
     GAP: "Gap closed (%)",
     EXPOSURE: "Exposure of the most exposed column",
     LABEL_EXPOSURE: "Exposure of the labels",

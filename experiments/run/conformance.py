@@ -51,7 +51,7 @@ def check_protocol(
     faults = list(_misdeclared(protocol))
     for task in () if faults else protocol.tasks:
         for case, classes in CASES[task].items():
-            trial = Trial(protocol, Learner(learner), rows, classes)
+            trial = ProtocolTrial(protocol, Learner(learner), rows, classes)
             faults += [f"{case}, {fault}" for fault in trial.faults()]
     if faults:
         raise AssertionError("\n- ".join([f"{type(protocol).__name__} does not conform:", *faults]))
@@ -88,7 +88,7 @@ def _require(holds: object, fault: str) -> None:
 
 
 @dataclass(eq=False)
-class Trial:
+class ProtocolTrial:
     """One protocol on one task. Each check trains it afresh, with one thing changed."""
 
     protocol: Protocol

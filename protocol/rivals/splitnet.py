@@ -22,7 +22,7 @@ from colonnade import (
     PredictingFusion,
     Protocol,
 )
-from colonnade.protocol.rivals.splitnet_network import Network, forward
+from colonnade.protocol.rivals.splitnet_network import NeuralNetwork, forward
 from colonnade.scores import log_odds, probabilities
 
 WIDEST = 8  # embedding, unless the user sets one
@@ -31,7 +31,7 @@ ENOUGH_STEPS, MOST_LOCAL_STEPS = 600, 20  # local steps make up for a run with t
 
 
 @dataclass(frozen=True)
-class Schedule:
+class BatchSchedule:
     """What every party works out from the plan."""
 
     size: int
@@ -155,7 +155,7 @@ class SplitNet(Protocol):
         scores, _ = forward(model["weights"], embeddings.reshape(me.n, -1))
         return probabilities(scores) if me.classes else scores
 
-    async def _plan(self, me: Agent | Fusion) -> Schedule:
+    async def _plan(self, me: Agent | Fusion) -> BatchSchedule:
         def cost(size: int, rounds: int) -> int:
             plan = self._schedule(size, rounds)
             rows, longer = divmod(size, plan.batches)
@@ -169,21 +169,23 @@ class SplitNet(Protocol):
         size, rounds = await me.plan(self.alpha, self.rounds, lambda s, r: cost(s, max(r, least)))
         return self._schedule(size, rounds)
 
-    def _schedule(self, size: int, rounds: int) -> Schedule:
+    def _schedule(self, size: int, rounds: int) -> BatchSchedule:
         width = self.embedding
         if self.hidden and not width:
             width = min(max(size * rounds // ROWS_A_VALUE, 1), WIDEST)
         usual = max(min(size // 48, math.isqrt(size) // 3, 32), size // 1024, 1)
         batches = math.ceil(size / self.batch) if self.batch else usual
         steps = self.local_steps or min(math.ceil(ENOUGH_STEPS / (batches * rounds)), MOST_LOCAL_STEPS)
-        return Schedule(size, rounds, batches, steps, *_kinds(width))
+        return BatchSchedule(size, rounds, batches, steps, *_kinds(width))
 
-    def _network(self, me: Agent | Fusion, plan: Schedule, inputs: int, outputs: int) -> Network:
+    def _network(self, me: Agent | Fusion, plan: BatchSchedule, inputs: int, outputs: int) -> NeuralNetwork:
         steps = plan.rounds * plan.batches * plan.steps
         rate = self.rate or min(2 / math.sqrt(steps), 0.08)
         if me.rank == FUSION:  # its local steps see the labels, and would learn each batch by heart
             rate /= math.sqrt(plan.steps)
-        return Network((inputs, self.hidden, outputs), me.random("network", me.rank), rate, self.decay, steps)
+        return NeuralNetwork(
+            (inputs, self.hidden, outputs), me.random("network", me.rank), rate, self.decay, steps
+        )
 
 
 def _kinds(width: int | None) -> tuple[Kind, Kind]:

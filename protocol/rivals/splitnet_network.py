@@ -13,7 +13,7 @@ def forward(weights: Weights, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return hidden @ weights["outer"] + X @ weights["direct"] + weights["offset"], hidden
 
 
-class Network:
+class NeuralNetwork:
     """Trained by AdamW, at a rate that falls in a straight line to zero over `steps`."""
 
     def __init__(

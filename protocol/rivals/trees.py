@@ -23,7 +23,7 @@ from colonnade import (
     Protocol,
 )
 from colonnade.protocol.rivals import trees_prediction as prediction
-from colonnade.protocol.rivals.trees_boosting import Booster, Nodes, curvature
+from colonnade.protocol.rivals.trees_boosting import Nodes, TreeBooster, curvature
 from colonnade.protocol.rivals.trees_masks import Masks
 from colonnade.protocol.rivals.trees_splits import Split, Splitter, binned, describe
 
@@ -41,7 +41,7 @@ LEAST_HELD_OUT = 50  # rows; fewer would stop at random
 
 
 @dataclass(frozen=True, eq=False)
-class Growth:
+class TreeGrowth:
     """What every party works out from the plan."""
 
     rows: np.ndarray
@@ -80,7 +80,7 @@ class VerticalTrees(Protocol):
         plan = await self._plan(me)
         features = describe(me.X[plan.rows], me.categories, self.bins)
         bins, newest = binned(me.X[plan.rows], features), prediction.NewestSplits(features)
-        booster = Booster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
+        booster = TreeBooster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
         weights = booster.weights if booster else np.ones(len(plan.rows))
         grown: list[list[Split]] = []
         while True:
@@ -108,7 +108,7 @@ class VerticalTrees(Protocol):
 
     async def fusion(self, me: Fusion) -> dict[str, Any]:
         plan, trees, losses = await self._plan(me), list[prediction.Tree](), []
-        booster = Booster(me, plan.rows, self.ridge)
+        booster = TreeBooster(me, plan.rows, self.ridge)
         cost, running = self._tree_cost(me, len(plan.rows)), prediction.RunningScores(booster.start, trees)
         rate = round(1000 * (self.rate or min(1.5 / min(self.rounds, me.left / cost) ** 0.5, 0.9)))
         if me.weights is not None:
@@ -141,7 +141,7 @@ class VerticalTrees(Protocol):
         return {"start": booster.start, "trees": trees}
 
     async def _offer_splits(
-        self, me: Agent, plan: Growth, splitter: Splitter, bins: np.ndarray
+        self, me: Agent, plan: TreeGrowth, splitter: Splitter, bins: np.ndarray
     ) -> tuple[Nodes, list[Split]]:
         nodes, kept = Nodes(len(plan.rows)), list[Split]()
         for level in range(1, plan.depth + 1):
@@ -161,7 +161,7 @@ class VerticalTrees(Protocol):
                 splitter.descend(np.flatnonzero(winners), nodes.level)
         return nodes, kept
 
-    async def _choose_splits(self, me: Fusion, plan: Growth) -> tuple[Nodes, np.ndarray]:
+    async def _choose_splits(self, me: Fusion, plan: TreeGrowth) -> tuple[Nodes, np.ndarray]:
         nodes, owners = Nodes(len(plan.rows)), []
         for level in range(1, plan.depth + 1):
             gains, masks = await me.gather(GAINS), {}
@@ -193,7 +193,7 @@ class VerticalTrees(Protocol):
         """The last level's masks matter only to an agent that keeps the scores itself."""
         return level < depth or (self.own_gradients and me.knows_labels(agent))
 
-    async def _plan(self, me: Agent | Fusion) -> Growth:
+    async def _plan(self, me: Agent | Fusion) -> TreeGrowth:
         """A budget is shared between rows and trees: the sample shrinks until enough trees are sure to fit.
 
         Masks mostly cost less than their worst, so the fusion rank then goes on while another tree fits.
@@ -215,7 +215,9 @@ class VerticalTrees(Protocol):
         rows = me.sample(size)
         held = me.folds(rows, 10) == 0 if stops else np.zeros(size, bool)
         held &= held.mean() < 0.5  # a few large groups may leave too little to fit
-        return Growth(np.r_[rows[~held], rows[held]], int(held.sum()), self.rounds // 2, self._depth(size))
+        return TreeGrowth(
+            np.r_[rows[~held], rows[held]], int(held.sum()), self.rounds // 2, self._depth(size)
+        )
 
     def _depth(self, size: int) -> int:
         """A small sample cannot fill a deep tree, whose levels would cost their headers all the same."""
@@ -235,7 +237,12 @@ class VerticalTrees(Protocol):
 
 
 def _send_masks(
-    me: Agent | Fusion, to: int, plan: Growth, nodes: Nodes, chosen: np.ndarray, masks: dict[int, np.ndarray]
+    me: Agent | Fusion,
+    to: int,
+    plan: TreeGrowth,
+    nodes: Nodes,
+    chosen: np.ndarray,
+    masks: dict[int, np.ndarray],
 ) -> None:
     if members := nodes.rows_in(chosen):
         values = np.concatenate([masks[node] for node in np.flatnonzero(chosen).tolist()])

@@ -40,7 +40,7 @@ def curvature(gradients: np.ndarray, classes: int) -> np.ndarray:
     return np.maximum(np.abs(gradients) * (1 - np.abs(gradients)), LEAST_CURVATURE)
 
 
-class Booster:
+class TreeBooster:
     """The scores of a sample, of which the first `fitted` rows shape the next tree."""
 
     def __init__(self, me: Agent | Fusion, rows: np.ndarray, ridge: float) -> None:

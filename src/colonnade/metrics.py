@@ -17,6 +17,18 @@ NAMES = {
     "classification": ("error", "auc", "average_precision", "log_loss", "brier", "balanced_accuracy"),
 }  # the first of each is the default, and is what `test_error` holds
 HIGHER_IS_BETTER = ("r2", "auc", "average_precision", "balanced_accuracy")
+TITLES = {
+    "error": "misclassified",
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "log_loss": "log-loss",
+    "brier": "Brier score",
+    "balanced_accuracy": "balanced accuracy",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
 
 Metrics = dict[str, float | None]
 

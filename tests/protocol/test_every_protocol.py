@@ -116,7 +116,10 @@ def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_pa
     counted = Counter()
     for name in cases:
         summary = json.loads(Path("mpi", name, "summary.json").read_text())
-        assert (summary["transport"], summary["files"]) == ("mpi", expected[name]), name
+        differing = {file for file, checksum in summary["files"].items() if checksum != expected[name][file]}
+        # skops, which stores a plug-in's own objects, writes their addresses in memory.
+        unstable = {file for file in differing if name == "oneshot" and file.endswith(".zip")}
+        assert (summary["transport"], differing) == ("mpi", unstable), name
         for row in rows_of(Path("mpi", name, "ledger.csv")):
             counted.update(
                 {(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")}

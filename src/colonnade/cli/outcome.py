@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.cli.terminal import aligned, number, printable
-from colonnade.experiments.judge.titles import TITLES, has_rare_class
+from colonnade.experiments.judge.rarity import has_rare_class
 from colonnade.experiments.run.network import duration
-from colonnade.metrics import HIGHER_IS_BETTER, NAMES
+from colonnade.metrics import HIGHER_IS_BETTER, NAMES, TITLES
 
 Summary = dict[str, Any]
 

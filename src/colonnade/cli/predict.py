@@ -95,8 +95,8 @@ def evaluate(
     from colonnade.cli.terminal import aligned, number, show_notes, span
     from colonnade.experiments.data.tables.options import addressed
     from colonnade.experiments.judge import evaluation
-    from colonnade.experiments.judge.titles import TITLES
     from colonnade.experiments.run.request import Request
+    from colonnade.metrics import TITLES
 
     own = [addressed(text) for text in own_read or ()]
     request = Request(run, data, None, without or (), ids, read, trust or (), own, align, threshold)

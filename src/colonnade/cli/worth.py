@@ -6,7 +6,7 @@ from typing import Any
 from colonnade.cli.display import Watcher
 from colonnade.cli.terminal import aligned, printable
 from colonnade.experiments.judge.contributions import Follower
-from colonnade.experiments.judge.titles import TITLES
+from colonnade.metrics import TITLES
 
 
 class SubsetWatcher(Watcher, Follower):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.papers import crowd_study, icoa, icoa_runs, icoa_tables, output, printed
-from colonnade.experiments.papers.crowd_cases import Estimate, cases_of
+from colonnade.experiments.papers.crowd_cases import FoldMean, cases_of
 from colonnade.experiments.papers.crowd_data import Sample, draw
 from colonnade.experiments.papers.crowd_runs import SYNTHETIC, CrowdTrial, run_fold
 from colonnade.experiments.papers.icoa_runs import Runs
@@ -133,10 +133,10 @@ def test_a_case_worked_by_hand():
 
 
 def test_one_standard_error_is_the_best_machines_and_includes_its_end():
-    best = Estimate.of([0.01, 0.03])
+    best = FoldMean.of([0.01, 0.03])
     assert best == pytest.approx((2, 1))
-    assert Estimate(3, 0).within(best)
-    assert not Estimate(3.01, 5).within(best)
+    assert FoldMean(3, 0).within(best)
+    assert not FoldMean(3.01, 5).within(best)
 
 
 def test_crowd_from_the_command_line(inline, monkeypatch, tmp_path, data):

@@ -4,13 +4,13 @@ from jobs import Problem, problem, spent
 
 from colonnade import InputError
 from colonnade.protocol.rivals.splitnet import SplitNet
-from colonnade.protocol.rivals.splitnet_network import Network
+from colonnade.protocol.rivals.splitnet_network import NeuralNetwork
 from colonnade.scores import indicators, log_loss
 
 
 @pytest.mark.parametrize(("classes", "hidden"), [(0, 4), (2, 4), (3, 4), (3, 0)])
 def test_its_gradients_are_those_of_the_same_network_on_pooled_columns(classes, hidden, monkeypatch):
-    seen, step = {}, Network.step
+    seen, step = {}, NeuralNetwork.step
 
     def noting(network):
         seen[network] = [
@@ -18,7 +18,7 @@ def test_its_gradients_are_those_of_the_same_network_on_pooled_columns(classes, 
         ]
         step(network)
 
-    monkeypatch.setattr(Network, "step", noting)
+    monkeypatch.setattr(NeuralNetwork, "step", noting)
     task = problem(agents=3, rows=40, classes=classes)
     task = task.held_by(task.blocks[0], np.hstack(task.blocks[1:]))
     task.train("splitnet", codec="f64", rounds=3, batch=40, local_steps=1, hidden=hidden, embedding=2)
