@@ -33,6 +33,7 @@ class CoarseParty:
         self._me, self._y, self._codec = me, centred(me, me.y), copy(me.codec)
         object.__setattr__(self._codec, "feedback", False)  # it would make up for each loss a second time
         self._rows = np.empty(0, int)
+        self.lost = np.zeros(1)  # by the values that this party sent last
         self._last: dict[object, np.ndarray] = {}  # as both ends have it, by sender and receivers
 
     def __getattr__(self, name: str) -> Any:
@@ -54,10 +55,11 @@ class CoarseParty:
         nearest = np.linalg.lstsq(known.reshape(-1, 2), values.ravel(), rcond=1e-6)[0]
         rest = values - known @ nearest
         rounded = self._me.send(to, kind, rest, rows, self._codec)
-        # Rounding shrinks values. On a sample no later message mends that, and agents would inflate to match.
+        # Rounding shrinks values and clips their tails, and the agents would inflate their models to match.
         agreement = np.vdot(rest, rounded)
-        stretch = np.vdot(rest, rest) / agreement if len(rest) < self._me.n and agreement > 0 else 1
+        stretch = np.vdot(rest, rest) / agreement if agreement > 0 else 1
         self._last[route] = _rebuilt(known, rounded, self._me.send(to, MULTIPLES, [*nearest, stretch]))
+        self.lost = values - self._last[route]
         return self._last[route]
 
     async def receive(self, source: int, kind: Kind) -> np.ndarray:

@@ -5,6 +5,7 @@ import numpy as np
 from colonnade import Agent, Model
 from colonnade.fusion.stack import weigh
 from colonnade.protocol.icoa.averages import centred, mean, squares
+from colonnade.protocol.icoa.coarse import CoarseParty
 from colonnade.protocol.icoa.paper import TRIES, PaperEstimator
 
 FOLDS = 3
@@ -16,13 +17,16 @@ class HeldOutEstimator(PaperEstimator):
     In sample, a flexible learner's every refit looks like progress while the agents fit each other's noise.
     """
 
-    def __init__(self, me: Agent) -> None:
+    def __init__(self, me: Agent, coarse: CoarseParty | None) -> None:
+        self.coarse = coarse
         self.me, self.y, self.folds = me, centred(me, me.y), me.folds(count=FOLDS)
         self.model, self.outputs = self._cross_fitted(self.y)
 
     def refit(self, combined: np.ndarray, rows: np.ndarray, weight: float, share: float) -> None:
         """Held out, the back-search has a closed form: the old model or the refit, at its best length."""
         step, before = combined / weight, self.outputs
+        if self.coarse:  # e holds this agent's own rounding error, which a flexible learner would fit
+            step = step + self.coarse.lost
         target = before + share * step
 
         def shortened(model: Model, outputs: np.ndarray) -> tuple[Model, np.ndarray]:

@@ -56,11 +56,12 @@ class Icoa(Protocol):
 
     async def agent(self, me: Agent) -> Model:
         schedule = await self._plan(me)
-        own = self._estimator(me, schedule)
+        coarse = CoarseParty(me) if self._sends_multiples(me) else None
+        own = self._estimator(me, schedule, coarse)
         if me.monitored:
             with me.monitoring():
                 me.send(FUSION, FIRST, own.residual(rows := me.sample(me.n)), rows, codec="f32")
-        party = cast(Agent, CoarseParty(me)) if self._sends_multiples(me) else me
+        party = cast(Agent, coarse or me)
         if self.topology == "star":
             await paper.agent(party, own, schedule)
         else:
@@ -86,10 +87,10 @@ class Icoa(Protocol):
             return await correction.receive(me, weighted, schedule.size, crowd=True)
         return weighted
 
-    def _estimator(self, me: Agent, schedule: Schedule) -> PaperEstimator:
+    def _estimator(self, me: Agent, schedule: Schedule, coarse: CoarseParty | None) -> PaperEstimator:
         if self.delta != "auto":
             return PaperEstimator(me)
-        return SampledEstimator(me) if schedule.sampled else HeldOutEstimator(me)
+        return SampledEstimator(me) if schedule.sampled else HeldOutEstimator(me, coarse)
 
     def _ensemble(self, me: Agent | Fusion, schedule: Schedule) -> PaperEnsemble:
         if self.delta != "auto":

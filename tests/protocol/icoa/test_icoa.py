@@ -192,7 +192,9 @@ def test_many_agents_do_not_stall(alpha, rounds):
     )
 
 
-@pytest.mark.parametrize("settings", [{}, {"alpha": 3, "rounds": 8}, {"topology": "peers"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"learner": "tree"}, {"alpha": 3, "rounds": 8}, {"topology": "peers"}], ids=str
+)
 def test_few_bits_serve_a_skewed_target(settings):
     data = problem(rows=400, noise=0.7)
     data = replace(data, outcomes=np.exp((data.outcomes - 100) / 7))
