@@ -173,7 +173,7 @@ class Board:
         self.blend, self.shift = np.ones(1 + bool(curve)), np.zeros(len(self.start))
 
     def layers(self, rows: int) -> list[np.ndarray]:
-        later = [*([self.curve] if self.curve else []), *self.advice]
+        later: list[Curve | Advice] = [*([self.curve] if self.curve else []), *self.advice]
         return [self.summed[:rows], *(each.values[:rows] for each in later)]
 
     def consider(self, advice: Advice, price: float) -> float:

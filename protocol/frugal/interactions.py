@@ -87,7 +87,7 @@ class Interactions:
     async def _follow(self, lead: list[Channel], expected: float) -> bool:
         """Ask each agent of the lead for its factor. Returns whether the surface gained by them."""
         board, caller, rates = self.board, self.caller, self.rates
-        up, residual, found = rates.of_factor(), board.residual, []
+        up, residual, found = rates.of_factor(), board.residual, list[Channel]()
         for place, channel in enumerate(list(lead)):
             target = residual * np.prod(
                 [_standard(each.values) for each in lead if each is not channel], axis=0

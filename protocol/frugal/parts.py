@@ -67,7 +67,7 @@ class AgentShare:
     desk: Desk | None = None
 
     async def answer(self, me: PredictingAgent) -> None:
-        words = await me.receive(FUSION, STAND_IN) if len(me.agents) < self.agents else []
+        words = (await me.receive(FUSION, STAND_IN)).tolist() if len(me.agents) < self.agents else []
         signals = [Signal(1.0, Model.zero(me.width))] * words[0] if len(words) else self.signals
         needs_own = any(signal.own for signal in (*signals, self.main) if signal)
         own = evidence(me.outputs(self.own), self.prior) if needs_own else 0.0

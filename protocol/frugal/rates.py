@@ -63,7 +63,7 @@ class Rates:
 
     def of_signals(self, channels: list[Channel], rows: int) -> dict[Channel, Grain]:
         """For so many rows of each signal that must travel and would not be lost in its own rounding."""
-        slack, messages = self.board.slack(), np.count_nonzero(self.board.strengths) - 1
+        slack, messages = self.board.slack(), int(np.count_nonzero(self.board.strengths)) - 1
         grains = {}
         for channel in channels:
             step, spread = self.step(channel, slack, messages), self.spread(channel)
@@ -72,7 +72,7 @@ class Rates:
                 grains[channel] = Grain(step, rows * self.width * bits(spread, step) / 8)
         return grains
 
-    def observe(self, channel: Channel, step: float, size: float, rows: int) -> None:
+    def observe(self, channel: Channel, step: float, size: float, rows: float) -> None:
         """So many bytes held so many rows of it."""
         rate = min(8 * max(size, 1) / (rows * self.width), 16)
         self._spreads[channel] = step * float(np.sqrt((4**rate - 1) / (2 * np.pi * np.e)))
@@ -116,7 +116,7 @@ class Rates:
         step = float(np.sqrt(self.noise(2)))
         return Grain(step, self.board.rows * self.width * bits(1, step) / 8)
 
-    def price(self, size: float, rows: int = 0, values: int = 0, steps: int = 0) -> float:
+    def price(self, size: float, rows: float = 0, values: int = 0, steps: int = 0) -> float:
         """Of a move of so many bytes, that fits so many rows, and adds so much to prediction."""
         if size > self.caller.left:
             return np.inf
@@ -125,7 +125,7 @@ class Rates:
         work = min(WORK_PRICE * rows * self.width, 0.8 * HOPE)  # so each kind of move is tried on any table
         return worth * size / (self.caller.allowance + 1) + work + VALUE_PRICE * values + STEP_PRICE * steps
 
-    def pays(self, expected: float, size: float, rows: int, values: int = 0, steps: int = 0) -> bool:
+    def pays(self, expected: float, size: float, rows: float, values: int = 0, steps: int = 0) -> bool:
         """Whether a move is expected to gain more than its price."""
         self.short |= size > self.caller.left and expected > self.price(0, rows, values, steps)
         return expected > self.price(size, rows, values, steps)

@@ -1,4 +1,4 @@
-"""The numbers that were chosen by trying them on tables. Gains and prices are shares of the held-out loss."""
+"""The numbers that weigh accuracy against cost. Gains and prices are shares of the held-out loss."""
 
 # The one rule: make a move when it is expected to gain more than its price.
 HOPE = 0.05  # what a kind of move is expected to gain, until it has been tried
