@@ -28,10 +28,10 @@ class Trial:
     runs: list[PlannedRun]
 
     def summaries(self, folder: SweepFolder, seeds: int) -> list[dict[str, Any]]:
-        """Of the first so many seeds, or none unless all have finished."""
+        """Of the first so many of its seeds, or none unless all those have finished."""
         outcomes = [folder.outcome(run.id) for run in self.runs[:seeds]]
         finished = [outcome for outcome in outcomes if isinstance(outcome, dict)]
-        return finished if len(finished) == seeds else []
+        return finished if len(finished) == len(outcomes) else []
 
     def entries(self, folder: SweepFolder, seeds: int) -> Iterator[Entry]:
         """The finished model; and of a monitored run, the model as each round ended."""
