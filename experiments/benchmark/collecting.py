@@ -9,7 +9,7 @@ from typing import Any
 
 from colonnade import __version__
 from colonnade.errors import ExpectedError
-from colonnade.experiments.benchmark.measured import Ends, Entrant, Entry
+from colonnade.experiments.benchmark.measured import Ends, Entrant, Measurement
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.plan import PlannedRun
@@ -18,7 +18,7 @@ STOPPED = "stopped_after"  # among an entry's settings: the round of its run tha
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class SettingRuns:
     """One setting of one method on one table: its run on each seed."""
 
     method: str
@@ -33,14 +33,14 @@ class Trial:
         finished = [outcome for outcome in outcomes if isinstance(outcome, dict)]
         return finished if len(finished) == len(outcomes) else []
 
-    def entries(self, folder: SweepFolder, seeds: int) -> Iterator[Entry]:
+    def entries(self, folder: SweepFolder, seeds: int) -> Iterator[Measurement]:
         """The finished model; and of a monitored run, the model as each round ended."""
         summaries = self.summaries(folder, seeds)
         if not summaries or None in (errors := [squared_error(summary["metrics"]) for summary in summaries]):
             return
         names = (self.method, self.table, self.labels_at)
         answers = fmean(summary["predict_bytes_per_row"] for summary in summaries)
-        yield Entry(
+        yield Measurement(
             *names, self.settings, errors, [summary["cost"] for summary in summaries], round(answers, 1)
         )
         if self.runs[0].study.run.monitor:
@@ -48,18 +48,18 @@ class Trial:
             for rounds in range(1, max(map(len, histories))):
                 steps: list[Any] = [history[min(rounds, len(history)) - 1] for history in histories]
                 if None not in (errors := [_rounded(step["test_metric"]) for step in steps]):
-                    yield Entry(
+                    yield Measurement(
                         *names, self.settings | {STOPPED: rounds}, errors, [s["bytes"] for s in steps]
                     )
 
 
-def trials_of(runs: Sequence[PlannedRun]) -> list[Trial]:
-    found: dict[tuple[str, ...], Trial] = {}
+def trials_of(runs: Sequence[PlannedRun]) -> list[SettingRuns]:
+    found: dict[tuple[str, ...], SettingRuns] = {}
     for run in runs:
         settings = {key: value for key, value in run.changed.items() if key != "learner"}
         names = (str(run.method), str(run.table), run.study.data.labels_at or "all")
         found.setdefault(
-            (*names, json.dumps(settings, sort_keys=True)), Trial(*names, settings, [])
+            (*names, json.dumps(settings, sort_keys=True)), SettingRuns(*names, settings, [])
         ).runs.append(run)
     return list(found.values())
 
@@ -72,7 +72,7 @@ def _rounded(error: float | None) -> Any:
     return error and float(f"{error:.6g}")
 
 
-def entrants(trials: Sequence[Trial], folder: SweepFolder) -> dict[str, Entrant]:
+def entrants(trials: Sequence[SettingRuns], folder: SweepFolder) -> dict[str, Entrant]:
     """A method is tuned if it has several settings for one budget. The end that is `alone` is no entrant."""
     rivals = Counter((t.method, t.table, t.labels_at, t.settings.get("budget")) for t in trials)
     finished: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -85,13 +85,16 @@ def entrants(trials: Sequence[Trial], folder: SweepFolder) -> dict[str, Entrant]
             ships_attributes=summaries[0]["ships_attributes"],
             tuned=any(count > 1 for key, count in rivals.items() if key[0] == method),
             runs=len(summaries),
+            most=max(budgets) if all(budgets := [summary["budget"] for summary in summaries]) else None,
         )
         for method, summaries in finished.items()
         if summaries and summaries[0]["reference"] != "alone"
     }
 
 
-def ends_of(trials: Sequence[Trial], folder: SweepFolder, seeds: int, sha256: str, natural: bool) -> Ends:
+def ends_of(
+    trials: Sequence[SettingRuns], folder: SweepFolder, seeds: int, sha256: str, natural: bool
+) -> Ends:
     """`trials` are those of one table."""
     found = {}
     for trial in trials:

@@ -7,7 +7,7 @@ from statistics import fmean
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullFormatter, NullLocator
 
 from colonnade.experiments.benchmark.standings import PLACES, UNLIMITED, Standings, budget_name
 from colonnade.experiments.report import axes as common
@@ -24,13 +24,18 @@ def mean(standings: Standings) -> Figure:
     for axes, (labels_at, title) in zip(figure.subplots(1, len(PLACES)), PLACES.items(), strict=True):
         gaps = []
         for method in standings.measured.methods:
-            found, look = [standings.mean(method, labels_at, at) for at in ladder], _look(standings, method)
+            found, look = (
+                [standings.mean(method, labels_at, at) for at in ladder if standings.ran(method, at)],
+                _look(standings, method),
+            )
             own, halves = [each.gap for each in found], [each.interval or 0 for each in found]
             low, high = (
                 [gap + side * half for gap, half in zip(own, halves, strict=True)] for side in (-1, 1)
             )
-            axes.vlines(places, low, high, color=look["color"], linewidth=0.6, alpha=0.6, zorder=1.5)
-            (lines[method],) = axes.plot(places, own, **look)
+            axes.vlines(
+                places[: len(own)], low, high, color=look["color"], linewidth=0.6, alpha=0.6, zorder=1.5
+            )
+            (lines[method],) = axes.plot(places[: len(own)], own, **look)
             gaps += own
         axes.set(xscale="log", title=title, xlabel="Budget for setup and training")
         axes.set_xticks(places, ["none" if at == UNLIMITED else budget_name(at) for at in ladder])
@@ -53,14 +58,12 @@ def panels(standings: Standings, cases: Sequence[tuple[str, str]]) -> Figure:
         axes.set(xscale="log", xlim=(400, 2 * max(sizes)))
         ticks = [size for size in (1e3, 1e5, 1e7) if size < 2 * max(sizes)]
         axes.set_xticks(ticks, map(naming.size, ticks))
-        axes.xaxis.set_minor_locator(NullLocator())
-        for method, entrant in standings.measured.methods.items():
+        axes.set_xticks([size for size in (1e4, 1e6) if size < 2 * max(sizes)], minor=True)
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        for method in standings.measured.methods:
             own = standings.curve(method, table, labels_at)
             look: dict = _look(standings, method) | {"markersize": 3, "linewidth": 1}
-            if own and entrant.tuned:
-                x, y = zip(*own, strict=True)
-                lines[method] = common.stairs(axes, x, y, [None] * len(own), look, bands=False)
-            elif own:
+            if own:
                 (lines[method],) = axes.plot(*zip(*own, strict=True), **look)
             gaps += [gap for _, gap in own]
         where = f"\n{PLACES[labels_at].lower().replace('the ', '')}" * both
@@ -75,7 +78,10 @@ def panels(standings: Standings, cases: Sequence[tuple[str, str]]) -> Figure:
 
 def _look(standings: Standings, method: str) -> dict:
     place = list(standings.measured.methods).index(method)
-    return style.series(place) | {"zorder": 2 if standings.measured.methods[method].tuned else 3}
+    look = style.series(place) | {"zorder": 2 if standings.measured.methods[method].tuned else 3}
+    return look | (
+        {"linestyle": style.DASHES[-1]} if place == len(style.DASHES) else {}
+    )  # only the first is solid
 
 
 def _ends(axes: Axes, gaps: Sequence[float], lowest: float = LOWEST) -> dict[str, Artist]:

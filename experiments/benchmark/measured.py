@@ -11,7 +11,7 @@ from colonnade.errors import InputError
 RESULTS = "results.json"
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
+class Measurement(msgspec.Struct, omit_defaults=True):
     """One setting of one method on one table. The lists are by seed."""
 
     method: str
@@ -40,13 +40,14 @@ class Entrant(msgspec.Struct):
     ships_attributes: bool
     tuned: bool  # its settings are chosen in hindsight; otherwise it has one run for each budget
     runs: int
+    most: int | None = None  # the largest budget that it was run with, unless it was also run without one
 
 
 class Measurements(msgspec.Struct):
     seeds: list[int]
     tables: dict[str, Ends]
     methods: dict[str, Entrant]
-    entries: list[Entry]
+    entries: list[Measurement]
     format: int = 1
 
     def text(self) -> str:

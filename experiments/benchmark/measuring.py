@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.benchmark import collecting
-from colonnade.experiments.benchmark.collecting import Trial
-from colonnade.experiments.benchmark.measured import Entry, Measurements
+from colonnade.experiments.benchmark.collecting import SettingRuns
+from colonnade.experiments.benchmark.measured import Measurement, Measurements
 from colonnade.experiments.benchmark.standings import BUDGETS, PLACES, UNLIMITED, Standings
 from colonnade.experiments.benchmark.studies import natural_tables
 from colonnade.experiments.report.measures import EXPOSURE, LABEL_EXPOSURE, Measure
@@ -77,10 +77,10 @@ class Campaign:
             tally.finish()
         self.crashes += [f"{run}: {failure.error}" for run, failure in tally.failed if _crashed(failure)]
 
-    def finalists(self) -> list[Trial]:
+    def finalists(self) -> list[SettingRuns]:
         """A method with one setting for each budget keeps them all."""
         entrants = collecting.entrants(self.trials, self.folder)
-        best: dict[tuple[str, str, str, float], tuple[float, Trial]] = {}
+        best: dict[tuple[str, str, str, float], tuple[float, SettingRuns]] = {}
         for trial in self.trials:
             for entry in trial.entries(self.folder, 1):
                 for budget in (at for at in (*BUDGETS, UNLIMITED) if entry.bytes[0] <= at):
@@ -145,14 +145,14 @@ def _crashed(failure: Failure) -> bool:
     return "Traceback" in failure.record or failure.error.startswith("its ")
 
 
-def _shown(standings: Standings) -> Iterable[Entry]:
+def _shown(standings: Standings) -> Iterable[Measurement]:
     for method in standings.measured.methods:
         for labels_at in PLACES:
             for budget in BUDGETS:
                 yield from filter(None, standings.mean(method, labels_at, budget).entries)
 
 
-def _audited(run: PlannedRun, entry: Entry) -> PlannedRun:
+def _audited(run: PlannedRun, entry: Measurement) -> PlannedRun:
     settings = {
         "rounds" if key == collecting.STOPPED else key: value for key, value in entry.settings.items()
     }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from colonnade.experiments.benchmark.measured import Entry, Measurements
+from colonnade.experiments.benchmark.measured import Measurement, Measurements
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import gap_closed, half_width
 
@@ -20,7 +20,9 @@ class Standing:
     """The gap closed on each seed, in per cent, and the settings that closed it: one for each table."""
 
     gaps: list[float]
-    entries: list[Entry | None]  # None where the method does better to send nothing, or has nothing to send
+    entries: list[
+        Measurement | None
+    ]  # None where the method does better to send nothing, or has nothing to send
 
     @property
     def gap(self) -> float:
@@ -36,7 +38,7 @@ class Standings:
         self.measured = measured
         self.blocks = [name for name, ends in measured.tables.items() if not ends.natural]
         self.natural = [name for name, ends in measured.tables.items() if ends.natural]
-        self._entries: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+        self._entries: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
         for entry in measured.entries:
             self._entries[entry.method, entry.table, entry.labels_at].append(entry)
 
@@ -49,10 +51,15 @@ class Standings:
         gap = fmean(ends.alone) - fmean(ends.pooled)
         return [gap_closed(error, pooled, gap) for error, pooled in zip(errors, ends.pooled, strict=True)]
 
-    def settings(self, method: str, table: str, labels_at: str) -> list[Entry]:
+    def settings(self, method: str, table: str, labels_at: str) -> list[Measurement]:
         """Agents that have the labels need not use them, so a run that kept them apart serves there too."""
         own, apart = self._entries[method, table, labels_at], self._entries[method, table, "fusion"]
         return own + apart if labels_at == "all" and (self.measured.methods[method].tuned or not own) else own
+
+    def ran(self, method: str, budget: float, tables: Sequence[str] = ()) -> bool:
+        """Whether it was measured with so large a budget, and on any of these tables."""
+        somewhere = any(self.settings(method, table, "all") for table in tables or self.blocks)
+        return somewhere and budget <= (self.measured.methods[method].most or UNLIMITED)
 
     def on(self, method: str, table: str, labels_at: str, budget: float) -> Standing:
         """A tuned method's best setting that keeps within the budget on every seed, or another's run at it.
@@ -84,13 +91,10 @@ class Standings:
         return fmean(entry.errors if entry else ends.alone if labels_at == "all" else ends.constant)
 
     def curve(self, method: str, table: str, labels_at: str) -> list[tuple[float, float]]:
-        """Mean bytes and gap closed: of each run by budget, or along a tuned method's envelope."""
-        found: list[tuple[float, float]] = []
-        for entry in sorted(self.settings(method, table, labels_at), key=lambda entry: fmean(entry.bytes)):
-            gap = fmean(self.gaps(table, entry.errors))
-            if not (found and self.measured.methods[method].tuned and gap <= found[-1][1]):
-                found.append((fmean(entry.bytes), gap))
-        return found
+        """The mean bytes and the gap closed of its setting for each budget."""
+        budgets = [budget for budget in self.ladder() if self.ran(method, budget, [table])]
+        each = [self.on(method, table, labels_at, budget) for budget in budgets]
+        return sorted({(fmean(entry.bytes), own.gap) for own in each for entry in own.entries if entry})
 
     def ladder(self) -> list[float]:
         """The budgets at which the figures compare: those that every untuned method was run at."""
@@ -105,7 +109,7 @@ class Standings:
         ]
         return sorted({*BUDGETS, UNLIMITED}.union(set.intersection(*stated) if stated else ()))
 
-    def useful(self) -> list[Entry]:
+    def useful(self) -> list[Measurement]:
         """The entries without the tuned settings that a cheaper one of the same method does as well as."""
         kept = []
         for (method, table, _), entries in list(self._entries.items()):

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
-from colonnade.experiments.benchmark.measured import Entry
+from colonnade.experiments.benchmark.measured import Measurement
 from colonnade.experiments.benchmark.standings import BUDGETS, PLACES, UNLIMITED, Standings, budget_name
-from colonnade.experiments.benchmark.targets import Verdict
+from colonnade.experiments.benchmark.targets import TargetCheck
 from colonnade.experiments.report import naming
-from colonnade.experiments.report.comparison import Estimate, estimate_columns
+from colonnade.experiments.report.comparison import ShownMean, estimate_columns
 from colonnade.experiments.report.table import Heading, ResultTable
 
 HINDSIGHT = f"† The setting that is {naming.HINDSIGHT}, on the test rows: one for each table and budget."
+_VERDICTS = {True: "met", False: "MISSED", None: "not measured"}
 _ALL = (*BUDGETS, UNLIMITED)
-_MEASURES: dict[Heading, Callable[[Entry], float | None]] = {
+_MEASURES: dict[Heading, Callable[[Measurement], float | None]] = {
     Heading("bytes", "kB sent", lambda size: f"{size / 1000:,.1f}"): lambda entry: fmean(entry.bytes),
     Heading("predict_bytes", "B a row", "{:.1f}".format, "Prediction"): lambda entry: entry.predict_bytes,
     Heading("column_exposure", "Column", "{:.2f}".format, "Exposure"): lambda entry: entry.column_exposure,
@@ -21,15 +22,19 @@ _MEASURES: dict[Heading, Callable[[Entry], float | None]] = {
 }
 
 
-def _gaps(standings: Standings, labels_at: str, budget: float, tables: Sequence[str] = ()) -> list[Estimate]:
+def _gaps(standings: Standings, labels_at: str, budget: float, tables: Sequence[str] = ()) -> list[ShownMean]:
     methods = standings.measured.methods
-    found = {method: standings.mean(method, labels_at, budget, tables) for method in methods}
-    best = max((found[name].gap for name in methods if not methods[name].ships_attributes), default=None)
-    return [Estimate(each.gap, each.interval, each.gap == best) for each in found.values()]
+    ran = [method for method in methods if standings.ran(method, budget, tables)]
+    found = {method: standings.mean(method, labels_at, budget, tables) for method in ran}
+    best = max((found[name].gap for name in ran if not methods[name].ships_attributes), default=None)
+    every = map(found.get, methods)
+    return [ShownMean(each.gap, each.interval, each.gap == best) if each else ShownMean() for each in every]
 
 
 def by_budget(standings: Standings, labels_at: str) -> ResultTable:
-    def mean(of: Callable[[Entry], float | None], entries: Sequence[Entry | None]) -> float | None:
+    def mean(
+        of: Callable[[Measurement], float | None], entries: Sequence[Measurement | None]
+    ) -> float | None:
         found = [of(entry) for entry in entries if entry]
         return None if not found or None in found else fmean(value for value in found if value is not None)
 
@@ -42,7 +47,8 @@ def by_budget(standings: Standings, labels_at: str) -> ResultTable:
             entries = standings.mean(method, labels_at, budget).entries
             measures = [mean(of, entries) for of in _MEASURES.values()]
             measures[2:] = measures[2:] if budget in BUDGETS else [None, None]
-            rows.append([budget_name(budget), standings.label(method, "†"), *gap, *measures])
+            if standings.ran(method, budget):
+                rows.append([budget_name(budget), standings.label(method, "†"), *gap, *measures])
     notes = [
         f"{PLACES[labels_at]}. Means over {len(standings.blocks)} tables and {len(standings.measured.seeds)} "
         "seed(s), ± the 95% interval over seeds. The best of those that ship no attributes is in bold.",
@@ -80,7 +86,8 @@ def chosen(standings: Standings) -> ResultTable:
         for table in standings.measured.tables:
             for method in standings.measured.methods:
                 for budget in _ALL:
-                    if entry := standings.on(method, table, labels_at, budget).entries[0]:
+                    (entry,) = standings.on(method, table, labels_at, budget).entries
+                    if entry and standings.ran(method, budget):
                         place = [labels_at, table, standings.label(method, "†"), budget_name(budget)]
                         facts = [fmean(entry.errors), *(of(entry) for of in _MEASURES.values())]
                         rows.append([*place, naming.settings(entry.settings) or "defaults", *facts])
@@ -104,8 +111,8 @@ def ends(standings: Standings) -> ResultTable:
     return ResultTable("ends", "The ends of the gap: the squared error over a constant's.", columns, rows)
 
 
-def targets(verdicts: Sequence[Verdict]) -> ResultTable:
-    rows = [[PLACES[v.labels_at], v.target, v.found, "met" if v.met else "MISSED"] for v in verdicts]
-    names = {"labels": "Labels", "target": "frugal", "measured": "Measured", "verdict": "Verdict"}
+def targets(verdicts: Sequence[TargetCheck]) -> ResultTable:
+    rows = [[PLACES[v.labels_at], v.target, v.found, _VERDICTS[v.met]] for v in verdicts]
+    names = {"labels": "Labels", "target": "frugal", "measured": "Measured", "verdict": "TargetCheck"}
     caption = "The project's targets for frugal. A rival is any other method that ships no attributes."
     return ResultTable("targets", caption, [Heading(*pair) for pair in names.items()], rows)

@@ -12,24 +12,24 @@ _LEAST = {1000: 65, 10_000: 85, 100_000: 94, UNLIMITED: 96}  # per cent of the g
 _LEADS = {"all": {1000: 10, 10_000: 15, 100_000: 10}, "fusion": {1000: 0, 10_000: 10, 100_000: 10}}
 
 
-class Verdict(NamedTuple):
+class TargetCheck(NamedTuple):
     labels_at: str
     target: str
     found: str
-    met: bool
+    met: bool | None  # None where the runs that would tell are lacking
 
 
-def verdicts(standings: Standings) -> Iterator[Verdict]:
+def verdicts(standings: Standings) -> Iterator[TargetCheck]:
     methods = standings.measured.methods
     rivals = [name for name, entrant in methods.items() if name != OURS and not entrant.ships_attributes]
     for labels_at in PLACES:
         checks = [_closed(standings)] if labels_at == "all" else []
         checks += [_leads(standings, labels_at, rivals), _against_trees(standings, labels_at)]
         checks += [_steady(standings, labels_at), _natural(standings, labels_at, rivals)]
-        yield from (Verdict(labels_at, *found) for check in checks for found in check)
+        yield from (TargetCheck(labels_at, *found) for check in checks for found in check)
 
 
-Found = Iterator[tuple[str, str, bool]]
+Found = Iterator[tuple[str, str, bool | None]]
 
 
 def _closed(standings: Standings) -> Found:
@@ -60,12 +60,15 @@ def _against_trees(standings: Standings, labels_at: str) -> Found:
         if level:
             shares[table] = fmean(ours.bytes) / min(level) if ours else UNLIMITED
     found = f"trees reaches that error on {len(shares)} of {len(standings.blocks)} tables"
+    most = standings.measured.methods[TREES].most
+    found += f" within {budget_name(most)}" if most else ""
     if shares:
         worst = max(shares, key=shares.__getitem__)
         found += f"; over a tenth on {sum(share > 0.1 for share in shares.values())}"
         found += f", at worst {shares[worst]:.2f} ({worst})"
     target = "With no budget, sends at most a tenth of what trees needs for the same error"
-    yield target, found, all(share <= 0.1 for share in shares.values())
+    met = all(share <= 0.1 for share in shares.values())
+    yield target, found, None if met and most and len(shares) < len(standings.blocks) else met
 
 
 def _steady(standings: Standings, labels_at: str) -> Found:
@@ -83,6 +86,7 @@ def _steady(standings: Standings, labels_at: str) -> Found:
             more,
         )
         for table in standings.measured.tables
+        if standings.ran(OURS, UNLIMITED, [table])
         for less, more in combinations(ladder, 2)
     ]
     change, table, budget = min(changes)
@@ -93,7 +97,12 @@ def _steady(standings: Standings, labels_at: str) -> Found:
 def _natural(standings: Standings, labels_at: str, rivals: list[str]) -> Found:
     for table in standings.natural:
         for budget in (10_000, 100_000):
-            least, rival = min((standings.error(rival, table, labels_at, budget), rival) for rival in rivals)
-            excess = standings.error(OURS, table, labels_at, budget) / least - 1
             target = f"Is within 2% of the best rival's error on {table} at {budget_name(budget)}"
-            yield target, f"{excess:+.1%} ({rival})", excess <= 0.02
+            ran = [rival for rival in rivals if standings.ran(rival, budget, [table])]
+            if not (ran and standings.ran(OURS, budget, [table])):
+                yield target, "", None
+                continue
+            least, rival = min((standings.error(rival, table, labels_at, budget), rival) for rival in ran)
+            excess = standings.error(OURS, table, labels_at, budget) / least - 1
+            among = f", the best of {len(ran)} run" * (ran != rivals)
+            yield target, f"{excess:+.1%} ({rival}{among})", excess <= 0.02

@@ -18,7 +18,7 @@ _UNITS = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ShownMean:
     """A cell. `mean` and `interval` are None where there is no such number."""
 
     mean: float | None = None
@@ -28,7 +28,7 @@ class Estimate:
 
 
 def estimate_columns(
-    key: str, title: str, group: str, cells: Sequence[Estimate], places: int | None = None
+    key: str, title: str, group: str, cells: Sequence[ShownMean], places: int | None = None
 ) -> tuple[list[Heading], list[list[Any]]]:
     """One shown column of mean ± interval, in one unit and to the same decimals, and two for the CSV file.
 
@@ -42,7 +42,7 @@ def estimate_columns(
         places = max(0, 2 - order + power)
         places += any(0 < (cell.interval or 0) / 10**power < 0.95 * 10**-places for cell in cells)
 
-    def shown(cell: Estimate) -> str | None:
+    def shown(cell: ShownMean) -> str | None:
         if cell.mean is None:
             return None
         numbers = [n / 10**power for n in (cell.mean, cell.interval) if n is not None]
@@ -106,9 +106,9 @@ def _by_panel(
         points = [row.get(panel) for row in rows.values()]
         rivals = [point.loss for point in points if point and point.stable and not point.runs[0].ships]
         cells = [
-            Estimate(p.score, p.interval, p.loss == min(rivals, default=None), "‡" * (not p.complete))
+            ShownMean(p.score, p.interval, p.loss == min(rivals, default=None), "‡" * (not p.complete))
             if p
-            else Estimate()
+            else ShownMean()
             for p in points
         ]
         word = "Error" if panel.measure.name == "error" else panel.measure.word
@@ -203,7 +203,7 @@ def paired(panels: Sequence[Panel], versus: str) -> list[ResultTable]:
         for found in (row.get(panel) for row in rows.values()):
             mean, half = (fmean(found), half_width(found)) if found else (None, None)
             fewer = len(found or ()) < max(len(row.get(panel, ())) for row in rows.values())
-            cells.append(Estimate(mean, half, half is not None and abs(mean or 0) > half, "‡" * fewer))
+            cells.append(ShownMean(mean, half, half is not None and abs(mean or 0) > half, "‡" * fewer))
         better = "lower" if panel.measure.sign > 0 else "higher"
         word = "error" if panel.measure.name == "error" else panel.measure.word
         return estimate_columns(f"{panel.name}: difference", f"Δ {word} ({better} wins)", panel.name, cells)
