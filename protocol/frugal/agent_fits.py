@@ -19,6 +19,7 @@ from colonnade.protocol.frugal.weighing import Goal, newton_step, significance, 
 from colonnade.scores import indicators
 
 CALIBRATION_VALUES = 200_000  # more would not move two numbers
+MANY_AGENTS = 32
 PROBE_ROWS = (4, 32)  # a fit to so few is a coarse function of the columns, whatever their labels
 
 
@@ -116,11 +117,17 @@ class AgentFits:
         outputs, root = outputs - centre, np.sqrt(goal.weights[:, None] * bend)
         old, new, wanted = ((root * each).ravel() for each in (main, outputs, residual / bend))
         novel = new - old * (old @ new) / (old @ old + 1e-100)
-        # Among many agents, fresh fits that are each barely better add up to much.
-        enough = EVIDENCE / 4 if rows == self.sample.labelled else EVIDENCE
-        if significance(wanted.reshape(rows, -1), novel.reshape(rows, -1)) <= enough:
+        # A mix of old and new is fitted to the folds' noise too, and among many agents that adds up to much.
+        afresh = rows == self.sample.labelled
+        harm = np.square(wanted + weight * old - new).sum() / (wanted @ wanted + 1e-100) - 1
+        if afresh and len(self.me.agents) > MANY_AGENTS and harm < EVIDENCE**2 / rows:
+            more, step = -weight, 1.0
+        elif significance(wanted.reshape(rows, -1), novel.reshape(rows, -1)) > EVIDENCE / (
+            4 if afresh else 1
+        ):
+            more, step = newton_step(np.array([main, outputs]), goal, residual)
+        else:
             return None
-        more, step = newton_step(np.array([main, outputs]), goal, residual)
         keep, before = float(weight + more), self.signals[0]
         self.signals[0] = Signal(keep * before.own, keep * before.further + step * (model + -centre))
         self._further[0] = keep * (main - before.own * self._own[:rows]) + step * outputs
