@@ -181,7 +181,8 @@ def test_prediction_with_absent_agents_and_rows(inline):
 def test_a_bad_prediction_is_refused(inline, arguments, words):
     inline("run", write_parties(Path("p")), "--out", "run")
     houses()[:50].assign(id=range(50)).to_csv("other.csv", index=False)
-    assert words in inline.refusal("predict", "run", "--out", "out.csv", *arguments)
+    out = () if "--out" in arguments else ("--out", "out.csv")
+    assert words in inline.refusal("predict", "run", *out, *arguments)
     assert not Path("out.csv").exists()
 
 

@@ -46,6 +46,11 @@ def table(tmp_path):
     houses().to_csv(tmp_path / "houses.csv", index=False)
 
 
+def run_but(flag, value):
+    place = RUN.index(flag) + 1
+    return (*RUN[:place], value, *RUN[place + 1 :])
+
+
 def contents(folder):
     return {
         str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
@@ -68,10 +73,10 @@ def test_nothing_is_overwritten_unasked(inline):
     inline(*RUN, "--out", "run")
     before = contents("run")
     assert "--overwrite" in inline.refusal(*RUN, "--out", "run")
-    assert "training rows" in inline.refusal(*RUN, "--alpha", 999, "--out", "run", "--overwrite")
+    assert "training rows" in inline.refusal(*run_but("--alpha", 999), "--out", "run", "--overwrite")
     assert contents("run") == before
     Path("run/mine.txt").write_text("keep")
-    inline(*RUN, "--agents", 2, "--out", "run", "--overwrite")
+    inline(*run_but("--agents", 2), "--out", "run", "--overwrite")
     assert set(before) ^ set(contents("run")) == {
         "mine.txt",
         "model/agent-3.zip",
