@@ -154,7 +154,9 @@ def test_crowd_from_the_command_line(inline, monkeypatch, tmp_path, data):
     histogram = [row for row in read(folder / "tables" / "cells.csv") if row["fold"] == "1"]
     assert sum(int(row["known_outcomes"]) * int(row["cells"]) for row in histogram) == 2 * 60
     drawn = {path.name for path in (folder / "figures").iterdir()}
-    assert drawn == {f"{n}.{kind}" for n in ("overview", "figure-10", "figure-11") for kind in ("pdf", "png")}
+    assert drawn == {
+        f"{n}.{kind}" for n in ("overview", "figure-10", "figure-11") for kind in ("pdf", "png", "tex")
+    }
     page = (folder / "report.html").read_text("utf-8")
     assert "Wolberg" in page and "quick trial" in page and "quick trial" in shown
 
@@ -246,7 +248,7 @@ def test_icoa_from_the_command_line(inline, monkeypatch, tmp_path):
     shown = inline("reproduce", "icoa", "--quick", "--out", "out", "--jobs", 1)
     folder = tmp_path / "out" / "icoa-quick"
     drawn = {path.name for path in (folder / "figures").iterdir()}
-    assert drawn == {f"figure-{n}.{kind}" for n in range(1, 6) for kind in ("pdf", "png")}
+    assert drawn == {f"figure-{n}.{kind}" for n in range(1, 6) for kind in ("pdf", "png", "tex")}
     assert "0.0101" in shown and "0.0101" in (folder / "tables" / "table-1.tex").read_text("utf-8")
 
     swept = folder / "sweeps" / "table2"
