@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -32,6 +32,7 @@ _BUILT_IN = {
 }
 NAMES = tuple(_BUILT_IN)
 DEFAULTS = {"regression": "icoa", "classification": "graded-crowd"}
+_type_hints: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -59,10 +60,9 @@ def name_of(protocol: Protocol) -> str:
     return next((name for name, home in _BUILT_IN.items() if path == f"colonnade.protocol.{home}"), path)
 
 
-@cache
 def setting_types(kind: type) -> dict[str, Any]:
     """The settings that a user can give, with their types."""
-    hints = typing.get_type_hints(kind)
+    hints = _type_hints(kind)
     fields = dataclasses.fields(kind)
     return {field.name: hints[field.name] for field in fields if field.init}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
@@ -47,7 +47,9 @@ def by_panel(panels: Sequence[Panel], names: dict[str, str], bands: bool) -> Fig
         guides |= ends(axes, panel, BYTES.of)
         for method in panel.methods:
             if (front := fronts[panel][method.name]) and not is_an_end(method.series[0], panel):
-                look = style.series(list(names).index(method.name)) | {"drawstyle": "steps-post"}
+                look: dict[str, Any] = style.series(list(names).index(method.name)) | {
+                    "drawstyle": "steps-post"
+                }
                 lines[method.name] = line(axes, BYTES.of, front, look, bands)
                 if method.tuned:  # more bytes may always be left unspent
                     onward = [front[-1].bytes, axes.get_xlim()[1]], [front[-1].score] * 2

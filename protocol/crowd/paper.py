@@ -5,7 +5,7 @@ its own columns, and that forest joins the crowd as one more machine.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Crowd(Protocol):
     synthetic: bool = False
     min_support: int = 0  # above 0, a cell of fewer known outcomes is widened
 
-    kinds = (VOTES, SYNTHETIC, ANSWER, SECOND_STEP, ALL_VOTES)
+    kinds: ClassVar[tuple[Kind, ...]] = (VOTES, SYNTHETIC, ANSWER, SECOND_STEP, ALL_VOTES)
     takes_codec = False
     tasks = ("classification",)
 

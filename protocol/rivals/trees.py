@@ -146,8 +146,8 @@ class VerticalTrees(Protocol):
         nodes, kept = Nodes(len(plan.rows)), list[Split]()
         for level in range(1, plan.depth + 1):
             me.send(FUSION, GAINS, np.sqrt(splitter.gains(self.ridge, self.leaf_rows)))
-            winners, masks = await me.receive(FUSION, WINNERS), {}
-            for node in np.flatnonzero(winners == me.rank):
+            winners, masks = await me.receive(FUSION, WINNERS), dict[int, np.ndarray]()
+            for node in np.flatnonzero(winners == me.rank).tolist():
                 feature, left = splitter.split(node)
                 masks[node] = left.take(bins[feature].take(nodes.rows[nodes.first + node]))
                 kept.append((feature, left))
@@ -164,7 +164,7 @@ class VerticalTrees(Protocol):
     async def _choose_splits(self, me: Fusion, plan: TreeGrowth) -> tuple[Nodes, np.ndarray]:
         nodes, owners = Nodes(len(plan.rows)), []
         for level in range(1, plan.depth + 1):
-            gains, masks = await me.gather(GAINS), {}
+            gains, masks = await me.gather(GAINS), dict[int, np.ndarray]()
             winners = np.where(gains.max(axis=0) > 0, gains.argmax(axis=0) + 1, 0)
             me.send(me.agents, WINNERS, winners, codec=Integers(len(me.agents) + 1))
             if not winners.any():
