@@ -56,11 +56,11 @@ namespaces: .venv/.run ## The ledger against a network interface's count; needs 
 
 .venv-openmpi/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-openmpi
-	.venv-openmpi/bin/pip install -q -e '.[openmpi,dev]'
+	.venv-openmpi/bin/pip install -q -e '.[openmpi,test]'
 	@touch $@
 
 .venv-lowest/.dev: pyproject.toml .ci/lowest.py
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) .ci/lowest.py > .venv-lowest/pins.txt
-	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e '.[mpich,dev]'
+	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e '.[mpich,test]'
 	@touch $@

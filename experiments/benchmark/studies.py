@@ -71,7 +71,7 @@ def _sections(name: str, sections: list[dict[str, Any]]) -> list[dict[str, Any]]
     if kind.reference == "alone":
         raise InputError(f"{name} is where the gap begins, so it closes none of it; enter another protocol")
     own = [section for section in sections if section.get("protocol") == name]
-    known = {"budget", "codec", *registry.setting_types(kind)}  # type: ignore[arg-type]
+    known = {"budget", "codec", *registry.setting_types(kind)}
     return own or [
         {key: section[key] for key in section if key in known} | {"label": name, "protocol": name}
         for section in sections
