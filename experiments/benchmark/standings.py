@@ -56,9 +56,9 @@ class Standings:
         own, apart = self._entries[method, table, labels_at], self._entries[method, table, "fusion"]
         return own + apart if labels_at == "all" and (self.measured.methods[method].tuned or not own) else own
 
-    def ran(self, method: str, budget: float, tables: Sequence[str] = ()) -> bool:
+    def ran(self, method: str, budget: float, tables: Sequence[str] = (), labels_at: str = "all") -> bool:
         """Whether it was measured with so large a budget, and on any of these tables."""
-        somewhere = any(self.settings(method, table, "all") for table in tables or self.blocks)
+        somewhere = any(self.settings(method, table, labels_at) for table in tables or self.blocks)
         return somewhere and budget <= (self.measured.methods[method].most or UNLIMITED)
 
     def on(self, method: str, table: str, labels_at: str, budget: float) -> Standing:

@@ -24,7 +24,7 @@ _MEASURES: dict[Heading, Callable[[Measurement], float | None]] = {
 
 def _gaps(standings: Standings, labels_at: str, budget: float, tables: Sequence[str] = ()) -> list[ShownMean]:
     methods = standings.measured.methods
-    ran = [method for method in methods if standings.ran(method, budget, tables)]
+    ran = [method for method in methods if standings.ran(method, budget, tables, labels_at)]
     found = {method: standings.mean(method, labels_at, budget, tables) for method in ran}
     best = max((found[name].gap for name in ran if not methods[name].ships_attributes), default=None)
     every = map(found.get, methods)

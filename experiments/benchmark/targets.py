@@ -86,7 +86,7 @@ def _steady(standings: Standings, labels_at: str) -> Found:
             more,
         )
         for table in standings.measured.tables
-        if standings.ran(OURS, UNLIMITED, [table])
+        if standings.ran(OURS, UNLIMITED, [table], labels_at)
         for less, more in combinations(ladder, 2)
     ]
     change, table, budget = min(changes)
@@ -98,8 +98,8 @@ def _natural(standings: Standings, labels_at: str, rivals: list[str]) -> Found:
     for table in standings.natural:
         for budget in (10_000, 100_000):
             target = f"Is within 2% of the best rival's error on {table} at {budget_name(budget)}"
-            ran = [rival for rival in rivals if standings.ran(rival, budget, [table])]
-            if not (ran and standings.ran(OURS, budget, [table])):
+            ran = [rival for rival in rivals if standings.ran(rival, budget, [table], labels_at)]
+            if not (ran and standings.ran(OURS, budget, [table], labels_at)):
                 yield target, "", None
                 continue
             least, rival = min((standings.error(rival, table, labels_at, budget), rival) for rival in ran)
