@@ -70,7 +70,7 @@ def _misdeclared(protocol: Protocol) -> Iterator[str]:
         yield "it needs both `predict_agent` and `predict_fusion`, or neither"
 
 
-class _Remembering(Journal):
+class _TrialJournal(Journal):
     """One party's fits for all the checks, and a fixed secret, so that its private draws repeat."""
 
     def __init__(self, secret: int) -> None:
@@ -106,7 +106,7 @@ class ProtocolTrial:
         self.training = [pd.DataFrame(block[: self.rows]) for block in blocks]
         self.testing = [Holding(pd.DataFrame(block[self.rows :])) for block in blocks]
         self.outcomes, self.test_outcomes = y[: self.rows], y[self.rows :]
-        self._journals = [_Remembering(party) for party in range(AGENTS + 1)]
+        self._journals = [_TrialJournal(party) for party in range(AGENTS + 1)]
 
     def faults(self) -> Iterator[str]:
         checks: dict[str, Callable[[], None]] = {
