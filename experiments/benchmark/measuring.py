@@ -81,9 +81,10 @@ class Campaign:
         """A method with one setting for each budget keeps them all."""
         entrants = collecting.entrants(self.trials, self.folder)
         best: dict[tuple[str, str, str, float], tuple[float, SettingRuns]] = {}
+        budgets = {*BUDGETS, UNLIMITED, *(trial.settings.get("budget", UNLIMITED) for trial in self.trials)}
         for trial in self.trials:
             for entry in trial.entries(self.folder, 1):
-                for budget in (at for at in (*BUDGETS, UNLIMITED) if entry.bytes[0] <= at):
+                for budget in (at for at in budgets if entry.bytes[0] <= at):
                     key = (trial.method, trial.table, trial.labels_at, budget)
                     if key not in best or entry.errors[0] < best[key][0]:
                         best[key] = (entry.errors[0], trial)

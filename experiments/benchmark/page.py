@@ -40,9 +40,7 @@ def chapters(standings: Standings, judged: bool) -> list[Chapter]:
             each.draw(f"tables-{labels_at}", f"{place}. {_GAP} {seeds} Low values are cut off.", figure)
             each.tabulate(tables.by_table(standings, labels_at))
         if cases := [(table, labels_at) for table in standings.natural for labels_at in PLACES]:
-            caption = (
-                "An agent for each station or view. On one seed, and in no mean. Low values are cut off."
-            )
+            caption = f"An agent for each station or view, and in no mean. {seeds} Low values are cut off."
             natural.draw("natural", caption, figures.panels(standings, cases))
     each.tabulate(tables.ends(standings), tables.chosen(standings))
     if judged:

@@ -113,6 +113,6 @@ def ends(standings: Standings) -> ResultTable:
 
 def targets(verdicts: Sequence[TargetCheck]) -> ResultTable:
     rows = [[PLACES[v.labels_at], v.target, v.found, _VERDICTS[v.met]] for v in verdicts]
-    names = {"labels": "Labels", "target": "frugal", "measured": "Measured", "verdict": "TargetCheck"}
+    names = {"labels": "Labels", "target": "frugal", "measured": "Measured", "verdict": "Verdict"}
     caption = "The project's targets for frugal. A rival is any other method that ships no attributes."
     return ResultTable("targets", caption, [Heading(*pair) for pair in names.items()], rows)

@@ -25,6 +25,7 @@ class Boost(Protocol):
     alpha: float = 1
     rounds: int = 10
     least_rounds: int = 1  # that a budget must leave, by shrinking the sample
+    full_strength: bool = False  # fits are made in folds and stopped early, and held-out outputs travel
 
     kinds = (RESIDUAL, FIT, WEIGHT)
     reads_labels = False
@@ -34,10 +35,11 @@ class Boost(Protocol):
         rows, model = me.sample(size), Model.zero(me.width)
         for round in range(1, rounds + 1):
             if round == 1 and me.knows_labels(me.rank):
-                part = _fit(me, me.y - me.prior, np.arange(me.n), round)
+                part, outputs = self._fit(me, me.y - me.prior, np.arange(me.n), round)
+                outputs = outputs[rows]
             else:
-                part = _fit(me, await me.receive(FUSION, RESIDUAL), rows, round)
-            me.send(FUSION, FIT, me.outputs(part)[rows], rows)
+                part, outputs = self._fit(me, await me.receive(FUSION, RESIDUAL), rows, round)
+            me.send(FUSION, FIT, outputs, rows)
             (weight,) = await me.receive(FUSION, WEIGHT)
             model += weight * part
             await me.end_round(model)
@@ -66,16 +68,20 @@ class Boost(Protocol):
             await me.end_round(combiner)
         return combiner
 
+    def _fit(self, me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> tuple[Model, np.ndarray]:
+        """The model, and the outputs on those rows that its weight is to be fitted to.
 
-def _fit(me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> Model:
-    """The weights are fitted in sample, so they favour an agent that overfits.
-
-    Where rows can be spared, a boosted learner therefore keeps only the trees that a tenth of them bear out.
-    """
-    if len(rows) <= SPARE_ROWS or not me.stops_early:
-        return me.fit(target, rows)
-    spared = me.random(SPARING, round).random(len(rows)) < 0.1
-    return me.cross_fit(target, rows, folds=np.where(spared, 0, -1), stop_early=True)[0]
+        As published they are in sample, and so favour an agent that overfits. Where rows can be spared, a
+        boosted learner therefore keeps only the trees that a tenth of them bear out.
+        """
+        if self.full_strength:
+            return me.cross_fit(target, rows, stop_early=True)
+        if len(rows) <= SPARE_ROWS or not me.stops_early:
+            model = me.fit(target, rows)
+        else:
+            spared = me.random(SPARING, round).random(len(rows)) < 0.1
+            model = me.cross_fit(target, rows, folds=np.where(spared, 0, -1), stop_early=True)[0]
+        return model, me.outputs(model)[rows]
 
 
 def _cost(me: Agent | Fusion, least_rounds: int) -> Callable[[int, int], int]:

@@ -1,24 +1,56 @@
 """Meta-learning: the fusion rank regresses the labels on the agents' out-of-fold outputs, once."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
-from colonnade.fusion.stack import gram, stack
+from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol, WeightedSum
+from colonnade.fusion.stack import gram, mix, stack
 from colonnade.scores import log_odds
+from colonnade.storable import stored_as
 
 OUTPUTS = Kind("held-out outputs", "up")
+FEWEST_ROWS = 50  # from which a learner is tried on top
+
+
+@stored_as("learned stack")
+@dataclass(eq=False)
+class LearnedStack(Combiner):
+    """A blend of the weighted sum and a learner's fit to the outputs. With an agent absent, the sum alone."""
+
+    base: WeightedSum
+    top: Model
+    blend: np.ndarray  # the weights of the sum and of the fit
+    offset: np.ndarray
+
+    def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
+        total = self.base.total(outputs)
+        if len(outputs) == len(self.base.weights):
+            fitted = self.top.predict(np.hstack([*(outputs[agent] for agent in sorted(outputs)), total]))
+            total = self.offset + self.blend[0] * total + self.blend[1] * fitted
+        return self.base.finish(total)
+
+    def describe(self) -> dict[str, object]:
+        return self.base.describe() | {"combiner": "weights + learner"}
 
 
 class Stacking(Protocol):
     alpha: float = 1
+    full_strength: bool = False  # the agents' fits are those of the best single agent
+    meta: str = "linear"  # or "learner", which lets the agents' outputs interact
 
     kinds = (OUTPUTS,)
 
+    def __post_init__(self) -> None:
+        if self.meta not in ("linear", "learner"):
+            raise InputError(f"the setting 'meta' of stacking must be linear or learner, not {self.meta!r}")
+
     async def agent(self, me: Agent) -> Model:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
-        rows, centre = me.sample(size), me.held_out.mean(axis=0)
-        me.send(FUSION, OUTPUTS, me.held_out[rows] - centre, rows)
-        return me.alone + -centre
+        model, held_out = me.best_alone if self.full_strength else (me.alone, me.held_out)
+        rows, centre = me.sample(size), held_out.mean(axis=0)
+        me.send(FUSION, OUTPUTS, held_out[rows] - centre, rows)
+        return model + -centre
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
@@ -29,7 +61,16 @@ class Stacking(Protocol):
         rows = me.sample(size)
         row_weights = None if me.weights is None else me.weights[rows]
         weights, offset = stack(outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
-        return WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
+        base = WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
+        if self.meta == "linear" or size < FEWEST_ROWS:
+            return base
+        total = offset + mix(weights, outputs)
+        top, fitted = me.cross_fit(
+            me.labels[rows], rows, features=np.hstack([*outputs, total]), classify=True, stop_early=True
+        )
+        prior = np.r_[1, 0, np.zeros(me.width)]
+        blend = stack(np.array([total, fitted]), me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
+        return LearnedStack(base, top, *blend)
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:

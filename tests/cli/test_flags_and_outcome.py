@@ -36,7 +36,9 @@ def test_the_same_value_may_be_repeated(inline):
 
 
 def test_the_help_names_every_protocol_and_learner(inline):
-    assert {*registry.NAMES, *learner.NAMES} <= set(re.findall(r"[\w-]+", re.sub(r"-\s+", "-", inline("run", "--help"))))
+    assert {*registry.NAMES, *learner.NAMES} <= set(
+        re.findall(r"[\w-]+", re.sub(r"-\s+", "-", inline("run", "--help")))
+    )
 
 
 def test_it_says_that_it_ignores_a_sweep(inline):

@@ -29,3 +29,12 @@ def test_least_rounds_trades_rows_for_rounds():
     plain, shared = (problem().train("boost", budget=3000, least_rounds=least) for least in (1, 4))
     assert (plain.result.rounds, shared.result.rounds) == (1, 4)
     assert spent(shared) <= 3000 and shared.result.status == "budget"
+
+
+def test_at_full_strength_an_agent_of_noise_gets_no_weight():
+    task = problem(agents=1, noise=1)
+    task = task.held_by(*task.blocks, np.random.default_rng(1).normal(size=(700, 4)))
+    plain, strong = (
+        task.error("boost", learner="lightgbm", rounds=3, full_strength=on) for on in (False, True)
+    )
+    assert strong < 0.9 * plain
