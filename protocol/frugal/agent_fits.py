@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade import Agent, Model
 from colonnade.protocol.frugal.labels import Known
-from colonnade.protocol.frugal.parts import AgentShare, Signal, evidence, features
+from colonnade.protocol.frugal.parts import Adviser, AgentShare, SecondModel, Signal, evidence
 from colonnade.protocol.frugal.sample import SampleRows
 from colonnade.protocol.frugal.strength import origin, strength
 from colonnade.protocol.frugal.tuning import EVIDENCE
@@ -73,11 +73,11 @@ class Role(NamedTuple):
 
     signals: list[int]  # that it sends
     to_chair: bool = False
-    advises: bool = False
+    reads_context: bool = False
 
     def words(self) -> list[int]:
         """Nothing for the commonest: its main signal, to the chair."""
-        words = [self.to_chair + 2 * self.advises, *self.signals]
+        words = [self.to_chair + 2 * self.reads_context, *self.signals]
         return [] if words == [1, 0] else words
 
     @classmethod
@@ -93,7 +93,7 @@ class AgentFits:
         self._scores = own.held_out[self.sample.places]
         self._own = evidence(self._scores, own.prior)
         self._further = [np.zeros((0, me.width))]  # each signal's, for the rows that it was fitted to
-        self._advice: tuple[Model, int, Signal | None] | None = None
+        self._in_context: Adviser | SecondModel | None = None
 
     def show(self, signal: int, start: int, stop: int) -> np.ndarray:
         fitted, (own, model) = self._further[signal], (self.signals[signal].own, self.signals[signal].further)
@@ -153,8 +153,8 @@ class AgentFits:
                 return values
         return None
 
-    def advise(self, context: list[np.ndarray]) -> np.ndarray:
-        """A fit to the labels from its own columns and others' signals."""
+    def second_fit(self, context: list[np.ndarray]) -> np.ndarray:
+        """The chair's fit to the labels from its own columns and the others' signals."""
         rows, sample = len(context[0]), self.sample
         # On fewer rows than its main signal was fitted to, that signal knows more than it could learn again.
         main = self.signals[0] if rows < sample.labelled else None
@@ -162,29 +162,48 @@ class AgentFits:
             sample.labels[:rows],
             sample.rows[:rows],
             weights=sample.weights(rows),
-            features=features(context, self.show(0, 0, rows) if main else None),
+            features=np.hstack([*context, self.show(0, 0, rows)] if main else context),
             classify=True,
             folds=sample.folds[:rows],
             stop_early=True,
         )
-        self._advice = model, len(context), main
+        self._in_context = SecondModel(model, main)
         return evidence(outputs, self.own.prior)
 
+    def advise(self, context: list[np.ndarray]) -> np.ndarray | None:
+        """A correction to the chair's scores, which come last in the context, if the rows bear one out."""
+        if not self.me.regresses:
+            return None
+        goal = self.sample.goal(len(context[0]))
+        residual = goal.residual(context[-1])
+        bend = goal.bend(residual)
+        # With the others' signals for every row it starts afresh, since a fit to what the scores leave
+        # stops before it has found an interaction.
+        afresh = len(context) > 1 and len(residual) == self.sample.labelled
+        reads, undone = (context[:-1], context[-1]) if afresh else (context, 0.0)
+        model, outputs = self._fit(residual / bend + undone, bend[:, 0], np.hstack(reads))
+        centre = np.average(outputs - undone, axis=0, weights=goal.weights * bend[:, 0] + 1e-100)
+        advice = outputs - undone - centre
+        if significance(goal.weights[:, None] * residual, advice) < EVIDENCE:
+            return None
+        self._in_context = Adviser(model + -centre, len(context), afresh)
+        return advice
+
     def share(self, role: Role, chair: int) -> AgentShare:
-        share = replace(
+        return replace(
             self.own.share(self.me),
             signals=[self.signals[i] for i in role.signals],
             chair=chair * role.to_chair,
+            in_context=self._in_context if role.reads_context else None,
         )
-        if role.advises and self._advice:
-            return replace(share, advice=self._advice[0], context=self._advice[1], main=self._advice[2])
-        return share
 
-    def _fit(self, target: np.ndarray, weights: np.ndarray | float) -> tuple[Model, np.ndarray]:
+    def _fit(
+        self, target: np.ndarray, weights: np.ndarray | float, further: np.ndarray | None = None
+    ) -> tuple[Model, np.ndarray]:
         rows, sample = len(target), self.sample
         weights, folds = weights * sample.weights(rows), sample.folds[:rows]
         model, outputs = self.me.cross_fit(
-            target, sample.rows[:rows], weights=weights, folds=folds, stop_early=True
+            target, sample.rows[:rows], weights=weights, features=further, folds=folds, stop_early=True
         )
         return model, Goal.of(target, weights * sample.user_weights(rows), False).levelled(outputs, folds)
 

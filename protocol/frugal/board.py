@@ -1,7 +1,7 @@
 """The chair's picture of the sample: the signals as they arrived, and the model that it makes of them.
 
-That model has three layers: a weighted sum of the main signals, a surface over what the sum leaves, and the
-agents' advice. Agents are numbered from 0 here.
+Its scores blend three layers: a weighted sum of the main signals, a surface over what the sum leaves, and the
+chair's second fit. Advisers then correct those scores. Agents are numbered from 0 here.
 """
 
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Channel:
 
     @property
     def variance(self) -> float:
-        return float(self.values.var(axis=0).mean())
+        return float(self.values.var(axis=0).mean()) if len(self.values) else 0.0
 
     def extend(self, values: np.ndarray) -> None:
         self.values = np.vstack([self.values, values])
@@ -43,11 +43,20 @@ class Curve(NamedTuple):
     gain: float  # the share of the sum's loss that it removes
 
 
-class Advice(NamedTuple):
-    agent: int
+class SecondFit(NamedTuple):
+    """The chair's fit to the labels from its own columns and these signals, with its held-out outputs."""
+
     reads: list[Channel]
     values: np.ndarray
     reads_sum: bool
+
+
+class Advice(NamedTuple):
+    """An agent's correction to the chair's scores, from its own columns, those scores and these signals."""
+
+    agent: int
+    reads: list[Channel]
+    values: np.ndarray  # for the first rows of the sample
 
 
 class Board:
@@ -60,8 +69,10 @@ class Board:
         self.goal, self.offset, self.summed = Goal(none, np.zeros(0), logistic), start, none
         self.refitted = False
         self.curve: Curve | None = None
-        self.advice: list[Advice] = []
+        self.second: SecondFit | None = None
         self.blend, self.shift = np.ones(1), np.zeros(len(start))  # of the layers
+        self.advice: list[Advice] = []
+        self.heed, self._advice_gain = np.zeros(0), 0.0  # each advice's weight, and what all of it removes
 
     @property
     def rows(self) -> int:
@@ -155,8 +166,8 @@ class Board:
         surface, values = replace(surface, heights=size * surface.heights), size * values
         return Curve(surface, reads, values, self.proven(self.loss, after, self.rows))
 
-    def read(self, reads: list[Channel], rows: int | None = None) -> np.ndarray:
-        return np.array([*(each.values[:rows] for each in reads), self.summed[:rows]])
+    def read(self, reads: list[Channel]) -> np.ndarray:
+        return np.array([*(each.values for each in reads), self.summed])
 
     def adopt(self, curve: Curve | None) -> None:
         self.curve = curve
@@ -172,24 +183,42 @@ class Board:
                 )
         self.blend, self.shift = np.ones(1 + bool(curve)), np.zeros(len(self.start))
 
-    def layers(self, rows: int) -> list[np.ndarray]:
-        later: list[Curve | Advice] = [*([self.curve] if self.curve else []), *self.advice]
-        return [self.summed[:rows], *(each.values[:rows] for each in later)]
+    @property
+    def layers(self) -> list[np.ndarray]:
+        return [self.summed, *(each.values for each in (self.curve, self.second) if each)]
 
-    def consider(self, advice: Advice, price: float) -> float:
-        """Keep the advice if the share of the loss that it removes, which is returned, is above the price."""
-        rows = min(len(each.values) for each in (*self.advice, advice))
-        goal, layers = self.goal.first(rows), np.array([*self.layers(rows), advice.values[:rows]])
+    @property
+    def scores(self) -> np.ndarray:
+        """The chair's own, before any advice."""
+        return self.offset + self.shift + mix(self.blend, np.array(self.layers))
+
+    def consider_second(self, second: SecondFit, price: float) -> float:
+        """Keep the fit if the share of the loss that it removes, which is returned, is above the price."""
+        goal, scores, layers = self.goal, self.scores, np.array([*self.layers, second.values])
         offset = self.offset + self.shift
-        scores = offset + mix(self.blend, layers[:-1])
-        # The advice is a rival to all the rest, so the choice is of a point between the two.
-        rival = self.start + layers[-1]
+        # The fit is a rival to all the rest, so the choice is of a point between the two.
+        rival = self.start + second.values
         (share,), shift = weigh((rival - scores)[None], goal, np.zeros(1), np.zeros(len(offset)), scores)
         blend, offset = np.r_[(1 - share) * self.blend, share], offset + share * (self.start - offset) + shift
         blend, offset = weigh(layers, goal, blend, offset)
-        gain = self.proven(goal.loss(scores), goal.loss(offset + mix(blend, layers)), rows)
+        gain = self.proven(goal.loss(scores), goal.loss(offset + mix(blend, layers)), self.rows)
         if gain <= price or blend[-1] <= 0:  # a negative weight could only feed on the folds' own noise
             return min(gain, price)
+        self.second, self.blend, self.shift = second, blend, offset - self.offset
+        return gain
+
+    def consider_advice(self, advice: Advice, price: float) -> float:
+        """The same for advice. Its agent has tested it on all the rows, so a few suffice to weigh it."""
+        values = np.array([each.values for each in (*self.advice, advice)])
+        goal, scores = self.goal.first(len(advice.values)), self.scores[: len(advice.values)]
+        # Advisers do not hear each other, so they may all mend the same fault.
+        guess = np.full(len(values), len(values) ** -0.5)
+        heed = weigh(values, goal, guess, np.zeros(len(self.start)), scores)[0].clip(0)
+        # The size of a well-weighted correction tells its gain far more surely than so few labels would.
+        sizes = goal.bend(goal.residual(scores))[:, 0] * np.square(mix(heed, values)).sum(axis=1)
+        whole = float(np.average(sizes, weights=goal.weights)) / self.goal.loss(self.scores)
+        if (gain := whole - self._advice_gain) <= price or not heed[-1]:
+            return min(gain, price)
         self.advice.append(advice)
-        self.blend, self.shift = blend, offset - self.offset
+        self.heed, self._advice_gain = heed, whole
         return gain

@@ -7,12 +7,12 @@ that kind have gained so far. The first of each kind is its own, which costs no 
 import numpy as np
 
 from colonnade.protocol.frugal import final_model
-from colonnade.protocol.frugal.board import MOST_READ, Advice, Board, Channel
+from colonnade.protocol.frugal.board import MOST_READ, Advice, Board, Channel, SecondFit
 from colonnade.protocol.frugal.exchanges import Caller, Grain
 from colonnade.protocol.frugal.interactions import Interactions
 from colonnade.protocol.frugal.parts import AgentShare
-from colonnade.protocol.frugal.rates import SWEEP, Rates
-from colonnade.protocol.frugal.tuning import FIT_ROWS, HOPE, STEP_PRICE
+from colonnade.protocol.frugal.rates import Rates
+from colonnade.protocol.frugal.tuning import FIT_ROWS, HOPE, STEP_PRICE, SWEEP
 
 LEAST_ROWS = 16  # fewer are not worth the headers of an exchange
 
@@ -41,7 +41,7 @@ class Chair:
             pass
         if board.rows >= 2 * LEAST_ROWS:
             interactions.refresh()
-            await self._advise()
+            await self._advise(self._second_fit())
         return final_model.hand_out(self.caller, board, self.rates.short or board.rows < len(self.sample))
 
     def _room_for_fits(self) -> bool:
@@ -96,7 +96,7 @@ class Chair:
                 if expected < STEP_PRICE / count or not rates.pays(expected, 0, work):
                     continue
                 main, residual = board.mains[agent], board.residual
-                down, up = rates.of_refit(residual, count - 1)
+                down, up = rates.of_refit(main, residual, count - 1)
                 if not rates.pays(expected, self.caller.price(agent + 1, down, up), work):
                     continue
                 held = main.values if len(main.values) == board.rows else None
@@ -111,29 +111,38 @@ class Chair:
             board.reweigh()
             await final_model.end_round(self.caller, board)
 
-    async def _advise(self) -> None:
-        """One agent after another fits the labels again, with the others' signals beside its own columns."""
-        board, rates, caller = self.board, self.rates, self.caller
-        gains: list[float] = []
+    def _second_fit(self) -> list[float]:
+        """The chair fits the labels again, with the others' signals beside its columns. Returns any gain."""
+        board, steps = self.board, int(not self.board.curve)
+        reads = board.foremost([each for each in board.channels if each.agent != self.own])
+        if not reads or not self.rates.pays(HOPE, 0, board.rows, 0, steps):
+            return []
+        # The sum holds what all rows taught, which a fit to some of them could not learn again.
+        reads_sum = board.rows < self.sample.labelled
+        values = self.caller.fits.second_fit(list(board.read(reads)[: len(reads) + reads_sum]))
+        price = self.rates.price(0, steps=steps)
+        return [max(board.consider_second(SecondFit(reads, values, reads_sum), price), 0)]
+
+    async def _advise(self, gains: list[float]) -> None:
+        """One agent after another corrects the chair's scores. `gains` holds that of its second fit."""
+        board, rates, answered = self.board, self.rates, self.rates.answered()
         leading = [each.agent for each in board.foremost(board.channels)]
-        for agent in dict.fromkeys([self.own, *leading, *self.agents[:MOST_READ]]):
+        for agent in dict.fromkeys([*leading, *self.agents[:MOST_READ]]):
+            if agent == self.own or not self.caller.me.regresses:
+                continue
             reads = board.foremost([each for each in board.channels if each.agent != agent])
-            if agent == self.own:
-                values, steps = 0, int(not board.curve)
-            else:
-                values, steps = len(reads) + 1, int(all(each.agent == self.own for each in board.advice))
+            steps = (not board.advice) + (len(board.layers) == 1 and not board.advice)
             # An agent that gained by a refit has detail that shows only once the others are accounted for.
             expected = max(float(np.mean([HOPE, *gains])), self.refit_gains[agent] / 2)
-            if not reads or not rates.pays(expected, 0, board.rows, values, steps):
+            if not rates.pays(expected, 0, board.rows, len(reads) + 2, steps):
                 continue
-            rows, down, up = (
-                (board.rows, [], Grain(1, 0)) if agent == self.own else rates.of_advice(agent, reads)
+            down, up = rates.of_advice(agent, reads, answered)
+            if not down:
+                return
+            reads = reads[: len(down) - 1]
+            context = [*(each.values for each in reads), board.scores]
+            values = await self.caller.advise(agent + 1, context, down, up, answered)
+            price = rates.price(0, 0, len(reads) + 2, steps)
+            gains.append(
+                0 if values is None else max(board.consider_advice(Advice(agent, reads, values), price), 0)
             )
-            rates.short |= rows < board.rows
-            if SWEEP * rows < board.rows or caller.price(agent + 1, up, *down) > caller.left:
-                continue
-            # The sum holds what all rows taught, which a fit to some of them could not learn again.
-            reads_sum = agent == self.own and rows < self.sample.labelled
-            context = list(board.read(reads, rows)[: len(reads) + reads_sum])
-            advice = Advice(agent, reads, await caller.advise(agent + 1, context, down, up), reads_sum)
-            gains.append(max(board.consider(advice, rates.price(0, 0, values, steps)), 0))

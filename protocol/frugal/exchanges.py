@@ -53,12 +53,12 @@ async def serve(fits: AgentFits, chair: int) -> AgentShare:
             case say.PROBE:
                 reply(len(fits.signals), 0, fits.probe(words[0]))
             case say.ADVISE:
-                codec = sample.codec(slice(0, words[0]))
-                reply(
-                    -1,
-                    0,
-                    fits.advise([await me.receive(chair, say.CONTEXT, codec) for _ in range(words[1])]),
-                )
+                stop, count, answered = words[:3]
+                codec = sample.codec(slice(0, stop))
+                context = [await me.receive(chair, say.CONTEXT, codec) for _ in range(count)]
+                if (advice := fits.advise(context)) is not None:
+                    advice, notch = advice[:answered], min(notch, notch_of(advice.std()))
+                reply(-1, 0, advice)
             case say.END_ROUND:
                 await me.end_round(fits.share(Role([] if received.size else [0]), chair))
             case say.DONE:
@@ -81,7 +81,7 @@ class Caller:
         self.fits, self.me, self.sample = fits, fits.me, fits.sample
         self.allowance = allowance  # in bytes, with those of the last messages set aside
         self._spent_elsewhere = self.me.left - allowance if np.isfinite(allowance) else 0.0
-        self.order_bytes = self.me.size(say.ADVISE, 4)
+        self.order_bytes = self.me.size(say.ADVISE, 5)
         self.frame_bytes = self.me.size(say.OUTPUTS, 0, Stepped(most=Stepped.LEAST))
         # A word takes a byte for each seven bits, and this order is frequent enough for that to matter.
         words = (255, int(min(allowance, MOST_BYTES)), len(self.sample), 127)
@@ -130,15 +130,16 @@ class Caller:
         self.me.send(rank, say.PROBE, [notch_of(up.step), *self._shares([up]), rows])
         return await self._answer(rank, rows)
 
-    async def advise(self, rank: int, context: list[np.ndarray], down: list[Grain], up: Grain) -> np.ndarray:
-        if rank == self.me.rank:
-            return self.fits.advise(context)
+    async def advise(
+        self, rank: int, context: list[np.ndarray], down: list[Grain], up: Grain, answered: int
+    ) -> np.ndarray | None:
+        """Only a weight is fitted to the answer, so it may cover fewer rows than the context."""
         rows, (most, *shares) = slice(0, len(context[0])), self._shares([up, *down])
-        self.me.send(rank, say.ADVISE, [notch_of(up.step), most, rows.stop, len(context)])
+        self.me.send(rank, say.ADVISE, [notch_of(up.step), most, rows.stop, len(context), answered])
         for values, grain, share in zip(context, down, shares, strict=True):
             codec = self.sample.codec(rows, grain.step, share)
             self.me.send(rank, say.CONTEXT, values, self.sample.rows[rows], codec)
-        return await self.me.receive(rank, say.OUTPUTS, self.sample.codec(rows))
+        return await self._answer(rank, answered)
 
     def _order(
         self, rank: int, order: Kind, words: list[int], target: np.ndarray, down: Grain, up: Grain

@@ -77,22 +77,21 @@ def _halves(weights: np.ndarray) -> np.ndarray:
 
 
 def hand_out(caller: Caller, board: Board, short: bool) -> AgentShare:
-    me, layered = caller.me, bool(board.curve or board.advice)
-    read = [each for layer in (board.curve, *board.advice) if layer for each in layer.reads]
+    me, layered = caller.me, bool(board.curve or board.second or board.advice)
+    read = [each for layer in (board.curve, board.second, *board.advice) if layer for each in layer.reads]
     used = sorted(
         {*read, *(main for main in board.mains if _halves(np.array(main.weight)))},
         key=lambda each: (each.agent, each.signal),
     )
     usual = np.array([main.weight for main in board.mains])
-    blend = dict(
-        zip([each.agent for each in board.advice], board.blend[1 + bool(board.curve) :], strict=True)
-    )
+    heed = {each.agent: weight for each, weight in zip(board.advice, board.heed, strict=True)}
+    in_context = {*heed, *[me.rank - 1] * bool(board.second)}
     if layered:
         usual = -1.0 * np.isin(np.arange(len(usual)), [each.agent for each in used])
-        usual[list(blend)] = np.clip(list(blend.values()), 1e-3, None)
+        usual[list(heed)] = np.clip(list(heed.values()), 1e-3, None)
         usual[me.rank - 1] = 1
     roles = [
-        Role([each.signal for each in used if each.agent == agent], layered, agent in blend)
+        Role([each.signal for each in used if each.agent == agent], layered, agent in in_context)
         for agent in range(len(usual))
     ]
     for rank, role in zip(me.agents, roles, strict=True):
@@ -104,19 +103,22 @@ def hand_out(caller: Caller, board: Board, short: bool) -> AgentShare:
         _report(board, short, usual if layered or board.refitted else None, board.offset, layered),
     )
     share = caller.fits.share(roles[me.rank - 1], me.rank)
-    return replace(share, desk=_desk(board, used, blend.get(me.rank - 1, 0.0))) if layered else share
+    return replace(share, desk=_desk(board, used, me.rank)) if layered else share
 
 
-def _desk(board: Board, used: list[Channel], own_advice: float) -> Desk:
+def _desk(board: Board, used: list[Channel], chair: int) -> Desk:
     def places(reads: list[Channel], reads_sum: bool) -> list[int]:
         return [*map(used.index, reads), *[-1] * reads_sum]
 
+    contexts = [(chair, places(board.second.reads, board.second.reads_sum))] if board.second else []
     return Desk(
         [each.agent + 1 for each in used],
         np.array([each.weight for each in used]),
         board.offset + board.shift,
         board.curve.surface if board.curve else None,
         places(board.curve.reads, True) if board.curve else [],
-        np.array([board.blend[0], board.blend[1] if board.curve else 0, own_advice]),
-        [(each.agent + 1, places(each.reads, each.reads_sum)) for each in board.advice],
+        np.array(
+            [board.blend[0], board.blend[1] if board.curve else 0, board.blend[-1] if board.second else 0]
+        ),
+        contexts + [(each.agent + 1, places(each.reads, False)) for each in board.advice],
     )

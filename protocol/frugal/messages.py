@@ -21,9 +21,7 @@ SHOW = Kind("show", "across", "control")  # notch, most, up to which row, and wh
 REFIT = Kind("refit", "across", "control")  # notch, most, the main signal's weight; a target follows
 FACTOR = Kind("factor", "across", "control")  # notch, most; a target follows
 PROBE = Kind("probe", "across", "control")  # notch, most, up to which row
-ADVISE = Kind(
-    "advise", "across", "control"
-)  # notch, most, up to which row, how many signals of context follow
+ADVISE = Kind("advise", "across", "control")  # notch, most, rows of context, its signals, rows of the answer
 END_ROUND = Kind("end of round", "across", "control")
 DONE = Kind("done", "across", "control")  # its role, as `Role.words` has it
 ORDERS = (SHOW, REFIT, FACTOR, PROBE, ADVISE, END_ROUND, DONE)

@@ -1,8 +1,9 @@
 """A trained frugal model, and how it predicts.
 
 Where a weighted sum is enough, every agent answers the fusion rank, in one step. Otherwise they send their
-signals to the chair, which answers for all in a second step. Advisers get their context from the chair, and
-answer in a third. If an agent that this needs is absent, the others' own models stand in, in one step.
+signals to the chair, which answers for all in a second step. Advisers get the chair's scores and some
+signals, and answer with corrections in a third. If an agent that this needs is absent, the others' own models
+stand in, in one step.
 """
 
 from dataclasses import dataclass, field
@@ -36,6 +37,32 @@ class Signal:
     own: float
     further: Model
 
+    def of(self, me: PredictingAgent, own: np.ndarray | float) -> np.ndarray:
+        return self.own * own + me.outputs(self.further)
+
+
+@stored_as("frugal second model")
+@dataclass(frozen=True, eq=False)
+class SecondModel:
+    """The chair's model of the labels from its columns, the others' signals and perhaps its `main` one."""
+
+    model: Model
+    main: Signal | None
+
+
+@stored_as("frugal adviser")
+@dataclass(frozen=True, eq=False)
+class Adviser:
+    """An agent's correction, from its own columns and so many signals. The last is the chair's scores."""
+
+    model: Model
+    signals: int
+    afresh: bool  # the model does not read those scores, and the correction is how far it differs from them
+
+    def correction(self, me: PredictingAgent, context: list[np.ndarray]) -> np.ndarray:
+        reads, undone = (context[:-1], context[-1]) if self.afresh else (context, 0.0)
+        return me.outputs(self.model, features=np.hstack(reads)) - undone
+
 
 @stored_as("frugal desk")
 @dataclass(frozen=True, eq=False)
@@ -47,8 +74,10 @@ class Desk:
     offset: np.ndarray
     surface: Surface | None
     curved: list[int]  # the signals that the surface reads
-    blend: np.ndarray  # the weights of the sum, the surface, and the chair's own advice
-    contexts: list[tuple[int, list[int]]]  # each adviser's rank, and the signals that it reads
+    blend: np.ndarray  # the weights of the sum, the surface, and the chair's second fit
+    contexts: list[
+        tuple[int, list[int]]
+    ]  # the signals that the chair's second fit and each adviser read, by rank
 
 
 @stored_as("frugal agent share")
@@ -61,17 +90,16 @@ class AgentShare:
     prior: np.ndarray | None
     signals: list[Signal]
     chair: int = 0
-    advice: Model | None = None
-    context: int = 0  # signals that the advice reads
-    main: Signal | None = None  # where the advice reads the main signal too
+    in_context: Adviser | SecondModel | None = None
     desk: Desk | None = None
 
     async def answer(self, me: PredictingAgent) -> None:
         words = (await me.receive(FUSION, STAND_IN)).tolist() if len(me.agents) < self.agents else []
         signals = [Signal(1.0, Model.zero(me.width))] * words[0] if len(words) else self.signals
-        needs_own = any(signal.own for signal in (*signals, self.main) if signal)
+        main = self.in_context.main if isinstance(self.in_context, SecondModel) else None
+        needs_own = any(signal.own for signal in (*signals, main) if signal)
         own = evidence(me.outputs(self.own), self.prior) if needs_own else 0.0
-        said = [signal.own * own + me.outputs(signal.further) for signal in signals]
+        said = [signal.of(me, own) for signal in signals]
         if len(words) or not self.chair:
             for values in said:
                 me.send(FUSION, SCORES, values)
@@ -80,15 +108,9 @@ class AgentShare:
         else:
             for values in said:
                 me.send(self.chair, SIGNAL, values)
-            if self.advice:
-                context = [await me.receive(self.chair, SIGNAL) for _ in range(self.context)]
-                me.send(FUSION, SCORES, self._advise(me, self.advice, context, own))
-
-    def _advise(
-        self, me: PredictingAgent, advice: Model, context: list[np.ndarray], own: np.ndarray | float
-    ) -> np.ndarray:
-        main = self.main.own * own + me.outputs(self.main.further) if self.main else None
-        return evidence(me.outputs(advice, features=features(context, main)), self.prior)
+            if isinstance(adviser := self.in_context, Adviser):
+                context = [await me.receive(self.chair, SIGNAL) for _ in range(adviser.signals)]
+                me.send(FUSION, SCORES, adviser.correction(me, context))
 
     async def _preside(
         self, me: PredictingAgent, desk: Desk, said: list[np.ndarray], own: np.ndarray | float
@@ -101,21 +123,17 @@ class AgentShare:
         summed = mix(desk.weights, signals)
         signals = np.array([*signals, summed])
         total = desk.offset + desk.blend[0] * summed
-        for rank, read in desk.contexts:
-            context = list(signals[read])
-            if rank != me.rank:
-                for values in context:
-                    me.send(rank, SIGNAL, values)
-            elif self.advice:
-                total += desk.blend[2] * self._advise(me, self.advice, context, own)
+        contexts = {rank: list(signals[read]) for rank, read in desk.contexts}
         if desk.surface:
             total += desk.blend[1] * desk.surface(signals[desk.curved])
+        if isinstance(second := self.in_context, SecondModel):
+            context = contexts.pop(me.rank) + ([second.main.of(me, own)] if second.main else [])
+            scores = me.outputs(second.model, features=np.hstack(context))
+            total += desk.blend[2] * evidence(scores, self.prior)
+        for rank, context in contexts.items():
+            for values in (*context, total):
+                me.send(rank, SIGNAL, values)
         return total
-
-
-def features(context: list[np.ndarray], main: np.ndarray | None) -> np.ndarray:
-    """The further columns of an adviser's fit."""
-    return np.hstack(context if main is None else [*context, main])
 
 
 @stored_as("frugal fusion share")

@@ -8,16 +8,17 @@ import numpy as np
 from colonnade.protocol.frugal.board import Board, Channel
 from colonnade.protocol.frugal.exchanges import Caller, Grain
 from colonnade.protocol.frugal.tuning import (
+    COARSEST,
     FINEST,
+    FIT_ROWS,
     HOPE,
     NOISE,
     ROW_WORTH,
     STEP_PRICE,
+    SWEEP,
     VALUE_PRICE,
     WORK_PRICE,
 )
-
-SWEEP = 3  # times the bytes of some rows' signals: those, and a target and an answer for every agent
 
 
 def bits(spread: float, step: float) -> float:
@@ -81,19 +82,35 @@ class Rates:
         """The signal is new, so its cost is judged from its values."""
         self._spreads[channel] = float(np.sqrt(channel.variance))
 
-    def of_advice(self, agent: int, reads: list[Channel]) -> tuple[int, list[Grain], Grain]:
-        """As many rows as can be paid for, at the finest steps that keep them all, and those rows' grains."""
-        board, slack = self.board, self.board.slack()
-        room = self.caller.left - self.caller.price(agent + 1, *[Grain(1, 0)] * (len(reads) + 1))
+    def answered(self) -> int:
+        """The rows of an adviser's answer: what a tenth of the bytes left buys, or enough for a weight."""
+        rows = max(self.caller.left / 10 / self._of_answer(1).bytes, 2 * FIT_ROWS / self.width)
+        return int(min(rows, self.board.rows))
+
+    def of_advice(self, agent: int, reads: list[Channel], answered: int) -> tuple[list[Grain], Grain]:
+        """Grains for the chair's scores, after as many of these signals as can be paid for; and the answer's.
+
+        Steps grow coarser before a signal is dropped. There are no grains if even the scores are too dear.
+        """
+        board, slack, up = self.board, self.board.slack(), self._of_answer(answered)
+
+        def within_reach(down: list[Grain]) -> bool:
+            return self.caller.price(agent + 1, up, *down) <= self.caller.left
+
         for coarser in (1, self.fineness**0.5, self.fineness):
             steps = [coarser * self.step(each, slack, len(reads), True) for each in reads]
             grains = [self.of_known(each.values, step, True) for each, step in zip(reads, steps, strict=True)]
-            grains.append(self.of_known(board.summed, coarser * float(np.sqrt(self.noise(1) * slack)), True))
-            if (share := room / sum(grain.bytes for grain in grains)) >= 1:
-                break
-        share = float(np.clip(share, 0, 1)) * (1 if share >= 1 else 0.999)
-        *down, up = (Grain(step, size * share) for step, size in grains)
-        return int(share * board.rows), down, up
+            scores = self.of_known(board.scores, coarser * float(np.sqrt(self.noise(1) * slack)), True)
+            if within_reach([*grains, scores]):
+                return [*grains, scores], up
+        self.short = True
+        options = [[*grains[:count], scores] for count in reversed(range(len(reads)))]
+        options.append([self.of_known(board.scores, 2 * scores.step, True)])
+        return next(filter(within_reach, options), []), up
+
+    def _of_answer(self, rows: int) -> Grain:
+        """A correction is small, and its agent rounds it to its own standard deviation at the coarsest."""
+        return Grain(float(np.sqrt(self.noise(4) * self.board.slack())), rows * self.width * bits(1, 1) / 8)
 
     def of_known(self, values: np.ndarray, step: float, given_labels: bool = False) -> Grain:
         """For values that the chair holds, or for others like them."""
@@ -107,10 +124,13 @@ class Rates:
     def of_target(self, target: np.ndarray) -> Grain:
         return self.of_known(target, float(np.sqrt(self.noise(1) * np.square(target).mean())) + 1e-12)
 
-    def of_refit(self, residual: np.ndarray, others: int) -> tuple[Grain, Grain]:
-        """The answer is coded given the signal that it replaces, so it takes about as much as the target."""
-        down = self.of_target(residual)
-        return down, Grain(float(np.sqrt(self.noise(others) * self.board.slack())), down.bytes)
+    def of_refit(self, main: Channel, residual: np.ndarray, others: int) -> tuple[Grain, Grain]:
+        """The answer is coded given the signal that it replaces, so it takes about as much as the target.
+
+        A sum could do with three levels of a weak signal, but its part in an interaction would be lost.
+        """
+        down, step = self.of_target(residual), float(np.sqrt(self.noise(others) * self.board.slack()))
+        return down, Grain(min(step, COARSEST * main.variance**0.5 / self.fineness or step), down.bytes)
 
     def of_factor(self) -> Grain:
         step = float(np.sqrt(self.noise(2)))

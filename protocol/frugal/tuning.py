@@ -10,10 +10,12 @@ EVIDENCE = 2.0  # standard errors that tell a gain from luck
 
 # Rounding.
 NOISE = 0.1  # the share of the loss that it may add in training, where bytes are scarce
-FINEST = 6.0  # times finer steps, where they are not
+FINEST = 3.0  # times finer steps, where they are not
+COARSEST = 0.7  # step of a refitted signal, in its standard deviations
 DOUBT = 0.03  # the share of an agent's probabilities that goes to the prior, so that no tail costs bytes
 
 # Rows.
 FIT_ROWS = 400  # a learner finds too little in fewer to pay for them, unless the table has no more
+SWEEP = 2  # the bytes of a sample's signals and the moves on it, over those of the signals alone
 LABEL_SHARE = 0.6  # of the budget, where the labels must be sent
 LABEL_BITS = 3  # for a real label, at the least
