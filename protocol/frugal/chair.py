@@ -95,12 +95,12 @@ class Chair:
                 work = board.rows * min(1, 4 / count)
                 if expected < STEP_PRICE / count or not rates.pays(expected, 0, work):
                     continue
-                main, residual = board.mains[agent], board.residual
-                down, up = rates.of_refit(main, residual, count - 1)
+                main, scores = board.mains[agent], board.offset + board.summed
+                down, up = rates.of_refit(main, count - 1)
                 if not rates.pays(expected, self.caller.price(agent + 1, down, up), work):
                     continue
                 held = main.values if len(main.values) == board.rows else None
-                values = await self.caller.refit(agent + 1, residual, main.weight, held, down, up)
+                values = await self.caller.refit(agent + 1, scores, main.weight, held, down, up)
                 last[agent] = len(gains)
                 gains.append(0.0 if values is None else max(board.replace_main(agent, values), 1e-9))
                 self.refit_gains[agent] += gains[-1]

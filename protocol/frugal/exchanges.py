@@ -45,7 +45,11 @@ async def serve(fits: AgentFits, chair: int) -> AgentShare:
                 start = len(shown[signal])
                 reply(signal, start, fits.show(signal, start, stop))
             case say.REFIT:
-                residual = await me.receive(chair, say.TARGET, Stepped())
+                if me.classes == 2:
+                    scores = await me.receive(chair, say.CONTEXT, sample.codec(slice(0, words[1])))
+                    residual = sample.goal(words[1]).residual(scores)
+                else:
+                    residual = await me.receive(chair, say.TARGET, Stepped())
                 held = shown[0] if len(shown[0]) == len(residual) else None
                 reply(0, 0, fits.refit(residual, _weight_of(words[0])), held)
             case say.FACTOR:
@@ -109,12 +113,20 @@ class Caller:
         return await self.me.receive(rank, say.OUTPUTS, self.sample.codec(rows))
 
     async def refit(
-        self, rank: int, residual: np.ndarray, weight: float, held: np.ndarray | None, down: Grain, up: Grain
+        self, rank: int, scores: np.ndarray, weight: float, held: np.ndarray | None, down: Grain, up: Grain
     ) -> np.ndarray | None:
+        """With two classes the scores travel, since rounded residuals would lose a rare class's small odds."""
+        rows, residual = slice(0, len(scores)), self.sample.goal(len(scores)).residual(scores)
         if rank == self.me.rank:
             return self.fits.refit(residual, weight)
-        self._order(rank, say.REFIT, [_word_of(weight)], residual, down, up)
-        return await self._answer(rank, len(residual), held)
+        if self.me.classes == 2:
+            most_down, most_up = self._shares([down, up])
+            self.me.send(rank, say.REFIT, [notch_of(up.step), most_up, _word_of(weight), rows.stop])
+            codec = self.sample.codec(rows, down.step, most_down)
+            self.me.send(rank, say.CONTEXT, scores, self.sample.rows[rows], codec)
+        else:
+            self._order(rank, say.REFIT, [_word_of(weight)], residual, down, up)
+        return await self._answer(rank, rows.stop, held)
 
     async def factor(self, rank: int, target: np.ndarray, down: Grain, up: Grain) -> np.ndarray | None:
         if rank == self.me.rank:

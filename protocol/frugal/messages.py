@@ -18,7 +18,7 @@ FINAL = Kind("final weights", "up", "scalars", codec="f16")
 
 # The chair's orders to another agent.
 SHOW = Kind("show", "across", "control")  # notch, most, up to which row, and which signal if not the main one
-REFIT = Kind("refit", "across", "control")  # notch, most, the main signal's weight; a target follows
+REFIT = Kind("refit", "across", "control")  # notch, most, the main signal's weight; then a target or scores
 FACTOR = Kind("factor", "across", "control")  # notch, most; a target follows
 PROBE = Kind("probe", "across", "control")  # notch, most, up to which row
 ADVISE = Kind("advise", "across", "control")  # notch, most, rows of context, its signals, rows of the answer

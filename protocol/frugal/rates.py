@@ -124,12 +124,18 @@ class Rates:
     def of_target(self, target: np.ndarray) -> Grain:
         return self.of_known(target, float(np.sqrt(self.noise(1) * np.square(target).mean())) + 1e-12)
 
-    def of_refit(self, main: Channel, residual: np.ndarray, others: int) -> tuple[Grain, Grain]:
+    def of_refit(self, main: Channel, others: int) -> tuple[Grain, Grain]:
         """The answer is coded given the signal that it replaces, so it takes about as much as the target.
 
         A sum could do with three levels of a weak signal, but its part in an interaction would be lost.
         """
-        down, step = self.of_target(residual), float(np.sqrt(self.noise(others) * self.board.slack()))
+        board, step = self.board, float(np.sqrt(self.noise(others) * self.board.slack()))
+        if self.caller.me.classes == 2:
+            down = self.of_known(
+                board.offset + board.summed, float(np.sqrt(self.noise(2) * board.slack())), True
+            )
+        else:
+            down = self.of_target(board.residual)
         return down, Grain(min(step, COARSEST * main.variance**0.5 / self.fineness or step), down.bytes)
 
     def of_factor(self) -> Grain:

@@ -58,6 +58,17 @@ def test_it_finds_an_interaction_of_three_agents_with_no_lead(classes):
     assert triple(classes).error("frugal", learner="lightgbm", budget=3000) < 0.3
 
 
+@pytest.mark.parametrize("budget", [6000, None])
+def test_an_adviser_finds_what_only_its_own_columns_show(budget):
+    """The weaker agent's four columns each turn on in a quarter of the chair's range."""
+    X = np.random.default_rng(0).uniform(-1, 1, size=(2400, 5))
+    y = 2 * X[:, 0] + X[np.arange(len(X)), 1 + (2 * X[:, 0] + 2).astype(int)]
+    task = Problem([X[:, :1], X[:, 1:]], y, 2000)
+    trained = task.train("frugal", "lightgbm", budget=budget)
+    assert trained.result.facts["combiner"] == "chair + advisers"
+    assert trained.result.test_error < 0.3 * task.train("boost", "lightgbm").result.test_error
+
+
 def test_a_sum_that_is_enough_predicts_in_one_step():
     trained = problem(rows=600).train("frugal")
     assert trained.result.facts["combiner"] == "weights"
@@ -167,11 +178,12 @@ def test_rows_count_by_their_weights(labels_at):
     assert task.error("frugal", weights=np.where(wrong[:600], 1e-3, 1), labels_at=labels_at) < 0.1
 
 
-def test_a_rare_class_is_sampled_first_and_its_probabilities_stay_true():
+@pytest.mark.parametrize("budget", [1000, 5000, None])
+def test_a_rare_class_is_sampled_first_and_its_probabilities_stay_true(budget):
     X = np.random.default_rng(0).normal(size=(30_000, 3))
     risk = 1 / (1 + np.exp(6 - X.sum(axis=1)))
     task = Problem(np.hsplit(X, 3), (np.random.default_rng(1).random(len(X)) < risk).astype(int), 20_000, 2)
-    scores = task.scores(task.train("frugal", budget=1000))[:, 0]
+    scores = task.scores(task.train("frugal", budget=budget))[:, 0]
     assert scores.mean() == pytest.approx(risk.mean(), rel=0.2)
     assert np.corrcoef(scores, risk[task.rows :])[0, 1] > 0.95
 
