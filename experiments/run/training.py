@@ -212,7 +212,8 @@ class _FusionOnDisk(driver.FusionSite):
         self.survey = make_survey(run.sources, settings, met.profiles, present, self.split, protocol)
         self.survey["notes"] += mismatches
         noisy = run.job.label_epsilon is not None
-        finished = run.staging and run.staging.begin(self.survey["identity"], as_toml(self.study), noisy)
+        identity, defaults = self.survey["identity"], self.study.protocol.keys() - run.study.protocol.keys()
+        finished = run.staging and run.staging.begin(identity, as_toml(self.study), noisy, defaults)
         if finished or run.check:
             self.instead = finished.summary if finished else self.survey
             return False

@@ -10,7 +10,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -60,11 +60,13 @@ class Staging:
         self._lock: int | None = None
         self._fresh = self._created = self._recording = False
 
-    def begin(self, identity: dict[str, Any], study: str, noisy: bool = False) -> RunFolder | None:
+    def begin(
+        self, identity: dict[str, Any], study: str, noisy: bool = False, defaults: Collection[str] = ()
+    ) -> RunFolder | None:
         """Take the folder. Returns the finished run instead if there is nothing left to resume.
 
         A `noisy` run randomizes its labels. Its secret is kept before any of them leaves, and until the run
-        ends.
+        ends. The settings in `defaults` were not given, so a run from before they existed may lack them.
         """
         check_vacant(self.out, self.resume, self.overwrite)
         self._take()
@@ -72,7 +74,7 @@ class Staging:
         marker = self._stage / IDENTITY
         if self.resume and marker.exists():
             try:
-                self._compare(json.loads(marker.read_bytes()), identity)
+                self._compare(json.loads(marker.read_bytes()), identity, defaults)
             except json.JSONDecodeError as error:
                 raise InputError(f"{marker} is damaged; start anew with --overwrite") from error
             if noisy and not (self.fusion_folder / SECRET).exists():
@@ -84,7 +86,7 @@ class Staging:
         self._fresh = True
         if self.resume and (self.out / SUMMARY).exists():
             finished = RunFolder(self.out)
-            self._compare(finished.summary["identity"], identity)
+            self._compare(finished.summary["identity"], identity, defaults)
             self.discard()
             return finished
         self._clear()
@@ -151,12 +153,12 @@ class Staging:
         for path in self._stage.glob("*/"):
             shutil.rmtree(path, ignore_errors=True)
 
-    def _compare(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+    def _compare(self, before: dict[str, Any], now: dict[str, Any], defaults: Collection[str]) -> None:
         changed = [
             f"the setting {key!r}" if group == "settings" else f"the data of {key!r}"
             for group in ("settings", "data")
             for key in sorted({*before[group], *now[group]})
-            if before[group].get(key) != now[group].get(key)
+            if before[group].get(key) != now[group].get(key) and (key in before[group] or key not in defaults)
         ]
         if changed:
             raise InputError(

@@ -18,6 +18,7 @@ from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.store import models
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.store.staging import Staging
+from colonnade.experiments.study.resolve import settings_identity
 
 RUN = (
     "run",
@@ -215,6 +216,21 @@ def test_stored_runs_of_every_format_open_whole(inline, stored, monkeypatch):
     for row, expected in zip(rows_of("p.csv"), rows_of(stored.with_suffix(".csv")), strict=True):
         for name, cell in expected.items():
             assert row[name] == cell or float(row[name]) == pytest.approx(float(cell), rel=1e-5)
+
+
+def test_a_run_from_before_a_setting_existed_resumes_at_its_default(inline, monkeypatch):
+    flags = ("run", "friedman1", "--rows", 100, "--learner", "linear")
+    flags += ("--protocol", "stacking", "--out", "run")
+
+    def without_meta(study):
+        return {key: value for key, value in settings_identity(study).items() if key != "meta"}
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("colonnade.experiments.run.training.settings_identity", without_meta)
+        summary = inline(*flags, "--json")
+    assert "meta" not in summary["identity"]["settings"]
+    assert inline(*flags, "--resume", "--json")["test_error"] == summary["test_error"]
+    assert "'meta' changed" in inline.refusal(*flags, "--resume", "--set", "meta=learner")
 
 
 def test_a_users_own_unfinished_folder_is_left_alone(inline):
