@@ -115,7 +115,7 @@ class Caller:
     async def refit(
         self, rank: int, scores: np.ndarray, weight: float, held: np.ndarray | None, down: Grain, up: Grain
     ) -> np.ndarray | None:
-        """With two classes the scores travel, since rounded residuals would lose a rare class's small odds."""
+        """With two classes the scores travel: rounded residuals would lose a rare class's small odds."""
         rows, residual = slice(0, len(scores)), self.sample.goal(len(scores)).residual(scores)
         if rank == self.me.rank:
             return self.fits.refit(residual, weight)

@@ -75,9 +75,7 @@ class Desk:
     surface: Surface | None
     curved: list[int]  # the signals that the surface reads
     blend: np.ndarray  # the weights of the sum, the surface, and the chair's second fit
-    contexts: list[
-        tuple[int, list[int]]
-    ]  # the signals that the chair's second fit and each adviser read, by rank
+    contexts: list[tuple[int, list[int]]]  # by rank, what the second fit and each adviser read
 
 
 @stored_as("frugal agent share")
