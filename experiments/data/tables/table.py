@@ -8,7 +8,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,29 +19,19 @@ import pyarrow.compute as pc
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables import files, layout, typed
-from colonnade.experiments.data.tables.column import (
-    AmbiguousError,
-    Column,
-    flags,
-    fold,
-    mapped,
-    matches,
-    shown,
-    without,
-)
-from colonnade.experiments.data.tables.dates import iso_text, read_dates
+from colonnade.experiments.data.tables.column import Column, flags, fold, mapped, shown, without
 from colonnade.experiments.data.tables.files import within_memory
 from colonnade.experiments.data.tables.ids import Ids, read_ids
-from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers, truth_values
+from colonnade.experiments.data.tables.numbers import floats
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
 from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
 from colonnade.experiments.data.tables.scan import Scan, TextColumns, Wanted
 from colonnade.experiments.data.tables.totals import without_totals
+from colonnade.experiments.data.tables.values import ValueReader
 from colonnade.experiments.data.tables.workbooks import read_workbook
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 DEFAULTS = ReadOptions()
-TO_FLOAT = pc.CastOptions.safe(pa.float64())  # made once, for files of thousands of columns
 KINDS = ("number", "date", "duration", "text", "ignored")
 NUMBERED = (
     "Without a header a column is known by its place, so new rows need every column where training had it, "
@@ -131,6 +121,7 @@ class Table:
         self._options = options
         self._lines = cells.lines if isinstance(cells, TextColumns) else None
         self._separator = separator
+        self._values = ValueReader(cells, options, separator)
         self._hint = hint
         self._ids: set[str] = set()
 
@@ -190,19 +181,8 @@ class Table:
     @_within_memory
     def labels(self, name: str, like: np.ndarray | None = None) -> pd.Series:
         """Float64 with NaN if the column is numeric, else text with None; or of the type of `like`."""
-        column = self._column(name)
-        text = self._is_category(column) if like is None else like.dtype == object
-        numbers = None if text else self._plain_numbers(column) or self._numbers(column, like is not None)
-        if numbers is None:
-            return pd.Series(self._classes(column), dtype=object, name=name)
-        values = self._floats(numbers)
-        if (infinite := np.isinf(values)).any():
-            word = column.written[int(infinite.argmax())].as_py()
-            raise InputError(
-                f"{column.first(infinite)} is infinite, which a label cannot be. Correct it or, to treat it "
-                f"as missing, use {option('missing', word)}."
-            )
-        return pd.Series(values, name=name)
+        values = self._values.labels(self._column(name), like)
+        return pd.Series(values, dtype=values.dtype, name=name)
 
     def written(self, name: str) -> np.ndarray:
         """The cells as text, whatever they are."""
@@ -253,7 +233,9 @@ class Table:
             kind = None if kinds is None else kinds.get(name)
             if kinds is not None and kind not in KINDS:
                 raise InputError(f"{self.name}: the model records no known kind for the column {name!r}")
-            found[name], values = ("ignored", None) if kind == "ignored" else self._feature(name, kind)
+            found[name], values = "ignored", None
+            if kind != "ignored":
+                found[name], values = self._values.feature(self._column(name, kind), kind)
             data[name] = np.full(len(self), np.nan) if values is None else values
         return data, found
 
@@ -265,6 +247,10 @@ class Table:
         """
         self._hold(self.columns)
         return pd.DataFrame({name: pd.Series(self._clean(name), dtype=object) for name in self.columns})
+
+    def _clean(self, name: str) -> np.ndarray:
+        column = self._column(name)
+        return mapped(column.written) if name in self._ids else self._values.clean_text(column)
 
     def _hold(self, names: Iterable[str]) -> None:
         """Fetch these columns together, where each alone would cost a pass over the file."""
@@ -305,114 +291,3 @@ class Table:
                 if not self._options.no_header and fold(name) in map(fold, self._cells.row(row).values()):
                     return f"If line {line} is the header, use {option('skip_rows', line - 1)}."
         return ""
-
-    def _is_category(self, column: Column) -> bool:
-        # One set of options may serve several files, so a name that this file lacks is no error.
-        return any(
-            name == column.name or (name not in self._cells and fold(name) == fold(column.name))
-            for name in self._options.text
-        )
-
-    @cached_property
-    def _points_in_doubt(self) -> bool:
-        """Whether 1.234 may be a thousand here: the file has decimal commas, or semicolons and no proof."""
-        if not isinstance(self._cells, TextColumns):
-            return False
-        cells = self._cells.cells(self._cells.lines[:200])
-        if self._separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
-            return False
-        cells = bare(cells)
-        clear = ~matches(cells, EITHER_WAY)
-        commas = (clear & matches(cells, r"[+-]?[\d. ]*,\d+|[+-]?\d{1,3}(\.\d{3}){2,}")).any()
-        points = (clear & matches(cells, r"[+-]?[\d, ]*\.\d+")).any()
-        return bool(commas or (self._separator == ";" and not points))
-
-    def _numbers(self, column: Column, trained: bool) -> pa.Array | None:
-        return read_numbers(column, trained, lambda: self._points_in_doubt)
-
-    def _plain_numbers(self, column: Column) -> pa.Array | None:
-        """A short cut for the commonest column: bare numbers, which no option could read in another way."""
-        options = column.options
-        if column.typed or options.decimal == "," or options.date_format or options.missing:
-            return None
-        try:
-            float(column.cells[0].as_py())  # failing on a whole column of words is slow
-            numbers = pc.call_function("cast", [column.cells], TO_FLOAT)
-        except ValueError:
-            return None
-        return None if self._points_in_doubt else numbers
-
-    def _floats(self, numbers: pa.Array) -> np.ndarray:
-        values = floats(numbers)
-        if self._options.missing:  # -999 must also match -999.0, and a typed column
-            words = pa.array([word.strip() for word in self._options.missing], pa.large_string())
-            codes = floats(words.filter(matches(words, r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)")))
-            values[np.isin(values, codes)] = np.nan
-        return values
-
-    def _classes(self, column: Column) -> np.ndarray:
-        counts = {
-            item["values"]: item["counts"] for item in column.text.drop_null().value_counts().to_pylist()
-        }
-        commonest: dict[str, str] = {}
-        for word in sorted(counts, key=lambda word: (-counts[word], word)):  # ties must not hang on row order
-            commonest.setdefault(fold(word), word)
-        if merged := [
-            f"{word!r} as {commonest[fold(word)]!r}" for word in counts if commonest[fold(word)] != word
-        ]:
-            column.note(f"has labels that differ only by case or spacing: read {', '.join(merged[:5])}")
-        if words := set(column.written.filter(column.text.is_null()).unique().to_pylist()) - {""}:
-            column.note(f"has the label(s) {', '.join(map(repr, sorted(words)))}, read as missing")
-        return mapped(column.text, lambda word: commonest[fold(word)])
-
-    def _feature(self, name: str, kind: str | None) -> tuple[str, np.ndarray | None]:
-        column = self._column(name, kind)
-        trained = kind is not None
-        if kind == "text" or (not trained and self._is_category(column)):
-            return "text", mapped(column.text, fold)
-        if kind == "duration" or (column.timed and not trained):
-            column.note("holds durations, read in seconds" if column.timed else "is taken to be in seconds")
-            return "duration", self._floats(self._numbers(column, trained))
-        numbers = self._plain_numbers(column) if kind != "date" else None
-        if numbers is None and kind == "number":
-            numbers = truth_values(column)
-        if numbers is None and kind != "number" and (days := read_dates(column, trained)) is not None:
-            column.note("holds dates, read as days since 1970")
-            return "date", days
-        if numbers is not None or (numbers := self._numbers(column, trained)) is not None:
-            values = self._floats(numbers)
-            if (infinite := np.isinf(values)).any():
-                first = column.place(int(infinite.argmax()))
-                column.note(f"has {infinite.sum()} infinite value(s), the first on {first}, read as missing")
-                values[infinite] = np.nan
-            if not trained and np.isnan(values).all():
-                column.note("is empty, and is ignored")
-                return "ignored", None
-            return "number", values
-        words = mapped(column.text, fold)
-        filled, distinct = len(words) - column.text.null_count, len(set(words) - {None})
-        if filled >= 10 and distinct >= 0.9 * filled:
-            column.note(
-                f"looks like an ID ({distinct} distinct values in {filled}), and is ignored. To use it as "
-                f"categories, use {option('text', column.name)}."
-            )
-            return "ignored", None
-        return "text", words
-
-    def _clean(self, name: str) -> np.ndarray:
-        column = self._column(name)
-        if name in self._ids:
-            return mapped(column.written)
-        try:
-            if not self._is_category(column):
-                if (days := read_dates(column, trained=False)) is not None:
-                    return iso_text(days)
-                if (numbers := self._numbers(column, trained=False)) is not None:
-                    text = mapped(column.text if column.typed else numbers)
-                    text[np.isnan(self._floats(numbers))] = None
-                    return text
-        except AmbiguousError:
-            raise  # written out unchanged, away from its file, the column might no longer look ambiguous
-        except InputError:
-            pass  # the column may never be used; if it is, reading the copy gives the same error
-        return mapped(column.text)
