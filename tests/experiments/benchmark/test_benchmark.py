@@ -54,7 +54,7 @@ def test_the_shipped_results_are_whole():
     assert results.seeds == study["seed"] and (len(standings.blocks), len(standings.natural)) == (8, 2)
     assert set(results.methods) == {section.get("protocol") for section in study["method"]} - {"solo", None}
     for entry in results.entries:
-        assert len(entry.errors) == len(entry.bytes) == (3 if entry.table in standings.blocks else 1)
+        assert len(entry.errors) == len(entry.bytes) == 3
     for labels_at in PLACES:
         assert standings.mean("pooled", labels_at, UNLIMITED).gap == pytest.approx(100)
         for budget in BUDGETS:
