@@ -204,6 +204,11 @@ class Party:
         further = np.empty((0, 0)) if features is None else features
         return self._fitter.using(rows, further, Learner(learner) if learner else None), None
 
+    def _as_asked(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Labels travel in the table's order, where runs of them cost little. Put them in that of `rows`."""
+        values = values[np.searchsorted(np.sort(rows), rows)]
+        return values.astype(int) if self.classes else values[:, None]
+
 
 class Agent(Party):
     """One agent, with its own columns."""
@@ -247,8 +252,7 @@ class Agent(Party):
         """`labels` for these rows, from the fusion rank's `send_labels` unless this agent knows them."""
         if self.knows_labels(self.rank):
             return self.labels[rows]
-        values = await self.receive(FUSION, VALUES, label_codec(self.classes))
-        return values.astype(int) if self.classes else values[:, None]
+        return self._as_asked(await self.receive(FUSION, VALUES, label_codec(self.classes)), rows)
 
 
 class Fusion(Party):
@@ -280,13 +284,13 @@ class Fusion(Party):
         lacking = [rank for rank in ranks if not self.knows_labels(rank)]
         if not lacking:
             return self.labels[rows]
-        values = self.send(lacking, VALUES, self.labels[rows], rows, label_codec(self.classes, min(bits, 16)))
-        return values.astype(int) if self.classes else values[:, None]
+        codec, in_order = label_codec(self.classes, min(bits, 16)), np.sort(rows)
+        return self._as_asked(self.send(lacking, VALUES, self.labels[in_order], in_order, codec), rows)
 
     def labels_size(self, rows: np.ndarray, bits: int = 8) -> int:
         """The exact bytes of `send_labels`, for each agent that lacks them."""
         codec = label_codec(self.classes, min(bits, 16))
-        return HEADER + len(encode(codec, self.labels[rows].ravel().astype(float)).data)
+        return HEADER + len(encode(codec, self.labels[np.sort(rows)].ravel().astype(float)).data)
 
     def _round_ended(self) -> None:
         self._progress(self._link.round - 1, self._budget.rounds)

@@ -122,6 +122,29 @@ class SomeRows(Protocol):
     keeps_budget = True
 
 
+class ShuffledRows(SomeRows):
+    async def agent(self, me):
+        rows = me.random("rows").permutation(me.n)
+        me.send(FUSION, self.kinds[0], await me.receive_labels(rows))
+        return Model.zero(me.width)
+
+    async def fusion(self, me):
+        rows = me.random("rows").permutation(me.n)
+        sent, heard = me.send_labels(me.agents, rows), await me.gather(self.kinds[0])
+        me.facts["agree"] = bool(
+            (heard.reshape(3, -1) == me.labels[rows]).all() and (sent == me.labels[rows]).all()
+        )
+        return WeightedSum([1, 0, 0])
+
+
+def test_the_labels_of_a_sorted_table_are_cheap_in_whatever_order_they_are_asked_for():
+    data = problem(rows=2000, classes=2)
+    data = replace(data, outcomes=np.r_[np.sort(data.outcomes[:2000]), data.outcomes[2000:]])
+    trained = data.train(ShuffledRows(), **PRIVATE)
+    assert trained.result.facts["agree"]
+    assert max(label_bytes(trained).values()) < 2000 / 8 / 4
+
+
 def test_a_protocol_can_ask_for_the_labels_of_some_rows():
     data = problem()
     shared, private = (data.train(SomeRows(), budget=999, **where) for where in ({}, PRIVATE))
