@@ -84,8 +84,9 @@ class Chair:
         board, rates, count = self.board, self.rates, len(self.agents)
         gains: list[float] = []
         last: dict[int, int] = {}  # where each agent's latest gain is among those
+        least = STEP_PRICE / count
         while True:
-            begun = len(gains)
+            begun, before = len(gains), board.loss
             for agent in self.agents:
                 if agent in last:  # a fit leaves some of what it saw, and what others changed uncovers more
                     expected = gains[last[agent]] / 4 + sum(gains[last[agent] + 1 :]) / 2 / count
@@ -93,7 +94,7 @@ class Chair:
                     expected = float(np.mean([HOPE, *gains]))
                 # Many agents each have few columns and little to gain, so a whole sweep bears the price.
                 work = board.rows * min(1, 4 / count)
-                if expected < STEP_PRICE / count or not rates.pays(expected, 0, work):
+                if expected < least or not rates.pays(expected, 0, work):
                     continue
                 main, scores = board.mains[agent], board.offset + board.summed
                 down, up = rates.of_refit(main, count - 1)
@@ -110,6 +111,9 @@ class Chair:
                 return
             board.reweigh()
             await final_model.end_round(self.caller, board)
+            # Among many agents, rounding alone gives some a gain in every sweep, and takes it from others.
+            if 1 - board.loss / before < least:
+                return
 
     def _second_fit(self) -> list[float]:
         """The chair fits the labels again, with the others' signals beside its columns. Returns any gain."""

@@ -234,6 +234,15 @@ def test_many_independent_agents_come_near_the_noise():
     assert task.train("frugal").result.test_error < 1.1 * np.square(y[400:] - fitted).mean()
 
 
+def test_refits_end_when_many_agents_only_trade_noise():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(250, 40))
+    y = X.sum(axis=1) / 40**0.5 + 0.3 * random.normal(size=250)
+    result = Problem(np.hsplit(X, 40), y, 200).train("frugal").result
+    assert result.status == "converged"
+    assert result.rounds < 15
+
+
 def test_more_agents_than_rows():
     assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.5
 
