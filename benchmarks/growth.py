@@ -2,6 +2,7 @@
 
 import resource
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from measuring import COLONNADE, HERE, Row, call, run
+from measuring import COLONNADE, HERE, REPEATS, Row, call, run
 
 TINY = ["friedman1", "--rows=100", "--learner=linear", "--rounds=1"]  # loads all that a run needs
 
@@ -174,10 +175,10 @@ def five_million(data: Path, scratch: Path) -> Iterator[Row]:
 def rounds(data: Path, scratch: Path) -> Iterator[Row]:
     def seconds(count: int) -> float:
         flags = "--protocol=auction:Auction", "--learner=linear", f"--rounds={count}"
-        out = scratch / f"rounds{count}"
+        out = tempfile.mkdtemp(dir=scratch)
         return run("friedman1", *flags, "--out", out, warm_up=TINY, path=HERE.parent / "examples").processor
 
-    times = [seconds(count) for count in (50, 100, 200)]
+    times = np.median([[seconds(count) for count in (50, 100, 200)] for _ in range(REPEATS)], axis=0)
     yield (
         "The example plug-in for 50, 100 and 200 rounds, `linear`, start-up aside",
         "in proportion: 200 take at most 5× the time of 50",
