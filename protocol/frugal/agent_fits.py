@@ -35,9 +35,12 @@ class FirstFit(NamedTuple):
     @classmethod
     def fit(cls, me: Agent, known: Known) -> "FirstFit":
         folds = me.folds() if known.rows is None else me.folds()[known.rows]
-        model, held_out = me.cross_fit(
-            known.labels, known.rows, weights=known.weights, classify=True, folds=folds, stop_early=True
-        )
+        if known.rows is None and me.stops_early:  # the same fit, which the run is to be compared with
+            model, held_out = me.best_alone
+        else:
+            model, held_out = me.cross_fit(
+                known.labels, known.rows, weights=known.weights, classify=True, folds=folds, stop_early=True
+            )
         y = indicators(known.labels, me.classes) if me.classes else known.labels
         weights = known.weights if me.weights is None else me.weights
         goal = Goal.of(y, np.ones(len(y)) if weights is None else weights, bool(me.classes))
