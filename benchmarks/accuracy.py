@@ -101,6 +101,7 @@ class Bench:
                 (n, {"learner": "poly4", "alpha": 10, "combiner": "crowd"}, most)
                 for n, most in enumerate((0.0019, 0.0005, 0.0025), 1)
             ),
+            (1, {"protocol": "frugal", "learner": "spline", "budget": "5kB"}, 0.0004),
         ]
         for number, settings, most in cases:
             table = f"friedman{number}"

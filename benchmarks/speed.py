@@ -30,12 +30,39 @@ def churn(data: Path, scratch: Path) -> Iterator[Row]:
     yield against_the_release(data / "churn.csv", "churn", 3, scratch)
 
 
-def against_the_release(table: Path, target: str, seeds: int, scratch: Path) -> Row:
-    source, release, small = scratch / "source.tar.gz", scratch / "release", scratch / "small.csv"
+def frugal(data: Path, scratch: Path) -> Iterator[Row]:
+    table, release = data / "california_housing.csv", installed_release(scratch)
+    flags = table, "--target=median_house_value", "--agents=4", "--protocol=frugal"
+    warm_up = warm_up_on(table, "median_house_value", scratch)
+    now, then = side_by_side(
+        lambda: run(*flags, warm_up=warm_up).processor,
+        lambda: run(*flags, warm_up=warm_up, path=release).processor,
+    )
+    yield (
+        f"`frugal` with four agents and no budget on {table.stem} against {RELEASE}, start-up aside",
+        "no slower",
+        f"{now:.1f} s, {then:.1f} s of processor time",
+        now <= then,
+    )
+
+
+def installed_release(scratch: Path) -> Path:
+    source, release = scratch / "source.tar.gz", scratch / "release"
     call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), RELEASE])
     call([sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(release), str(source)])
+    return release
+
+
+def warm_up_on(table: Path, target: str, scratch: Path) -> list[Any]:
+    """The flags of a run on the table's first rows."""
+    small = scratch / "small.csv"
     small.write_text("".join(table.read_text().splitlines(keepends=True)[:200]))
-    flags, warm_up = [table, f"--target={target}"], [small, f"--target={target}", "--agents=1"]
+    return [small, f"--target={target}", "--agents=1"]
+
+
+def against_the_release(table: Path, target: str, seeds: int, scratch: Path) -> Row:
+    release = installed_release(scratch)
+    flags, warm_up = [table, f"--target={target}"], warm_up_on(table, target, scratch)
     turns = [
         [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
         for seed in range(seeds)
@@ -251,6 +278,7 @@ def main() -> int:
     groups = (
         california,
         churn,
+        frugal,
         scale,
         *growth.GROUPS,
         overhead,
