@@ -122,14 +122,19 @@ def _sources(study: Study) -> dict[str, str]:
 def _check_protocol(study: Study) -> None:
     codec_of(study), budget_of(study)
     named = [registry.protocol_class(str(study.protocol["name"]))] if "name" in study.protocol else []
+    check_protocol_section(study, named + _swept_protocols(study))
+    protocol_of(study, study.data.task or "regression")
+
+
+def check_protocol_section(study: Study, kinds: list[type[Protocol]]) -> None:
+    """`kinds` are the protocols that may run, whose settings it can hold beside the built-in ones'."""
     for key in study.protocol_settings:
         try:
-            registry.check_settings({key: study.protocol[key]}, named + _swept_protocols(study))
+            registry.check_settings({key: study.protocol[key]}, kinds)
         except InputError as error:
             if home_of(key) and "[protocol]" not in home_of(key):
                 raise InputError(f"unknown key {key!r} in [protocol]{home_of(key)}") from error
             raise
-    protocol_of(study, study.data.task or "regression")
 
 
 def _swept_protocols(study: Study) -> list[type[Protocol]]:

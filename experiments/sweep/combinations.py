@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.options import LISTS, ReadOptions, overlaid
+from colonnade.experiments.study.resolve import check_protocol_section
 from colonnade.experiments.study.schema import Data, Run, Study
 from colonnade.plugins import suggestion
 from colonnade.protocol import registry
@@ -195,7 +196,7 @@ def _check_keys(study: Study, choices: list[Choice]) -> None:
     names = [name for choice in choices for name in choice.values("protocol")]
     names += filter(None, [study.protocol.get("name")])
     kinds = list(dict.fromkeys(registry.protocol_class(str(name)) for name in names))
-    registry.check_settings(study.protocol_settings, kinds)
+    check_protocol_section(study, kinds)
     known = _KEYS.union(*map(registry.setting_types, [*map(registry.protocol_class, registry.NAMES), *kinds]))
     for choice in choices:
         for key in choice.keys:

@@ -179,6 +179,14 @@ def test_a_bad_list_is_refused_before_anything_is_written(lists, message):
     assert not Path("out").exists()
 
 
+def test_a_key_in_the_wrong_section_is_told_its_own():
+    Path("s.toml").write_text(
+        '[data]\ntable = "friedman1"\n[protocol]\nlabels_at = "fusion"\n[sweep]\nseed = [0]\n'
+    )
+    with pytest.raises(InputError, match=re.escape("'labels_at' in [protocol]; it belongs in [data]")):
+        sweep(load_study(Path("s.toml")), Path("out"))
+
+
 def test_bad_data_is_one_message_and_not_a_failure_a_run():
     houses(80).assign(id="same").to_csv("houses.csv", index=False)
     with pytest.raises(InputError, match="'same'"):
