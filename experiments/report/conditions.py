@@ -55,16 +55,16 @@ def conditions(results: Results, metrics: list[str], panels: list[Panel]) -> Ite
             axes.xaxis.set_minor_locator(NullLocator())
 
         cost = Cost("Label privacy, ε", lambda p: p.runs[0].summary.get("label_epsilon") or noiseless, scale)
-        yield Condition(
-            "epsilon", "ε, which each run spends anew", cost, arrange(results, metrics, "label_epsilon")
-        )
+        # Noise buys less exposure, so in the figures of exposure too a line runs through the values of ε.
+        panels = arrange(results, metrics, "label_epsilon")
+        yield Condition("epsilon", "ε, which each run spends anew", cost, panels)
     if len({summary.get("absent") or 0 for summary in summaries}) > 1:
         label = "Share of agents absent at prediction"
         cost = Cost(label, lambda point: point.runs[0].summary.get("absent") or 0, _shares)
         yield Condition("absent", "the share of absent agents", cost, arrange(results, metrics, "absent"))
     for measure in map(Measure, (EXPOSURE, LABEL_EXPOSURE)):
         if len({measure.of(summary) for summary in summaries} - {None}) > 1 and measure.name not in metrics:
-            cost = Cost(measure.title, _mean(measure), lambda axes, *_: axes.margins(x=0.08))
+            cost = Cost(measure.title, _mean(measure), _exposures)
             name = measure.name.replace("_", "-")
             yield Condition(name, "exposure, which is a lower bound on what leaks", cost, panels)
 
@@ -72,6 +72,11 @@ def conditions(results: Results, metrics: list[str], panels: list[Panel]) -> Ite
 def _shares(axes: Axes, values: list[float], _: int) -> None:
     axes.set_xlim(-0.04 * max(values), 1.04 * max(values))
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+
+
+def _exposures(axes: Axes, values: list[float], _: int) -> None:
+    """Up to complete exposure, so that a slight difference does not fill the axis."""
+    axes.set_xlim(min(*values, 0.5) - 0.04, 1.04)
 
 
 def _mean(measure: Measure) -> Callable[[Point], float]:

@@ -283,6 +283,7 @@ def test_noise_and_exposure_run_along_the_horizontal_axis():
     (panel,) = noise.panels
     assert [list(map(noise.cost.of, series.points)) for series in panel.series] == [[1, 4, 12]] * 2
     assert [exposure.cost.of(point) for point in panel.series[0].points] == pytest.approx([0.2, 0.4, 0.9])
+    assert exposure.panels == noise.panels
     with style.look():
         (axes,) = tradeoff.score_against(noise.cost, noise.in_bytes, [panel.series[0].legend], Extras()).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "4", "no noise"]
