@@ -4,6 +4,7 @@ import resource
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from measuring import COLONNADE, HERE, REPEATS, Row, call, run
+from measuring import COLONNADE, HERE, Row, call, run, side_by_side
 
 TINY = ["friedman1", "--rows=100", "--learner=linear", "--rounds=1"]  # loads all that a run needs
 
@@ -178,7 +179,7 @@ def rounds(data: Path, scratch: Path) -> Iterator[Row]:
         out = tempfile.mkdtemp(dir=scratch)
         return run("friedman1", *flags, "--out", out, warm_up=TINY, path=HERE.parent / "examples").processor
 
-    times = np.median([[seconds(count) for count in (50, 100, 200)] for _ in range(REPEATS)], axis=0)
+    times = side_by_side(*(partial(seconds, count) for count in (50, 100, 200)))
     yield (
         "The example plug-in for 50, 100 and 200 rounds, `linear`, start-up aside",
         "in proportion: 200 take at most 5× the time of 50",

@@ -66,10 +66,10 @@ def run(*flags: Any, ranks: int = 0, warm_up: list[Any] | None = None, path: Pat
     return Measured(each[0]["seconds"], processor, peaks, each[0]["output"])
 
 
-def side_by_side(first: Callable[[], float], second: Callable[[], float]) -> tuple[float, float]:
-    """The median of each, taken in turns so that a drift in the machine's speed hits both."""
-    pairs = [(first(), second()) for _ in range(REPEATS)]
-    return median(pair[0] for pair in pairs), median(pair[1] for pair in pairs)
+def side_by_side(*measures: Callable[[], float]) -> list[float]:
+    """The median of each, taken in turns so that a drift in the machine's speed hits all alike."""
+    turns = [[measure() for measure in measures] for _ in range(REPEATS)]
+    return [median(each) for each in zip(*turns, strict=True)]
 
 
 def _script(name: str, arguments: list[str], ranks: int, path: Path | None) -> str:
