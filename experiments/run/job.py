@@ -37,7 +37,7 @@ def job_of(study: Study, labels_digest: str) -> Job:
         weighting=data.weight and ("balanced" if data.weight.lower() == "balanced" else "given"),
         labels_at=data.labels_at or "all",
         holder=names.index(data.label_holder) + 1 if data.label_holder else None,
-        align=data.align or ("rows" if data.labels_at else "known"),
+        align=data.align if data.align in ("ids", "psi") else "rows" if data.labels_at else "known",
         label_epsilon=data.label_epsilon,
         label_range=data.label_range,
         audit=run.audit,

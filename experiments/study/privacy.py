@@ -16,13 +16,15 @@ _NEED_FUSION = ("label_epsilon", "label_holder", "align")
 def resolve_privacy(study: Study) -> Study:
     """Afterwards `labels_at` is "fusion" or None, and `align` is set wherever IDs must be matched."""
     data, run = study.data, study.run
-    asking = [f"--{key.replace('_', '-')}" for key in _NEED_FUSION if getattr(data, key)]
+    asking = [
+        f"--{key.replace('_', '-')}" for key in _NEED_FUSION if getattr(data, key) not in (None, "order")
+    ]
     if asking and data.labels_at == "all":
         raise InputError(
             f"{asking[0]} needs --labels-at fusion: under `all` every party reads the labels and IDs"
         )
     private = bool(asking) or data.labels_at == "fusion"
-    if data.align and not data.id:
+    if data.align in ("ids", "psi") and not data.id:
         raise InputError("--align matches rows by their IDs, so it needs --id")
     if data.align == "psi":
         psi.library()

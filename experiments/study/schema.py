@@ -29,7 +29,7 @@ class Data(Section, frozen=True):
     table: str | None = None  # one file that all agents share, or a built-in name
     labels: str | None = None  # the labels' file, where each agent has a file of its own
     target: str | None = None
-    id: str | None = None
+    id: str | tuple[str, ...] | None = None  # a tuple only for a key of several columns
     drop: tuple[str, ...] = ()
     task: Literal["regression", "classification"] | None = None
     agents: int | None = None  # contiguous blocks of the table's columns
@@ -43,9 +43,10 @@ class Data(Section, frozen=True):
     only: tuple[str, ...] = ()  # the agents that take part; by default all
     labels_at: Literal["all", "fusion"] | None = None  # by default "all", unless a key below needs "fusion"
     label_holder: str | None = None  # the agent that sits with the fusion rank
-    align: Literal["ids", "psi"] | None = None
+    align: Literal["ids", "psi", "order"] | None = None
     label_epsilon: Annotated[float, Meta(gt=0)] | None = None
     label_range: tuple[float, float] | None = None  # of a real target, for `label_epsilon`
+    many: Literal["summarize"] | None = None  # what an agent does with several rows for one ID
 
 
 class AgentSpec(Section, frozen=True):
@@ -53,7 +54,7 @@ class AgentSpec(Section, frozen=True):
     file: str | None = None
     columns: tuple[str, ...] | None = None
     learner: LearnerSpec | None = None
-    id: str | None = None  # where its file has another name for the ID column
+    id: str | tuple[str, ...] | None = None  # where its file has another name for the ID column
     drop: tuple[str, ...] = ()
     read: ReadOptions | None = None
     test: str | None = None  # its columns of the test rows
@@ -73,6 +74,13 @@ class Run(Section, frozen=True):
     deadline: Annotated[float, Meta(gt=0)] = 6 * 3600.0
     link: str | None = None  # on which communication time is modelled; it shapes no result
     plugins: str | None = None  # a folder with users' modules; by default the study file's
+    graph: str | None = None
+    patience: Annotated[float, Meta(gt=0)] | None = None
+    fault: tuple[str, ...] = ()
+    predict_bits: Annotated[float, Meta(gt=0)] | None = None
+    lifetime: Annotated[int, Meta(ge=1)] | None = None
+    guard: bool = False
+    masked: bool = False
 
 
 Count = Annotated[int, Meta(ge=1)]
@@ -156,7 +164,7 @@ class Study(Section, frozen=True):
             if key in Data.__struct_fields__:
                 data[key] = [value] if key in ("only", "drop") and isinstance(value, str) else value
             elif key in Run.__struct_fields__:
-                run[key] = value
+                run[key] = [value] if key == "fault" and isinstance(value, str) else value
             else:
                 protocol["name" if key == "protocol" else key] = value
         for agent in tree.get("agent", ()) if "learner" in given else ():

@@ -37,6 +37,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "keep": _flag(str, "common|all", "The rows that all agents have, or every labelled row."),
         "weight": _flag(str, "COL|balanced", "The training rows' weights."),
         "rows": options.Rows,
+        "many": _flag(str, "summarize", "Reduce an agent's several rows for one ID."),
     },
     "Agents": {
         "agents": options.Agents,
@@ -95,6 +96,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "label_range": _flag(str, "LOW,HIGH", "Of a real target, for --label-epsilon."),
         "audit": _switch("--audit", "Measure what the traffic gives away."),
     },
+    "Network": {
+        "graph": _flag(str, "GRAPH", "chain, grid, tree:K, geometric:R or EDGES.csv."),
+        "patience": _flag(float, "SECONDS", "How long a party waits, in virtual time."),
+        "fault": _flag(list[str], "FAULT", "Repeatable."),
+        "predict_bits": _flag(float, "B", "The most that a prediction may cost."),
+        "lifetime": _flag(int, "N", "Predictions to add to training."),
+        "guard": _switch("--guard", "Set aside agents that seem broken."),
+        "masked": _switch("--masked", "Show only sums."),
+    },
     "Options": {"seed": options.Seed, "transport": options.Transport, "deadline": options.Deadline},
 }
 _DATA = Annotated[str, Argument(metavar="DATA", help="A table, a study file, or a name such as friedman1.")]
@@ -137,6 +147,7 @@ def _study(data: str, flags: dict[str, Any]) -> "Study":
     flags |= {
         "drop": flags["drop"] and [*study.data.drop, *flags["drop"]],
         "agent": options.column_lists(flags["agent"]),
+        "id": flags["id"].split(",") if "," in (flags["id"] or "") else flags["id"],
         "learner": learners[0] if len(learners) == 1 else learners,
         "delta": flags["delta"] and _value(flags["delta"]),
         "label_range": flags["label_range"] and list(map(_value, flags["label_range"].split(","))),
