@@ -17,6 +17,7 @@ _UNSEEN = 0.05  # of a row: what a class counts for in a fit that never saw it
 _GAIN = 3e-3  # the least share of the held-out loss that a stretch of further trees must remove
 
 _BINNED: WeakKeyDictionary[Coded, dict[str, Dataset]] = WeakKeyDictionary()
+_DEPARTURES: WeakKeyDictionary[Coded, np.ndarray] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ def fit_folds(
 
     A length of its own for each fold would flatter that fold's outputs.
     """
-    growths = [Growth(lesson, kept, held, parameters, seed) for kept, held in splits]
+    growths = [Growth(lesson, kept, held, parameters, seed, fold) for fold, (kept, held) in enumerate(splits)]
     most, rounds, best, least = growths[0].most, 0, 1, np.inf
     while rounds < min(most, best + _stretch(best)):
         rounds = min(most, rounds + 1 + min(rounds // 4, 3 + rounds // 12))
@@ -85,11 +86,14 @@ class Growth:
         held: np.ndarray | None,
         parameters: Mapping[str, Any],
         seed: int,
+        fold: int = 0,
     ) -> None:
         self.classes, self.widths = lesson.classes, lesson.columns.widths
-        own = settings.chosen(len(kept), len(self.widths), self.classes, stopped=held is not None)
+        own = settings.chosen(len(kept), _departures(lesson.columns), self.classes, stopped=held is not None)
         given = settings.given(parameters)
         told: dict[str, Any] = own | {"seed": seed % 2**31} | given | settings.FIXED | self._objective()
+        # Folds that drew the same columns would all miss the telling one at once, and so seem to have ended.
+        told["seed"] = (int(told["seed"]) + 7919 * fold) % 2**31
         self._quickens = held is not None and "learning_rate" not in given
         self.most = int(told.pop("num_iterations"))
         kept = kept[lesson.rows[kept].argsort(kind="stable")]  # the library wants rows in ascending order
@@ -108,8 +112,11 @@ class Growth:
         if held is not None:
             order = lesson.rows[held].argsort(kind="stable")
             held, self._as_given = held[order], order.argsort()
+        draws = settings.draws(told)
         self.boosters = [
-            Booster(subset(kept, label, weights), None if held is None else subset(held, label, None), told)
+            Booster(
+                subset(kept, label, weights), None if held is None else subset(held, label, None), told, draws
+            )
             for label in labels.T
         ]
         self._each = len(self.baseline) // len(self.boosters)  # outputs of a booster
@@ -138,7 +145,7 @@ class Growth:
     def frozen(self, rounds: int) -> CodedFit:
         sums = []
         for booster in self.boosters:
-            trees = sections(booster.text(rounds, rounds * self._each))
+            trees = sections(booster.text(rounds, self._each))
             sums += [TreeSum.parse(trees[output :: self._each]) for output in range(self._each)]
         return CodedFit(sums, self.widths, self.baseline, self.scale, self.classes > 2)
 
@@ -162,3 +169,11 @@ def _binned(columns: Coded, told: Mapping[str, Any]) -> Dataset:
         values = columns.values if columns.widths else np.zeros((len(columns), 1))
         known[repr(binning)] = Dataset.binned(values, few | binning | text | settings.FIXED)
     return known[repr(binning)]
+
+
+def _departures(columns: Coded) -> np.ndarray:
+    """For each column, the share of its rows that differ from its median: none for a constant."""
+    if columns not in _DEPARTURES:
+        some = columns.values[:: 1 + len(columns) // 100_000]
+        _DEPARTURES[columns] = np.array([np.mean(column != np.median(column)) for column in some.T])
+    return _DEPARTURES[columns]

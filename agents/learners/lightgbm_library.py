@@ -10,6 +10,7 @@ import ctypes
 import json
 import runpy
 import weakref
+import zlib
 from collections.abc import Mapping
 from ctypes import byref, c_int, c_int64, c_void_p
 from functools import cache
@@ -70,28 +71,44 @@ class Dataset:
 
 
 class Booster:
-    """Trees in the growing. It keeps its outputs on the `watched` rows up to date."""
+    """Trees in the growing. It keeps its outputs on the `watched` rows up to date.
 
-    def __init__(self, training: Dataset, watched: Dataset | None, parameters: Mapping[str, Any]) -> None:
-        self.handle, self.rounds, self._exhausted = c_void_p(), 0, c_int(0)
+    The library drops a tree that finds no split, and calls the fit finished. That is so only where every tree
+    sees the same columns, rows and thresholds. Where they are drawn by chance, a round has so many `draws`.
+    """
+
+    def __init__(
+        self, training: Dataset, watched: Dataset | None, parameters: Mapping[str, Any], draws: int = 1
+    ) -> None:
+        self.handle, self._draws, self._seed = c_void_p(), draws, parameters["seed"]
+        self._kept = [0]  # how many rounds the library holds, after each number of ours
         self._datasets = training, watched  # the library reads them for as long as the booster lives
         _call("BoosterCreate", training.handle, _joined(parameters), byref(self.handle))
         weakref.finalize(self, library().LGBM_BoosterFree, self.handle)
         if watched:
             _call("BoosterAddValidData", self.handle, watched.handle)
 
+    @property
+    def rounds(self) -> int:
+        return len(self._kept) - 1
+
     def set_rate(self, rate: float) -> None:
-        _call(
-            "BoosterResetParameter",
-            self.handle,
-            _joined({"learning_rate": rate, "verbosity": -1, "num_threads": 1}),
-        )
+        """A reset starts the thresholds of `extra_trees` again from their seed, so that gets a new one."""
+        seed = zlib.crc32(f"{self._seed} {self.rounds}".encode()) >> 2
+        changes = {"learning_rate": rate, "extra_seed": seed, "verbosity": -1, "num_threads": 1}
+        _call("BoosterResetParameter", self.handle, _joined(changes))
 
     def grow_to(self, rounds: int) -> None:
-        """It stops short once no split is left to make."""
-        while self.rounds < rounds and not self._exhausted:
-            _call("BoosterUpdateOneIter", self.handle, byref(self._exhausted))
-            self.rounds += 1
+        kept = c_int()
+        while self.rounds < rounds:
+            grew = any(self._grow_one() for _ in range(self._draws))
+            _call("BoosterGetCurrentIteration", self.handle, byref(kept))
+            self._kept += [kept.value] * (1 if grew or self._draws > 1 else rounds - self.rounds)
+
+    def _grow_one(self) -> bool:
+        splitless = c_int()
+        _call("BoosterUpdateOneIter", self.handle, byref(splitless))
+        return not splitless
 
     def watched_outputs(self, rows: int, width: int) -> np.ndarray:
         """Values, or for classes probabilities."""
@@ -99,9 +116,12 @@ class Booster:
         _call("BoosterGetPredict", self.handle, 1, byref(c_int64()), _pointer(outputs))
         return outputs.T
 
-    def text(self, rounds: int, trees: int) -> str:
-        """The first `rounds` in LightGBM's model format. They hold about so many `trees`."""
-        return _text("BoosterSaveModelToString", (1 << 16) + 8192 * trees, self.handle, 0, rounds, 0)
+    def text(self, rounds: int, trees_a_round: int) -> str:
+        """The first `rounds` in LightGBM's model format."""
+        kept = self._kept[rounds]
+        return _text(
+            "BoosterSaveModelToString", (1 << 16) + 8192 * kept * trees_a_round, self.handle, 0, kept, 0
+        )
 
 
 def _call(function: str, *arguments: Any) -> None:

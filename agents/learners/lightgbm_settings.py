@@ -33,9 +33,13 @@ _OPEN = (
 )
 
 
-def chosen(rows: int, columns: int, classes: int, stopped: bool) -> dict[str, Any]:
-    """Trees that grow with the rows that they see. A fit that is `stopped` early may have many more."""
+def chosen(rows: int, departures: np.ndarray, classes: int, stopped: bool) -> dict[str, Any]:
+    """Trees that grow with the rows that they see. A fit that is `stopped` early may have many more.
+
+    `departures` has each column's share of rows that differ from its median.
+    """
     least = int(np.clip(rows // 80, 2, 20))
+    columns = np.count_nonzero(departures * rows >= least)  # the others cannot fill a leaf
     return {
         "num_iterations": 1000 if stopped else 50,
         "learning_rate": 0.2,
@@ -47,6 +51,14 @@ def chosen(rows: int, columns: int, classes: int, stopped: bool) -> dict[str, An
         "min_data_per_group": least,
         "cat_smooth": least / 2,
     }
+
+
+def draws(told: Mapping[str, Any]) -> int:
+    """How often a round may try for a tree that splits. Without chance, a second try would be the first."""
+    shares = (
+        told.get(name, 1) for name in ("feature_fraction", "feature_fraction_bynode", "bagging_fraction")
+    )
+    return 8 if told.get("extra_trees") or min(shares) < 1 else 1
 
 
 def rising_rate(rounds: int) -> float:
