@@ -16,7 +16,7 @@ from colonnade.agents.learners.learner import Fit, Learner, SideBySide
 from colonnade.agents.learners.lightgbm import Lesson
 from colonnade.agents.learners.stages import best_stage
 from colonnade.agents.model import Model, Rows
-from colonnade.scores import explained, indicators, log_loss
+from colonnade.scores import class_emphasis, explained, indicators, log_loss
 
 Loss = Callable[[np.ndarray], float]  # of held-out outputs
 
@@ -67,9 +67,8 @@ class Fitter:
         weights: np.ndarray | None = None,
         classes: int = 0,
     ) -> Model:
-        lesson = self._lesson(target, rows, weights, classes)
-        fit = self.journal.recall(self._key(lesson), lambda: self._fit(lesson, rows))
-        return Model.of(fit, lesson.width)
+        weights, shift = self._emphasis(target, weights, classes)
+        return self._model(target, rows, weights, classes) + shift
 
     def cross_fit(
         self,
@@ -88,18 +87,21 @@ class Fitter:
         if len(target) != len(folds):
             raise ValueError(f"a target of {len(target)} rows was given for {len(folds)} rows")
         held = folds != NEVER_HELD_OUT
+        weights, shift = self._emphasis(target, weights, classes)
 
         def own(places: np.ndarray) -> np.ndarray:
             return places if rows is None else np.asarray(rows)[places]
 
         def loss(usual: Callable[..., Loss]) -> Loss:
-            return stop_early if callable(stop_early) else usual(target[held], _taken(weights, held), classes)
+            if callable(stop_early):
+                return lambda outputs: stop_early(outputs + shift)
+            return usual(target[held], _taken(weights, held), classes)
 
         if stop_early and self.learner.reads_codes and np.ptp(folds):
             models = self._stopped(self._lesson(target, rows, weights, classes), folds, loss(_loss))
         else:
             models = [
-                self.fit(target[kept], own(kept), _taken(weights, kept), classes)
+                self._model(target[kept], own(kept), _taken(weights, kept), classes)
                 for kept, _ in each_split(folds)
             ]
         outputs = np.empty((len(folds), len(models[0].offset)))
@@ -110,7 +112,22 @@ class Fitter:
         if stop_early and self.learner.source == "boosted" and held.any():
             coded = self.rows.coded.take(own(np.flatnonzero(held)))
             models, outputs = best_stage(models, outputs, coded, folds[held], loss(_loss_at_best_scale))
-        return sum(models[1:], models[0]) * (1 / len(models)), outputs
+        return sum(models[1:], models[0]) * (1 / len(models)) + shift, outputs + shift
+
+    def _emphasis(
+        self, target: np.ndarray, weights: np.ndarray | None, classes: int
+    ) -> tuple[np.ndarray | None, np.ndarray | float]:
+        """Only boosted trees are both flexible enough to suffer from classes' weights, and give log-odds."""
+        if classes and weights is not None and self.learner.stops_early:
+            return class_emphasis(indicators(target, classes), weights)
+        return weights, 0.0
+
+    def _model(
+        self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
+    ) -> Model:
+        lesson = self._lesson(target, rows, weights, classes)
+        fit = self.journal.recall(self._key(lesson), lambda: self._fit(lesson, rows))
+        return Model.of(fit, lesson.width)
 
     def _lesson(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int

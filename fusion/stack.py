@@ -6,7 +6,9 @@ each row, or is `None` where all rows count alike.
 
 import numpy as np
 
-from colonnade.scores import log_loss, probabilities
+from colonnade.scores import class_emphasis, log_loss, probabilities
+
+__all__ = ["assistance", "curvature", "gram", "mix", "stack", "weigh"]
 
 
 def weigh(values: np.ndarray, weights: np.ndarray | None, power: float = 1) -> np.ndarray:
@@ -39,14 +41,15 @@ def stack(
     count, rows, width = channels.shape
     design = np.concatenate([channels, np.broadcast_to(np.eye(width)[:, None], (width, rows, width))])
     flat = design.reshape(len(design), -1)
+    weights, shift = class_emphasis(y, weights) if logistic else (weights, np.zeros(width))
 
     def loss(theta: np.ndarray) -> float:
         penalty = (theta - prior) @ precision @ (theta - prior) / 2
-        return float(_losses(mix(theta, design), y, weights).sum() + penalty)
+        return float(_losses(mix(theta, design) - shift, y, weights).sum() + penalty)
 
     theta = prior
     for _ in range(30 if logistic else 1):
-        scores = mix(theta, design)
+        scores = mix(theta, design) - shift
         fitted = probabilities(scores) if logistic else scores
         slope = flat @ weigh(y - fitted, weights).ravel() - precision @ (theta - prior)
         step = np.linalg.lstsq(curvature(design, fitted if logistic else None, weights) + precision, slope)[0]

@@ -19,7 +19,7 @@ import numpy as np
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict, WeightedSum
 from colonnade.fusion.crowd.grades import log_odds_of
 from colonnade.fusion.stack import gram, mix, weigh
-from colonnade.scores import decide, indicators, log_loss, probabilities
+from colonnade.scores import class_emphasis, decide, indicators, log_loss, probabilities
 from colonnade.storable import stored_as
 
 BANDS = (1, 3, 6)  # of equally many rows, into which a machine's grades may be cut
@@ -43,6 +43,7 @@ class SmoothedCrowd(Combiner):
     pull: float | None = None  # None where the cells change nothing
     observed: np.ndarray | None = None  # as `counts`, by the rows' weights
     expected: np.ndarray | None = None
+    emphasis: np.ndarray | None = None  # the factor by which the rows' weights favour each class
 
     @property
     def machines(self) -> int:
@@ -61,6 +62,8 @@ class SmoothedCrowd(Combiner):
         )
         if self.pull is not None:
             shares = _corrected(shares, pooled[0], pooled[1], self.pull)
+        if self.emphasis is not None:
+            shares = shares * self.emphasis / (shares @ self.emphasis)[:, None]
         details = {"support": support[:, 0].astype(np.int64), "distance": distance}
         return Verdict(shares[:, int(shares.shape[1] == 2) :], shares.argmax(axis=1), details)
 
@@ -92,7 +95,9 @@ def smoothed_crowd(
     """From each machine's grades for rows of known `outcomes`, which have these `weights`."""
     scores = np.array([log_odds_of(*machine) for machine in zip(grades, grids, strict=True)])
     centres, y = scores.mean(axis=1), indicators(outcomes, classes)
-    smooth, shares = _regression(scores - centres[:, None], centres.mean(axis=0), y, weights)
+    weights, shift = class_emphasis(y, weights)
+    emphasis = _every_class(probabilities(shift[None]))[0] if shift.any() else None
+    smooth, shares = _regression(scores - centres[:, None], centres.mean(axis=0) - shift, y, weights)
     seen, due = weigh(_every_class(y), weights), weigh(shares, weights)
     order, least = _by_weight(smooth), max(min_support, 1)
 
@@ -118,7 +123,7 @@ def smoothed_crowd(
                 if gains.sum() > EVIDENCE * np.sqrt(gains @ gains):
                     yield gains.sum(), replace(plain, pull=pull, observed=observed, expected=expected)
 
-    return max(candidates(), key=lambda candidate: candidate[0])[1]
+    return replace(max(candidates(), key=lambda candidate: candidate[0])[1], emphasis=emphasis)
 
 
 def _regression(

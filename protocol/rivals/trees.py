@@ -109,7 +109,8 @@ class VerticalTrees(Protocol):
     async def fusion(self, me: Fusion) -> dict[str, Any]:
         plan, trees, losses = await self._plan(me), list[prediction.Tree](), []
         booster = TreeBooster(me, plan.rows, self.ridge)
-        cost, running = self._tree_cost(me, len(plan.rows)), prediction.RunningScores(booster.start, trees)
+        start = booster.start + booster.shift
+        cost, running = self._tree_cost(me, len(plan.rows)), prediction.RunningScores(start, trees)
         rate = round(1000 * (self.rate or min(1.5 / min(self.rounds, me.left / cost) ** 0.5, 0.9)))
         if me.weights is not None:
             me.send([a for a in me.agents if not me.knows_labels(a)], ROW_WEIGHTS, booster.weights, plan.rows)
@@ -138,7 +139,7 @@ class VerticalTrees(Protocol):
                     break
         me.send(me.agents, STOP, [len(trees)])
         me.facts |= {"trees": len(trees), "depth": plan.depth, "rate": rate / 1000}
-        return {"start": booster.start, "trees": trees}
+        return {"start": start, "trees": trees}
 
     async def _offer_splits(
         self, me: Agent, plan: TreeGrowth, splitter: Splitter, bins: np.ndarray

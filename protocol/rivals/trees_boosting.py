@@ -3,7 +3,7 @@
 import numpy as np
 
 from colonnade import Agent, Fusion
-from colonnade.scores import log_loss, log_odds, probabilities
+from colonnade.scores import class_emphasis, log_loss, log_odds, probabilities
 
 LEAST_CURVATURE = 1e-3  # of a row, so that one whose gradient a codec has dropped still weighs something
 
@@ -46,6 +46,10 @@ class TreeBooster:
     def __init__(self, me: Agent | Fusion, rows: np.ndarray, ridge: float) -> None:
         self.y, self.classes, self.fitted, self.ridge = me.y[rows], me.classes, len(rows), ridge
         self.weights = np.ones(len(rows)) if me.weights is None else me.weights[rows]
+        self.shift = np.zeros(me.width)  # which the finished model adds, for the classes' weights
+        if me.classes:
+            within, self.shift = class_emphasis(self.y, self.weights)
+            self.weights = self.weights if within is None else within
         self.start = log_odds(me.prior) if me.classes else me.prior
         self.scores = np.tile(self.start, (len(rows), 1))
 

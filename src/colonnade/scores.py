@@ -2,6 +2,8 @@
 
 import numpy as np
 
+__all__ = ["class_emphasis", "decide", "indicators", "log_loss", "log_odds", "probabilities"]
+
 
 def probabilities(log_odds: np.ndarray) -> np.ndarray:
     if log_odds.shape[1] == 1:
@@ -32,6 +34,22 @@ def decide(log_odds: np.ndarray) -> np.ndarray:
 def indicators(codes: np.ndarray, classes: int) -> np.ndarray:
     """Class numbers, one or several a row, as columns of 0 and 1."""
     return (codes[..., None] == np.arange(classes == 2, classes)).reshape(len(codes), -1).astype(float)
+
+
+def class_emphasis(y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
+    """Rows' weights as two parts: how rows of one class differ, and the log-odds that favour whole classes.
+
+    Weighting a class only adds a constant to the true log-odds. A fit that is given the weights instead takes
+    a rare class's few rows for many, learns their noise, and ranks worse. So fit with the first part, and add
+    the second. `y` holds indicators.
+    """
+    if weights is None or not weights.any():
+        return weights, np.zeros(y.shape[1])
+    member = np.hstack([1 - y, y]) if y.shape[1] == 1 else y
+    totals = weights @ member
+    means = np.where(totals > 0, totals / member.sum(axis=0).clip(1), weights.mean())
+    logs = np.log(means)
+    return weights / (member @ means), logs[1:] - logs[0] if y.shape[1] == 1 else logs - logs.mean()
 
 
 def explained(residual: np.ndarray, direction: np.ndarray) -> float:
