@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -35,3 +37,24 @@ def test_an_oversized_frame_is_refused_with_the_fix(monkeypatch):
     assert len(frames.pack(0, Payload(0, bytes(10)))) == 16
     with pytest.raises(InputError, match="--alpha"):
         frames.pack(0, Payload(0, bytes(11)))
+
+
+@repeatable
+@given(st.integers(0, 127), payloads)
+def test_any_payload_passes_through_a_streams_frame_and_through_another_codecs(kind, payload):
+    frame = frames.pack_short(kind, payload)
+    assert frames.unpack_short(frame, [kind]) == (kind, payload)
+    assert len(frame) == len(payload.data) + (2 if frames.is_short(payload) else 6)
+    assert frames.disclose(frames.enclose(payload)) == payload
+
+
+@pytest.mark.parametrize("length", range(frames.SHORT_PAYLOAD + 1))
+def test_a_short_header_catches_one_or_two_wrong_bits_and_any_other_kind(length):
+    frame = frames.pack_short(9, Payload(2, bytes(range(length))))
+    assert len(frame) == length + 2
+    bits = [1 << bit for bit in range(8 * len(frame))]
+    for wrong in [*bits, *map(sum, combinations(bits, 2))]:
+        with pytest.raises(FrameError):
+            frames.unpack_short((int.from_bytes(frame) ^ wrong).to_bytes(len(frame)), [9])
+    with pytest.raises(FrameError):
+        frames.unpack_short(frame, set(range(128)) - {9})
