@@ -18,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 test-openmpi: .venv-openmpi/.dev ## The MPI tests again, with Open MPI and its outside count of bytes
-	.venv-openmpi/bin/python $(PYTEST) -m mpi
+	.venv-openmpi/bin/python $(PYTEST) -m "mpi and not exhaustive"
 
 test-lowest: .venv-lowest/.dev ## The tests again, at the lowest versions that pyproject.toml allows
 	.venv-lowest/bin/python $(PYTEST)

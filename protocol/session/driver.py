@@ -159,7 +159,7 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
     fitter = Fitter(rows, site.learner, job.seed, site.journal(knowledge.classes, train))
     del train
     budget = _begin(link, job, protocol, knowledge)
-    me = Agent(encoder, link, knowledge, fitter, budget, examinee.watch if job.monitor else None)
+    me = Agent(encoder, link, knowledge, fitter, budget, examinee.watch if job.monitor else None, job)
     sent = audit.Transcript(link, me.n, lambda: me._last_sample) if job.audit else None
 
     model = await _play(protocol.agent, me, budget)
@@ -206,7 +206,7 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
     me: Fusion = Fusion(
         view.scale.spread,
         lambda round, rounds: site.advanced(round, rounds, examiner.curve),
-        *(link, knowledge, fitter, budget, examiner.watch if job.monitor else None),
+        *(link, knowledge, fitter, budget, examiner.watch if job.monitor else None, job),
     )
 
     combiner = await _play(protocol.fusion, me, budget)

@@ -18,6 +18,9 @@ from colonnade.protocol.wire.frames import MAX_FRAME
 if TYPE_CHECKING:
     import pandas as pd
 
+    from colonnade.protocol.network.faults import Fault
+    from colonnade.protocol.network.setup import Network
+
 MAX_AGENTS = 1024
 
 
@@ -51,6 +54,12 @@ class Job:
     label_epsilon: float | None = None
     label_range: tuple[float, float] | None = None
     audit: bool = False
+    network: Network | None = None  # if the job runs under the clock
+    sensor_faults: tuple[Fault, ...] = ()
+    predict_bits: float | None = None
+    lifetime: int | None = None
+    guard: bool = False
+    masked: bool = False
     seal: bytes = b""  # a digest of all that the parties must have in common
 
     def protocol_for(self, classes: int) -> Protocol:

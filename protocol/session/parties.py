@@ -3,11 +3,13 @@
 Every name here without an underscore is promised to plug-ins, and docs/writing-a-protocol.md lists it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +28,9 @@ from colonnade.protocol.wire.frames import HEADER
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link, ProtocolError, describe
 from colonnade.scores import indicators
+
+if TYPE_CHECKING:
+    from colonnade.protocol.session.job import Job
 
 Watch = Callable[[Any], Awaitable[None]]  # monitors a model as a round ends
 MANY_ROWS = 10_000  # above this, a third fewer rows cost a fit little, and three folds will do
@@ -54,8 +59,9 @@ class Party:
     """What both halves have."""
 
     def __init__(
-        self, link: Link, knowledge: Knowledge, fitter: Fitter, budget: Budget, watch: Watch | None
+        self, link: Link, knowledge: Knowledge, fitter: Fitter, budget: Budget, watch: Watch | None, job: Job
     ) -> None:
+        self.predict_bits, self.lifetime, self.masked = job.predict_bits, job.lifetime, job.masked
         self.rank, self.agents = link.rank, range(1, link.parties)
         self.n, self.classes, self.width = knowledge.rows, knowledge.classes, knowledge.width
         self.weights, self.seed = knowledge.weights, fitter.seed

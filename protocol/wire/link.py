@@ -2,12 +2,15 @@
 
 The link does no I/O. Sending hands a frame to the transport's `post`, which never waits for the
 receiver's turn. Receiving suspends the party's coroutine with a `Wait`, which the transport answers.
+Under a clock both pass through it, and it decides when a frame arrives and when a wait is given up.
 """
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +29,7 @@ from colonnade.protocol.wire.codecs import (
     parse_codec,
 )
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import BUDGETED, Event, kept_apart
+from colonnade.protocol.wire.ledger import BUDGETED, RETRY, Event, kept_apart
 
 Post = Callable[[int, bytes], None]
 Tap = Callable[[tuple[int, ...], Kind, np.ndarray, np.ndarray | None], None]  # receivers, kind, values, rows
@@ -65,8 +68,47 @@ class Terms:
     budget: int | None = None
 
 
+class Timekeeper(Protocol):
+    """One party's end of the clock. Ranks are those of the whole job."""
+
+    now: float
+    patience: float | None
+
+    def send(self, receiver: int, frame: bytes, phase: str) -> int:
+        """Returns how often the frame had to be sent again."""
+
+    def sent(self, phase: str) -> None:
+        """Called once the frame is counted. A party may crash here."""
+
+    async def take(
+        self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False
+    ) -> tuple[int, bytes] | None:
+        """The first frame from any of the sources. None if that is later than `until`, or never comes."""
+
+    def idle(self, seconds: float) -> None: ...
+
+    def work(self, values: int) -> None:
+        """Take the time of a fit to so many values."""
+
+
 def describe(rank: int) -> str:
     return "the fusion rank (0)" if rank == FUSION else f"agent rank {rank}"
+
+
+@lru_cache(maxsize=16)  # in one process, every party asks for the same tree
+def _tree(
+    uplinks: tuple[int, ...], ranks: Sequence[int], team: tuple[int, ...]
+) -> tuple[dict[int, int], dict[int, list[int]]]:
+    """Each member's nearest member on its route, and the other way round."""
+    members = {ranks[rank]: rank for rank in (FUSION, *team)}
+    parents, children = {}, {rank: list[int]() for rank in members.values()}
+    for rank in team:
+        node = uplinks[ranks[rank]]
+        while node not in members:
+            node = uplinks[node]
+        parents[rank] = members[node]
+        children[members[node]].append(rank)
+    return parents, children
 
 
 class Link:
@@ -81,7 +123,9 @@ class Link:
         self.guarded = rank == FUSION  # whether a send that would pass the budget is refused
         self.tap: Tap | None = None  # is shown what this party sends, as it will arrive
         self.heard: list[bytes] | None = None  # if a list, it keeps the frames that arrive
-        self._post = post
+        self.post, self.clock = post, cast(Timekeeper | None, None)
+        self.ranks: Sequence[int] = range(parties)  # in the whole job, of those that it is `among`
+        self.uplinks: tuple[int, ...] | None = None  # in a graph, each party's next hop to the fusion rank
         self._kinds = list(kinds)
         self._lost: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
 
@@ -111,6 +155,42 @@ class Link:
             yield
         finally:
             self.terms = before
+
+    @contextmanager
+    def among(self, agents: Sequence[int] | None) -> Iterator[None]:
+        """Inside, there are only these agents, and their ranks run from 1. None leaves all as they are."""
+        before = self.rank, self.parties, self.ranks
+        if agents is not None:
+            team = [FUSION, *agents]
+            self.rank, self.parties = team.index(self.rank), len(team)
+            self.ranks = tuple(self.ranks[rank] for rank in team)
+        try:
+            yield
+        finally:
+            self.rank, self.parties, self.ranks = before
+
+    def tree(self, team: Sequence[int]) -> tuple[int | None, list[int]]:
+        """This party's parent and children, when a sum over the team is added up along the routes."""
+        if self.uplinks is None:
+            return (None, list(team)) if self.rank == FUSION else (FUSION, [])
+        parents, children = _tree(self.uplinks, self.ranks, tuple(team))
+        return parents.get(self.rank), list(children[self.rank])
+
+    def forget_feedback(self) -> None:
+        self._lost.clear()
+
+    @property
+    def now(self) -> float:
+        """Virtual seconds. Without a clock no time passes."""
+        return self.clock.now if self.clock else 0.0
+
+    @property
+    def patience(self) -> float | None:
+        return self.clock.patience if self.clock else None
+
+    def idle(self, seconds: float) -> None:
+        if self.clock:
+            self.clock.idle(seconds)
 
     def echo(self) -> "Link":
         """A link like this one whose frames go nowhere, for going through an exchange again in private."""
@@ -155,12 +235,11 @@ class Link:
             )
         if feedback:
             lost[where] = array - decoded.reshape(array.shape)
-        frame = frames.pack(self._kinds.index(kind), payload)
-        for receiver in receivers:
-            self._count(Event(True, receiver, self.phase, self.round, kind.name, array.size, len(frame)))
-            self._post(receiver, frame)
         if self.tap and receivers:
-            self.tap(receivers, kind, decoded.reshape(given.shape), rows)
+            self.tap(tuple(self.ranks[rank] for rank in receivers), kind, decoded.reshape(given.shape), rows)
+        frame = self._pack(kind, payload)
+        for receiver in receivers:
+            self._put(receiver, kind.name, array.size, frame)
         return self._shaped(kind, decoded)
 
     async def receive(self, source: int, kind: Kind, codec: str | Codec | None = None) -> np.ndarray:
@@ -170,18 +249,100 @@ class Link:
     async def receive_any(
         self, source: int, kinds: Sequence[Kind], codec: str | Codec | None = None
     ) -> tuple[Kind, np.ndarray]:
-        wait = Wait(self.rank, int(source), " or ".join(kind.name for kind in kinds), self.round)
+        found = await self._receive(source, kinds, codec)
+        assert found is not None
+        return found
+
+    async def receive_within(
+        self, source: int, kind: Kind, seconds: float | None = None, codec: str | Codec | None = None
+    ) -> np.ndarray | None:
+        """None if the message takes longer, by default than the run's patience. It is dropped if it comes."""
+        found = await self._receive(source, [kind], codec, self._allowed(seconds))
+        return None if found is None else found[1]
+
+    async def gather_within(
+        self, kind: Kind, sources: Iterable[int], seconds: float | None = None
+    ) -> dict[int, np.ndarray]:
+        """A message from each of the sources that answers in time, by rank."""
+        until, answers = self.now + self._allowed(seconds), {}
+        for source in sources:
+            found = await self._receive(source, [kind], None, max(until - self.now, 0))
+            if found is not None:
+                answers[source] = found[1]
+        return answers
+
+    async def receive_first(
+        self,
+        sources: Iterable[int],
+        kind: Kind,
+        seconds: float | None = None,
+        codec: str | Codec | None = None,
+    ) -> tuple[int, np.ndarray] | None:
+        """The earliest message from any of the sources, and its sender. The others' are still to receive."""
+        waits = [self._wait(source, kind.name) for source in sources]
+        if not waits:
+            return None
+        if self.clock is None:
+            taken: tuple[int, bytes] | None = waits[0].source, await waits[0]
+        else:
+            until = self.now + self._allowed(seconds)
+            taken = await self.clock.take(waits[0], [wait.source for wait in waits], until, keep_late=True)
+        if taken is None:
+            return None
+        source = self.ranks.index(taken[0])
+        return source, self._open(source, taken[1], [kind], codec)[1]
+
+    def _allowed(self, seconds: float | None) -> float:
+        """With no patience either, a party waits for as long as anything could still come."""
+        if seconds is not None and not seconds >= 0:
+            raise ProtocolError(f"{describe(self.rank)} cannot wait for {seconds} seconds")
+        return self.patience or math.inf if seconds is None else seconds
+
+    def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
+        return frames.pack(self._kinds.index(kind), payload)
+
+    def _put(self, receiver: int, kind: str, values: int, frame: bytes) -> None:
+        event = Event(True, self.ranks[receiver], self.phase, self.round, kind, values, len(frame))
+        self._count(event)
+        if self.clock is None:
+            self.post(event.peer, frame)
+            return
+        for _ in range(self.clock.send(event.peer, frame, self.phase)):
+            self.events.append(event._replace(kind=RETRY + kind))
+        self.clock.sent(self.phase)
+
+    def _wait(self, source: int, label: str) -> Wait:
         if source == self.rank or not 0 <= source < self.parties:
-            raise ProtocolError(f"{wait}, who is no other party")
-        frame = await wait
+            raise ProtocolError(f"{Wait(self.rank, int(source), label, self.round)}, who is no other party")
+        return Wait(self.ranks[self.rank], self.ranks[source], label, self.round)
+
+    async def _take(self, source: int, label: str, seconds: float | None = None) -> bytes | None:
+        """The next frame, or None if it takes longer than `seconds`."""
+        wait = self._wait(source, label)
+        if self.clock is None:
+            return await wait
+        taken = await self.clock.take(wait, [wait.source], None if seconds is None else self.now + seconds)
+        return None if taken is None else taken[1]
+
+    async def _receive(
+        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, seconds: float | None = None
+    ) -> tuple[Kind, np.ndarray] | None:
+        frame = await self._take(source, " or ".join(kind.name for kind in kinds), seconds)
+        return None if frame is None else self._open(source, frame, kinds, codec)
+
+    def _open(
+        self, source: int, frame: bytes, kinds: Sequence[Kind], codec: str | Codec | None
+    ) -> tuple[Kind, np.ndarray]:
         if self.heard is not None:
             self.heard.append(frame)
         number, payload = frames.unpack(frame)
         kind = self._kinds[number] if number < len(self._kinds) else None
         if kind is None or kind not in kinds:
+            wait = self._wait(source, " or ".join(kind.name for kind in kinds))
             raise ProtocolError(f"{wait}, but got {kind.name if kind else number!r}")
         values = decode(payload, self._codec(kind, codec))
-        self._count(Event(False, wait.source, self.phase, self.round, kind.name, values.size, len(frame)))
+        peer = self.ranks[source]
+        self._count(Event(False, peer, self.phase, self.round, kind.name, values.size, len(frame)))
         return kind, self._shaped(kind, values)
 
     def _codec(self, kind: Kind, chosen: str | Codec | None) -> Codec:
@@ -208,7 +369,7 @@ class Link:
         if kind not in self._kinds:
             raise ProtocolError(f"{sending}, which is not among the protocol's `kinds`")
         for receiver in receivers:
-            if not (0 <= receiver < self.parties and kind.allows(self.rank, receiver)):
+            if not (0 <= receiver < self.parties and self._may_go(kind, receiver)):
                 raise ProtocolError(f"{sending} to rank {receiver}, but its route is {kind.route!r}")
         if not np.isfinite(values).all():
             raise ProtocolError(f"{sending} with values that are not finite")
@@ -224,8 +385,19 @@ class Link:
             if values.size > most:
                 raise ProtocolError(f"{sending} with {values.size} values; {kind.form} hold at most {most}")
 
+    def _may_go(self, kind: Kind, receiver: int) -> bool:
+        """What goes up may stop at any agent on its way, to be added to."""
+        if kind.allows(self.rank, receiver):
+            return True
+        node = self.ranks[self.rank]
+        while kind.route == "up" and self.uplinks and node != FUSION:
+            if (node := self.uplinks[node]) == self.ranks[receiver]:
+                return True
+        return False
+
     def _count(self, event: Event) -> None:
-        if event.phase in BUDGETED and not kept_apart(event.kind, (self.rank, event.peer), self.holder):
+        ends = self.ranks[self.rank], event.peer
+        if event.phase in BUDGETED and not kept_apart(event.kind, ends, self.holder):
             self.spent += event.bytes
             budget = self.terms.budget
             # Only sending is refused: a frame that has arrived is spent, and the job's end checks the total.

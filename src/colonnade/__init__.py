@@ -1,7 +1,8 @@
 """Learning from attribute-distributed data, with every byte counted.
 
-The names here, and `colonnade.fusion.minimax_weights`, are all that is public. Each is imported on first
-use, so that the command line starts without NumPy or scikit-learn.
+The names here, `colonnade.fusion.minimax_weights`, and those in the `__all__` of `colonnade.scores` and
+`colonnade.fusion.stack` are all that is public. Each is imported on first use, so that the command line
+starts without NumPy or scikit-learn.
 """
 
 from importlib import import_module
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from colonnade import moved
 from colonnade.errors import InputError
+from colonnade.storable import stored_as
 
 __version__ = "0.2.0"
 
@@ -39,6 +41,7 @@ __all__ = [
     "open_run",
     "run_study",
     "save_run",
+    "stored_as",
 ]
 
 _HOMES = {

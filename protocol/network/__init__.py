@@ -1,0 +1,1 @@
+"""Virtual time, routes, faults and energy, beneath the protocols. It knows no learning."""

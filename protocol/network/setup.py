@@ -1,0 +1,111 @@
+"""The network of one job: its links, graph, faults and radios. Every party knows it from the study."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from colonnade.errors import InputError
+from colonnade.protocol.network.channels import Links, parse_link
+from colonnade.protocol.network.faults import OF_SENSORS, Fault, chance, parse_faults
+from colonnade.protocol.network.graphs import Edge, Graph, make_graph
+
+SPEED = 1e6  # values of its table that a party fits in a second
+
+
+@dataclass(frozen=True)
+class Radio:
+    """The first-order radio model (Heinzelman and others). Energies are joules a bit."""
+
+    metres: float = 50.0  # of an edge that has no length of its own
+    electronics: float = 50e-9  # to send or to receive
+    free_space: float = 10e-12  # times the square of the metres, to send a short way
+    multipath: float = 0.0013e-12  # times their fourth power, to send a long way
+
+    def sending(self, metres: float) -> float:
+        """The two amplifiers' costs cross at 87.7 m by default, and each holds where it is the greater."""
+        return self.electronics + max(self.free_space * metres**2, self.multipath * metres**4)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    names: tuple[str, ...]  # of the agents
+    seed: int = 0
+    links: Links = field(default_factory=lambda: Links(parse_link(None)))
+    graph: Graph | None = None  # without one, every party hears every other
+    faults: tuple[Fault, ...] = ()  # of the network, and of sensors
+    patience: float | None = None  # seconds
+    radio: Radio = Radio()
+
+    @property
+    def timed(self) -> bool:
+        """Whether a job runs under the clock."""
+        struck = any(fault.kind not in OF_SENSORS for fault in self.faults)
+        return struck or self.graph is not None or self.patience is not None
+
+    @property
+    def sensor_faults(self) -> tuple[Fault, ...]:
+        return tuple(fault for fault in self.faults if fault.kind in OF_SENSORS)
+
+    @property
+    def loses_parties(self) -> bool:
+        """Whether training can lose an agent."""
+        return bool(self.crashes or self.offline) or self.patience is not None
+
+    @cached_property
+    def crashes(self) -> dict[int, int]:
+        """By rank, the frames of training that it sends first."""
+        return {rank: int(min(frames)) for rank, frames in self._by_rank("crash").items()}
+
+    @cached_property
+    def slowness(self) -> dict[int, float]:
+        return {rank: math.prod(factors) for rank, factors in self._by_rank("slow").items()}
+
+    @cached_property
+    def offline(self) -> float:
+        return sum(fault.amount or 0 for fault in self.faults if fault.kind == "offline")
+
+    @cached_property
+    def loss(self) -> float:
+        return sum(fault.amount or 0 for fault in self.faults if fault.kind == "loss")
+
+    def retries(self, frame: tuple[object, ...], hop: int) -> int:
+        """How often a frame is lost on one hop. It is known by its phase, ends and place between those."""
+        if not self.loss:
+            return 0
+        return int(math.log(1 - chance(self.seed, "loss", frame, hop)) / math.log(self.loss))
+
+    def is_offline(self, rank: int, *round: int) -> bool:
+        return bool(self.offline) and chance(self.seed, "offline", rank, round) < self.offline
+
+    def _by_rank(self, kind: str) -> dict[int, list[float]]:
+        amounts: dict[int, list[float]] = {}
+        for fault in self.faults:
+            for rank in fault.ranks if fault.kind == kind else ():
+                amounts.setdefault(rank, []).append(fault.amount or 0)
+        return amounts
+
+
+def make_network(
+    names: Sequence[str],
+    seed: int = 0,
+    links: Links | None = None,
+    graph: str | Sequence[Edge] | None = None,
+    faults: Sequence[str] = (),
+    patience: float | None = None,
+    radio: Radio | None = None,
+) -> Network:
+    """From settings as a user gives them, but for a file of edges, which has been read."""
+    if patience is not None and not 0 < patience < math.inf:
+        raise InputError(f"--patience must be a number of seconds above 0, not {patience:g}")
+    radio = radio or Radio()
+    no_graph = graph is None or (isinstance(graph, str) and graph.strip().lower() == "none")
+    return Network(
+        tuple(names),
+        seed,
+        links or Links(parse_link(None)),
+        None if graph is None or no_graph else make_graph(graph, names, seed, radio.metres),
+        parse_faults(faults, names, seed),
+        patience,
+        radio,
+    )
