@@ -1,13 +1,14 @@
 """Split networks, with local steps (FedBCD), compressed embeddings (C-VFL) and error feedback (EF-VFL).
 
 For each batch every agent sends its embedding of the rows. The fusion rank trains a top network on them all,
-and returns each embedding's gradient. A round is one pass over a sample of the rows.
+and returns each embedding's gradient. A round is one pass over a sample of the rows. Where rows are met again
+and again, some are held out, and every party keeps its network from the round that did best on those.
 """
 
 import copy
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,15 @@ from colonnade import (
     Protocol,
 )
 from colonnade.protocol.rivals.splitnet_network import NeuralNetwork, forward
-from colonnade.scores import log_odds, probabilities
+from colonnade.scores import log_loss, log_odds, probabilities
 
 WIDEST = 8  # embedding, unless the user sets one
 ROWS_A_VALUE = 1000  # rows that must travel in all for each value of an embedding to be worth its bytes
 ENOUGH_STEPS, MOST_LOCAL_STEPS = 600, 20  # local steps make up for a run with too few batches
+OVERFITTING_PASSES = 4  # over all the rows; a shorter run holds none out
+LEAST_HELD_OUT, MOST_HELD_OUT = 50, 2000  # rows
+
+PROGRESS = Kind("progress", "down", "control")  # the rounds since the best one
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,16 @@ class BatchSchedule:
     steps: int  # for each batch
     embedding: Kind
     gradient: Kind
+    held: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # rows that no batch has
 
     def batches_of(self, me: Agent | Fusion, round: int) -> list[np.ndarray]:
         """Fresh rows teach most for their bytes, but error feedback needs to meet the same ones again."""
         rows = me.sample(self.size, 0 if me.codec.feedback else round)
+        if self.held.size:  # they travel each round too, in the place of as many others
+            rows = me.random("fitted", 0 if me.codec.feedback else round).permutation(
+                np.setdiff1d(rows, self.held)
+            )
+            rows = rows[: self.size - len(self.held)]
         return np.array_split(me.random("batches", round).permutation(rows), self.batches)
 
 
@@ -85,19 +96,20 @@ class SplitNet(Protocol):
     rate: float | None = None
     decay: float = 0.05
     proximal: float = 0.5
+    stop_after: int = 8  # rounds without a gain on held-out rows; 0 holds none out
 
     reads_labels = False
 
     def __post_init__(self) -> None:
         least = {"hidden": 0, "embedding": 1, "batch": 1, "local_steps": 1, "decay": 0, "proximal": 0}
-        for name, bound in (least | {"rate": 1e-9}).items():
+        for name, bound in (least | {"rate": 1e-9, "stop_after": 0}).items():
             if (value := getattr(self, name)) is not None and not bound <= value < math.inf:
                 raise InputError(f"the setting {name!r} of splitnet must be at least {bound}, not {value}")
 
     @property
     def kinds(self) -> tuple[Kind, ...]:  # type: ignore[override]
         widths = [self.embedding] if self.embedding or not self.hidden else range(1, WIDEST + 1)
-        return tuple(kind for width in widths for kind in _kinds(width))
+        return (*(kind for width in widths for kind in _kinds(width)), PROGRESS)
 
     async def agent(self, me: Agent) -> dict[str, Any]:
         plan = await self._plan(me)
@@ -115,7 +127,14 @@ class SplitNet(Protocol):
                 for step in range(plan.steps):
                     bottom.backward(slopes + curvature * (bottom.forward(batch) - sent) if step else slopes)
                     bottom.step()
+            waited = 0
+            if plan.held.size:
+                link.send(forward(weights := bottom.recent_mean(), X[plan.held])[0], plan.held)
+                (waited,) = await me.receive(FUSION, PROGRESS)
+                model["weights"] = model["weights"] if waited else weights
             await me.end_round(model)
+            if waited >= self.stop_after > 0:
+                break
         return model
 
     async def fusion(self, me: Fusion) -> dict[str, Any]:
@@ -126,6 +145,7 @@ class SplitNet(Protocol):
         top.weights["direct"] += np.tile(np.eye(width, me.width), (count, 1))  # it starts as a plain sum
         top.weights["offset"] += log_odds(me.prior) if me.classes else me.prior
         model = {"weights": top.weights, "means": np.zeros((count, width)), "kind": plan.embedding.width}
+        me.status, losses = "budget" if me.status == "budget" else "max_rounds", list[float]()
         for round in range(plan.rounds):
             for rows in plan.batches_of(me, round):
                 joined = np.hstack([await link.receive(agent, rows) for agent, link in links.items()])
@@ -138,9 +158,17 @@ class SplitNet(Protocol):
                         for agent, theirs in enumerate(np.hsplit(top.input_slopes(), count), 1):
                             me.send(agent, plan.gradient, _damped(theirs, slopes) if step else theirs, rows)
                     top.step()
-            model["means"] = joined.mean(axis=0).reshape(count, width)
+            weights, waited = top.weights, 0
+            if plan.held.size:
+                joined = np.hstack([await link.receive(agent, plan.held) for agent, link in links.items()])
+                losses.append(_loss(me, forward(weights := top.recent_mean(), joined)[0], plan.held))
+                me.send(me.agents, PROGRESS, [waited := round - int(np.argmin(losses))])
+            if not waited:
+                model |= {"weights": weights, "means": joined.mean(axis=0).reshape(count, width)}
             await me.end_round(model)
-        me.status = "budget" if me.status == "budget" else "max_rounds"
+            if waited >= self.stop_after > 0:
+                me.status = "converged"
+                break
         me.facts |= {"embedding": width, "batches": plan.batches, "local_steps": plan.steps}
         return model
 
@@ -160,14 +188,27 @@ class SplitNet(Protocol):
             plan = self._schedule(size, rounds)
             rows, longer = divmod(size, plan.batches)
             sizes = [me.size(plan.embedding, count) for count in (rows, rows + 1)]
-            return 2 * len(me.agents) * rounds * ((plan.batches - longer) * sizes[0] + longer * sizes[1])
+            each = 2 * ((plan.batches - longer) * sizes[0] + longer * sizes[1])
+            if self._stops_early(me, size, rounds):
+                each += me.size(plan.embedding, 1) + me.size(PROGRESS, 1)
+            return len(me.agents) * rounds * each
 
         # What is left after the whole rounds would be wasted, so all are made smaller to fit one more.
         full = me.sample_size(self.alpha)
         whole = bisect_right(range(1, self.rounds), me.left, key=lambda rounds: cost(full, rounds))
         least = whole + 1 if full > 64 else 1
         size, rounds = await me.plan(self.alpha, self.rounds, lambda s, r: cost(s, max(r, least)))
-        return self._schedule(size, rounds)
+        plan = self._schedule(size, rounds)
+        if self._stops_early(me, size, rounds):
+            held = np.flatnonzero(me.folds(count=10) == 0)
+            # A few large groups may leave too little to judge by, or to fit.
+            if LEAST_HELD_OUT <= len(held) <= (size - plan.batches) // 2:
+                return replace(plan, held=np.sort(me.random("held out").permutation(held)[:MOST_HELD_OUT]))
+        return plan
+
+    def _stops_early(self, me: Agent | Fusion, size: int, rounds: int) -> bool:
+        repeats = size * rounds >= OVERFITTING_PASSES * me.n
+        return 0 < self.stop_after < rounds and repeats and me.n >= 10 * LEAST_HELD_OUT
 
     def _schedule(self, size: int, rounds: int) -> BatchSchedule:
         width = self.embedding
@@ -192,6 +233,11 @@ def _kinds(width: int | None) -> tuple[Kind, Kind]:
     """Without a width, an embedding is as wide as the labels."""
     suffix = f" of {width}" if width else ""
     return Kind(f"embedding{suffix}", "up", width=width), Kind(f"gradient{suffix}", "down", width=width)
+
+
+def _loss(me: Fusion, scores: np.ndarray, rows: np.ndarray) -> float:
+    losses = log_loss(scores, me.y[rows]) if me.classes else np.square(scores - me.y[rows])[:, 0]
+    return float(losses.sum() if me.weights is None else losses @ me.weights[rows])
 
 
 def _damped(gradient: np.ndarray, slopes: np.ndarray) -> np.ndarray:

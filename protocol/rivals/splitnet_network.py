@@ -33,17 +33,23 @@ class NeuralNetwork:
         first = {name: random.normal(0, spread, shape) for name, (shape, spread, _) in layout.items()}
         sizes = [array.size for array in first.values()]
         self._values = np.concatenate([array.ravel() for array in first.values()])
-        self._slope, self._mean, self._square = np.zeros((3, len(self._values)))
-        self.weights, self.gradients = (
-            {
-                name: part.reshape(first[name].shape)
-                for name, part in zip(first, np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
-            }
-            for flat in (self._values, self._slope)
-        )
+        self._slope, self._mean, self._square, self._sum = np.zeros((4, len(self._values)))
+        self._shapes = {name: array.shape for name, array in first.items()}
+        self._ends = np.cumsum(sizes)[:-1]
+        self.weights, self.gradients = self._named(self._values), self._named(self._slope)
         self._pace = rate * np.repeat([pace for _, _, pace in layout.values()], sizes)
         self._decay = decay * np.repeat([array.ndim == 2 for array in first.values()], sizes)
-        self._steps, self._taken = steps, 0
+        self._steps, self._taken, self._summed = steps, 0, 0
+
+    def _named(self, flat: np.ndarray) -> Weights:
+        parts = zip(self._shapes.items(), np.split(flat, self._ends), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def recent_mean(self) -> Weights:
+        """The mean of the weights since the last call, which lacks the jitter of single steps."""
+        mean = self._named(self._sum / self._summed)
+        self._sum[:], self._summed = 0, 0
+        return mean
 
     def forward(self, X: np.ndarray) -> np.ndarray:
         outputs, self._hidden = forward(self.weights, X)
@@ -72,3 +78,5 @@ class NeuralNetwork:
         size = np.sqrt(self._square / (1 - 0.99**self._taken)) + 1e-8
         direction = self._mean / (1 - 0.9**self._taken) / size
         self._values -= left * self._pace * (direction + self._decay * self._values)
+        self._sum += self._values
+        self._summed += 1

@@ -36,8 +36,12 @@ GAINS = Kind("gains", "up", "scalars", width=2**DEEPEST, codec="f16")  # as squa
 WINNERS = Kind("winners", "down", "control")  # a rank for each node, or 0 for a leaf
 LEFT = Kind("left rows", "any", "votes", sampled=False, codec=Masks())
 STOP = Kind("stop", "down", "control")  # how many trees to keep
+ALL_ROWS = Kind("all rows", "down", "control")  # from the next tree on, none is held out
 
 LEAST_HELD_OUT = 50  # rows; fewer would stop at random
+USUAL_TREES = 100  # where nothing is held out to stop them; the rate is at least that of so many
+MOST_TREES = 5000
+LEAST_GAIN = 2e-3  # the share of the held-out loss that `patience` further trees must remove
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +50,13 @@ class TreeGrowth:
 
     rows: np.ndarray
     held: int  # the last so many rows are held out
-    trial: int  # for this many trees
+    most: int  # trees
     depth: int
-
-    def fitted(self, grown: int) -> int:
-        """A run that outlasts the trial is short of rows rather than overfitted, so it then uses all."""
-        return len(self.rows) - self.held * (grown < self.trial)
 
 
 class VerticalTrees(Protocol):
     alpha: float = 1
-    rounds: int = 100
+    rounds: int | None = None  # by default, as many trees as held-out rows bear out
     depth: int = 8
     rate: float | None = None  # by default, the fewer trees the higher
     bins: int = 255
@@ -66,7 +66,7 @@ class VerticalTrees(Protocol):
     patience: int = 15  # trees without a gain on held-out rows; 0 holds none out
     own_gradients: bool = False  # agents that have the labels work them out, as in XGBoost's column split
 
-    kinds = (ROW_WEIGHTS, GRADIENTS, ONWARD, GAINS, WINNERS, LEFT, STOP, *prediction.KINDS)
+    kinds = (ROW_WEIGHTS, GRADIENTS, ONWARD, GAINS, WINNERS, LEFT, STOP, *prediction.KINDS, ALL_ROWS)
     reads_labels = False
 
     def __post_init__(self) -> None:
@@ -82,15 +82,17 @@ class VerticalTrees(Protocol):
         bins, newest = binned(me.X[plan.rows], features), prediction.NewestSplits(features)
         booster = TreeBooster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
         weights = booster.weights if booster else np.ones(len(plan.rows))
-        grown: list[list[Split]] = []
+        grown, fitted = list[list[Split]](), len(plan.rows) - plan.held
         while True:
-            kind, values = await me.receive_any(FUSION, [ROW_WEIGHTS, GRADIENTS, ONWARD, STOP])
+            kind, values = await me.receive_any(FUSION, [ROW_WEIGHTS, GRADIENTS, ONWARD, ALL_ROWS, STOP])
             if kind == STOP:
                 return prediction.agent_part(features, [each for tree in grown[: values[0]] for each in tree])
             if kind == ROW_WEIGHTS:
                 weights = values[:, 0]
                 continue
-            fitted = plan.fitted(len(grown))
+            if kind == ALL_ROWS:
+                fitted = len(plan.rows)
+                continue
             if booster:
                 booster.fitted = fitted
             gradients = booster.gradients() if booster and kind == ONWARD else values
@@ -111,15 +113,17 @@ class VerticalTrees(Protocol):
         booster = TreeBooster(me, plan.rows, self.ridge)
         start = booster.start + booster.shift
         cost, running = self._tree_cost(me, len(plan.rows)), prediction.RunningScores(start, trees)
-        rate = round(1000 * (self.rate or min(1.5 / min(self.rounds, me.left / cost) ** 0.5, 0.9)))
+        rate = round(
+            1000 * (self.rate or min(1.5 / min(self.rounds or USUAL_TREES, me.left / cost) ** 0.5, 0.9))
+        )
+        booster.fitted, most = len(plan.rows) - plan.held, plan.most
         if me.weights is not None:
             me.send([a for a in me.agents if not me.knows_labels(a)], ROW_WEIGHTS, booster.weights, plan.rows)
         won, me.status = np.zeros(len(me.agents) + 1, int), "max_rounds"
-        while len(trees) < self.rounds:
-            if me.left < cost + len(me.agents) * me.size(STOP, 1):
+        while len(trees) < most:
+            if me.left < cost + len(me.agents) * (me.size(STOP, 1) + bool(plan.held) * me.size(ALL_ROWS, 0)):
                 me.status = "budget"
                 break
-            booster.fitted = plan.fitted(len(trees))
             able = [a for a in me.agents if me.knows_labels(a) and (self.own_gradients or not trees)]
             me.send(able, ONWARD, [rate * self.own_gradients])
             if others := [agent for agent in me.agents if agent not in able]:
@@ -134,12 +138,23 @@ class VerticalTrees(Protocol):
             await me.end_round(running)
             if booster.fitted < len(plan.rows):
                 losses.append(booster.held_out_loss())
-                if len(losses) - 1 - np.argmin(losses) >= self.patience:
+                trial = (self.rounds or USUAL_TREES) // 2
+                if len(trees) <= trial and len(losses) - 1 - np.argmin(losses) >= self.patience:
                     me.status, trees = "converged", trees[: np.argmin(losses) + 1]
                     break
+                # A run that outlasts the trial is short of rows rather than overfitted, so it ends on all.
+                if len(trees) >= trial and (self.rounds or self._stalled(losses)):
+                    me.send(me.agents, ALL_ROWS, [])
+                    booster.fitted = len(plan.rows)
+                    if not self.rounds:
+                        me.status, most = "converged", len(trees) + max(len(trees) // 4, trial)
         me.send(me.agents, STOP, [len(trees)])
         me.facts |= {"trees": len(trees), "depth": plan.depth, "rate": rate / 1000}
         return {"start": start, "trees": trees}
+
+    def _stalled(self, losses: list[float]) -> bool:
+        earlier = min(losses[: -self.patience], default=math.inf)
+        return min(losses[-self.patience :]) >= (1 - LEAST_GAIN) * earlier
 
     async def _offer_splits(
         self, me: Agent, plan: TreeGrowth, splitter: Splitter, bins: np.ndarray
@@ -200,25 +215,26 @@ class VerticalTrees(Protocol):
         Masks mostly cost less than their worst, so the fusion rank then goes on while another tree fits.
         """
         count, left = len(me.agents), max(me.left, 0)
-        enough = min((left / count / 60) ** 0.45, left / 2 / self._tree_cost(me, 16), self.rounds)
+        enough = min(
+            (left / count / 60) ** 0.45, left / 2 / self._tree_cost(me, 16), self.rounds or USUAL_TREES
+        )
         weighed = sum(not me.knows_labels(agent) for agent in me.agents) * (me.weights is not None)
 
         def cost(size: int, _: int) -> int:
-            once = count * me.size(STOP, 1) + weighed * me.size(ROW_WEIGHTS, size)
+            once = count * (me.size(STOP, 1) + me.size(ALL_ROWS, 0)) + weighed * me.size(ROW_WEIGHTS, size)
             return once + math.ceil(max(enough, 1) * self._tree_cost(me, size))
 
-        size, _ = await me.plan(self.alpha, self.rounds, cost)
+        size, _ = await me.plan(self.alpha, self.rounds or MOST_TREES, cost)
         stops = (
             size == me.sample_size(self.alpha)
             and size // 10 >= LEAST_HELD_OUT
-            and 0 < 2 * self.patience < self.rounds
+            and 0 < 2 * self.patience < (self.rounds or MOST_TREES)
         )
         rows = me.sample(size)
         held = me.folds(rows, 10) == 0 if stops else np.zeros(size, bool)
         held &= held.mean() < 0.5  # a few large groups may leave too little to fit
-        return TreeGrowth(
-            np.r_[rows[~held], rows[held]], int(held.sum()), self.rounds // 2, self._depth(size)
-        )
+        most = self.rounds or (MOST_TREES if held.any() else USUAL_TREES)
+        return TreeGrowth(np.r_[rows[~held], rows[held]], int(held.sum()), most, self._depth(size))
 
     def _depth(self, size: int) -> int:
         """A small sample cannot fill a deep tree, whose levels would cost their headers all the same."""
