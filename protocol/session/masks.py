@@ -4,6 +4,10 @@ import zlib
 
 import numpy as np
 
+from colonnade.protocol.wire import entropy
+
+_RANGE_CODED = b"\7"  # no deflated stream starts with this byte
+
 
 def pack_mask(mask: np.ndarray) -> bytes:
     if mask.all():
@@ -16,3 +20,16 @@ def unpack_mask(data: np.ndarray, rows: int) -> np.ndarray:
         return np.full(rows, len(data) == 0)
     bits = np.frombuffer(zlib.decompress(data.tobytes(), wbits=-15), np.uint8)
     return np.unpackbits(bits, count=rows).astype(bool)
+
+
+def pack_tightly(mask: np.ndarray) -> bytes:
+    """As `pack_mask`, or range-coded where that is shorter, as it is for scattered gaps."""
+    plain = pack_mask(mask)
+    if len(plain) < 2 or entropy.estimate(bits := mask.astype(int)) > len(plain):
+        return plain
+    return min(plain, _RANGE_CODED + entropy.encode(bits), key=len)
+
+
+def unpack_tightly(data: np.ndarray, rows: int) -> np.ndarray:
+    coded = data[:1].tobytes() == _RANGE_CODED
+    return entropy.decode(data[1:].tobytes()).astype(bool) if coded else unpack_mask(data, rows)

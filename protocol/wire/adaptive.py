@@ -1,14 +1,14 @@
 """Whole numbers in about their entropy, with no table sent: both ends learn the frequencies as they go.
 
 Each number has a group that both ends know, and each group has frequencies of its own. They are counted anew
-after each block of numbers, in whole-number arithmetic, so that every machine finds the same ones. The coder
-is that of `entropy`.
+after each block of numbers, in whole-number arithmetic, so that every machine finds the same ones.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterator
 
 import numpy as np
+
+from colonnade.protocol.wire import entropy
 
 _PRECISION = 20  # bits of a frequency
 _HEADROOM = 8  # bits by which the coder's state exceeds that
@@ -45,29 +45,13 @@ class Stream:
         return float(np.sum(_PRECISION - np.log2(self.ends - self.starts)) / 8) + 2
 
     def written(self) -> bytes:
-        state, stream = 0, bytearray()
-        frequencies = self.ends - self.starts
-        for start, frequency in zip(self.starts[::-1].tolist(), frequencies[::-1].tolist(), strict=True):
-            while state >= frequency << _HEADROOM + 8:
-                stream.append(state & 255)
-                state >>= 8
-            state = (state // frequency << _PRECISION) + start + state % frequency
-        return state.to_bytes((state.bit_length() + 7) // 8) + stream[::-1]
+        return entropy.write(self.starts, self.ends, 2**_PRECISION, _HEADROOM)
 
 
 def read(data: bytes, levels: int, groups: np.ndarray) -> np.ndarray:
     counts = np.zeros((groups.max(initial=0) + 1, levels), np.int64)
-    numbers, state, at, end = np.zeros(len(groups), np.int64), 0, 0, len(data)
-    least, mask = 1 << _PRECISION + _HEADROOM, (1 << _PRECISION) - 1
+    numbers, reader = np.zeros(len(groups), np.int64), entropy.Reader(data, 2**_PRECISION, _HEADROOM)
     for block in _blocks(len(groups)):
-        tables, found = _starts(counts).tolist(), []
-        for group in groups[block].tolist():
-            while state < least and at < end:
-                state, at = state << 8 | data[at], at + 1
-            starts, slot = tables[group], state & mask
-            found.append(after := bisect_right(starts, slot))
-            start = starts[after - 1]
-            state = (state >> _PRECISION) * (starts[after] - start) + slot - start
-        numbers[block] = np.array(found) - 1
+        numbers[block] = reader.take(map(_starts(counts).tolist().__getitem__, groups[block].tolist()))
         np.add.at(counts, (groups[block], numbers[block]), 1)
     return numbers

@@ -8,23 +8,25 @@ import math
 import re
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade.errors import InputError
 from colonnade.plugins import load_class
-from colonnade.protocol.wire import entropy, stepped
+from colonnade.protocol.wire import adaptive, entropy, stepped
 from colonnade.protocol.wire.frames import MAX_FRAME, FrameError, Payload
 
 _FLOATS = ("<f8", "<f4", "<f2")  # formats 0 to 2
 _RAW, _VARINTS, _TOP, _DEFLATED_LEVELS, _DEFLATED_INTEGERS = range(3, 8)
-_OWN, _RANGE_CODED = 1, 2  # raw bytes have no spare bits, so that field tells these two from them
+_OWN, _RANGE_CODED, _ROUNDED = 1, 2, 3  # raw bytes have no spare bits, so that field tells these from them
 _LEVELS = 7  # plus the bits, 1 to 8
 _INTEGERS = 15  # plus the bits, 1 to 16
 _GRID = struct.Struct("<ff")  # a quantizer's lowest level and its step
 _COUNTS = struct.Struct("<II")  # top-k's length and k
+_FURTHEST = 2**24  # steps from zero, where values saturate; float32 holds each such multiple exactly
+_MOST_FREQUENCIES = 2**20  # that are learned for one message
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,10 @@ class Codec:
     def size(self, count: int) -> int:
         """The most bytes that so many values can take."""
         raise NotImplementedError(f"the codec {type(self).__name__} needs `size(self, count)`")
+
+    def given(self, known: np.ndarray | None = None, groups: np.ndarray | None = None) -> "Codec":
+        """This codec, for values of which both ends hold something, as in `Stepped`. Most cannot use that."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -136,15 +142,48 @@ class Stepped(Codec):
 class Adaptive(Quantized):
     """The finest `Stepped` levels that fit the bytes of `Quantized`, wherever they lose less than its own."""
 
+    known: np.ndarray | None = field(default=None, compare=False)
+    groups: np.ndarray | None = field(default=None, compare=False)
+
+    def given(self, known: np.ndarray | None = None, groups: np.ndarray | None = None) -> Codec:
+        return replace(self, known=known, groups=groups)
+
     def encode(self, values: np.ndarray) -> Payload:
         plain = super().encode(values)
         if not values.size:
             return plain
-        finer = encode(Stepped(values.std() / 2 ** (self.bits + 2), len(plain.data)), values)
+        step = values.std() / 2 ** (self.bits + 2)
+        finer = encode(Stepped(step, len(plain.data), self.known, self.groups), values)
         return min(plain, finer, key=lambda payload: np.square(decode(payload, self) - values).sum())
 
     def decode(self, data: bytes) -> np.ndarray:
-        return stepped.unpack(data)
+        return stepped.unpack(data, self.known, self.groups)
+
+
+@dataclass(frozen=True)
+class Rounded(Codec):
+    """The nearest multiples of the power of two at or below `step`, in about their entropy in each column.
+
+    A value arrives the same whatever else is in the message, and nothing is stored or learned beforehand.
+    """
+
+    step: float
+    width: int = 1
+
+    def encode(self, values: np.ndarray) -> Payload:
+        doublings = math.floor(math.log2(self.step))
+        multiples = np.rint(np.ldexp(values, -doublings)).clip(-_FURTHEST, _FURTHEST)
+        plain = F32.encode(np.ldexp(multiples, doublings))
+        distinct, places = np.unique(multiples.astype(np.int64), return_inverse=True)
+        if not 0 < len(distinct) * self.width <= _MOST_FREQUENCIES:
+            return plain
+        gaps = np.diff(distinct, prepend=-_FURTHEST)
+        head = Varints().encode(np.r_[doublings + 128, self.width, len(values), len(distinct), gaps]).data
+        stream = adaptive.Stream(places, len(distinct), np.arange(len(values)) % self.width).written()
+        return min(plain, Payload(_RAW, head + stream, _ROUNDED), key=lambda payload: len(payload.data))
+
+    def size(self, count: int) -> int:
+        return 4 * count
 
 
 @dataclass(frozen=True)
@@ -273,6 +312,8 @@ def decode(payload: Payload, codec: Codec = F32) -> np.ndarray:
 def _decode(format: int, data: bytes, spare: int) -> np.ndarray:
     if format < len(_FLOATS):
         return np.frombuffer(data, _FLOATS[format]).astype(float)
+    if (format, spare) == (_RAW, _ROUNDED):
+        return _decode_rounded(data)
     if format == _RAW:
         return entropy.decode(data) if spare == _RANGE_CODED else np.frombuffer(data, np.uint8)
     if format == _VARINTS:
@@ -288,6 +329,21 @@ def _decode(format: int, data: bytes, spare: int) -> np.ndarray:
     if format == _DEFLATED_LEVELS:
         return low + step * _inflate(data).astype(float)
     return low + step * _unpack_bits(data, format - _LEVELS, 8 * len(data) - spare)
+
+
+def _decode_rounded(data: bytes) -> np.ndarray:
+    (doublings, width, count, levels), at = _read_varints(data, 0, 4)
+    gaps, at = _read_varints(data, at, levels)
+    places = adaptive.read(data[at:], levels, np.arange(count) % width)
+    return np.ldexp((np.cumsum(gaps) - _FURTHEST)[places].astype(float), doublings - 128)
+
+
+def _read_varints(data: bytes, at: int, count: int) -> tuple[list[int], int]:
+    numbers = []
+    for _ in range(count):
+        number, at = entropy.read_varint(data, at)
+        numbers.append(number)
+    return numbers, at
 
 
 def _decode_top(data: bytes) -> np.ndarray:

@@ -1,0 +1,311 @@
+"""Stored codes: learned from training rows, kept at both ends, and used for every prediction.
+
+A code has a fixed set of symbols, so a row's symbol never depends on the other rows of its batch. Whatever
+the rows are, a symbol takes at most `bits`, the logarithm of their number: that is what a hard budget is
+planned with. Rows like those of training take `mean_bits`. A single symbol below 256 is a single byte.
+"""
+
+import math
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from colonnade.protocol.wire import entropy
+from colonnade.protocol.wire.codecs import Codec
+from colonnade.storable import stored_as
+
+MOST_LEVELS = 2**16
+MOST_COUNTED = 256  # levels whose frequencies are kept; a longer table would cost more than it saves
+MOST_PLACED = 32  # levels of a single value that are placed one by one; more are evenly spaced
+LEARNED_FROM = 4096  # rows, at most
+_SLACK = 0.001  # bits a symbol that the coder may lose to rounding
+_TABLES = 3  # a message's frequencies are the stored ones, even ones, or its own
+_STORED, _EVEN, _OWN = range(_TABLES)
+_GRID = struct.Struct("<ff")  # the lowest coordinate, and the step between two
+
+
+@stored_as("code")
+@dataclass(frozen=True, eq=False)
+class Code(Codec):
+    """A codec for whole numbers below `levels`. `roots` are the square roots of their frequencies."""
+
+    levels: int
+    roots: np.ndarray | None = None
+
+    @classmethod
+    def learn(cls, symbols: ArrayLike, levels: int) -> "Code":
+        """Both ends get the same code from the same symbols. One that they lack can still be sent."""
+        if not 1 <= levels <= MOST_LEVELS:
+            raise ValueError(f"a code has from 1 to {MOST_LEVELS:,} levels, not {levels:,}")
+        counts = np.bincount(cls(levels)._checked(np.ravel(symbols)), minlength=levels)
+        return cls(levels, entropy.roots_of(counts + 0.5) if levels <= MOST_COUNTED else None)
+
+    @property
+    def bits(self) -> float:
+        """The most that a symbol takes, on any rows."""
+        return math.log2(self.levels) + _SLACK
+
+    @property
+    def mean_bits(self) -> float:
+        """What a symbol takes on rows like those that the code was learned from."""
+        shares = np.diff(self._starts) / self._starts[-1]
+        return float(-shares @ np.log2(shares))
+
+    def size(self, count: int) -> int:
+        return len(entropy.varint(_TABLES * count + _OWN)) + math.ceil(count * self.bits / 8) + 1
+
+    def encode(self, values: np.ndarray) -> bytes:
+        symbols = self._checked(values)
+        if len(symbols) < 2 and (symbols < 256).all():
+            return symbols.astype(np.uint8).tobytes()
+        counts = np.bincount(symbols, minlength=self.levels)
+        own = entropy.roots_of(counts)
+        tables = [
+            (self._starts, b""),
+            (np.arange(self.levels + 1), b""),
+            (entropy.starts_of(own), own.tobytes()),
+        ]
+
+        def length(choice: int) -> float:
+            starts, told = tables[choice]
+            return 8 * len(told) + counts @ np.log2(starts[-1] / np.diff(starts).clip(1))
+
+        def written(choice: int) -> bytes:
+            starts, told = tables[choice]
+            stream = entropy.write_with(starts, symbols) or b"\0"  # a lone byte would be a lone symbol
+            return entropy.varint(_TABLES * len(symbols) + choice) + told + stream
+
+        data = written(min(range(_TABLES), key=length))
+        return data if len(data) <= self.size(len(symbols)) else written(_EVEN)
+
+    def decode(self, data: bytes) -> np.ndarray:
+        if len(data) < 2:
+            return np.frombuffer(data, np.uint8).astype(np.int64)
+        head, at = entropy.read_varint(data, 0)
+        count, choice = divmod(head, _TABLES)
+        starts = np.arange(self.levels + 1) if choice == _EVEN else self._starts
+        if choice == _OWN:
+            starts, at = entropy.starts_of(np.frombuffer(data, np.uint8, self.levels, at)), at + self.levels
+        return entropy.read_with(starts, data[at:], count)
+
+    def to_bytes(self) -> bytes:
+        """The code itself, for an end that cannot learn it."""
+        return entropy.varint(self.levels) + (b"" if self.roots is None else self.roots.tobytes())
+
+    @classmethod
+    def from_bytes(cls, data: bytes | np.ndarray) -> "Code":
+        levels, at = entropy.read_varint(data := bytes(data), 0)
+        return cls(levels, np.frombuffer(data[at:], np.uint8).copy() if data[at:] else None)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.arange(self.levels + 1) if self.roots is None else entropy.starts_of(self.roots)
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        symbols = values.astype(np.int64)
+        if len(symbols) and not (
+            symbols.min() >= 0 and symbols.max() < self.levels and (symbols == values).all()
+        ):
+            raise ValueError(f"expected whole numbers from 0 to {self.levels - 1}")
+        return symbols
+
+
+@stored_as("codebook")
+@dataclass(frozen=True, eq=False)
+class Codebook(Codec):
+    """A codec for rows of real values. Each row travels as one symbol: that of the nearest point.
+
+    The points lie on a grid, so that they are short to send: `low + step * places`. Without `places` they are
+    single values, a step apart.
+    """
+
+    code: Code
+    low: float
+    step: float
+    places: np.ndarray | None = None  # levels x width, a byte each
+
+    @classmethod
+    def learn(cls, values: ArrayLike, levels: int) -> "Codebook":
+        """At most so many points, placed to lose little of these rows in squared error."""
+        rows = np.asarray(values, float)
+        rows = rows.reshape(len(rows), -1)
+        some = rows[:: math.ceil(len(rows) / LEARNED_FROM)]
+        distinct, whole = np.unique(some, axis=0), not (rows % 1).any()  # votes and categories stay whole
+        if rows.shape[1] == 1 and min(levels, len(distinct)) > MOST_PLACED:
+            book = _evenly_spaced(rows, min(levels, MOST_LEVELS), whole)
+        else:
+            points = distinct if len(distinct) <= levels else _means(some, levels)
+            low, step = _as_sent(points.min(), np.ptp(points) / 255, whole)
+            places = np.unique(np.rint((points - low) / step).clip(0, 255).astype(np.uint8), axis=0)
+            book = cls(Code(len(places)), low, step, places)
+        return cls(Code.learn(book.symbols(some), book.code.levels), book.low, book.step, book.places)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Levels x width."""
+        places = np.arange(self.code.levels)[:, None] if self.places is None else self.places
+        return self.low + self.step * places.astype(float)
+
+    @property
+    def width(self) -> int:
+        return 1 if self.places is None else self.places.shape[1]
+
+    @property
+    def bits(self) -> float:
+        """The most that a row takes."""
+        return self.code.bits
+
+    def symbols(self, values: ArrayLike) -> np.ndarray:
+        """The number of the point nearest to each row."""
+        rows = np.asarray(values, float).reshape(-1, self.width)
+        if self.places is None:
+            return np.rint((rows[:, 0] - self.low) / self.step).clip(0, self.code.levels - 1).astype(np.int64)
+        return _nearest(rows, self.points)
+
+    def rounded(self, values: ArrayLike) -> np.ndarray:
+        """The rows as they will arrive."""
+        return self.points[self.symbols(values)]
+
+    def size(self, count: int) -> int:
+        return self.code.size(count // self.width)
+
+    def encode(self, values: np.ndarray) -> bytes:
+        return self.code.encode(self.symbols(values))
+
+    def decode(self, data: bytes) -> np.ndarray:
+        return self.points[self.code.decode(data)].ravel()
+
+    def to_bytes(self) -> bytes:
+        """The codebook itself, for the other end."""
+        code, places = self.code.to_bytes(), b"" if self.places is None else self.places.tobytes()
+        return _GRID.pack(self.low, self.step) + entropy.varint(len(code)) + code + places
+
+    @classmethod
+    def from_bytes(cls, data: bytes | np.ndarray) -> "Codebook":
+        length, at = entropy.read_varint(data := bytes(data), _GRID.size)
+        code, places = Code.from_bytes(data[at : at + length]), np.frombuffer(data[at + length :], np.uint8)
+        low, step = _GRID.unpack_from(data)
+        return cls(code, low, step, places.reshape(code.levels, -1).copy() if places.size else None)
+
+    @staticmethod
+    def most_bytes(levels: int, width: int) -> int:
+        """The longest that `to_bytes` can be, after `learn` with so many levels."""
+        placed = min(levels, MOST_PLACED) if width == 1 else levels * width
+        return _GRID.size + 5 + min(levels, MOST_COUNTED) + placed
+
+
+def _as_sent(low: float, step: float, whole: bool) -> tuple[float, float]:
+    if whole:
+        low, step = round(low), math.ceil(step)
+    low, step = _GRID.unpack(_GRID.pack(*np.clip([low, step], -1e38, 1e38)))
+    return low, step or 1.0
+
+
+def _evenly_spaced(rows: np.ndarray, levels: int, whole: bool) -> Codebook:
+    """Steps over the range that loses least. Fine steps reach past the rows, since new ones may lie there."""
+    least, most = rows.min(), rows.max()
+    levels = min(levels, int(most - least) + 1) if whole else levels
+    spare = 0 if whole else (most - least) * min(levels / 1024, 0.5)
+    ranges = [(least - spare, most + spare), *(np.quantile(rows, [tail, 1 - tail]) for tail in (1e-3, 1e-2))]
+    books = [
+        Codebook(Code(levels), *_as_sent(low, (high - low) / (levels - 1), whole)) for low, high in ranges
+    ]
+    return min(books, key=lambda book: np.square(book.rounded(rows) - rows).sum())
+
+
+def _means(rows: np.ndarray, count: int) -> np.ndarray:
+    """Lloyd's k-means. It starts from rows drawn by their squared distance from earlier ones."""
+    random, points = np.random.default_rng(0), np.empty((count, rows.shape[1]))
+    distances = np.square(rows - rows.mean(axis=0)).sum(axis=1) + rows.var(axis=0).sum()
+    for point in points:
+        reach = distances.cumsum()
+        point[:] = rows[reach.searchsorted(random.random() * reach[-1])]
+        distances = np.minimum(distances, np.square(rows - point).sum(axis=1))
+    for _ in range(40 if rows.shape[1] == 1 else 10):
+        points = points[np.lexsort(points.T)]
+        nearest = _nearest(rows, points)
+        counts = np.bincount(nearest, minlength=count)
+        sums = np.column_stack([np.bincount(nearest, column, count) for column in rows.T])
+        points[counts > 0] = sums[counts > 0] / counts[counts > 0, None]
+    return points
+
+
+def _nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Single values must be in order. No matrix product, whose last bit would depend on the batch."""
+    if points.shape[1] == 1:
+        return ((points[1:, 0] + points[:-1, 0]) / 2).searchsorted(rows[:, 0])
+    from scipy.spatial.distance import cdist
+
+    parts = np.array_split(rows, 1 + len(rows) * len(points) // 2**22)
+    return np.concatenate([cdist(part, points, "sqeuclidean").argmin(axis=1) for part in parts])
+
+
+@stored_as("coding")
+@dataclass(frozen=True, eq=False)
+class Coding(Codec):
+    """How an agent answers under a budget: a codebook for each run of its outputs' columns, in order."""
+
+    books: list[Codebook]
+
+    @property
+    def width(self) -> int:
+        return sum(book.width for book in self.books)
+
+    @property
+    def levels(self) -> list[int]:
+        return [book.code.levels for book in self.books]
+
+    def symbols(self, outputs: np.ndarray) -> np.ndarray:
+        """Rows x books."""
+        stops = np.cumsum([book.width for book in self.books])[:-1]
+        parts = np.hsplit(outputs.reshape(-1, self.width), stops)
+        return np.column_stack([book.symbols(part) for book, part in zip(self.books, parts, strict=True)])
+
+    def values(self, symbols: np.ndarray) -> np.ndarray:
+        return np.hstack([book.points[column] for book, column in zip(self.books, symbols.T, strict=True)])
+
+    def rounded(self, outputs: np.ndarray) -> np.ndarray:
+        return self.values(self.symbols(outputs))
+
+    def size(self, count: int) -> int:
+        return sum(self.books[j].code.size(count // self.width) + 4 for j in self._told)
+
+    def encode(self, values: np.ndarray) -> bytes:
+        symbols = self.symbols(values)
+        return joined([self.books[j].code.encode(symbols[:, j]) for j in self._told])
+
+    def decode(self, data: bytes) -> np.ndarray:
+        parts = zip(self._told, parted(data, len(self._told)), strict=True)
+        told = np.column_stack([self.books[j].code.decode(part) for j, part in parts])
+        symbols = np.zeros((len(told), len(self.books)), np.int64)
+        symbols[:, self._told] = told
+        return self.values(symbols).ravel()
+
+    def to_bytes(self) -> bytes:
+        return entropy.varint(len(self.books)) + joined([book.to_bytes() for book in self.books])
+
+    @classmethod
+    def from_bytes(cls, data: bytes | np.ndarray) -> "Coding":
+        count, at = entropy.read_varint(data := bytes(data), 0)
+        return cls([Codebook.from_bytes(part) for part in parted(data[at:], count)])
+
+    @cached_property
+    def _told(self) -> list[int]:
+        """A book of one point has nothing to tell, though some book must tell how many rows there are."""
+        return [j for j, levels in enumerate(self.levels) if levels > 1] or [0]
+
+
+def joined(parts: list[bytes]) -> bytes:
+    """Each part but the last goes after its length."""
+    return b"".join(entropy.varint(len(part)) + part for part in parts[:-1]) + parts[-1]
+
+
+def parted(data: bytes, count: int) -> list[bytes]:
+    parts, at = [], 0
+    for _ in range(count - 1):
+        length, at = entropy.read_varint(data, at)
+        parts.append(data[at : (at := at + length)])
+    return [*parts, data[at:]]
