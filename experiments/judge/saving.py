@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
 from colonnade.estimators.across import VerticalEstimator
+from colonnade.estimators.terms import IN_MEMORY
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.run.job import as_run, job_of
+from colonnade.experiments.run.job import as_run, sealed_job
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.store import folder, parts
 from colonnade.experiments.store.staging import Staging
@@ -22,8 +23,7 @@ from colonnade.experiments.study.schema import AgentSpec, Data, Study, as_toml
 from colonnade.protocol.session.driver import Report
 from colonnade.protocol.session.job import Split, task_of
 from colonnade.protocol.session.prediction import AgentPart
-
-IN_MEMORY = "(given in Python)"  # in the study, in place of a file
+from colonnade.settings.study import qualified
 
 
 def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = False) -> None:
@@ -62,7 +62,7 @@ def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = Fal
     outcomes = np.repeat(np.arange(len(described["counts"])), described["counts"])
     split = Split(np.arange(rows), np.arange(0), outcomes, None, classes)
     report = Report(trained.result, trained.ledger)
-    run = Finished(study, survey, cast(Labels, None), split, job_of(study, ""), report)
+    run = Finished(study, survey, cast(Labels, None), split, sealed_job(study, ""), report)
     files |= {name: text.encode() for name, text in (run.tables() | {folder.STUDY: as_toml(study)}).items()}
     summary, staging = run.summary(None, files), Staging(Path(out).expanduser(), False, overwrite)
     try:
@@ -104,6 +104,7 @@ def _study(model: VerticalEstimator, described: dict[str, Any], kinds: dict[str,
         key: np.asarray(value).item() for key, value in described["settings"].items() if np.isscalar(value)
     }
     flags = described["flags"] | {"protocol": described["protocol"], "test_size": 0.0, "monitor": False}
+    flags = {qualified(key): value for key, value in flags.items()}
     return as_run(Study(data, agents).override(flags | settings), task)
 
 
@@ -116,7 +117,7 @@ def _folded(encoder: Encoder, names: list[str]) -> Encoder:
             columns[place] = replace(
                 column, categories=list(map(fold, column.categories)), rarer=tuple(map(fold, column.rarer))
             )
-    return Encoder(columns)
+    return replace(encoder, columns=columns)
 
 
 def _check_distinct(names: list[str], whose: str) -> None:

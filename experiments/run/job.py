@@ -2,47 +2,20 @@
 
 import hashlib
 import json
-from functools import cache
 
 from msgspec.structs import replace
 
-from colonnade.experiments.study.resolve import (
-    budget_of,
-    codec_of,
-    protocol_name,
-    protocol_of,
-    settings_identity,
-)
-from colonnade.experiments.study.schema import Study
+from colonnade.experiments.study.resolve import edges_of, settings_identity
 from colonnade.protocol.registry import settings_of
 from colonnade.protocol.session.job import Job
+from colonnade.settings import Study
+from colonnade.settings.job import job_of, protocol_name, protocol_of
 
 
-def job_of(study: Study, labels_digest: str) -> Job:
+def sealed_job(study: Study, labels_digest: str) -> Job:
     """`labels_digest` is of the labels that every party holds, if any."""
-    data, run = study.data, study.run
-    agreed = json.dumps([settings_identity(study), run.monitor, labels_digest], sort_keys=True)
-    names = [agent.name for agent in study.agent]
-    return Job(
-        cache(lambda task: protocol_of(study, task)),
-        seed=run.seed,
-        codec=codec_of(study),
-        budget=budget_of(study),
-        monitor=run.monitor,
-        metric=run.metric,
-        all_metrics=True,
-        test_size=run.test_size,
-        keep=data.keep,
-        absent=run.absent,
-        weighting=data.weight and ("balanced" if data.weight.lower() == "balanced" else "given"),
-        labels_at=data.labels_at or "all",
-        holder=names.index(data.label_holder) + 1 if data.label_holder else None,
-        align=data.align if data.align in ("ids", "psi") else "rows" if data.labels_at else "known",
-        label_epsilon=data.label_epsilon,
-        label_range=data.label_range,
-        audit=run.audit,
-        seal=hashlib.sha256(agreed.encode()).digest(),
-    )
+    agreed = json.dumps([settings_identity(study), study.run.monitor, labels_digest], sort_keys=True)
+    return job_of(study, edges_of(study), all_metrics=True, seal=hashlib.sha256(agreed.encode()).digest())
 
 
 def as_run(study: Study, task: str) -> Study:

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from colonnade.errors import InputError
-from colonnade.experiments.run.launchers import VARIABLES, number, placement, ranks_here
+from colonnade.experiments.launchers import VARIABLES, number, placement, ranks_here
 from colonnade.protocol.wire import mpi
 
 NO_MPI = "no MPI library is installed; add one with `pip install mpich`, or see `colonnade doctor`"
@@ -149,7 +149,7 @@ def choose(transport: str | None) -> bool:
     return False
 
 
-def relaunch(ranks: int, arguments: Sequence[str]) -> int:
+def relaunch(ranks: int, arguments: Sequence[str], environment: Mapping[str, str] = {}) -> int:
     """Run `colonnade ARGUMENTS` on its own ranks, and return the exit status."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if ranks * RANK_MEMORY > memory:
@@ -158,8 +158,10 @@ def relaunch(ranks: int, arguments: Sequence[str]) -> int:
             f"{memory / 1e9:.1f}; use --transport local, which gives the same result in one process"
         )
     # -P keeps the working folder, with its users' files, from shadowing anything installed.
-    line, environment = command(ranks, [sys.executable, "-P", "-m", "colonnade", *arguments])
-    job = subprocess.Popen(line, env=environment, stdin=subprocess.DEVNULL, preexec_fn=end_with_parent)
+    line, usual = command(ranks, [sys.executable, "-P", "-m", "colonnade", *arguments])
+    job = subprocess.Popen(
+        line, env={**usual, **environment}, stdin=subprocess.DEVNULL, preexec_fn=end_with_parent
+    )
     try:
         status = job.wait()
     except KeyboardInterrupt:

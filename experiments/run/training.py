@@ -15,7 +15,7 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.ranges import training_ranges
 from colonnade.experiments.data.sources import Sources
-from colonnade.experiments.run.job import as_run, job_of
+from colonnade.experiments.run.job import as_run, sealed_job
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.survey import check_overlap, make_survey
 from colonnade.experiments.store import folder, parts
@@ -118,7 +118,9 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.study = self.sources.study
-        self.job: Job = job_of(self.study, "" if self.study.data.labels_at else self.sources.labels.digest)
+        self.job: Job = sealed_job(
+            self.study, "" if self.study.data.labels_at else self.sources.labels.digest
+        )
 
     async def party(self, rank: int, post: Post) -> Any:
         link = driver.connect(rank, len(self.study.agent), post, self.job.holder)
@@ -143,7 +145,7 @@ class _AgentOnDisk(driver.AgentSite):
 
     def columns(self) -> Columns:
         columns = self.run.sources.columns(self.spec)
-        self.profile = columns.profile
+        self.profile, self.many = columns.profile, getattr(columns, "many", None)
         return columns
 
     def labels(self) -> Labels:
@@ -180,6 +182,7 @@ class _AgentOnDisk(driver.AgentSite):
             "read": msgspec.to_builtins(self.spec.read or data.read),
             "classes": examinee.link.terms.classes,
             "ranges": self.ranges,
+            "many": self.many,
             "importance": shares and dict(zip(names, shares, strict=True)),
         }
         table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))

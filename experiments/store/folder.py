@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
-from colonnade.experiments.study.schema import Study, from_tree
 from colonnade.protocol.wire.ledger import Entry, Event
+from colonnade.settings.study import Study, from_tree
 
-FORMAT = 2
+FORMAT = 3
 SUMMARY, STUDY, LEDGER, HISTORY = "summary.json", "study.toml", "ledger.csv", "history.csv"
 MESSAGES, CELLS, TEST = "messages.csv", "cells.csv", "test.csv"
 UNFINISHED = "unfinished"  # the subfolder of a run that is under way, or was cut off

@@ -1,7 +1,8 @@
 """Each party's part of a model, as the bytes of its file."""
 
+import dataclasses
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
@@ -9,27 +10,40 @@ from colonnade.protocol import registry
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 
+Part = TypeVar("Part", AgentPart, FusionPart)
+
 
 def dump_agent(part: AgentPart, about: dict[str, Any]) -> bytes:
     """`about` says how the agent reads its table."""
-    return models.dumps(
-        about | {"encoder": part.encoder, "model": part.model, "exchange": _named(part.exchange)}
-    )
+    fields = _fields(part)
+    assert not fields.keys() & about.keys()
+    return models.dumps(about | fields)
 
 
 def load_agent(data: bytes, name: str, trust: Collection[str]) -> tuple[AgentPart, dict[str, Any]]:
     about = models.loads(data, name, trust)
-    exchange = _opened(about.pop("exchange", None), name, trust)
-    return AgentPart(about.pop("encoder"), about.pop("model"), exchange), about
+    return _taken(AgentPart, about, name, trust), about
 
 
 def dump_fusion(part: FusionPart) -> bytes:
-    return models.dumps({"combiner": part.combiner, "scale": part.scale, "exchange": _named(part.exchange)})
+    return models.dumps(_fields(part))
 
 
 def load_fusion(data: bytes, name: str, trust: Collection[str]) -> FusionPart:
-    stored = models.loads(data, name, trust)
-    return FusionPart(stored["combiner"], stored["scale"], _opened(stored.get("exchange"), name, trust))
+    return _taken(FusionPart, models.loads(data, name, trust), name, trust)
+
+
+def _fields(part: AgentPart | FusionPart) -> dict[str, Any]:
+    fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.init}
+    return fields | {"exchange": _named(part.exchange)}
+
+
+def _taken(kind: type[Part], stored: dict[str, Any], file: str, trust: Collection[str]) -> Part:
+    """The part, whose fields are taken out of `stored`. One that is newer than the file gets its default."""
+    fields = {
+        field.name: stored.pop(field.name) for field in dataclasses.fields(kind) if field.name in stored
+    }
+    return kind(**fields | {"exchange": _opened(fields.get("exchange"), file, trust)})
 
 
 def _named(exchange: Protocol | None) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from colonnade.agents.learners.learner import Learner, default_note
@@ -21,16 +22,22 @@ from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.roles import with_test_rows
 from colonnade.experiments.data.tables.typed import LIBSVM_TARGET, is_libsvm
-from colonnade.experiments.run.launch import launched_rank
-from colonnade.experiments.run.links import links_of
+from colonnade.experiments.launchers import placement
+from colonnade.experiments.run.links import read_edges
+from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.agents import sharing_a_table, taking_part, with_files
-from colonnade.experiments.study.privacy import resolve_privacy
-from colonnade.experiments.study.schema import AgentSpec, Data, LearnerSpec, Run, Study, as_tree, home_of
-from colonnade.plugins import load_class, search_folder
+from colonnade.plugins import load_class, search_folder, suggestion
 from colonnade.protocol import registry
+from colonnade.protocol.network.faults import FUSION_NAME
+from colonnade.protocol.network.graphs import SHAPES, Edge
 from colonnade.protocol.session.job import check_agents
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.codecs import Codec, parse_codec
+from colonnade.settings import AgentSpec, Data, LearnerSpec, Study
+from colonnade.settings.declared import names_edges
+from colonnade.settings.job import budget_of, codec_of, network_of, protocol_name, protocol_of, settled
+from colonnade.settings.study import as_tree, home_of, qualified
+
+__all__ = ["edges_of", "learner_of", "plugin_names", "protocol_name", "resolve", "settings_identity"]
 
 _NOTED = (
     "COLONNADE_LEARNER_NOTED"  # in the environment, so that the ranks do not repeat what their parent said
@@ -54,8 +61,25 @@ def resolve(study: Study, ranks: int | None = None) -> Study:
     check_agents(len(study.agent))
     data = replace(study.data, agents=None, learner=None, partition=Data().partition)
     study = replace(study, data=data, agent=_named_with_learners(study))
-    links_of(study)
-    return taking_part(resolve_privacy(study))
+    study = taking_part(settled(study))
+    network_of(study, edges_of(study))
+    return study
+
+
+def edges_of(study: Study) -> list[Edge] | None:
+    """Those in the study's file of edges, if it has one. An agent that `only` leaves out relays nothing."""
+    if not (study.run.graph and names_edges(study.run.graph)):
+        return None
+    path = Path(study.run.graph)
+    if not path.exists():
+        shapes = suggestion(path.name.partition(":")[0], SHAPES)
+        raise InputError(f"--graph: there is no file {path}{shapes}; the shapes are {', '.join(SHAPES)}")
+    nodes = {FUSION_NAME, *(name.lower() for name in study.data.only)}
+    return [
+        edge
+        for edge in read_edges(path)
+        if not study.data.only or {edge[0].strip().lower(), edge[1].strip().lower()} <= nodes
+    ]
 
 
 def learner_of(spec: LearnerSpec | None) -> Learner:
@@ -64,45 +88,28 @@ def learner_of(spec: LearnerSpec | None) -> Learner:
     return Learner(name if ":" in name else name.lower(), parameters)
 
 
-def protocol_name(study: Study, task: str) -> str:
-    name = str(study.protocol.get("name", registry.DEFAULTS[task]))
-    return name if ":" in name else name.lower()
-
-
-def protocol_of(study: Study, task: str) -> Protocol:
-    return registry.make_protocol(protocol_name(study, task), study.protocol_settings)
-
-
-def codec_of(study: Study) -> Codec:
-    return parse_codec(str(study.protocol.get("codec", "f32")))
-
-
-def budget_of(study: Study) -> int | None:
-    return registry.parse_budget(study.protocol.get("budget"))
-
-
 def settings_identity(study: Study) -> dict[str, Any]:
-    """All of a resolved study that can shape a result, flat. Files count by their content, not here."""
-    # `as_tree` leaves out only a default that is the very same object, and a copied study has none.
-    stated = {key for key in Data.__struct_fields__ if getattr(study.data, key) != getattr(Data(), key)}
-    data = {
-        key: value
-        for key, value in as_tree(study).get("data", {}).items()
-        if key in stated - {"labels", "test", "only"}
-    }
-    if data.get("table") not in builtin.NAMES:
-        data.pop("table", None)
-    agents = [
-        {key: value for key, value in agent.items() if key not in ("file", "test", "link")}
-        for agent in as_tree(study)["agent"]
-    ]
-    protocol = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()}
-    flat = data | protocol | {"agents": agents, "seed": study.run.seed, "test_size": study.run.test_size}
+    """All of a resolved study that can shape a result, flat. The data's files count by their content.
+
+    A setting at its default adds nothing, so that an identity outlives the arrival of new settings.
+    """
+    flat = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()}
+    for setting, value in study.shaping().items():
+        if setting.about.file and setting.about.file(value) and value not in builtin.NAMES:
+            if setting.section == "data":  # a party may not see these, so each hashes its own
+                continue
+            value = f"SHA-256 {file_hash(Path(value))}"
+        if setting.name not in (
+            "only",
+            "monitor",
+        ):  # `agents` says the first, and resuming may change the other
+            flat[qualified(setting.name) if setting.name in study.protocol else setting.name] = value
+    if study.data.read != Data().read:
+        flat["read"] = msgspec.to_builtins(study.data.read)
+    idle = ("file", "test") if study.clocked else ("file", "test", "link")
+    agents = [{key: own[key] for key in own if key not in idle} for own in as_tree(study)["agent"]]
+    flat |= {"agents": agents, "seed": study.run.seed, "test_size": study.run.test_size}
     flat |= {"budget": budget_of(study), "plug-in source": _sources(study)}
-    judging = ("split", "absent", "metric", "baseline", "audit")
-    flat |= {
-        key: getattr(study.run, key) for key in judging if getattr(study.run, key) != getattr(Run(), key)
-    }
     # 10 and 10.0 are the same setting.
     whole = {key: int(value) for key, value in flat.items() if isinstance(value, float) and value % 1 == 0}
     return json.loads(json.dumps(flat | whole, default=str))
@@ -182,7 +189,7 @@ def _named_with_learners(study: Study) -> tuple[AgentSpec, ...]:
 
 
 def _default_learner() -> str:
-    if (note := default_note()) and _NOTED not in os.environ and not launched_rank():
+    if (note := default_note()) and _NOTED not in os.environ and not ((place := placement()) and place.rank):
         os.environ[_NOTED] = "1"
         print(f"note: {note}", file=sys.stderr)
     return Learner().source

@@ -15,20 +15,19 @@ import msgspec
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables.options import LISTS, ReadOptions, overlaid
 from colonnade.experiments.study.resolve import check_protocol_section
-from colonnade.experiments.study.schema import Data, Run, Study
 from colonnade.plugins import suggestion
 from colonnade.protocol import registry
+from colonnade.settings import SETTINGS, Data, Study
+from colonnade.settings.study import claims, overlaid, qualified
 
 MAX_COMBINATIONS = 100_000
-_FIXED = ("transport", "deadline", "link", "plugins")  # they shape no model and no ledger
-_KEYS = {"protocol", "codec", "budget", "agent"}.union(
-    Data.__struct_fields__, Run.__struct_fields__, ReadOptions.__struct_fields__
-) - set(_FIXED)
-_OPTIONAL = ("label_epsilon", "label_holder", "weight")
-_OFF = ("none", math.inf)  # what turns one of those off, since TOML has no null
-_OF_ITEMS = ("drop", "only", "label_range", *LISTS)  # one value of these is itself a list
+_OURS = {key: setting for name, setting in SETTINGS.items() for key in (name, qualified(name))}
+_KEYS = {"protocol", "codec", "budget", "agent", "read"} | {
+    k for k in _OURS if _OURS[k].section != "protocol"
+}
+_CLOCKING = ("graph", "fault", "patience", "run.patience")
+_OFF = ("none", math.inf)  # what turns an optional setting off, since TOML has no null
 
 
 @dataclass(frozen=True)
@@ -67,16 +66,22 @@ class Combination:
     def set_aside(self) -> list[str]:
         """The keys that this combination leaves without a meaning, though others may need them."""
         given = self._fixed | self.settings
-        unheld = ["label_holder", "align"] if given.get("labels_at") == "all" else []
+        by_order = given.get("align", self._base.data.align) == "order"
+        unheld = ["label_holder", *["align"] * (not by_order)] if given.get("labels_at") == "all" else []
         return unheld + (["label_range"] if given.get("label_epsilon") in _OFF else [])
 
     def study(self) -> Study:
         study, given = self._base, self._fixed | self.settings
         if read := given.pop("read", None):  # like [data.read], it leaves a party's own options alone
             study = study.override({"read": overlaid(msgspec.to_builtins(study.data.read), read)})
-        unset = dict.fromkeys([*(key for key in _OPTIONAL if given.get(key) in _OFF), *self.set_aside])
-        study = study.override(given | unset)
-        return replace(study, data=replace(study.data, **unset))
+        name = given.get("protocol", study.protocol.get("name"))
+        optional = [key for key in given if key in _OURS and _OURS[key].about.optional]
+        off = [key for key in optional if given[key] in _OFF and not claims(name, key, study.run.plugins)]
+        study = study.override({key: given[key] for key in given if key not in (*off, *self.set_aside)})
+        for setting in map(_OURS.__getitem__, [*off, *self.set_aside]):
+            section = replace(getattr(study, setting.section), **{setting.name: setting.default})
+            study = replace(study, **{setting.section: section})
+        return study
 
 
 class Combinations:
@@ -185,7 +190,7 @@ def _is_swept(key: str, value: Any) -> bool:
     """A list is swept. Where one value is a list already, it takes a list of those."""
     if key == "agent":
         return _nested(value) and all(map(_nested, value))
-    return _nested(value) if key in _OF_ITEMS else isinstance(value, list | tuple)
+    return _nested(value) if key in _OURS and _OURS[key].takes_list else isinstance(value, list | tuple)
 
 
 def _nested(value: Any) -> bool:
@@ -198,10 +203,14 @@ def _check_keys(study: Study, choices: list[Choice]) -> None:
     kinds = list(dict.fromkeys(registry.protocol_class(str(name)) for name in names))
     check_protocol_section(study, kinds)
     known = _KEYS.union(*map(registry.setting_types, [*map(registry.protocol_class, registry.NAMES), *kinds]))
+    clocked = study.clocked or any(key in _CLOCKING for choice in choices for key in choice.keys)
     for choice in choices:
         for key in choice.keys:
-            if key in _FIXED:
-                raise InputError(f"{key!r} changes no result, so it cannot be swept; it belongs in [run]")
+            if key in _OURS and not _OURS[key].about.identity and not (key == "link" and clocked):
+                unless = " without a graph, faults or patience" * (key == "link")
+                raise InputError(
+                    f"{key!r} changes no result{unless}, so it cannot be swept; it belongs in [run]"
+                )
             if key not in known:
                 near = suggestion(key, known | {"label"})
                 near = " (did you mean 'protocol'?)" if key == "name" else near

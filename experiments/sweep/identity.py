@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.resolve import budget_of, codec_of, learner_of, resolve, settings_identity
+from colonnade.experiments.study.resolve import learner_of, resolve, settings_identity
 from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol import registry
 from colonnade.protocol.session.protocol import Protocol
+from colonnade.settings.job import budget_of, codec_of
 
 
 def identify(study: Study, hash_of: Callable[[Path], str] = file_hash) -> str:

@@ -25,11 +25,9 @@ from colonnade.experiments.sweep.listing import Listed
 from colonnade.plugins import search_folder
 from colonnade.protocol import registry
 from colonnade.protocol.session.budget import check_alpha
+from colonnade.settings.study import qualified
 
 T = TypeVar("T")
-_OF_DATA = ("rows", "keep", "weight", "partition", "only", "test")
-_OF_LABELS = ("labels_at", "label_holder", "align", "label_epsilon", "label_range")
-_OF_RUN = ("test_size", "split", "absent", "metric")
 
 
 class PlannedRun(Listed, frozen=True, kw_only=True):
@@ -127,8 +125,10 @@ class _Planner:
             raise InputError(f"with {title}: {error}" if title else str(error)) from error
         ignored = set(given.protocol) - set(spelt.in_force) - {"name"}
         self._remark(combination, spelt, ignored)
-        ignored |= set(combination.set_aside)
+        ignored |= set(combination.set_aside) | ({"link"} if not study.clocked else set())
         kept = {key: value for key, value in combination.settings.items() if key not in ignored}
+        if "graph" in kept:  # a file of edges goes by its name
+            kept["graph"] = PurePath(kept["graph"]).name
         learners = [agent.learner for agent in study.agent]
         learner = learners[0] if all(other == learners[0] for other in learners) else learners
         main = {"protocol": name, "learner": learner, "agents": len(learners), "seed": study.run.seed}
@@ -163,8 +163,8 @@ class _Planner:
         return self._known[key]
 
     def _parties(self, given: Study) -> Study:
-        """The seed reaches the agents only where it draws their columns."""
-        drawn = given.data.partition != Data().partition
+        """The seed reaches the agents only where it draws their columns or their network."""
+        drawn = given.data.partition != Data().partition or given.clocked
         run = given.run if drawn else replace(given.run, seed=0)
         study = self._once(spelt_parties, Study(given.data, given.agent, run=run))
         return replace(study, run=replace(study.run, seed=given.run.seed))
@@ -187,6 +187,11 @@ class _Planner:
         method, name = combination.method, spelt.in_force["name"]
         if "protocol" in method.fixed and (idle := [key for key in method.keys if key in ignored]):
             self._notes.append(f"in {method.place}, {name} has no use for {' or '.join(idle)}")
+        for key in set(combination.settings) & set(spelt.in_force):
+            if qualified(key) != key:
+                self._notes.append(
+                    f'{name} takes the list {key} for its own setting; the other is "{qualified(key)}"'
+                )
         if spelt.protocol.reference and "codec" in spelt.changed and "codec" not in method.keys:
             self._notes.append(
                 f"the codec also applies to {name}, which reports take as a reference; to keep that exact, "
@@ -210,13 +215,13 @@ def _as_surveyed(study: Study) -> Study:
 
 
 def _conditions(study: Study) -> dict[str, Any]:
-    sections = ((study.data, Data(), (*_OF_DATA, *_OF_LABELS)), (study.run, Run(), _OF_RUN))
-    return {
-        key: PurePath(value).name if key == "test" else list(value) if isinstance(value, tuple) else value
-        for section, default, keys in sections
-        for key in keys
-        if (value := getattr(section, key)) != getattr(default, key)
-    }
+    """A file goes by its name."""
+    found = {}
+    for setting, value in study.shaping().items():
+        if setting.about.condition:
+            named = PurePath(value).name if setting.about.file else value
+            found[setting.name] = list(value) if isinstance(value, tuple) else named
+    return found
 
 
 def _title(combination: Combination, settings: dict[str, Any]) -> str:

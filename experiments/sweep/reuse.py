@@ -27,7 +27,7 @@ from colonnade.protocol.session.job import Columns
 
 FIT_BYTES = 200e6
 FILE_BYTES = 20e6  # of the kept tables' files; the latest table stays whatever its size
-_OF_LABELS = dict.fromkeys(("labels_at", "label_holder", "align", "label_epsilon", "label_range"))
+_OF_LABELS = dict.fromkeys(("labels_at", "label_holder", "label_epsilon", "label_range"))
 T = TypeVar("T")
 
 
@@ -69,7 +69,7 @@ def _scope(study: Study, agent: AgentSpec) -> str:
     """All that an agent's fits depend on, beyond the target and the training rows in a journal's key."""
     data, run = study.data, study.run
     common_rows = [(other.file, other.id, other.read, other.test) for other in study.agent if other.file]
-    read = replace(data, only=(), **_OF_LABELS)
+    read = replace(data, only=(), align="order" if data.align == "order" else None, **_OF_LABELS)
     return repr((read, agent, common_rows, run.seed, run.test_size, run.split))
 
 

@@ -19,10 +19,10 @@ from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.run import launch, launchers
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY
-from colonnade.experiments.study.schema import Slurm
 from colonnade.experiments.sweep import Tally
 from colonnade.experiments.sweep.plan import PlannedRun
 from colonnade.protocol.wire import mpi
+from colonnade.settings.study import Slurm
 
 SCRIPT, LOGS = "sweep.sbatch", "logs"
 DEFAULT_ARRAY_SIZE = 1001  # Slurm's own MaxArraySize

@@ -151,13 +151,13 @@ def test_a_partition_shares_out_every_column():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"keep": "some"}, "'common' or 'all'"),
+        ({"keep": "some"}, "keep cannot be .*: choose common or all"),
         ({"weight": "income"}, "sample_weight"),
         ({"weight": "balanced"}, "evens out classes"),
         ({"metric": "auc"}, "no metric of regression"),
         ({"label_epsilon": 0}, "from 0.001"),
-        ({"label_epsilon": 1, "labels_at": "all"}, "need labels_at"),
-        ({"label_range": (0, 1)}, "goes with label_epsilon"),
+        ({"label_epsilon": 1, "labels_at": "all"}, "label_epsilon needs labels_at fusion"),
+        ({"label_range": (0, 1)}, "label_range bounds the noise of label_epsilon"),
         ({"label_holder": "banks"}, "did you mean 'bank'"),
         ({"partition": "random"}, "a count of agents"),
         ({"learner": {"lab": "linear"}}, "no agent 'lab'"),

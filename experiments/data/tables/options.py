@@ -2,43 +2,17 @@
 
 import json
 import shlex
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
+from colonnade.settings import ReadOptions
+from colonnade.settings.study import READ_LISTS as LISTS
+from colonnade.settings.study import overlaid
 
-
-class ReadOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    separator: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    encoding: str | None = None
-    skip_rows: int = 0  # lines above the header, blank ones included
-    skip_footer: int = 0  # rows below the data, blank ones not counted
-    skip_lines: tuple[int, ...] = ()  # line numbers from 1, such as a units row
-    sheet: str | None = None
-    date_format: str | None = None
-    missing: tuple[str, ...] = ()  # further spellings of a missing value
-    text: tuple[str, ...] = ()  # columns that are categories whatever they look like
-    no_header: bool = False  # the columns are named by their numbers from 1
-
-
-LISTS = ("skip_lines", "missing", "text")
-
-
-def overlaid(options: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Options under flags. A list grows, since a message offers only the one item that it found wanting."""
-    other = {"decimal": "thousands", "thousands": "decimal"}  # one mark cannot be both
-    kept = {key: value for key, value in options.items() if flags.get(other.get(key, "")) != value}
-    return kept | {
-        key: [*kept.get(key, ()), *(item for item in value if item not in kept.get(key, ()))]
-        if key in LISTS and isinstance(value, list | tuple)
-        else value
-        for key, value in flags.items()
-    }
+__all__ = ["LISTS", "ReadOptions", "addressed", "option", "overlaid", "resolved"]
 
 
 def addressed(text: str) -> tuple[str, dict[str, Any]]:

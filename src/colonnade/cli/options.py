@@ -1,92 +1,96 @@
-"""Flags that several commands share."""
+"""Flags, made from the declared settings."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
-Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
-Id = Annotated[str | None, Option("--id", metavar="COL", help="The column that identifies a row.")]
-Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
-Agents = Annotated[int | None, Option(metavar="N", help="Cut the columns into N blocks. [default: up to 5]")]
-Agent = Annotated[list[str] | None, Option(metavar="COL,COL", help="One agent's columns. Repeatable.")]
-Partition = Annotated[
-    str | None,
-    Option(
-        metavar="blocks|random|importance:A|correlation:B",
-        help="How --agents share the columns out. [default: blocks]",
-    ),
-]
-Seed = Annotated[int | None, Option(metavar="N", help="Seeds every random choice. [default: 0]")]
-Rows = Annotated[int | None, Option(metavar="N", help="Rows of a Friedman problem. [default: 5000]")]
-Transport = Annotated[Literal["mpi", "local"] | None, Option(help="Ranks, or one process. [default: mpi]")]
-Deadline = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="The longest that a rank waits for another. [default: 21600]"),
-]
-Link = Annotated[
-    str | None,
-    Option(
-        metavar="LINK",
-        help="The link on which time is modelled: lora, sensor, mobile, wan, lan, or such as "
-        "250kbit/s,10ms; then any of packet=127B,header=25B,loss=5%. [default: the study's, or wan]",
-    ),
-]
+from colonnade.settings import READING, SETTINGS
+from colonnade.settings.setting import Setting, names
 
-_READING: dict[str, tuple[Any, str, str]] = {
-    "separator": (str, "C", "One character, tab or space. [default: detected]"),
-    "decimal": (str, "C", "The decimal mark: a point or a comma."),
-    "thousands": (str, "C", "The thousands separator."),
-    "encoding": (str, "NAME", "Such as cp1252 or utf-16. [default: UTF-8]"),
-    "no_header": (bool, "", "Name the columns by their numbers from 1. [default: a header]"),
-    "skip_rows": (int, "N", "Lines above the header."),
-    "skip_footer": (int, "N", "Rows below the data."),
-    "skip_lines": (list[int], "N", "A line to leave out, such as a units row. Repeatable."),
-    "sheet": (str, "NAME", "The worksheet."),
-    "date_format": (str, "F", "Such as %d/%m/%Y."),
-    "missing": (list[str], "WORD", "A further spelling of a missing value. Repeatable."),
-    "text": (list[str], "COL", "A column of categories, whatever it looks like. Repeatable."),
-}
+Command = Callable[..., Any]
 
 
-def reads_tables(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags of `ReadOptions`. The command gets those that were given as its argument `read`."""
+def option(name: str, usual: str | None = None, grouped: bool = False) -> Any:
+    """A setting's flag. `usual` is its default in words, where a command has another than `run`."""
+    setting = SETTINGS[name]
+    about, usual = setting.about, usual or setting.usual
+    text = about.help + " Repeatable." * _repeats(setting) + f" [default: {usual}]" * bool(usual)
+    return Option(
+        about.flag if isinstance(about.flag, str) else setting.flag,
+        metavar=about.metavar or "|".join(setting.choices) or None,
+        help=text,
+        rich_help_panel=setting.heading if grouped else None,
+        show_default=False,
+    )
 
-    @wraps(command)
-    def with_flags(**arguments: Any) -> Any:
-        read = {name: value for name in _READING if (value := arguments.pop(name)) not in (None, [])}
-        return command(read=read, **arguments)
 
-    def flag(name: str, metavar: str, help: str) -> Any:
-        if name == "no_header":
-            return Option(
-                "--no-header/--header", help=help, rich_help_panel="Reading files", show_default=False
-            )
-        return Option(metavar=metavar, help=help, rich_help_panel="Reading files")
+def parameter(name: str, grouped: bool = False) -> inspect.Parameter:
+    """What a command's signature needs for a setting's flag. Its value is None unless the flag is given."""
+    setting = SETTINGS[name]
+    first = setting.item or setting.alternatives[0]
+    kind: Any = first if first in (bool, int, float) else str
+    kind = list[kind] if _repeats(setting) else kind
+    annotation = Annotated[kind | None, option(name, grouped=grouped)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "read"]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[kind | None, flag(name, metavar, help)],
-        )
-        for name, (kind, metavar, help) in _READING.items()
-    ]
-    with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
-    return with_flags
+
+def parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, with their values as a study holds them."""
+    given = {name: value for name, value in flags.items() if value not in (None, [])}
+    parsers = {name: SETTINGS[name].about.parse for name in given if name in SETTINGS}
+    return {name: parse(value) if (parse := parsers.get(name)) else value for name, value in given.items()}
+
+
+def takes(settings: Iterable[str], into: str, grouped: bool = False) -> Callable[[Command], Command]:
+    """Add these settings' flags to a command, which gets those that were given as its argument `into`."""
+    added = [parameter(name, grouped) for name in settings]
+
+    def add(command: Command) -> Command:
+        @wraps(command)
+        def with_flags(**arguments: Any) -> Any:
+            given = parsed({flag.name: arguments.pop(flag.name) for flag in added})
+            return command(**{into: given}, **arguments)
+
+        return signed(with_flags, [*own_parameters(command, into), *added])
+
+    return add
+
+
+def own_parameters(command: Command, but: str) -> list[inspect.Parameter]:
+    parameters = inspect.signature(command).parameters.values()
+    return [own.replace(kind=own.KEYWORD_ONLY) for own in parameters if own.name != but]
+
+
+def signed(command: Command, parameters: list[inspect.Parameter]) -> Command:
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {own.name: own.annotation for own in parameters}
+    return command
 
 
 def column_lists(agents: list[str] | None) -> list[list[str]] | None:
-    """A name with a comma in it is quoted, as in a CSV file."""
-    import csv
+    return list(map(names, agents)) if agents else None
 
-    return (
-        [[name for name in row if name] for row in csv.reader(agents, skipinitialspace=True)]
-        if agents
-        else None
-    )
+
+def _repeats(setting: Setting) -> bool:
+    return bool(setting.item or setting.about.repeated)
+
+
+reads_tables = takes(READING, "read", grouped=True)
+
+Agent = Annotated[
+    list[str] | None,
+    Option(metavar="COL,COL", help="One agent's columns. Repeatable.", rich_help_panel="Agents"),
+]
+Transport = Annotated[Literal["mpi", "local"] | None, option("transport")]
+Deadline = Annotated[float | None, option("deadline")]
+Link = Annotated[str | None, option("link", "the study's, or wan")]
+Target = Annotated[str | None, option("target")]
+Id = Annotated[str | None, option("id")]
+Drop = Annotated[list[str] | None, option("drop")]
+Agents = Annotated[int | None, option("agents")]
+Partition = Annotated[str | None, option("partition")]
+Seed = Annotated[int | None, option("seed")]
+Rows = Annotated[int | None, option("rows")]

@@ -1,8 +1,9 @@
 """A whole job behind `fit` and `predict`: the columns are dealt out to agents, who talk in one process."""
 
+import inspect
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,26 @@ from sklearn.utils.validation import check_is_fitted
 from colonnade.errors import InputError
 from colonnade.estimators import inputs, terms
 from colonnade.estimators.base import TableEstimator
-from colonnade.estimators.parties import Parties, are_parties, beside
+from colonnade.estimators.parties import Parties, are_parties, beside, without_ids
 from colonnade.protocol import registry
-from colonnade.protocol.session.job import Holding, Job, task_of
+from colonnade.protocol.session.job import Holding, task_of
 from colonnade.protocol.session.prediction import Prediction
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.simulation import Examples, simulate
+from colonnade.settings import Study
+from colonnade.settings.job import job_of
 
 Without = str | Collection[str]
 BESIDE_LABELS = ("sample_weight", "groups")
+
+
+def _with_declared(signature: inspect.Signature) -> inspect.Signature:
+    """With `**declared` spelt out, since scikit-learn finds the parameters in the signature."""
+    declared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=setting.default)
+        for name, setting in terms.PARAMETERS.items()
+    ]
+    return signature.replace(parameters=[*list(signature.parameters.values())[:-1], *declared])
 
 
 class VerticalEstimator(TableEstimator):
@@ -28,6 +40,11 @@ class VerticalEstimator(TableEstimator):
     # What an estimator lacks if it was pickled before these were kept.
     _party_columns: dict[str, list[Any]] | None = None  # where `fit` was given a frame for each party
     _description: dict[str, Any] | None = None
+    _summaries: Mapping[str, Any] = {}  # how each party with several rows for an ID reduces them
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, parameter: str) -> Any: ...
 
     def __init__(
         self,
@@ -35,48 +52,21 @@ class VerticalEstimator(TableEstimator):
         learner: Any = None,
         *,
         protocol: str | Protocol | type[Protocol] | None = None,
-        alpha: float | None = None,
-        delta: float | str | None = None,
-        rounds: int | None = None,
-        combiner: str | None = None,
-        topology: str | None = None,
         settings: dict[str, Any] | None = None,
-        codec: str = "f32",
-        budget: int | str | None = None,
-        partition: str = "blocks",
-        id: str | None = None,
-        keep: str = "common",
-        weight: str | None = None,
-        metric: str | None = None,
-        labels_at: str | None = None,
-        label_holder: str | None = None,
-        label_epsilon: float | None = None,
-        label_range: tuple[float, float] | None = None,
-        audit: bool = False,
         random_state: Any = 0,
+        **declared: Any,
     ) -> None:
         self.agents = agents
         self.learner = learner
         self.protocol = protocol
-        self.alpha = alpha
-        self.delta = delta
-        self.rounds = rounds
-        self.combiner = combiner
-        self.topology = topology
         self.settings = settings
-        self.codec = codec
-        self.budget = budget
-        self.partition = partition
-        self.id = id
-        self.keep = keep
-        self.weight = weight
-        self.metric = metric
-        self.labels_at = labels_at
-        self.label_holder = label_holder
-        self.label_epsilon = label_epsilon
-        self.label_range = label_range
-        self.audit = audit
         self.random_state = random_state
+        for name, setting in terms.PARAMETERS.items():
+            setattr(self, name, declared.pop(name, setting.default))
+        if declared:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(declared)!r}")
+
+    __init__.__signature__ = _with_declared(inspect.signature(__init__))  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "agents_" in state:
@@ -97,32 +87,41 @@ class VerticalEstimator(TableEstimator):
         """Returns the classes, of which regression has none."""
         if unknown := set(extras) - set(BESIDE_LABELS):
             raise TypeError(f"fit() takes {' and '.join(BESIDE_LABELS)}, not {min(unknown)!r}")
-        terms.check_choices(self)
+        with terms.naming_parameters():
+            study = terms.study_of(self)
+        self._summaries = {}
         extras, self._party_columns = {k: v for k, v in extras.items() if v is not None}, None
         if are_parties(X):
             X, y, extras = self._line_up(X, y, extras)
-        elif self.id is not None and isinstance(X, pd.DataFrame) and self.id in X.columns:
-            X = X.set_index(self.id)
+        elif self.many:
+            raise InputError('many="summarize" needs a DataFrame for each party, in a dict')
+        elif isinstance(X, pd.DataFrame):
+            X = without_ids(X, self.id)
         frame, seed = self._learn_table(X), inputs.read_seed(self.random_state)
         frame, classes, examples = inputs.read_examples(frame, y, is_classifier(self), **extras)
         if examples.weights is not None and self.weight:
             raise InputError('give either sample_weight or weight="balanced", not both')
         groups = self._party_groups() or terms.column_groups(self, frame, seed)
         learners = terms.learners_of(self.learner, list(groups))
-        job = terms.job_of(self, task_of(len(classes)), list(groups), seed)
+        protocol = terms.protocol_of(self, task_of(len(classes)))
+        with terms.naming_parameters():
+            study = terms.with_agents(study, list(groups), seed)
+            job = job_of(study, terms.edges_of(self.graph), protocol=protocol)
         self._trained = simulate(job, learners, examples, [frame.iloc[:, at] for at in groups.values()])
         result = self._trained.result
         self.agent_names_, self.agents_ = list(groups), list(groups.values())
         self.ledger_, self.status_, self.rounds_ = self._trained.ledger, result.status, result.rounds
         self.weights_ = np.array(result.facts["weights"]) if "weights" in result.facts else None
-        self._description = self._describe(X, y, job, examples, [learner.source for learner in learners])
+        self._description = self._describe(
+            X, y, study, protocol, examples, [learner.source for learner in learners]
+        )
         self.exposure_ = result.exposure and self._named_exposure(result.exposure)
         for note in result.notes:
             warnings.warn(note, stacklevel=3)
         return classes
 
     def _line_up(self, X: Mapping[str, Any], y: Any, extras: dict[str, Any]) -> tuple[Any, Any, Any]:
-        parties = Parties.read(X, self.id)
+        parties = self._parties(X, learning=True)
         labels = parties.labels(y, self.id)
         if self.agents is not None and not (isinstance(self.agents, Mapping) and set(self.agents) == set(X)):
             raise InputError("with a frame for each party, agents is None, or lists each party's columns")
@@ -137,6 +136,9 @@ class VerticalEstimator(TableEstimator):
         extras = {name: beside(values, labels.index, name)[kept] for name, values in extras.items()}
         ids = labels.index[kept]
         return parties.joined(ids, self._party_columns).set_axis(ids), labels[kept], extras
+
+    def _parties(self, X: Mapping[str, Any], learning: bool = False) -> Parties:
+        return Parties.read(X, self.id, by_order=self.align == "order")
 
     def _party_groups(self) -> dict[str, list[int]]:
         places = iter(range(self.n_features_in_))
@@ -155,22 +157,23 @@ class VerticalEstimator(TableEstimator):
             "labels": dict(zip(self.agent_names_, found["labels"], strict=True)),
         }
 
-    def _describe(self, X: Any, y: Any, job: Job, examples: Examples, learners: list[Any]) -> dict[str, Any]:
+    def _describe(
+        self, X: Any, y: Any, study: Study, protocol: Protocol, examples: Examples, learners: list[Any]
+    ) -> dict[str, Any]:
         """What a run folder says of its run, in plain values, so that later `set_params` cannot change it."""
-        protocol, framed = job.protocol_for(examples.classes), isinstance(X, pd.DataFrame)
+        framed = isinstance(X, pd.DataFrame)
+        stated = {
+            setting.name: value for setting, value in study.shaping().items() if setting.name != "partition"
+        }
         return {
             "protocol": registry.name_of(protocol),
             "settings": registry.settings_of(protocol),
-            "flags": {
-                key: getattr(job, key) for key in ("seed", "budget", "label_epsilon", "label_range", "metric")
-            }
-            | {key: getattr(self, key) for key in ("codec", "keep", "weight", "label_holder", "audit")}
-            | {"labels_at": "fusion" if job.labels_at == "fusion" else None},
+            "flags": stated | study.protocol,
             "learners": [
                 s if isinstance(s, str) else f"{type(s).__module__}:{type(s).__name__}" for s in learners
             ],
             "target": getattr(y, "name", None),
-            "id": self.id or (X.index.name if framed else None),
+            "id": study.data.id or (X.index.name if framed else None),
             "dtypes": [dtype.kind for dtype in X.dtypes] if framed else ["f"] * self.n_features_in_,
             "counts": np.bincount(examples.outcomes).tolist() if examples.classes else [len(examples)],
         }
@@ -186,7 +189,7 @@ class VerticalEstimator(TableEstimator):
         if len(away) == len(agents):
             raise InputError("no agent is left to answer")
         if are_parties(X):
-            parties = Parties.read({name: X[name] for name in X if name not in away}, self.id)
+            parties = self._parties({name: X[name] for name in X if name not in away})
             ids = parties.all_ids()
             has = {name: places >= 0 for name, places in parties.places(ids).items()}
             text = [self._text[at] for group in self.agents_ for at in group]
@@ -196,7 +199,7 @@ class VerticalEstimator(TableEstimator):
             frame = self._table(self._completed(X, away))
             tables = [frame.iloc[:, group] for group in self.agents_]
         # Under keep="all" a party's lack of a row is something that its model has learnt from.
-        has = {} if self._description and self._description["flags"]["keep"] == "all" else has
+        has = {} if self._description and self._description["flags"].get("keep") == "all" else has
         has |= dict.fromkeys(away, np.zeros(len(frame), bool))
         holdings = [Holding(table, has.get(agent)) for agent, table in zip(agents, tables, strict=True)]
         return self._trained.predict(holdings), ids
@@ -206,7 +209,7 @@ class VerticalEstimator(TableEstimator):
         if not (isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")):
             return X
         if not (away or self._party_columns):
-            return X.drop(columns=self.id) if self.id in X.columns else X
+            return without_ids(X, self.id)
         pairs = zip(self.agent_names_, self.agents_, strict=True)
         needed = [self.feature_names_in_[at] for agent, group in pairs if agent not in away for at in group]
         if lacking := [name for name in needed if name not in X.columns]:

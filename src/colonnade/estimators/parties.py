@@ -22,12 +22,18 @@ def are_parties(X: object) -> bool:
 @dataclass(frozen=True, eq=False)
 class Parties:
     frames: dict[str, pd.DataFrame]  # each has its IDs as its index
+    by_order: bool = False  # whether the IDs are only the rows' numbers
 
     @classmethod
-    def read(cls, X: Mapping[Any, Any], id: str | None) -> "Parties":
-        """The IDs are in the column `id`, or else in each frame's index."""
+    def read(cls, X: Mapping[Any, Any], id: Any, by_order: bool = False) -> "Parties":
+        """The IDs are in the column or columns `id`, or else in each frame's index."""
         if not X or not all(isinstance(k, str) and isinstance(v, pd.DataFrame) for k, v in X.items()):
             raise InputError("a dict for X must hold a DataFrame under each party's name")
+        if by_order:
+            if len({len(frame) for frame in X.values()}) > 1:
+                lengths = ", ".join(f"{name} has {len(frame):,}" for name, frame in X.items())
+                raise InputError(f'align="order" needs as many rows at each party, but {lengths}')
+            return cls({name: without_ids(own, id).reset_index(drop=True) for name, own in X.items()}, True)
         frames = {name: _by_id(frame, id, name) for name, frame in X.items()}
         if id is None:
             _check_for_id_column(list(frames.values()))
@@ -78,8 +84,15 @@ class Parties:
         titles = [f"{p}.{n}" if counts[str(n)] > 1 else str(n) for p, names in columns.items() for n in names]
         return pd.concat(blocks, axis=1).set_axis(titles, axis=1)
 
-    def labels(self, y: Any, id: str | None) -> pd.Series:
+    def labels(self, y: Any, id: Any) -> pd.Series:
         """`y` with its IDs as its index. An array will do only where all parties have the same rows."""
+        if self.by_order and y is not None:
+            rows = len(next(iter(self.frames.values())))
+            if len(y) != rows:
+                raise InputError(
+                    f'align="order" needs a label for each of {rows:,} rows, but y has {len(y):,}'
+                )
+            y, id = without_ids(pd.DataFrame(y), id).reset_index(drop=True), None
         if isinstance(y, pd.Series | pd.DataFrame):
             frame = _by_id(pd.DataFrame(y), id, "y")
             if frame.shape[1] != 1:
@@ -98,7 +111,7 @@ def beside(values: Any, ids: pd.Index, name: str) -> np.ndarray:
             raise InputError(f"{name} has {len(values):,} values for the {len(ids):,} rows of y")
         return np.asarray(values)
     # A column of the frame that holds y's IDs has a mere count as its index, which must not pass for IDs.
-    if values.index.name != ids.name:
+    if values.index.names != ids.names:
         raise InputError(f"{name} must have y's IDs as its index, or be an array in y's order")
     places = _keys(_by_id(values.to_frame(), None, name).index).get_indexer(_keys(ids))
     if (places < 0).any():
@@ -106,15 +119,34 @@ def beside(values: Any, ids: pd.Index, name: str) -> np.ndarray:
     return np.asarray(values.to_numpy()[places])
 
 
+def id_columns(id: Any) -> list[Any]:
+    return id if isinstance(id, list) else list(id) if isinstance(id, tuple) else [] if id is None else [id]
+
+
+def without_ids(frame: pd.DataFrame, id: Any) -> pd.DataFrame:
+    """With its ID columns, if it has them, as its index."""
+    columns = [id] if not isinstance(id, list) and id in frame.columns else id_columns(id)
+    return frame.set_index(columns) if columns and all(name in frame.columns for name in columns) else frame
+
+
 def _keys(ids: pd.Index) -> pd.Index:
-    return pd.Index(as_text(ids.to_flat_index().to_series()), dtype=object)
+    """A key of several columns is a tuple, and is missing if any of its parts is."""
+    parts = [as_text(ids.get_level_values(level).to_series()) for level in range(ids.nlevels)]
+    keys = parts[0] if len(parts) == 1 else [None if None in key else key for key in zip(*parts, strict=True)]
+    return pd.Index(keys, dtype=object, tupleize_cols=False)
 
 
-def _by_id(frame: pd.DataFrame, id: str | None, owner: str) -> pd.DataFrame:
-    if id is not None and id in frame.columns:
-        frame = frame.set_index(id)
-    elif id is not None and frame.index.name != id:
+def _indexed(frame: pd.DataFrame, id: Any, owner: str) -> pd.DataFrame:
+    frame, columns = without_ids(frame, id), id_columns(id)
+    if not columns or frame.index.name == id:
+        return frame
+    if sorted(map(str, frame.index.names)) != sorted(map(str, columns)):
         raise InputError(f"{owner} has no column or index {id!r}, which holds the IDs")
+    return frame.reorder_levels(columns) if columns[1:] else frame
+
+
+def _by_id(frame: pd.DataFrame, id: Any, owner: str) -> pd.DataFrame:
+    frame = _indexed(frame, id, owner)
     keys = _keys(frame.index)
     if keys.hasnans or keys.has_duplicates:
         fault = "a row without an ID" if keys.hasnans else f"the ID {keys[keys.duplicated()][0]} twice"
@@ -124,7 +156,7 @@ def _by_id(frame: pd.DataFrame, id: str | None, owner: str) -> pd.DataFrame:
 
 def _check_for_id_column(frames: list[pd.DataFrame]) -> None:
     """Frames as they come from files are indexed by a count, which would pair up the wrong rows."""
-    if len(frames) < 2 or any(frame.index.name for frame in frames):
+    if len(frames) < 2 or any(frame.index.names[0] for frame in frames):
         return
     for name in frames[0].columns:
         held = [frame[name] for frame in frames if name in frame.columns]

@@ -1,29 +1,37 @@
 """From an estimator's parameters to the terms of its job, or to a message saying which one is wrong."""
 
-import math
+import os
+import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+from msgspec import structs
 
 from colonnade.agents.learners.learner import Learner, default_note
 from colonnade.agents.partitions import parse_partition, share_out
 from colonnade.errors import InputError
+from colonnade.estimators.parties import id_columns
 from colonnade.plugins import suggestion
 from colonnade.protocol import registry
-from colonnade.protocol.session.job import Job
+from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.codecs import parse_codec
+from colonnade.settings import SETTINGS, AgentSpec, Study
+from colonnade.settings.declared import names_edges
+from colonnade.settings.job import settled
+from colonnade.settings.study import qualified
 
 if TYPE_CHECKING:
     from colonnade.estimators.across import VerticalEstimator
 
 AGENTS = 5  # by default, where there are that many columns
-FLAGS = ("alpha", "delta", "rounds", "combiner", "topology")
-_CHOICES = {"keep": ("common", "all"), "weight": (None, "balanced"), "labels_at": (None, "all", "fusion")}
+PARAMETERS = {name: setting for name, setting in SETTINGS.items() if setting.about.estimator}
+IN_MEMORY = "(given in Python)"  # in a study, in place of a file
 
 
 def column_groups(model: "VerticalEstimator", frame: pd.DataFrame, seed: int) -> dict[str, list[int]]:
@@ -73,48 +81,80 @@ def place_of(name: object, agents: list[str], parameter: str) -> int:
     return agents.index(str(name))
 
 
-def check_choices(model: "VerticalEstimator") -> None:
-    for key, choices in _CHOICES.items():
-        if not isinstance(value := getattr(model, key), str | None) or value not in choices:
-            advice = "; rows' own weights go to fit, as sample_weight" if key == "weight" else ""
-            raise InputError(f"{key} must be {' or '.join(map(repr, choices))}, not {value!r}{advice}")
+@contextmanager
+def naming_parameters() -> Iterator[None]:
+    """The shared checks name flags, which an estimator's user knows as parameters."""
+    try:
+        yield
+    except InputError as error:
+        flags = {setting.flag: name for name, setting in PARAMETERS.items()}
+        error.args = (re.sub(r"--[a-z-]+", lambda found: flags.get(found[0], found[0]), str(error)),)
+        raise
 
 
-def job_of(model: "VerticalEstimator", task: str, agents: list[str], seed: int) -> Job:
-    epsilon, bounds, holder = model.label_epsilon, model.label_range, model.label_holder
-    private = epsilon is not None or holder is not None
-    if private and model.labels_at == "all":
-        raise InputError('label_epsilon and label_holder need labels_at="fusion"')
-    if epsilon is not None and not (isinstance(epsilon, Real) and 1e-3 <= float(epsilon) < math.inf):
-        raise InputError(f"label_epsilon must be a finite number from 0.001 up, not {epsilon!r}")
-    if bounds is not None and not (
-        epsilon and len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf
-    ):
-        raise InputError(f"label_range goes with label_epsilon, and is (low, high), not {bounds!r}")
-    return Job(
-        _protocol(model, task),
-        seed,
-        parse_codec(str(model.codec)),
-        registry.parse_budget(model.budget),
-        metric=model.metric,
-        weighting=model.weight,
-        labels_at="fusion" if private else model.labels_at or "all",
-        holder=None if holder is None else place_of(holder, agents, "label_holder") + 1,
-        label_epsilon=None if epsilon is None else float(epsilon),
-        label_range=None if bounds is None else (float(bounds[0]), float(bounds[1])),
-        audit=bool(model.audit),
-    )
+def study_of(model: "VerticalEstimator") -> Study:
+    """The parameters as a study, each checked as its flag is. It has no agents yet."""
+    given = {name: getattr(model, name) for name, own in PARAMETERS.items() if own.section != "protocol"}
+    if not isinstance(model.weight, str | None) or model.weight not in (None, "balanced"):
+        raise InputError(
+            f"weight must be None or 'balanced', not {model.weight!r}; rows' own weights go to fit, as "
+            "sample_weight"
+        )
+    given["id"] = model.id if model.id is None else list(map(str, id_columns(model.id)))
+    given["graph"] = model.graph if edges_of(model.graph) is None else IN_MEMORY
+    plain = {
+        qualified(name): bool(value) if SETTINGS[name].kind is bool and value in (0, 1) else value
+        for name, value in zip(given, map(_plain, given.values()), strict=True)
+    }
+    costs = {"codec": str(model.codec), "budget": registry.parse_budget(model.budget)}
+    return Study().override(plain | costs | {"monitor": False, "test_size": 0.0})
 
 
-def _protocol(model: "VerticalEstimator", task: str) -> Protocol:
-    flags = {key: getattr(model, key) for key in FLAGS if getattr(model, key) is not None}
+def with_agents(study: Study, names: list[str], seed: int) -> Study:
+    study = study.override({"seed": seed})
+    return settled(structs.replace(study, agent=tuple(AgentSpec(name=name) for name in names)))
+
+
+def edges_of(graph: Any) -> list[Edge] | None:
+    """From a list, a DataFrame or a CSV file of `from`, `to` and perhaps `metres`. A shape has none."""
+    if graph is None or (isinstance(graph, str) and not names_edges(graph)):
+        return None
+    try:
+        if isinstance(graph, str | os.PathLike):
+            graph = pd.read_csv(graph, dtype=str, keep_default_na=False, na_values=[""])
+        if isinstance(graph, pd.DataFrame):
+            graph = graph[["from", "to", *graph.columns.drop(["from", "to"])]]
+            if set(graph.columns[2:]) - {"metres"}:
+                raise KeyError(graph.columns[2:].tolist())
+            graph = graph.to_numpy(object).tolist()
+        return [
+            (str(one), str(other), None if pd.isna(metres) else float(metres))
+            for one, other, metres in ((*edge, None) if len(edge) == 2 else edge for edge in graph)
+        ]
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            "graph must be star, chain, grid, tree:K, geometric:R, or edges (from, to and perhaps metres) in "
+            f"a list, a DataFrame or a CSV file: {error}"
+        ) from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def protocol_of(model: "VerticalEstimator", task: str) -> Protocol:
+    own_flags = [name for name, setting in PARAMETERS.items() if setting.section == "protocol"]
+    given = {key: getattr(model, key) for key in own_flags if key not in ("codec", "budget")}
+    flags = {key: value for key, value in given.items() if value is not None}
     settings, chosen = dict(model.settings or {}) | flags, model.protocol or registry.DEFAULTS[task]
     # scikit-learn takes any `alpha` for a penalty, and its estimator checks set it to 0.01.
     if isinstance(model.alpha, Real) and 0 < float(model.alpha) < 1:
         warnings.warn(
             f"alpha={model.alpha} asks for more rows than there are, so all are used; "
             "alpha is the compression rate (1 row in alpha travels), not a penalty",
-            stacklevel=5,
+            stacklevel=4,
         )
         settings["alpha"] = 1
     if isinstance(chosen, str):

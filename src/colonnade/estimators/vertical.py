@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from colonnade.errors import InputError
 from colonnade.estimators.across import VerticalEstimator, Without
 from colonnade.estimators.base import favouring
-from colonnade.estimators.parties import Parties, are_parties, beside
+from colonnade.estimators.parties import are_parties, beside
 from colonnade.metrics import HIGHER_IS_BETTER, measure
 
 
@@ -38,7 +38,9 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
         How real values travel, such as "f16" or "q4+ef".
     budget : int or str
         The most bytes that training may send, such as "20kB".
-    partition, id, keep, labels_at, label_holder, label_epsilon, label_range, audit : as the flags
+    partition, id, keep, many, align, labels_at, label_holder, label_epsilon, label_range : as the flags
+    audit, masked, predict_bits, lifetime, guard, fault, patience, link, and the radio's : as the flags
+    graph : a shape such as "chain", or edges (from, to and perhaps metres) in a list, DataFrame or CSV file
     weight : "balanced" or None
         Evens out the classes. For weights of your own, see `fit`.
     metric : str
@@ -125,9 +127,9 @@ class ColonnadeClassifier(ClassifierMixin, VerticalEstimator):
 def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     rows: Any = slice(None)
     if are_parties(X):
-        parties = Parties.read(X, model.id)
+        parties = model._parties(X)
         y, ids = parties.labels(y, model.id), parties.all_ids()
-        rows = beside(pd.Series(range(len(ids)), ids.rename(y.index.name)), y.index, "X")
+        rows = beside(pd.Series(range(len(ids)), ids.set_names(y.index.names)), y.index, "X")
         sample_weight = None if sample_weight is None else beside(sample_weight, y.index, "sample_weight")
     predicted, shares = np.asarray(model.predict(X))[rows], None
     if model.metric is None:
@@ -139,5 +141,6 @@ def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     if is_classifier(model):
         number = pd.Index(model.classes_).get_indexer
         y, predicted, shares = number(y), number(predicted), np.asarray(model.predict_proba(X))[rows]
-    value = measure(y, predicted, shares, [model.metric])[model.metric]
-    return np.nan if value is None else value if model.metric in HIGHER_IS_BETTER else -value
+    metric = model.metric.lower()
+    value = measure(y, predicted, shares, [metric])[metric]
+    return np.nan if value is None else value if metric in HIGHER_IS_BETTER else -value

@@ -1,0 +1,129 @@
+"""From a study whose agents are spelt out to its job. Runs, sweeps and the estimators all come this way."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from colonnade.errors import InputError
+from colonnade.metrics import check_metric
+from colonnade.plugins import suggestion
+from colonnade.protocol import registry
+from colonnade.protocol.network.channels import Links, parse_link
+from colonnade.protocol.network.graphs import Edge
+from colonnade.protocol.network.setup import Network, Radio, make_network
+from colonnade.protocol.session import psi
+from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire.codecs import Codec, parse_codec
+from colonnade.settings.declared import SETTINGS
+from colonnade.settings.study import Study
+
+_NEED_FUSION = ("label_epsilon", "label_holder", "align")
+_BY_ID = ("ids", "psi")  # the ways to align that exchange IDs
+
+
+def settled(study: Study) -> Study:
+    """The study with the settings checked that depend on one another, and with what they imply.
+
+    Afterwards `labels_at` is "fusion" or None, and `align` is set wherever IDs must be matched.
+    """
+    data, run = study.data, study.run
+    asking = [SETTINGS[key].flag for key in _NEED_FUSION if getattr(data, key) not in (None, "", "order")]
+    if asking and data.labels_at == "all":
+        raise InputError(
+            f"{asking[0]} needs --labels-at fusion: under `all` every party reads the labels and IDs"
+        )
+    private = bool(asking) or data.labels_at == "fusion"
+    if data.align in _BY_ID and not data.id:
+        raise InputError("--align matches rows by their IDs, so it needs --id")
+    if data.align == "psi":
+        psi.library()
+    if data.label_range and not data.label_epsilon:
+        raise InputError("--label-range bounds the noise of --label-epsilon, and has no use without it")
+    if run.metric:
+        check_metric(run.metric.lower(), data.task)
+    data = replace(
+        data,
+        labels_at="fusion" if private else None,
+        align=data.align or ("ids" if private and data.labels else None),
+        label_holder=agent_named(study, data.label_holder, "--label-holder"),
+    )
+    baseline = agent_named(study, run.baseline, "--baseline")
+    run = replace(
+        run,
+        baseline=baseline,
+        metric=run.metric and run.metric.lower(),
+        graph=None if (run.graph or "none").strip().lower() == "none" else run.graph,
+        fault=tuple(fault for fault in run.fault if fault.strip().lower() != "none"),
+    )
+    return replace(study, data=data, run=run)
+
+
+def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Job:
+    """The job of a `settled` study. A field of `Job` that has a setting's name gets that setting's value."""
+    data, names = study.data, [agent.name for agent in study.agent]
+    fields, network = {field.name for field in dataclasses.fields(Job)}, network_of(study, edges)
+    terms = {key: value for key, value in study.values.items() if key in fields} | {
+        "protocol": cache(lambda task: protocol_of(study, task)),
+        "codec": codec_of(study),
+        "budget": budget_of(study),
+        "weighting": data.weight and ("balanced" if data.weight.lower() == "balanced" else "given"),
+        "labels_at": data.labels_at or "all",
+        "holder": names.index(data.label_holder) + 1 if data.label_holder else None,
+        "align": data.align if data.align in _BY_ID else "rows" if data.labels_at else "known",
+        "network": network if network.timed else None,
+        "sensor_faults": network.sensor_faults,
+    }
+    return Job(**terms | more)
+
+
+def network_of(study: Study, edges: Sequence[Edge] | None = None) -> Network:
+    """`edges` are those of the study's file of edges, which the caller reads."""
+    run, names = study.run, [str(agent.name) for agent in study.agent]
+    radio = Radio(run.edge_metres, run.radio_nj / 1e9, run.radio_near_pj / 1e12, run.radio_far_pj / 1e12)
+    graph = run.graph if edges is None else edges
+    return make_network(names, run.seed, links_of(study), graph, run.fault, run.patience, radio)
+
+
+def links_of(study: Study, link: str | None = None) -> Links:
+    """`link` takes the place of the run's. An agent with a link of its own keeps it."""
+    own, holder = {}, None
+    for rank, agent in enumerate(study.agent, 1):
+        if agent.link is not None:
+            own[rank] = parse_link(agent.link, f"the link of {agent.name or f'agent {rank}'}")
+        if agent.name and agent.name.lower() == (study.data.label_holder or "").lower():
+            holder = rank
+    return Links(parse_link(study.run.link if link is None else link), own, holder)
+
+
+def protocol_name(study: Study, task: str) -> str:
+    name = str(study.protocol.get("name", registry.DEFAULTS[task]))
+    return name if ":" in name else name.lower()
+
+
+def protocol_of(study: Study, task: str) -> Protocol:
+    return registry.make_protocol(protocol_name(study, task), study.protocol_settings)
+
+
+def codec_of(study: Study) -> Codec:
+    return parse_codec(str(study.protocol.get("codec", "f32")))
+
+
+def budget_of(study: Study) -> int | None:
+    return registry.parse_budget(study.protocol.get("budget"))
+
+
+def agent_named(study: Study, name: str | None, flag: str) -> str | None:
+    """The agent's name as the study spells it."""
+    names = [str(agent.name) for agent in study.agent]
+    if not name or name in names:
+        return name
+    folded = {own.lower(): own for own in names}
+    if name.lower() not in folded:
+        raise InputError(
+            f"{flag}: there is no agent {name!r}{suggestion(name, folded)}; they are {', '.join(names)}"
+        )
+    return folded[name.lower()]
