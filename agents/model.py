@@ -32,6 +32,7 @@ class Model:
     offset: np.ndarray
     reply: str = "values"  # how it answers: "values", "halves" (as float16), "probabilities" or "votes"
     sequel: Model | None = None  # a model for a second step of prediction, such as a crowd's synthetic forest
+    step: float = 0.0  # if set, answers are rounded to this power of two, and entropy-coded
 
     __array_ufunc__ = None  # so that `numpy_scalar * model` comes here
 
@@ -71,6 +72,9 @@ class Model:
 
     def replying(self, reply: str) -> Model:
         return replace(self, reply=reply)
+
+    def rounded(self, step: float) -> Model:
+        return replace(self, step=step)
 
 
 class Rows:

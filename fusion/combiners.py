@@ -7,6 +7,8 @@ values for regression, and probabilities for classes.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,6 +31,8 @@ class Verdict:
 
 
 class Combiner:
+    details: ClassVar[tuple[str, ...]] = ()  # the further columns of its `Verdict`
+
     def choose(self, available: list[int]) -> list[int]:
         """Which of the agents that have a row to ask about it."""
         return available
@@ -75,15 +79,9 @@ class WeightedSum(Combiner):
         return self.finish(self.total(outputs))
 
     def total(self, outputs: Outputs) -> np.ndarray:
-        present = np.array(list(outputs), int)
-        weights = self.weights[present]
-        absent = np.setdiff1d(np.flatnonzero(self.weights), present)
-        if absent.size and self.gram is not None:
-            size = np.sqrt(np.diag(self.gram)[present]) + 1e-100
-            similar = self.gram[np.ix_(present, present)] / np.outer(size, size)
-            lost = self.gram[np.ix_(present, absent)] @ self.weights[absent] / size
-            # The matrix is an estimate: directions that it barely spans would only amplify its error.
-            weights = weights + np.linalg.pinv(similar, rcond=0.01, hermitian=True) @ lost / size
+        weights = self.weights[list(outputs)]
+        if self.gram is not None and np.count_nonzero(weights) < np.count_nonzero(self.weights):
+            weights = weights + _inherited(self.weights.tobytes(), _Same(self.gram), tuple(outputs))
         return np.asarray(self.offset + sum(w * z for w, z in zip(weights, outputs.values(), strict=True)))
 
     def finish(self, total: np.ndarray) -> np.ndarray:
@@ -91,6 +89,31 @@ class WeightedSum(Combiner):
 
     def describe(self) -> dict[str, object]:
         return {"combiner": "weights", "weights": self.weights.tolist()}
+
+
+@dataclass(frozen=True)
+class _Same:
+    """An array as a key, equal only to itself."""
+
+    array: np.ndarray
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.array is self.array
+
+
+@lru_cache(64)  # a stream meets the same absences row after row
+def _inherited(weight_bytes: bytes, products: _Same, present: tuple[int, ...]) -> np.ndarray:
+    """What each present agent's weight gains from the absent ones'."""
+    weights, gram = np.frombuffer(weight_bytes), products.array
+    absent = np.setdiff1d(np.flatnonzero(weights), present)
+    size = np.sqrt(np.diag(gram)[list(present)]) + 1e-100
+    similar = gram[np.ix_(np.array(present, int), np.array(present, int))] / np.outer(size, size)
+    lost = gram[np.ix_(np.array(present, int), absent)] @ weights[absent] / size
+    # The matrix is an estimate: directions that it barely spans would only amplify its error.
+    return np.linalg.pinv(similar, rcond=0.01, hermitian=True) @ lost / size
 
 
 @stored_as("best of")
@@ -178,6 +201,8 @@ class VotingCrowd(Combiner):
     machines: int
     host: int | None = None
     min_support: int = 0
+
+    details = ("support", "distance")
 
     def combine(self, outputs: Outputs) -> Verdict:
         voting = np.isin(np.arange(self.machines), list(outputs))

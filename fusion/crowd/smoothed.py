@@ -45,6 +45,8 @@ class SmoothedCrowd(Combiner):
     expected: np.ndarray | None = None
     emphasis: np.ndarray | None = None  # the factor by which the rows' weights favour each class
 
+    details = ("support", "distance")
+
     @property
     def machines(self) -> int:
         return len(self.grids)

@@ -1,0 +1,139 @@
+"""The rules that every protocol must keep, or its results are wrong on one transport or the other."""
+
+import copy
+import json
+import re
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from colonnade.errors import InputError
+from colonnade.experiments.run.conformance.trial import (
+    AGENTS,
+    TEST_ROWS,
+    Check,
+    Nonconforming,
+    ProtocolTrial,
+    described,
+    require,
+)
+from colonnade.experiments.store import models
+from colonnade.protocol.session.budget import PLAN
+from colonnade.protocol.session.job import Holding, Job
+from colonnade.protocol.session.simulation import Trained
+from colonnade.protocol.wire.codecs import parse_codec
+
+
+def _unchanged(trial: ProtocolTrial, other: Trained, fault: str) -> None:
+    first, second = ([e for e in run.ledger if e.phase == "train"] for run in (trial.plain, other))
+    require(first == second and np.array_equal(trial.scores(trial.plain), trial.scores(other)), fault)
+
+
+def _learns(trial: ProtocolTrial) -> None:
+    trial.answers(trial.plain)
+    scale, error = trial.plain.result.scale, trial.plain.result.test_error
+    guess = scale.error(scale.decode(scale.prior[None]), trial.test_outcomes)
+    require(
+        error is not None and error < guess,
+        f"its test error, {error:.3g}, is no better than a constant's, {guess:.3g}; "
+        "the combiner's result must be in the units of `me.y`",
+    )
+
+
+def _repeats(trial: ProtocolTrial) -> None:
+    _unchanged(
+        trial,
+        trial.train(),
+        "two runs differ; take all randomness from `me.random`, `me.sample` or `me.private_random`",
+    )
+    job = Job(copy.deepcopy(trial.protocol))
+    before = repr(vars(job.protocol))
+    trial.simulate(job)
+    require(
+        repr(vars(job.protocol)) == before,
+        "training changes the protocol object, which ranks do not share under MPI; "
+        "keep state in local variables, and send what the other half needs",
+    )
+
+
+def _ignores_monitoring(trial: ProtocolTrial) -> None:
+    try:
+        watched = trial.train(monitor=True)
+    except Exception as error:
+        advice = "every party must call `end_round` at the same points, with a model that can predict"
+        raise Nonconforming(f"{advice} ({described(error)})") from error
+    _unchanged(trial, watched, "the model changes when errors are monitored")
+
+
+def _ignores_test_labels(trial: ProtocolTrial) -> None:
+    other = trial.train(test_outcomes=trial.test_outcomes[::-1], monitor=True)
+    same = np.array_equal(trial.scores(other), trial.scores(trial.train(monitor=True)))
+    require(same, "the model changes with the test rows' labels")
+
+
+def _does_without(trial: ProtocolTrial) -> None:
+    for absent in range(AGENTS):
+        trial.answers(trial.plain, trial.holding(np.tile(np.arange(AGENTS) != absent, (TEST_ROWS, 1))))
+
+
+def _answers_each_row_alone(trial: ProtocolTrial) -> None:
+    def same(rows: np.ndarray) -> bool:
+        found = trial.scores(trial.plain, [Holding(holding.frame.take(rows)) for holding in trial.testing])
+        return np.allclose(found, trial.scores(trial.plain)[rows], atol=1e-5)
+
+    require(same(np.arange(3)), "a row's prediction depends on the other rows of its batch")
+    require(
+        same(np.random.default_rng(0).permutation(TEST_ROWS)),
+        "a batch depends on the order of its rows; leave repeats to the silence of a stream, and keep no "
+        "state between rows or calls",
+    )
+
+
+def _keeps_budget(trial: ProtocolTrial) -> None:
+    ample = trial.train(budget=10 * trial.plain.ledger.bytes["train"] + 10_000)
+    plans = any(entry.kind == PLAN.name for entry in ample.ledger)
+    for budget in (ample.ledger.cost * 9 // 10, ample.ledger.cost // 3, ample.ledger.cost // 20, 0):
+        try:
+            trained = trial.train(budget=budget)
+        except InputError as refusal:
+            least = re.search(r"least that would do is (\d+)", str(refusal))
+            require(least or not plans, f"it sends more than the cost that it gave to `plan`: {refusal}")
+            if not (least and plans):
+                continue
+            trained = trial.train(budget=(budget := int(least[1])))
+        require(trained.ledger.cost <= budget, f"it spends {trained.ledger.cost} bytes of {budget}")
+        trial.answers(trained)
+
+
+def _is_stored(trial: ProtocolTrial) -> None:
+    result, parts = trial.plain.result, trial.plain.parts
+    try:
+        json.dumps(result.facts)
+    except TypeError as error:
+        raise Nonconforming(f"the facts for the summary must be plain JSON: {error}") from error
+    held = (trial.protocol, result.combiner, *(model for _, model in parts))
+    modules = {type(each).__module__ for each in held} & set(sys.modules)
+    own = [
+        kind for module in modules for kind in vars(sys.modules[module]).values() if isinstance(kind, type)
+    ]
+    trust = [f"{kind.__module__}:{kind.__name__}" for kind in (*own, type(trial.learner.source))]
+    combiner, parts = models.loads(models.dumps((result.combiner, parts)), "the model", trust)
+    stored = replace(trial.plain, result=replace(result, combiner=combiner), parts=parts)
+    _unchanged(trial, stored, "the model predicts otherwise once it is stored and opened")
+
+
+BASIC = ("training", "determinism")
+CHECKS: dict[str, Check] = {
+    "training": _learns,
+    "determinism": _repeats,
+    "monitoring": _ignores_monitoring,
+    "test labels": _ignores_test_labels,
+    "a lossy codec": lambda trial: trial.answers(trial.train(codec=parse_codec("q4"))),
+    "labels at the fusion rank": lambda trial: trial.answers(trial.train(labels_at="fusion")),
+    "one agent": lambda trial: trial.answers(trial.train(agents=1)),
+    "an absent agent": _does_without,
+    "batches": _answers_each_row_alone,
+    "budget": _keeps_budget,
+    "storage": _is_stored,
+}
