@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from colonnade import __version__
+from colonnade.experiments.store.folder import FORMAT
 from colonnade.experiments.sweep.folder import Outcome, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import Plan, PlannedRun
@@ -58,4 +59,6 @@ def notes_on_earlier(plan: Plan, folder: SweepFolder, reused: Mapping[str, Outco
 
 def _other_version(summary: dict[str, Any]) -> str | None:
     version = summary["versions"]["colonnade"]
-    return None if version == __version__ else f"Colonnade {version}"
+    if version != __version__:
+        return f"Colonnade {version}"
+    return None if summary["format"] == FORMAT else f"a Colonnade of format {summary['format']}"

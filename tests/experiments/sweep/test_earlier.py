@@ -1,4 +1,4 @@
-"""A sweep folder that the released version wrote."""
+"""Sweep folders that earlier releases wrote."""
 
 import csv
 import json
@@ -30,10 +30,12 @@ def test_it_is_reported(old, inline):
     assert "stacking" in next(old.rglob("*.html")).read_text()
 
 
-def test_its_runs_are_used_and_keep_their_figures(old, inline):
+@pytest.mark.parametrize("format", [1, 2])
+def test_its_runs_are_used_and_keep_their_figures(format, inline):
+    old = Path(shutil.copytree(TESTS / "stored" / f"format-{format}-sweep", "old"))
     before = rows(old)
     inline("sweep", old / "study.toml", "--out", old)
-    assert "4 already done, 0 to do" in inline.stderr
+    assert "4 already done, 0 to do" in inline.stderr and "4 finished run(s) were made by" in inline.stderr
     for then, now in zip(before, rows(old), strict=True):
         assert then.items() <= now.items()
         assert int(now["cost"]) == int(now["bytes_setup"]) + int(now["bytes_train"])
