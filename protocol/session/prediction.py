@@ -8,8 +8,10 @@ so a row's prediction is its own.
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,10 +21,12 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict
 from colonnade.protocol.session.codes import Coding
+from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.parties import read_only
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire.codecs import F16, Codec, Integers, Rounded
+from colonnade.protocol.wire.entropy import read_varint, varint
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link, ProtocolError, Terms
 
@@ -34,7 +38,9 @@ WANTS = Kind("wanted rows", "down", "bytes")
 ANSWER = Kind("answer", "up", "scalars")
 KINDS = (HAS, WANTS, ANSWER)
 
+_NONE = b"\0"  # the mask of no rows
 _SOME = b"\1"  # in place of a mask, where the exchange itself will say which rows
+_DOUBTS = b"\6"  # before a mask, which never starts so: the count of rows that the guard took out of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +49,6 @@ class Prediction:
     scores: np.ndarray
     contributed: np.ndarray  # rows x agents
     details: dict[str, np.ndarray]
-    set_aside: np.ndarray | None = None  # rows x agents, by the guard if it was on
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +60,7 @@ class AgentPart:
     exchange: Protocol | None = None
     members: tuple[int, ...] | None = None  # the ranks that trained the model, if not all did
     coding: Coding | None = None  # under a budget of bits; with no books, the agent is never asked
-    habits: Any = None  # of its columns, for the guard
+    habits: Habits | None = None  # of its columns, for the guard
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +70,7 @@ class FusionPart:
     exchange: Protocol | None = None
     members: tuple[int, ...] | None = None
     codings: list[Coding] | None = None  # by member
-    consensus: Any = None  # of the members' outputs, for the guard
+    consensus: Consensus | None = None  # of the members' outputs, for the guard
 
 
 class PredictingParty:
@@ -124,10 +129,25 @@ def outputs_of(model: Any, rows: Rows, places: np.ndarray | None = None) -> np.n
     return np.asarray(model.predict(read_only(asked.X)), float).reshape(len(asked), -1)
 
 
-async def answer(link: Link, part: AgentPart, rows: Rows) -> None:
-    if takes_part(link.rank, part):
-        with link.among(part.members):
-            await (_exchange_as_agent if part.exchange else _send_outputs)(link, part, rows)
+async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | None = None) -> None:
+    if not takes_part(link.rank, part):
+        return
+    doubts = b""
+    if guard and (doubted := guard.doubts(rows)).any():
+        rows, doubts = Rows(rows.coded, rows.present & ~doubted), _DOUBTS + varint(int(doubted.sum()))
+    gaps = _carries_gaps(part.model) and rows.present.any() and not rows.present.all()
+    with link.among(part.members):
+        link.send(FUSION, HAS, doubts + (_SOME if gaps else pack_tightly(rows.present)))
+        wants = await link.receive(FUSION, WANTS)
+        if part.exchange is None:
+            _send_outputs(link, part, rows, wants)
+            return
+        for team, own in _turns(link.parties - 1, part, rows, wants):
+            with link.predicting():
+                await part.exchange.predict_agent(PredictingAgent(link, team, own), part.model)
+        if gaps:
+            with link.during("monitor"):  # for the list of contributors; the answers are already made
+                link.send(FUSION, HAS, pack_tightly(rows.present))
 
 
 async def stay_away(link: Link) -> None:
@@ -136,13 +156,23 @@ async def stay_away(link: Link) -> None:
     await link.receive(FUSION, WANTS)
 
 
-async def ask(link: Link, part: FusionPart, count: int, away: Collection[int] = ()) -> Prediction:
+async def ask(
+    link: Link, part: FusionPart, count: int, away: Collection[int] = (), guard: FusionGuard | None = None
+) -> Prediction:
     """The ranks that are `away` are known to be absent, and do not call `answer`."""
     ranks, agents = part.members or range(1, link.parties), link.parties - 1
-    silent = [i for i, coding in enumerate(part.codings or ()) if not coding.books]
-    called = [i for i, rank in enumerate(ranks) if rank not in away and i not in silent]
+    called = [
+        i for i, rank in enumerate(ranks) if rank not in away and (not part.codings or part.codings[i].books)
+    ]
     with link.among(part.members):
-        said = await (_exchange_as_fusion if part.exchange else _hear_outputs)(link, part, count, called)
+        roll = await _call_roll(link, called, count)
+        said = await (
+            _exchange(link, part, roll) if part.exchange else _hear_outputs(link, part, roll, guard)
+        )
+    if guard:
+        guard.tally(count, {ranks[i] - 1: rows for i, rows in roll.set_aside.items()})
+    if part.members is None:
+        return said
     contributed = np.zeros((count, agents), bool)
     contributed[:, np.array(ranks) - 1] = said.contributed
     return replace(said, contributed=contributed)
@@ -169,14 +199,14 @@ def chosen(combiner: Any, has: np.ndarray) -> np.ndarray:
         return has
     asked = np.zeros_like(has)
     for available, rows in teams(has):
-        asked[np.ix_(rows, np.array(combiner.choose(available), int))] = True
+        asked[rows[:, None], np.array(combiner.choose(available), int)] = True
     return asked
 
 
 def assembled(scale: Scale, results: Iterable[tuple[np.ndarray, Any]], used: np.ndarray) -> Prediction:
     """From some rows' scores or verdicts. A row that has none gets the prior."""
-    scores = np.tile(scale.prior, (len(used), 1))
-    outcomes, details = scale.decode(scores), dict[str, np.ndarray]()
+    scores, details = scale.prior[None].repeat(len(used), axis=0), dict[str, np.ndarray]()
+    outcomes = scale.decode(scores[:1]).repeat(len(used))
     for rows, result in results:
         found = np.asarray(result.scores if isinstance(result, Verdict) else result)
         if found.size != len(rows) * scores.shape[1]:
@@ -190,18 +220,21 @@ def assembled(scale: Scale, results: Iterable[tuple[np.ndarray, Any]], used: np.
 
 def teams(mask: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
     """Each set of agents in a rows x agents mask, with its rows, in the same order on every party."""
-    if (mask == mask[:1]).all():
+    if len(mask) < 2 or (mask == mask[0]).all():
         groups = [np.arange(len(mask))] if len(mask) else []
     else:
         which = np.unique(np.packbits(mask, axis=1), axis=0, return_inverse=True)[1].ravel()
         groups = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
-    return ((np.flatnonzero(mask[rows[0]]).tolist(), rows) for rows in groups)
+    return ((mask[rows[0]].nonzero()[0].tolist(), rows) for rows in groups)
 
 
-async def _send_outputs(link: Link, part: AgentPart, rows: Rows) -> None:
-    link.send(FUSION, HAS, pack_tightly(rows.present))
-    held = np.flatnonzero(rows.present)
-    wanted = held[unpack_tightly(await link.receive(FUSION, WANTS), len(held))]
+def _carries_gaps(model: Any) -> bool:
+    return getattr(model, "carries_gaps", False)
+
+
+def _send_outputs(link: Link, part: AgentPart, rows: Rows, wants: np.ndarray) -> None:
+    held = rows.present.nonzero()[0]
+    wanted = held[unpack_tightly(wants, len(held))] if len(wants) else held
     if len(wanted):
         places = None if len(wanted) == len(rows) else wanted
         outputs = outputs_of(part.model, rows, places)
@@ -209,73 +242,89 @@ async def _send_outputs(link: Link, part: AgentPart, rows: Rows) -> None:
 
 
 def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
-    if not isinstance(model, Model):
+    if not isinstance(model, Model) or (model.reply == "values" and not getattr(model, "step", 0)):
         return None
     if step := getattr(model, "step", 0):
         return Rounded(step, outputs.shape[1])
     return {"votes": Integers(link.terms.classes), "halves": F16}.get(model.reply)
 
 
-async def _hear_outputs(link: Link, part: FusionPart, count: int, called: list[int]) -> Prediction:
-    has = np.zeros((count, link.parties - 1), bool)
-    for i in called:
-        has[:, i] = unpack_tightly(await link.receive(i + 1, HAS), count)
-    asked, outputs = chosen(part.combiner, has), {}
-    for i in called:
-        link.send(i + 1, WANTS, pack_tightly(asked[has[:, i], i]))
-    for i in np.flatnonzero(asked.any(axis=0)).tolist():
-        values = await link.receive(i + 1, ANSWER, part.codings[i] if part.codings else None)
-        values = values.reshape(asked[:, i].sum(), -1)
-        outputs[i] = np.zeros((count, values.shape[1]), values.dtype)
-        outputs[i][asked[:, i]] = values
-    return combined(part, outputs, asked)
+def _turns(agents: int, part: AgentPart, rows: Rows, wants: np.ndarray) -> Iterator[tuple[list[int], Rows]]:
+    """The team and the rows of each exchange that this agent takes part in."""
+    held = rows.present.nonzero()[0]
+    if len(held) and _carries_gaps(part.model):
+        if team := unpack_tightly(wants, agents).nonzero()[0].tolist():
+            yield team, rows
+    elif len(held):
+        for team, some in teams(unpack_tightly(wants, len(held) * agents).reshape(-1, agents)):
+            if team:
+                yield team, rows if len(some) == len(rows) else rows.take(held[some])
 
 
-def _carries_gaps(part: AgentPart | FusionPart) -> bool:
-    model = part.model if isinstance(part, AgentPart) else part.combiner
-    return getattr(model, "carries_gaps", False)
+@dataclass(eq=False)
+class _Roll:
+    """What the members said that they have. They are numbered from 0."""
+
+    called: list[int]
+    has: np.ndarray  # rows x members
+    gapped: list[int] = field(default_factory=list)  # have only some rows, and have not said which
+    set_aside: Counter[int] = field(default_factory=Counter)  # on how many rows
 
 
-async def _exchange_as_agent(link: Link, part: AgentPart, rows: Rows) -> None:
+async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
+    """An agent that does not answer within the patience has no row."""
+    roll = _Roll(called, np.zeros((count, link.parties - 1), bool))
+    for rank, told in (await link.gather_within(HAS, [i + 1 for i in called])).items():
+        if told[:1].tobytes() == _DOUBTS:
+            roll.set_aside[rank - 1], at = read_varint(told.tobytes(), 1)
+            told = told[at:]
+        if gapped := told.tobytes() == _SOME:
+            roll.gapped.append(rank - 1)
+        roll.has[:, rank - 1] = gapped or not len(told) or unpack_tightly(told, count)
+    return roll
+
+
+async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
+    # A budget of bits has room for every coded answer, but not for masks of those that are wanted.
+    has, outputs = roll.has, {}
+    heard = has.copy() if part.codings else chosen(part.combiner, has)
+    for i in roll.called:
+        link.send(i + 1, WANTS, _wants(heard[has[:, i], i]))
+    until = link.now + (link.patience or math.inf)
+    for i in heard.any(axis=0).nonzero()[0].tolist():
+        coding, rows = part.codings[i] if part.codings else None, heard[:, i]
+        values = await link.receive_within(i + 1, ANSWER, max(until - link.now, 0), coding)
+        if values is None:
+            rows[:] = False
+        elif rows.all():
+            outputs[i] = values.reshape(len(rows), -1)
+        else:
+            outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
+            outputs[i][rows] = values.reshape(rows.sum(), -1)
+    if guard and (doubted := guard.doubts(outputs, heard)).any():
+        roll.set_aside.update(doubted.nonzero()[1].tolist())
+        heard &= ~doubted
+    return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
+
+
+def _wants(mask: np.ndarray) -> bytes:
+    """An agent that was too late to say what it has must not take an empty mask for all of it."""
+    return pack_tightly(mask) if len(mask) else _NONE
+
+
+async def _exchange(link: Link, part: FusionPart, roll: _Roll) -> Prediction:
     assert part.exchange
-    agents, held, whole = link.parties - 1, np.flatnonzero(rows.present), _carries_gaps(part)
-    gaps = whole and 0 < len(held) < len(rows)
-    link.send(FUSION, HAS, _SOME if gaps else pack_tightly(rows.present))
-    wants = await link.receive(FUSION, WANTS)
-    if whole:
-        turns = [(np.flatnonzero(unpack_tightly(wants, agents)).tolist(), rows)] if len(held) else []
-    else:
-        asked = unpack_tightly(wants, len(held) * agents).reshape(-1, agents)
-        turns = [
-            (team, rows if len(some) == len(rows) else rows.take(held[some])) for team, some in teams(asked)
-        ]
-    for team, own in turns:
-        if team:
-            with link.predicting():
-                await part.exchange.predict_agent(PredictingAgent(link, team, own), part.model)
-    if gaps:
-        with link.during("monitor"):  # for the list of contributors; the answers are already made
-            link.send(FUSION, HAS, pack_tightly(rows.present))
-
-
-async def _exchange_as_fusion(link: Link, part: FusionPart, count: int, called: list[int]) -> Prediction:
-    assert part.exchange
-    has, gapped, results = np.zeros((count, link.parties - 1), bool), [], []
-    for i in called:
-        told = await link.receive(i + 1, HAS)
-        if told.tobytes() == _SOME:
-            gapped.append(i)
-        has[:, i] = i in gapped or unpack_tightly(told, count)
-    asked = has if _carries_gaps(part) else chosen(part.combiner, has)
-    for i in called:
-        theirs = asked[0] if _carries_gaps(part) else (asked & asked[:, [i]])[has[:, i]].ravel()
-        link.send(i + 1, WANTS, pack_tightly(theirs))
+    has, whole, results = roll.has, _carries_gaps(part.combiner), []
+    asked = has if whole else chosen(part.combiner, has)
+    for i in roll.called:
+        theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
+        link.send(i + 1, WANTS, _wants(theirs))
     for team, rows in teams(asked):
         if team:
             with link.predicting():
                 me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
                 results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
     with link.during("monitor"):
-        for i in gapped:
-            asked[:, i] = unpack_tightly(await link.receive(i + 1, HAS), count)
+        for i in roll.gapped:
+            asked[:, i] = unpack_tightly(await link.receive(i + 1, HAS), len(asked))
     return assembled(part.scale, results, asked)
