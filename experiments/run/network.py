@@ -1,31 +1,21 @@
-"""The network model: how long a job's frames would take on stated links. Modelled, never measured.
+"""A summary's `network`, and what recorded frames would have taken on any links.
 
-Each rank's sends and receives are replayed in their recorded order, under these rules:
-
-1. Every party has one full-duplex connection. A frame of n bytes occupies the sender's end, and one
-   latency later the receiver's end, for 8n / bandwidth seconds.
-2. A frame travels on its agent's link; between two agents, on the one that takes longer over it.
-3. A sender's frames leave one after another, so a broadcast to D agents takes D turns. Sending never blocks.
-4. A receiver takes in one frame at a time, in the order in which they reach it (the lower rank first on a
-   tie), whether or not it has asked for them yet. A frame that must wait holds up no sender.
-5. A party sends nothing until it has all that it had received before. Computing takes no time.
-6. A frame is cut into packets, each with a header, and each lost independently. A round trip after sending,
-   the sender sends the lost ones again. A frame is given its expected bytes and its expected wait.
-7. The label holder's agent shares the fusion rank's connection, and frames between them cross no link.
-8. `monitor` frames do not exist, so monitoring changes no time.
-
-The time is that at which the last frame is in: the length of the critical path.
+A run with no clock has its frames replayed through the same medium afterwards: each rank's sends and
+receives in their recorded order, with no time for fits. `monitor` frames do not exist there.
 """
 
-import heapq
-import itertools
 import math
-from collections import defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from colonnade.experiments.run.links import Links, Network, links_of, parse_link
-from colonnade.protocol.wire.ledger import Event
+from colonnade.protocol.network import setup
+from colonnade.protocol.network.medium import Medium, Transit
+from colonnade.protocol.network.usage import Usage
+from colonnade.protocol.wire.ledger import RETRY, Event
 
 __all__ = ["described", "duration", "expected_bytes", "links_of", "modelled", "parse_link", "seconds"]
 
@@ -69,47 +59,65 @@ def expected_bytes(events: Events, links: Links, phases: Collection[str] = TRAIN
 def seconds(events: Events, network: Network | Links, phases: Collection[str] = TRAINING) -> float:
     """The critical path through the frames of these phases."""
     links = network if isinstance(network, Links) else Links(network)
-    ahead = [deque(event for event in own if event.phase in phases) for own in events]
-    clock, sending, receiving = ([0.0] * len(ahead) for _ in range(3))  # when each is next free
-    latest = defaultdict[tuple[int, int], float](float)  # no frame overtakes another between the same two
-    arrived: defaultdict[tuple[int, int], deque[float]] = defaultdict(deque)
-    travelling: list[tuple[float, int, int, int, float]] = []
-    order = itertools.count()
+    return replay(events, setup.Network(("",) * (len(events) - 1), links=links), phases).seconds
 
-    def send(rank: int, event: Event) -> None:
-        reach, length, site = clock[rank], 0.0, links.site(rank)
-        if link := links.between(rank, event.peer, event.bytes):
-            start, length = max(clock[rank], sending[site]), link.length(event.bytes)
-            sending[site], reach = start + length, start + link.delay(event.bytes)
-        reach = latest[rank, event.peer] = max(reach, latest[rank, event.peer])
-        heapq.heappush(travelling, (reach, rank, next(order), event.peer, length))
+
+def replay(events: Events, network: setup.Network, phases: Collection[str] = TRAINING) -> Usage:
+    """What these frames take on the network's links and routes, without its faults."""
+    medium, arrived = Medium(replace(network, faults=())), Counter[tuple[int, int]]()
+    ahead = [deque(e for e in own if e.phase in phases and not e.kind.startswith(RETRY)) for own in events]
+
+    def arrive(sender: int, receiver: int) -> None:
+        arrived[sender, receiver] += 1
+        due.append(receiver)
 
     def advance(rank: int) -> None:
         own = ahead[rank]
-        while own:
-            event = own[0]
+        while own and (own[0].sent or arrived[own[0].peer, rank]):
+            event = own.popleft()
             if event.sent:
-                send(rank, event)
-            elif times := arrived[event.peer, rank]:
-                clock[rank] = max(clock[rank], times.popleft())
+                medium.send(Transit(rank, event.peer, event.bytes, partial(arrive, rank, event.peer)))
             else:
-                return
-            own.popleft()
+                arrived[event.peer, rank] -= 1
 
-    for rank in range(len(ahead)):
-        advance(rank)
-    # Frames are delivered in the order in which they reach their receivers. Whatever one sets off leaves
-    # later than that, so no frame can turn up afterwards that should have been ahead of it in a queue.
-    while travelling:
-        done, sender, _, receiver, length = heapq.heappop(travelling)
-        if (site := links.site(receiver)) != links.site(sender):
-            done = receiving[site] = max(receiving[site], done) + length
-        arrived[sender, receiver].append(done)
-        advance(receiver)
+    due = deque(range(len(ahead)))
+    while due or medium.next_time is not None:
+        if due:
+            advance(due.popleft())
+        else:
+            medium.step()
     for rank, own in enumerate(ahead):
         if own:
             raise ValueError(f"rank {rank} received a {own[0].kind!r} that rank {own[0].peer} never sent")
-    return max(receiving, default=0.0)
+    medium.usage.seconds = medium.now
+    return medium.usage
+
+
+def network_summary(
+    events: Events, network: setup.Network, training: Usage | None, prediction: Usage | None
+) -> dict[str, Any]:
+    """A summary's `network`, from the clock's own account of each stretch, or else from a replay."""
+    clocked, graph, names = training is not None, network.graph, network.names
+    training = training or replay(events, network, TRAINING)
+    prediction = prediction or replay(events, network, PREDICTION)
+    nodes = list(training.summary(names)["nodes"])
+    found = described(network.links) | {
+        "training_seconds": training.seconds,
+        "prediction_seconds": prediction.seconds,
+        "training_bytes": training.hop_bytes + training.overhead_bytes,
+        "prediction_bytes": prediction.hop_bytes + prediction.overhead_bytes,
+        "clock": clocked,
+        **training.summary(names),
+        "predict": prediction.summary(names),
+    }
+    if graph:
+        found["edges"] = [
+            {"from": nodes[one], "to": nodes[other], "metres": metres, "bytes": training.edges[one, other]}
+            for (one, other), metres in graph.metres.items()
+        ]
+        if graph.places is not None:
+            found["places"] = dict(zip(nodes, graph.places.round(2).tolist(), strict=True))
+    return found
 
 
 def duration(seconds: float) -> str:

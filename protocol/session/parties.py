@@ -66,12 +66,25 @@ class Party:
         self.n, self.classes, self.width = knowledge.rows, knowledge.classes, knowledge.width
         self.weights, self.seed = knowledge.weights, fitter.seed
         self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
+        self.receive_within, self.receive_first = link.receive_within, link.receive_first
         self.size, self.codec = link.size, link.terms.codec
-        self.monitored = watch is not None
+        self.monitored = watch is not None and link.clock is None  # waiting for it would move the clock
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._knowledge, self._fitter = link, knowledge, fitter
         self._budget, self._watch = budget, watch
         self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
+
+    @property
+    def now(self) -> float:
+        """This party's virtual seconds. Without a clock no time passes."""
+        return self._link.now
+
+    async def gather_within(
+        self, kind: Kind, seconds: float | None = None, agents: Sequence[int] | None = None
+    ) -> dict[int, np.ndarray]:
+        """A message from each other agent that answers in time, by rank. Late ones are dropped."""
+        others = [agent for agent in self.agents if agent != self.rank] if agents is None else agents
+        return await self._link.gather_within(kind, others, seconds)
 
     def knows_labels(self, rank: int) -> bool:
         informed = self._knowledge.informed
@@ -134,6 +147,7 @@ class Party:
         """A new model for `target`. It, `weights` and further `features` are given for `rows`, or all."""
         weights, classes = self._weighted(weights, rows), self.classes * classify
         fitter, rows = self._fitter_for(rows, features, learner)
+        self._work(fitter, target, classes, 1)
         return fitter.fit(np.asarray(target, int if classes else float), rows, weights, classes)
 
     def cross_fit(
@@ -154,6 +168,7 @@ class Party:
         weights, classes = self._weighted(weights, rows), self.classes * classify
         fitter, rows = self._fitter_for(rows, features, learner)
         target = np.asarray(target, int if classes else float)
+        self._work(fitter, target, classes, max(int(folds.max(initial=0)), 1))
         return fitter.cross_fit(target, folds, rows, weights, classes, stop_early)
 
     def outputs(
@@ -183,6 +198,8 @@ class Party:
         self._round_ended()
         if not onward:
             raise BudgetSpent(model)
+        if self._link.clock:
+            await self._link.clock.begin_round()
 
     @contextmanager
     def monitoring(self) -> Iterator[None]:
@@ -194,6 +211,12 @@ class Party:
 
     def _round_ended(self) -> None:
         pass
+
+    def _work(self, fitter: Fitter, target: np.ndarray, classes: int, passes: int) -> None:
+        """Under a clock, a fit takes time by its rows, columns and outputs."""
+        if self._link.clock:
+            outputs = np.size(target) * (classes if classes > 2 else 1)
+            self._link.clock.work(passes * outputs * len(fitter.rows.coded.widths))
 
     def _weighted(self, weights: np.ndarray | None, rows: np.ndarray | None) -> np.ndarray | None:
         if self.weights is None:
@@ -270,6 +293,11 @@ class Fusion(Party):
         self.status = "converged"
         self.facts: dict[str, object] = {}  # for the summary
         self._progress = progress
+        self._held: list[np.ndarray] | None = None
+
+    def hold_outputs(self, outputs: Iterable[np.ndarray]) -> None:
+        """Each agent's final outputs for some training rows, for stored codes and the guard to learn."""
+        self._held = [np.asarray(own, float).reshape(len(own), -1) for own in outputs]
 
     async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
         """One message from each agent, stacked."""

@@ -23,6 +23,8 @@ class Protocol:
     reads_labels: ClassVar[bool] = True  # its agents read `me.y`, so a sole label holder must send it
     takes_budget: ClassVar[bool] = True  # false where it sends the same few bytes whatever the budget
     takes_codec: ClassVar[bool] = True  # false where the run's codec makes no difference to it
+    keeps_predict_bits: ClassVar[bool] = False  # its own exchange meets `me.predict_bits`
+    carries_gaps: ClassVar[bool] = False  # its exchange runs once for all rows, and reads `me.present`
     reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"
 
     def __init_subclass__(cls, **options: Any) -> None:

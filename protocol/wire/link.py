@@ -77,7 +77,7 @@ class Timekeeper(Protocol):
     def send(self, receiver: int, frame: bytes, phase: str) -> int:
         """Returns how often the frame had to be sent again."""
 
-    def sent(self, phase: str) -> None:
+    def sent(self) -> None:
         """Called once the frame is counted. A party may crash here."""
 
     async def take(
@@ -89,6 +89,9 @@ class Timekeeper(Protocol):
 
     def work(self, values: int) -> None:
         """Take the time of a fit to so many values."""
+
+    async def begin_round(self) -> None:
+        """An agent may be offline for it."""
 
 
 def describe(rank: int) -> str:
@@ -125,6 +128,7 @@ class Link:
         self.heard: list[bytes] | None = None  # if a list, it keeps the frames that arrive
         self.post, self.clock = post, cast(Timekeeper | None, None)
         self.ranks: Sequence[int] = range(parties)  # in the whole job, of those that it is `among`
+        self.dead: frozenset[int] = frozenset()  # at the fusion rank, those that crashed under a clock
         self.uplinks: tuple[int, ...] | None = None  # in a graph, each party's next hop to the fusion rank
         self._kinds = list(kinds)
         self._lost: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
@@ -309,7 +313,7 @@ class Link:
             return
         for _ in range(self.clock.send(event.peer, frame, self.phase)):
             self.events.append(event._replace(kind=RETRY + kind))
-        self.clock.sent(self.phase)
+        self.clock.sent()
 
     def _wait(self, source: int, label: str) -> Wait:
         if source == self.rank or not 0 <= source < self.parties:

@@ -1,0 +1,259 @@
+"""The keeper of virtual time, which lives beside the fusion rank's party on either transport.
+
+It replays every party's deeds in the order of virtual time, and rules on each wait: which frame ends it,
+and when. It asks for a party's next note only when that party's turn has come, and waits for that note
+alone, so nothing depends on how fast the machine runs them. A party that is in a fit has said how long that
+takes, so fits still run side by side under MPI.
+"""
+
+import heapq
+import itertools
+import math
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from functools import partial
+
+from colonnade.protocol.network import notes
+from colonnade.protocol.network.medium import PARTIES, Medium, Transit
+from colonnade.protocol.network.notes import (
+    FIRST_LANE,
+    WORDS,
+    AnyDeed,
+    Await,
+    Away,
+    Busy,
+    Crash,
+    Done,
+    Ruling,
+    Send,
+)
+from colonnade.protocol.network.setup import Network
+from colonnade.protocol.network.usage import Absence, Usage
+from colonnade.protocol.wire.in_process import Deadlock
+from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire.ledger import kept_apart
+from colonnade.protocol.wire.link import Link, Wait, describe
+
+SPELL = 1.5  # patiences offline: an agent misses one deadline, and is back for the roll call
+
+
+@dataclass(eq=False, slots=True)
+class _Mail:
+    end: int  # how many frames the transport has carried between the two, up to and with this one
+    arrived: float | None = None
+
+
+@dataclass(eq=False)
+class _Pair:
+    """The frames from one party to another."""
+
+    lanes: defaultdict[int, deque[_Mail]] = field(default_factory=lambda: defaultdict(deque))
+    forsaken: Counter[int] = field(default_factory=Counter)  # by lane, given up before they were even sent
+    posted: int = 0
+    read: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Waiting:
+    wait: Await | Away
+    since: float
+
+
+class Arbiter:
+    def __init__(self, link: Link, network: Network) -> None:
+        self.link, self.network, self.medium = link, network, Medium(network, link.dead)
+        self.parties = range(len(network.names) + 1)
+        self._deeds: list[deque[AnyDeed]] = [deque() for _ in self.parties]
+        self._pairs = defaultdict[tuple[int, int], _Pair](_Pair)
+        self._held: dict[_Mail, list[bytes]] = {}  # the frames from and to the fusion rank
+        self._unwanted = defaultdict[int, list[bytes]](list)  # held for an agent that gave them up
+        self._own: deque[bytes] = deque()  # the fusion rank's frames whose deeds are still to come
+        self._due, self._running = deque(self.parties), set(self.parties)
+        self._waiting: dict[int, _Waiting] = {}
+        self._deadlines: list[tuple[float, int, int, _Waiting]] = []
+        self._order = itertools.count()
+        self._longest_wait, self._stirred = 0.0, False
+        self._ruling: tuple[Ruling, bytes | None] | None = None
+        self.spent = 0  # of the budget, by all parties, since training began
+
+    async def rule(self, deeds: list[AnyDeed], frames: list[bytes]) -> tuple[Ruling, bytes | None]:
+        """Go on until the fusion rank's own wait, the last of these deeds, is over."""
+        self._deeds[FUSION].extend(deeds)
+        self._own.extend(frames)
+        while not (self._due and self._due[0] == FUSION and not self._deeds[FUSION]):
+            if self._due:
+                await self._act(self._due.popleft())
+            elif not self._advance():
+                self._stop()
+                return Ruling(self.medium.now, over=True), None
+        ruling, self._ruling = self._ruling, None
+        assert ruling is not None
+        return ruling
+
+    @property
+    def usage(self) -> Usage:
+        return self.medium.usage
+
+    async def _act(self, rank: int) -> None:
+        """A party's deeds, up to the first that takes time."""
+        medium, deeds = self.medium, self._deeds[rank]
+        if not deeds:
+            deeds.extend(await notes.read_note(Wait(FUSION, rank, notes.KIND, self.link.round)))
+        while True:
+            match deed := deeds.popleft():
+                case Send():
+                    await self._send(rank, deed)
+                case Crash():
+                    medium.kill(rank)
+                    self.usage.crashed[rank] = medium.now
+                    self.usage.seconds = max(self.usage.seconds, medium.now * (rank == FUSION))
+                case Busy(seconds):
+                    return medium.at(medium.now + seconds, PARTIES, rank, partial(self._due.append, rank))
+                case Done():
+                    self.usage.seconds = self.usage.seconds if rank in medium.dead else medium.now
+                    return self._running.remove(rank)
+                case Await() | Away():
+                    return self._begin(rank, deed)
+
+    async def _send(self, rank: int, deed: Send) -> None:
+        pair = self._pairs[rank, deed.to]
+        pair.posted += deed.copies
+        mail, self._stirred = _Mail(pair.posted), True
+        if rank == FUSION:
+            frames = [self._own.popleft()] * deed.copies
+        elif deed.to == FUSION:
+            frames = [await Wait(FUSION, rank, "a frame", self.link.round) for _ in range(deed.copies)]
+        if FUSION in (rank, deed.to):
+            self._held[mail] = frames
+        if pair.forsaken[deed.lane]:
+            pair.forsaken[deed.lane] -= 1
+            self._drop(deed.to, mail)
+        else:
+            pair.lanes[deed.lane].append(mail)
+        if deed.lane != FIRST_LANE and not kept_apart("", (rank, deed.to), self.link.holder):
+            self.spent += deed.size
+        arrive = partial(self._arrive, deed.to, mail)
+        if deed.phase == "monitor":
+            arrive()
+        else:
+            identity = (deed.phase, rank, deed.to, deed.place)
+            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, deed.phase != "setup"))
+
+    def _arrive(self, rank: int, mail: _Mail) -> None:
+        mail.arrived = self.medium.now
+        if rank in self._waiting:
+            self.medium.at(self.medium.now, PARTIES, rank, partial(self._deliver, rank))
+
+    def _begin(self, rank: int, wait: Await | Away) -> None:
+        now, patience = self.medium.now, self.network.patience
+        waiting = self._waiting[rank] = _Waiting(wait, now)
+        if isinstance(wait, Away):
+            self.medium.switch_off(rank)
+        until = wait.until if isinstance(wait, Await) else patience and now + SPELL * patience
+        if until is not None and until < math.inf:
+            heapq.heappush(self._deadlines, (until, rank, next(self._order), waiting))
+        self._deliver(rank)
+
+    def _deliver(self, rank: int) -> None:
+        """End a party's wait if a frame that it waits for is in: the earliest, or the lower rank's."""
+        waiting = self._waiting.get(rank)
+        if waiting is None or not isinstance(wait := waiting.wait, Await):
+            return
+        lanes = [(source, wait.lane) for source in wait.sources]
+        ready = self._arrived(rank, [(FUSION, WORDS)] * wait.listens) or self._arrived(rank, lanes)
+        if ready:
+            _, source, lane = min(ready)
+            self._longest_wait = max(self._longest_wait, self.medium.now - waiting.since)
+            mail = self._pairs[source, rank].lanes[lane].popleft()
+            self._answer(
+                rank, Ruling(self.medium.now, source=source, word=wait.listens and lane == WORDS), mail
+            )
+
+    def _arrived(self, rank: int, lanes: list[tuple[int, int]]) -> list[tuple[float, int, int]]:
+        heads = ((self._pairs[source, rank].lanes[lane], source, lane) for source, lane in lanes)
+        return [(q[0].arrived, source, lane) for q, source, lane in heads if q and q[0].arrived is not None]
+
+    def _give_up(self, rank: int, stalled: bool) -> None:
+        waiting = self._waiting[rank]
+        if isinstance(wait := waiting.wait, Away):
+            self.usage.offline.append(Absence(rank, waiting.since, self.medium.now))
+            self.medium.switch_on(rank)
+        elif not wait.keep_late:
+            pair = self._pairs[wait.sources[0], rank]
+            if pair.lanes[wait.lane]:
+                self._drop(rank, pair.lanes[wait.lane].popleft())
+            else:
+                pair.forsaken[wait.lane] += 1
+        self._answer(rank, Ruling(self.medium.now, stalled=stalled))
+
+    def _drop(self, rank: int, mail: _Mail) -> None:
+        """The transport still carries a frame that nobody wants, so that it carries what the ledger says."""
+        frames = self._held.pop(mail, [])
+        if rank != FUSION:
+            self._unwanted[rank] += frames
+
+    def _advance(self) -> bool:
+        """Let the next thing happen. False once every party has finished, or waits for one that has."""
+        medium, deadline = self.medium, self._next_deadline()
+        if medium.next_time is not None and medium.next_time <= deadline:
+            medium.step()
+        elif deadline < math.inf:
+            medium.now, rank, *_ = heapq.heappop(self._deadlines)
+            self._give_up(rank, medium.next_time is None and self._next_deadline() == math.inf)
+        elif hopeless := self._hopeless(last=False) or self._hopeless(last=True):
+            medium.now += self._longest_wait * self._stirred  # as long as anybody has ever had to wait
+            self._stirred = False
+            for rank in hopeless:
+                self._give_up(rank, True)
+        elif FUSION in self._running or (self._running and not self.network.loses_parties):
+            waits = (
+                f"{describe(rank)} waits for {' or '.join(map(describe, waiting.wait.sources))}"
+                for rank, waiting in sorted(self._waiting.items())
+                if isinstance(waiting.wait, Await) and waiting.wait.sources
+            )
+            raise Deadlock("deadlock: " + "; ".join(waits))
+        else:
+            return False
+        return True
+
+    def _next_deadline(self) -> float:
+        deadlines = self._deadlines
+        while deadlines and self._waiting.get(deadlines[0][1]) is not deadlines[0][3]:
+            heapq.heappop(deadlines)
+        return deadlines[0][0] if deadlines else math.inf
+
+    def _hopeless(self, last: bool) -> list[int]:
+        return [
+            rank
+            for rank, waiting in sorted(self._waiting.items())
+            if (not last if isinstance(w := waiting.wait, Away) else (w.until, w.last) == (math.inf, last))
+        ]
+
+    def _answer(self, rank: int, ruling: Ruling, mail: _Mail | None = None) -> None:
+        del self._waiting[rank]
+        self._due.append(rank)
+        frames = self._held.pop(mail, []) if mail else []
+        if rank == FUSION:
+            self._ruling = ruling, frames[-1] if frames else None
+            return
+        if mail and ruling.source is not None:
+            pair = self._pairs[ruling.source, rank]
+            ruling.reads, pair.read = [(ruling.source, len(frames) or mail.end - pair.read)], mail.end
+        self._tell(rank, ruling, frames)
+
+    def _tell(self, rank: int, ruling: Ruling, frames: list[bytes]) -> None:
+        if unwanted := self._unwanted.pop(rank, []):
+            ruling.reads.insert(0, (FUSION, len(unwanted)))
+        notes.post(self.link, rank, ruling)
+        for frame in unwanted + frames:
+            self.link.post(rank, frame)
+
+    def _stop(self) -> None:
+        leftovers = defaultdict[int, list[tuple[int, int]]](list)
+        for (sender, rank), pair in sorted(self._pairs.items(), key=lambda item: item[0]):
+            if FUSION not in (sender, rank) and pair.posted > pair.read:
+                leftovers[rank].append((sender, pair.posted - pair.read))
+            for mail in itertools.chain(*pair.lanes.values()):
+                self._drop(rank, mail)
+        for rank in self.parties[1:]:
+            self._tell(rank, Ruling(self.medium.now, leftovers[rank], over=True), [])

@@ -1,0 +1,159 @@
+"""One party's end of the virtual clock. It notes what the party does, and asks the arbiter how waits end."""
+
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from colonnade.protocol.network import notes
+from colonnade.protocol.network.arbiter import Arbiter
+from colonnade.protocol.network.notes import (
+    FIRST_LANE,
+    WORDS,
+    AnyDeed,
+    Await,
+    Away,
+    Busy,
+    Crash,
+    Done,
+    Ruling,
+    Send,
+)
+from colonnade.protocol.network.setup import SPEED, Network
+from colonnade.protocol.network.usage import Usage
+from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire.link import Link, Wait
+
+Outcome = TypeVar("Outcome")
+
+
+class Halted(BaseException):
+    """The party has crashed, or the clock has stopped. It is no `Exception`, so a protocol lets it pass."""
+
+
+class Clock:
+    """Every party starts one at the same point of a job, and awaits `stop` at the same point."""
+
+    def __init__(self, link: Link, network: Network) -> None:
+        self.link, self.network, self.rank = link, network, link.rank
+        self.now, self.patience, self.lane = 0.0, network.patience, FIRST_LANE
+        self.arbiter = Arbiter(link, network) if self.rank == FUSION else None
+        self.on_word: Callable[[bytes], None] | None = None  # an agent's, for a word that comes as it waits
+        self.on_silence: Callable[[bool], Awaitable[None]] | None = None  # told whether all has stalled
+        self.crashed = self.over = False
+        self.frames_left: float = math.inf  # before it crashes
+        self._deeds: list[AnyDeed] = []
+        self._outbox: list[tuple[int, bytes, int]] = []  # receiver, frame, copies
+        self._places = Counter[tuple[str, int]]()
+        link.clock, link.uplinks = self, network.graph.uplinks if network.graph else None
+
+    async def stop(self) -> Usage | None:
+        """The fusion rank gets what the stretch took."""
+        if not self.over:
+            await self._ask(Done())
+        self.link.clock = None
+        if self.arbiter is None:
+            return None
+        self.link.dead |= set(self.arbiter.usage.crashed)
+        return self.arbiter.usage
+
+    @contextmanager
+    def in_lane(self, lane: int) -> Iterator[None]:
+        """Frames of one lane never meet the waits of another."""
+        before, self.lane = self.lane, lane
+        try:
+            yield
+        finally:
+            self.lane = before
+
+    def send(self, receiver: int, frame: bytes, phase: str) -> int:
+        place, links = self._places[phase, receiver], self.network.links
+        self._places[phase, receiver] += 1
+        stays_home = phase == "monitor" or links.site(self.rank) == links.site(receiver)
+        retries = 0 if stays_home else self.network.retries((phase, self.rank, receiver, place), 0)
+        self._deeds.append(Send(receiver, self.lane, phase, place, len(frame), 1 + retries))
+        self._outbox.append((receiver, frame, 1 + retries))
+        return retries
+
+    def sent(self) -> None:
+        self.frames_left -= self.lane != WORDS
+        self.crash_if_due()
+
+    def crash_if_due(self) -> None:
+        if self.frames_left <= 0:
+            self.crashed, self.frames_left = True, math.inf
+            self._deeds.append(Crash())
+            raise Halted
+
+    def idle(self, seconds: float) -> None:
+        self.now += seconds
+        self._deeds.append(Busy(seconds))
+
+    def work(self, values: int) -> None:
+        self.idle(values / SPEED * self.network.slowness.get(self.rank, 1))
+        if self.arbiter is None:
+            self._flush()  # the others need not wait for the fit itself
+
+    async def begin_round(self) -> None:
+        if self.rank != FUSION and self.network.is_offline(self.rank, self.lane, self.link.round):
+            await self._wait(Away())
+            await self.take(Wait(self.rank, FUSION, "", 0), [], self.now)  # a word may have come meanwhile
+
+    async def take(
+        self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False
+    ) -> tuple[int, bytes] | None:
+        watchful = until is None and self.on_silence is not None
+        while True:
+            deadline = self.now + (self.patience or math.inf) if watchful else until
+            last, keep = watchful or self.lane == WORDS, keep_late or watchful or not sources
+            listens = self.on_word is not None
+            ruling, frame = await self._wait(Await(list(sources), self.lane, deadline, keep, listens, last))
+            if frame is not None and ruling.word and self.on_word:
+                self.on_word(frame)
+            elif frame is not None and ruling.source is not None:
+                return ruling.source, frame
+            elif watchful and self.on_silence:
+                await self.on_silence(ruling.stalled)
+            else:
+                return None
+
+    async def _wait(self, deed: Await | Away) -> tuple[Ruling, bytes | None]:
+        ruling, frame = await self._ask(deed)
+        if ruling.over:
+            raise Halted
+        return ruling, frame
+
+    async def _ask(self, deed: AnyDeed) -> tuple[Ruling, bytes | None]:
+        self._deeds.append(deed)
+        if self.arbiter:
+            deeds, frames = self._deeds, [frame for _, frame, _ in self._outbox]
+            self._deeds, self._outbox = [], []
+            ruling, frame = await self.arbiter.rule(deeds, frames)
+        else:
+            self._flush()
+            ruling = await notes.read_ruling(Wait(self.rank, FUSION, notes.KIND, self.link.round))
+            frame = None
+            for source, count in ruling.reads:
+                for _ in range(count):
+                    frame = await Wait(self.rank, source, "a frame", self.link.round)
+        self.now, self.over = ruling.time, ruling.over
+        return ruling, None if ruling.source is None else frame
+
+    def _flush(self) -> None:
+        notes.post(self.link, FUSION, self._deeds)
+        for receiver, frame, copies in self._outbox:
+            for _ in range(copies):
+                self.link.post(receiver, frame)
+        self._deeds, self._outbox = [], []
+
+
+async def clocked(
+    link: Link, network: Network | None, stretch: Awaitable[Outcome]
+) -> tuple[Outcome, Usage | None]:
+    """Run a stretch of a job in virtual time, if it has a network. The fusion rank gets what that took."""
+    if network is None or not network.timed:
+        return await stretch, None
+    clock = Clock(link, network)
+    outcome = await stretch
+    return outcome, await clock.stop()

@@ -1,0 +1,79 @@
+"""What a party and the arbiter tell each other. It is the simulation's own traffic, and so `monitor`.
+
+A party sends a note of what it has done whenever it waits or starts a fit. The arbiter answers each wait
+with a ruling. A note or ruling comes ahead of the frames that it speaks of.
+"""
+
+import msgspec
+
+from colonnade.protocol.wire.ledger import Event
+from colonnade.protocol.wire.link import Link, Wait
+
+WORDS = 0  # the lane of the session's own words, which pass a protocol's frames
+FIRST_LANE = 1
+KIND = "clock"
+
+
+class Deed(msgspec.Struct, array_like=True):
+    pass
+
+
+class Send(Deed, tag=0):
+    to: int
+    lane: int  # frames keep their order within a lane
+    phase: str
+    place: int  # among the frames of that phase to that party
+    size: int
+    copies: int  # that the transport carries, retries included
+
+
+class Busy(Deed, tag=1):
+    seconds: float
+
+
+class Await(Deed, tag=2):
+    sources: list[int]
+    lane: int
+    until: float | None = None  # infinity gives up once nothing else can happen, and None never
+    keep_late: bool = True
+    listens: bool = False  # a word from the fusion rank ends the wait too
+    last: bool = False  # at infinity, it gives up only after all other waits have
+
+
+class Away(Deed, tag=3):
+    """Offline, until the others have missed it."""
+
+
+class Crash(Deed, tag=4):
+    pass
+
+
+class Done(Deed, tag=5):
+    pass
+
+
+class Ruling(msgspec.Struct, array_like=True, omit_defaults=True):
+    time: float
+    reads: list[tuple[int, int]] = []  # so many frames to take off the transport, from each source
+    source: int | None = None  # of the last of them, if that is the answer to the wait
+    word: bool = False
+    stalled: bool = False  # it gave up when nothing else could happen
+    over: bool = False  # the clock has stopped
+
+
+AnyDeed = Send | Busy | Await | Away | Crash | Done
+_notes, _rulings = msgspec.msgpack.Decoder(list[AnyDeed]), msgspec.msgpack.Decoder(Ruling)
+
+
+def post(link: Link, receiver: int, message: list[AnyDeed] | Ruling) -> None:
+    data = msgspec.msgpack.encode(message)
+    link.events.append(Event(True, receiver, "monitor", 0, KIND, 0, len(data)))
+    link.post(receiver, data)
+
+
+async def read_note(wait: Wait) -> list[AnyDeed]:
+    return _notes.decode(await wait)
+
+
+async def read_ruling(wait: Wait) -> Ruling:
+    return _rulings.decode(await wait)
