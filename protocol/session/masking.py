@@ -1,0 +1,190 @@
+"""`--masked`: a protocol runs inside `Masked`, which lets its agents' values leave only through `add_up`.
+
+A lost agent is never unmasked: a sum that lacks it stays closed, and the others start again with new keys. But
+the sums that were opened before held its values, so the same sums without it would show them. Where agents can
+be lost, each set of agents therefore gets training rows of its own to add up, and rounds are not monitored.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from colonnade.agents.model import Model
+from colonnade.errors import InputError
+from colonnade.protocol.session import keys, summed
+from colonnade.protocol.session.budget import LEAST_SAMPLE
+from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.judging import spot_rows
+from colonnade.protocol.session.keys import Keyring, Masks
+from colonnade.protocol.session.pacing import BudgetSpent
+from colonnade.protocol.session.parties import Agent, Fusion
+from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.sums import Adder
+from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade.protocol.wire.link import ProtocolError, describe
+
+SHARE = Kind("sum: share of the rows", "down", "control")
+
+
+def check(protocol: Protocol, agents: int) -> Protocol:
+    """The protocol's masked form, or a refusal that says why there is none."""
+    if (form := protocol.masked_form()) is None:
+        raise InputError(
+            f"--masked shows only sums over agents, but {type(protocol).__name__.lower()} needs each agent's "
+            "values apart; use averaging, boost or frugal, or a plug-in that sends by `me.add_up` and says "
+            "`maskable = True`"
+        )
+    keys.require_enough(agents, "the study has")
+    return form
+
+
+def may_lose_agents(job: Job) -> bool:
+    return job.network is not None and job.network.loses_parties
+
+
+def as_masked(job: Job) -> Job:
+    """Monitoring would repeat its sums over the same rows after a loss."""
+    return replace(job, monitor=False) if job.masked and may_lose_agents(job) else job
+
+
+def protocol_of(job: Job, classes: int, agents: int) -> Protocol:
+    """What the driver runs."""
+    protocol = job.protocol_for(classes)
+    return _Training(form=check(protocol, agents), job=job) if job.masked else protocol
+
+
+def exchange_of(protocol: Protocol) -> Protocol | None:
+    """What a model keeps of its protocol, to predict by."""
+    if isinstance(protocol, _Training):
+        return Masked(own=exchange_of(protocol.form))
+    return protocol if protocol.predicts_itself() else None
+
+
+class Masked(Protocol):
+    """A masked model's exchange: the protocol's `own` with masks on, or else the one sum of `summed`."""
+
+    own: Protocol | None = None
+
+    masks_sums: ClassVar[bool] = True
+
+    @property
+    def kinds(self) -> Sequence[Kind]:  # type: ignore[override]
+        return self.own.kinds if self.own else ()
+
+    async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
+        assert self.own is not None
+        me._link.masks = me._link.masks or Masks()
+        me.send = _refusing(me.send, me.rank, ("control",))  # type: ignore[method-assign]
+        await self.own.predict_agent(me, model)
+
+    async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
+        assert self.own is not None
+        me._link.masks = me._link.masks or Masks()
+        return await self.own.predict_fusion(me, model)
+
+
+class _Training(Protocol):
+    form: Protocol
+    job: Job
+
+    def __post_init__(self) -> None:
+        self._shares: dict[tuple[int, ...], int] = {}  # the fusion rank's record, by set of agents
+
+    @property
+    def kinds(self) -> Sequence[Kind]:  # type: ignore[override]
+        return (*self.form.kinds, SHARE)
+
+    @property
+    def keeps_budget(self) -> bool:  # type: ignore[override]
+        return self.form.keeps_budget
+
+    async def agent(self, me: Agent) -> Any:
+        await self._begin(me)
+        me.send = _refusing(me.send, me.rank, ("control", "scalars"))  # type: ignore[method-assign]
+
+        async def settle(model: Any) -> Any:
+            if not isinstance(model, Model):
+                raise ProtocolError("under --masked an agent returns a `Model`, or predicts by its own exchange")
+            return await self._settling(me).agent(model, me.outputs(model, me._pool))
+
+        return await self._then(self.form.agent(me), settle)
+
+    async def fusion(self, me: Fusion) -> Any:
+        link, kept = me._link, 0 if self.form.predicts_itself() else self._settling(me).size()
+        telling = may_lose_agents(self.job) * len(me.agents) * me.size(SHARE, 1)
+        me.require(keys.exchange_size(link, len(me.agents)) + telling + kept)
+        await self._begin(me)
+        link.spent += kept  # out of the protocol's reach, until it is needed
+
+        async def settle(combiner: Any) -> Any:
+            if not summed.adds_alike(combiner):
+                raise InputError(
+                    "under --masked the fusion rank sees only the sum of the outputs, so it must return a "
+                    "`WeightedSum` with equal weights; put each agent's weight into its own model"
+                )
+            return await self._settling(me).fusion(combiner)
+
+        async def train() -> Any:
+            try:
+                return await self.form.fusion(me)
+            finally:
+                link.spent -= kept
+
+        return await self._then(train(), settle)
+
+    async def _then(self, half: Awaitable[Any], settle: Callable[[Any], Awaitable[Any]]) -> Any:
+        if self.form.predicts_itself():
+            return await half
+        try:
+            model = await half
+        except BudgetSpent as spent:
+            raise BudgetSpent(await settle(spent.model)) from None
+        return await settle(model)
+
+    def _settling(self, me: Agent | Fusion) -> summed.Settling:
+        return summed.Settling(Adder(me._link, me.agents), self.job.predict_bits, self.job.absent)
+
+    async def _begin(self, me: Agent | Fusion) -> None:
+        link = me._link
+        keys.require_enough(len(me.agents), "those that remain number")
+        link.masks = Masks(Keyring("setup"), summed=link.masks.summed if link.masks else {})
+        await link.masks.working.agree(link, me.agents)
+        link.masks.working.phase = None  # any further key is part of the prediction that needs it
+        if not may_lose_agents(self.job):
+            return
+        with link.during("setup"):
+            if me.rank == FUSION:
+                share = self._shares.setdefault(tuple(link.ranks), len(self._shares))
+                link.send(me.agents, SHARE, [share])
+            else:
+                (share,) = await link.receive(FUSION, SHARE)
+        if self.form.kinds:
+            me._pool = self._rows(me, int(share))
+
+    def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:
+        """The first set of agents has half of the rows, the next a quarter, and so on. None is spot-checked."""
+        order = me.random("masked shares").permutation(np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n)))
+        rows = order[len(order) >> (share + 1) : len(order) >> share]
+        if len(rows) < LEAST_SAMPLE:
+            raise InputError(
+                f"under --masked each new set of agents needs training rows that no other has added up, and "
+                f"after {share} change(s) too few of the {me.n:,} are left"
+            )
+        return np.sort(rows)
+
+
+def _refusing(send: Callable[..., np.ndarray], rank: int, forms: tuple[str, ...]) -> Callable[..., np.ndarray]:
+    """An agent's `send`, for only these forms."""
+
+    def checked(to: Any, kind: Kind, *values: Any, **named: Any) -> np.ndarray:
+        if kind.form not in forms:
+            raise InputError(
+                f"--masked shows only sums over agents, but {describe(rank)} sends {kind.name!r} on its own; "
+                "the protocol must give it to `me.add_up`"
+            )
+        return send(to, kind, *values, **named)
+
+    return checked
