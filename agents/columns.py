@@ -2,18 +2,22 @@
 
 A missing number becomes the median, and is flagged where training had gaps too. Text becomes a category's
 number, and for learners that need them one indicator for each of the commonest categories. A rare or unseen
-category is none of them, and a gap is a category.
+category is none of them, and a gap is a category. A wild number is tamed (see `fences`). An agent is absent
+for a row in which it has no value at all, unless it was trained on such rows.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from colonnade.agents.coded import Coded
+from colonnade.agents.fences import Fences
 from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
 
@@ -29,6 +33,7 @@ MAX_CODES = 5000  # with a number each
 class NumberColumn:
     median: float
     flagged: bool
+    fences: Fences | None = None  # formats 1 and 2 have none
 
     @property
     def width(self) -> int:
@@ -41,7 +46,20 @@ class NumberColumn:
     def coded(self, column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
         missing = np.isnan(values)
+        values = self.fences.tamed(values) if self.fences else values
         return np.column_stack([np.where(missing, self.median, values), missing][: self.width])
+
+    def coded_cell(self, value: float | None) -> tuple[float, ...]:
+        if value is None:
+            return (self.median, 1.0)[: self.width]
+        if self.fences and not self.fences.low <= value <= self.fences.high:
+            value = float(self.fences.tamed(np.array(value)))
+        return (value, 0.0)[: self.width]
+
+    @property
+    def had_gaps(self) -> bool | None:
+        """None if there is no telling: a column with no value at all has this form too."""
+        return None if not self.flagged and self.median == 0 else self.flagged
 
 
 @stored_as("text column")
@@ -59,25 +77,36 @@ class TextColumn:
         return (self.width,)
 
     def coded(self, column: pd.Series) -> np.ndarray:
-        numbers = {name: code for code, name in enumerate([*self.categories, *self.rarer])}
         places, names = _distinct(column)
-        return np.array([numbers.get(name, -1) for name in names], float)[places, None]
+        return np.array([self._numbers.get(name, -1) for name in names], float)[places, None]
+
+    def coded_cell(self, value: str | None) -> tuple[float, ...]:
+        return (self._numbers.get(value or "", -1),)
+
+    @property
+    def had_gaps(self) -> bool | None:
+        return "" in self._numbers
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate([*self.categories, *self.rarer])}
 
 
 @stored_as("encoder")
 @dataclass(frozen=True)
 class Encoder:
     columns: list[NumberColumn | TextColumn]
+    saw_empty_rows: bool | None = None  # in training; formats 1 and 2 do not say
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> Encoder:
-        return cls([_describe(column) for _, column in frame.items()])
+        return cls([_describe(column) for _, column in frame.items()], bool(_empty_rows(frame).any()))
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         return self.coded(frame).indicators()
 
     def coded(self, frame: pd.DataFrame) -> Coded:
-        widths = tuple(width for known in self.columns for width in known.widths)
+        widths = self._widths
         values, start = np.empty((len(frame), len(widths))), 0
         for known, (_, column) in zip(self.columns, frame.items(), strict=True):
             values[:, start : start + len(known.widths)] = known.coded(column)
@@ -85,7 +114,27 @@ class Encoder:
         return Coded(values, widths)
 
     def rows(self, frame: pd.DataFrame, present: np.ndarray | None = None) -> Rows:
+        if not self._answers_empty_rows and (empty := _empty_rows(frame)).any():
+            present = ~empty if present is None else present & ~empty
         return Rows(self.coded(frame), present)
+
+    def row(self, cells: Sequence[Any]) -> Rows:
+        """As `rows` for one row, in microseconds. A cell is a float or text, or None where it is missing."""
+        pairs = zip(self.columns, cells, strict=True)
+        values = [value for known, cell in pairs for value in known.coded_cell(cell)]
+        present = self._answers_empty_rows or any(cell is not None for cell in cells)
+        return Rows(Coded(np.array([values], float), self._widths), np.array([present]))
+
+    @cached_property
+    def _widths(self) -> tuple[int, ...]:
+        return tuple(width for known in self.columns for width in known.widths)
+
+    @cached_property
+    def _answers_empty_rows(self) -> bool:
+        if self.saw_empty_rows is not None:
+            return self.saw_empty_rows
+        gaps = {known.had_gaps for known in self.columns}  # one full column shows that no row was empty
+        return True in gaps and False not in gaps
 
     @property
     def categories(self) -> list[slice]:
@@ -95,10 +144,21 @@ class Encoder:
         return [slice(stop - column.width, stop) for column, stop in pairs if isinstance(column, TextColumn)]
 
 
+def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
+    empty = np.ones(len(frame), bool)
+    for _, column in frame.items():
+        if not empty.any():  # the first column settles most tables
+            break
+        missing = column.isna() if column.dtype.kind in "biuf" else column.isna() | column.isin([""])
+        empty &= missing.to_numpy(bool)
+    return empty
+
+
 def _describe(column: pd.Series) -> NumberColumn | TextColumn:
     if column.dtype.kind in "biuf":
         known = column.dropna().to_numpy(float)
-        return NumberColumn(float(np.median(known)) if known.size else 0.0, 0 < known.size < len(column))
+        median = float(np.median(known)) if known.size else 0.0
+        return NumberColumn(median, 0 < known.size < len(column), Fences.around(known))
     places, names = _distinct(column)
     counts: Counter[str] = Counter()
     for name, count in zip(names, np.bincount(places).tolist(), strict=True):

@@ -159,7 +159,10 @@ class _Search:
         return owners
 
     def _spreads(self, owners: np.ndarray, some: np.ndarray) -> np.ndarray:
-        """For each of `some` with each agent, the deviation of their block's singular values, scaled."""
+        """For each of `some` with each agent, the spread of their block's singular values.
+
+        That is their sample standard deviation over the root of their count, and 0 for a single one.
+        """
         sizes = np.bincount(owners)
         held = np.full((self._agents, self._width), -1)
         held[np.arange(self._width) < sizes[:, None]] = np.argsort(owners, kind="stable")
@@ -167,7 +170,7 @@ class _Search:
         squares = np.linalg.eigvalsh(blocks @ blocks.swapaxes(-1, -2)).clip(0)
         count = np.minimum(sizes[some][:, None], sizes)
         real = np.arange(self._width) >= self._width - count[..., None]  # the filling's zeros come first
-        return np.asarray(np.sqrt(squares).std(axis=-1, where=real) / np.sqrt(count))
+        return np.asarray(np.sqrt(squares).std(axis=-1, where=real) / np.sqrt(np.maximum(count - 1, 1)))
 
     def _total(self, spreads: np.ndarray) -> float:
         return float((spreads.sum() - self._agents * spreads.trace()) / (self._agents * (self._agents - 1)))

@@ -1,6 +1,7 @@
 """The labels as a party holds them: in an agreed order, cut into training and test rows, and read as a task.
 
 The task and the classes come from the training rows alone, so no test row's label can shape a model.
+A row of weight 0 is left out before anything else, as if its file did not have it.
 """
 
 import hashlib
@@ -13,14 +14,15 @@ import pandas as pd
 from colonnade.errors import InputError
 from colonnade.experiments.data import holdout, misleading
 from colonnade.experiments.data.beside import read_beside
+from colonnade.experiments.data.matching import one_row_each
 from colonnade.experiments.data.roles import parse_split, roles
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.ids import Ids
 from colonnade.experiments.data.tables.table import Table
-from colonnade.experiments.study.schema import Study
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.scale import MAX_CLASSES
 from colonnade.protocol.session.streams import generator, random_test_rows
+from colonnade.settings import Study
 
 FEW_CODES = 10  # up to this many whole numbers, counting from 0 or 1, are taken for classes
 LEAST_GROUPS = 5  # one for each fold
@@ -42,7 +44,8 @@ class Labels:
 
     def __init__(self, table: Table, study: Study, test: Table | None = None) -> None:
         self._table, self._test, self._study, self._data = table, test, study, study.data
-        self.target, self.unlabelled = table.find(str(self._data.target)), 0
+        self.target, self.unlabelled, self.weightless = table.find(str(self._data.target)), 0, 0
+        self.lengths = [len(file) for file in (table, test) if file]  # labelled or not
         self.rows, self.values, self.own_ids = self._labelled(table)
         self.own = len(self.rows)  # those of the first file
         self._beside = {
@@ -66,12 +69,36 @@ class Labels:
         if not labelled.any():
             raise InputError(f"{table.name}: the target {self.target!r} is empty")
         self.unlabelled += int((~labelled).sum())
-        ids = table.identifiers(self._data.id) if self._data.id else None
+        beside, key = roles(self._study) if table is self._table else {}, self._data.id
+        if "weight" in beside:
+            labelled = self._weighty(labelled, beside["weight"])
+        ids = table.identifiers(key, repeats=bool(self._data.many)) if key else None
+        if key and ids and self._data.many:
+            rows, agreed = np.flatnonzero(labelled), {self.target: values}
+            for role, name in beside.items():
+                agreed[name] = np.zeros(len(table))
+                agreed[name][rows] = read_beside(table, role, name, rows)
+            labelled = np.isin(np.arange(len(table)), one_row_each(table, key, agreed, rows))
         rows = np.flatnonzero(labelled) if ids is None else ids.order[labelled[ids.order]]
         return rows, values[rows], ids and ids[rows]
 
+    def _weighty(self, labelled: np.ndarray, column: str) -> np.ndarray:
+        weighty = labelled.copy()
+        weighty[labelled] = read_beside(self._table, "weight", column, np.flatnonzero(labelled)) > 0
+        self.weightless = int(labelled.sum() - weighty.sum())
+        if weighty.sum() < 2:
+            raise InputError(
+                f"{self._table.name}: the weight column {column!r} is above 0 in fewer than 2 training rows"
+            )
+        return weighty
+
     def _check_test_ids(self, test: Table) -> None:
         lacking = [agent.name for agent in self._study.agent if agent.file and not agent.test]
+        if lacking and self._data.align == "order":
+            raise InputError(
+                f"with --align order and --test, {lacking[0]} needs a test file too; add --test "
+                f"{lacking[0]}=FILE"
+            )
         if not (lacking and self.own_ids and self.test_ids):
             return
         if repeats := int((self.own_ids.places_of(self.test_ids) >= 0).sum()):
@@ -114,7 +141,8 @@ class Labels:
             notes = misleading.class_notes(self._table.name, self.target, pd.unique(self.values))
             return notes + misleading.code_notes(coded)
         own = [(self.target, code) for code in misleading.missing_codes(self.values)]
-        return misleading.code_notes([*own, *coded])
+        notes = [] if own else misleading.wild_label_notes(self._table.name, self.target, self.values)
+        return notes + misleading.code_notes([*own, *coded])
 
     def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
         rows = np.flatnonzero(kept)
@@ -172,11 +200,6 @@ class Labels:
         if "weight" not in self._beside:
             return None
         weights = self._beside["weight"][train]
-        if np.count_nonzero(weights) < 2:
-            raise InputError(
-                f"{self._table.name}: the weight column {self._data.weight!r} is above 0 in fewer than 2 "
-                "training rows"
-            )
         return np.asarray(weights / weights.max())
 
     def _groups(self, train: np.ndarray) -> np.ndarray | None:

@@ -1,14 +1,16 @@
-"""Lining one file's IDs up with another's. IDs are text, and a near miss is announced."""
+"""Lining one file's rows up with another's: by IDs, which are text, or by their order."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.ids import Ids
+from colonnade.experiments.data.tables.keys import JOINT, Key, key_columns, spoken
 from colonnade.experiments.data.tables.table import Table
 
 
@@ -46,7 +48,70 @@ def near_misses(some: Ids | np.ndarray, others: Ids | np.ndarray) -> int:
 
 
 def samples(ids: Iterable[str]) -> str:
-    return ", ".join(map(repr, heapq.nsmallest(3, ids, key=lambda id: (len(id), id))))
+    return ", ".join(repr(spoken(id)) for id in heapq.nsmallest(3, ids, key=lambda id: (len(id), id)))
+
+
+def same_length(rows: Mapping[str, int]) -> int:
+    """The number of rows of files that are matched by their order."""
+    if len(set(rows.values())) > 1:
+        raise InputError(
+            "--align order needs the same number of rows in every file, but "
+            f"{', '.join(f'{file} has {count:,}' for file, count in rows.items())}. A blank line is no row, "
+            "so write NA for a missing value; or give the files an ID column, and use --id."
+        )
+    return next(iter(rows.values()))
+
+
+def id_columns(key: Key, ids: np.ndarray) -> dict[str, np.ndarray]:
+    """IDs as the columns that they were read from."""
+    names, first = key_columns(key), str(ids[0]) if len(ids) else ""
+    if len(names) == 1 or JOINT not in first:
+        return {key: ids}
+    return dict(zip(names, np.array([id.split(JOINT) for id in ids], object).T, strict=True))
+
+
+def one_row_each(table: Table, key: Key, values: Mapping[str, np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Of these rows, the first with each ID. The others must agree with it in the `values` of each column."""
+    groups = pd.factorize(table.identifiers(key, repeats=True).grouped()[1][rows])[0]
+    first = rows[np.unique(groups, return_index=True)[1]]
+    for name, column in values.items():
+        if (differs := column[rows] != column[first[groups]]).any():
+            pair = np.array([first[groups[differs.argmax()]], rows[differs.argmax()]])
+            raise InputError(
+                f"{table.name}: rows with the same ID differ in {name!r} ({table.places(name, pair)}), and "
+                "--many summarize needs one for each ID. If each row is a case of its own, name it by "
+                "several columns, with --id COL,COL."
+            )
+    return first
+
+
+def label_places(
+    table: Table, ids: np.ndarray | None, count: int, key: Key | None, many: str | None = None
+) -> np.ndarray:
+    """Where each of `count` answered rows is among the labels, or -1: by their `key`, or else row by row.
+
+    `many` is the target of a run whose IDs may have several rows. Each ID then counts once.
+    """
+    if not key and len(table) != count:
+        raise InputError(
+            f"{table.name} has {len(table):,} rows and the table {count:,}; without IDs, labels are matched "
+            "row by row"
+        )
+    if not key:
+        places = np.arange(count)
+        if not many or ids is None:
+            return places
+        places[table.labels(many).isna().to_numpy()] = -1
+    elif many:
+        labels = table.labels(many).to_numpy()
+        rows = one_row_each(table, key, {many: labels}, np.flatnonzero(pd.notna(labels)))
+        own = table.identifiers(key, repeats=True)[rows]
+        places = np.r_[rows, -1][align(own, ids, table, "the predicted rows")]
+    else:
+        return align(table.identifiers(key), ids, table, "the predicted rows")
+    found = np.flatnonzero(places >= 0)
+    places[found[pd.Index(np.asarray(ids)[found]).duplicated()]] = -1
+    return places
 
 
 def _as_ids(ids: Ids | np.ndarray) -> Ids:

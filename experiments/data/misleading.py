@@ -1,4 +1,4 @@
-"""Notes on data that reads well but will mislead, each with its remedy. They never change a model."""
+"""Notes on data that reads well but will mislead, each with its remedy."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from colonnade.agents.wild import wild_cells
 from colonnade.experiments.data.tables.column import fold, listed
 from colonnade.experiments.data.tables.options import option
 
@@ -114,6 +115,17 @@ def code_notes(found: Iterable[Coded]) -> list[str]:
         f"If it means a missing value, use {option('missing', code or 'VALUE')}."
         for code, columns in names.items()
     ]
+
+
+def wild_label_notes(file: str, target: str, values: np.ndarray) -> list[str]:
+    """A label is never changed, since it is what is being asked for."""
+    wild = wild_cells(values)
+    note = (
+        f"{file}: the target {target!r} has {wild.sum():,} wild value(s) far outside its others, such as "
+        f"{values[wild.argmax()]:.6g}. They are kept, and may rule the model and its error. If they are "
+        "mistakes, mend them, or name them with --missing."
+    )
+    return [note] if wild.any() else []
 
 
 def leak_notes(file: str, columns: Arrays, rows: np.ndarray, outcomes: np.ndarray) -> list[str]:

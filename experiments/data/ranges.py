@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from colonnade.agents.fences import Fences
 from colonnade.experiments.data.tables.column import listed
 
 # In widths of the training range. A long tail puts a few rows past the first, but hardly any past the second.
@@ -16,13 +17,13 @@ MANY = 0.05  # of the rows
 
 
 def training_ranges(frame: pd.DataFrame) -> dict[str, list[float]]:
-    """The lowest and the highest value of each numeric column that varies."""
+    """The lowest and the highest value of each numeric column that varies, wild cells apart."""
     ranges = {}
     for name, column in frame.items():
-        if column.dtype.kind == "f" and len(values := column.to_numpy()):
-            low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-            if low < high:
-                ranges[str(name)] = [low, high]
+        if column.dtype.kind == "f":
+            fences = Fences.around(column.dropna().to_numpy())
+            if fences.least < fences.most:
+                ranges[str(name)] = [fences.least, fences.most]
     return ranges
 
 
@@ -35,9 +36,12 @@ def range_notes(file: str, frame: pd.DataFrame, ranges: Mapping[str, Sequence[fl
         if (outside > VERY_FAR).any() or (outside > FAR).sum() > MANY * len(values):
             names.append(name)
             rows |= outside > FAR
-    note = (
-        f"{file}: {rows.sum():,} of {len(rows):,} row(s) have values far outside the training range in "
+    return [range_note(file, names, int(rows.sum()), len(rows))] if names else []
+
+
+def range_note(file: str, names: list[str], far: int, rows: int) -> str:
+    return (
+        f"{file}: {far:,} of {rows:,} row(s) have values far outside the training range in "
         f"{listed(names)}, so their predictions may be far off. Check that this is the right agent's file, "
         "in the same units; name any code for a missing value with --missing."
     )
-    return [note] if names else []

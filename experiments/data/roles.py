@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.study.schema import Study
 from colonnade.plugins import suggestion
+from colonnade.settings import Study
 
 BALANCED = "balanced"
 SPLITS = ("random", "stratified", "time", "group")

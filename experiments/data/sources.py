@@ -10,12 +10,13 @@ from colonnade.experiments.data import builtin
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.own_columns import OwnColumns
 from colonnade.experiments.data.roles import roles
+from colonnade.experiments.data.tables.keys import key_names
 from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol.session.job import Columns
 from colonnade.protocol.session.scale import MAX_CLASSES
 from colonnade.protocol.wire.kinds import FUSION
+from colonnade.settings import AgentSpec, Study
 
 
 class Sources:
@@ -27,6 +28,7 @@ class Sources:
         self.study, self._data = study, study.data
         self._name = str(self._data.table or self._data.labels)
         self._private = bool(self._data.labels_at)
+        self._by_order = bool(self._data.labels) and self._data.align == "order"  # so an empty row counts
 
     @cached_property
     def table(self) -> Table:
@@ -34,20 +36,20 @@ class Sources:
         if self._name in builtin.NAMES:
             frame = builtin.load(self._name, self._data.rows or builtin.ROWS, self.study.run.seed)
             return Table.from_frame(frame, self._name)
-        return read_table(Path(self._name), self._data.read, wanted=self._wanted())
+        return read_table(Path(self._name), self._data.read, self._by_order, self._wanted())
 
     @cached_property
     def test_table(self) -> Table | None:
         if not self._data.test:
             return None
-        return read_table(Path(self._data.test), self._data.read, wanted=self._wanted())
+        return read_table(Path(self._data.test), self._data.read, self._by_order, self._wanted())
 
     def _wanted(self) -> list[str]:
         data, agents = self._data, self.study.agent
         here = agents if self.rank is None else agents[max(self.rank - 1, 0) : self.rank]
         own = [name for agent in here if not agent.file for name in agent.columns or ()]
         labels = [] if self._private and self.rank else [data.target, *roles(self.study).values()]
-        return [*own, *filter(None, [data.id, *labels])]
+        return [*own, *key_names(data.id), *filter(None, labels)]
 
     @cached_property
     def labels(self) -> Labels:
@@ -81,6 +83,6 @@ class Sources:
         if not agent.file:
             return self.table.afresh(), self.test_table and self.test_table.afresh()
         options = agent.read or self._data.read
-        wanted = agent.columns and [*agent.columns, agent.id or str(self._data.id)]
-        table = read_table(Path(agent.file), options, wanted=wanted)
-        return table, read_table(Path(agent.test), options, wanted=wanted) if agent.test else None
+        wanted = agent.columns and [*agent.columns, *key_names(agent.id or self._data.id)]
+        table = read_table(Path(agent.file), options, self._by_order, wanted)
+        return table, read_table(Path(agent.test), options, self._by_order, wanted) if agent.test else None

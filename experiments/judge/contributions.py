@@ -21,11 +21,12 @@ from colonnade.experiments.judge.shapley import Design
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.training import Observer, run_study
 from colonnade.experiments.study.resolve import resolve
-from colonnade.experiments.study.schema import Study
 from colonnade.metrics import HIGHER_IS_BETTER, TITLES
 from colonnade.protocol.wire.ledger import Ledger
+from colonnade.settings import Run, Study
 
 BLOCKS = 30
+OF_A_NETWORK = ("graph", "fault", "patience")  # they are drawn for all the agents, and not for a subset
 
 
 class Follower(Observer):
@@ -43,10 +44,14 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
         raise InputError(f"--orders must be at least 4, not {orders}")
     if not (study.run.test_size or study.data.test):
         raise InputError("contributions are measured on test rows; give --test FILE or a --test-size above 0")
-    study, follower = (
-        replace(study, run=replace(study.run, monitor=False, audit=False)),
-        follower or Follower(),
-    )
+    if study.run.masked:
+        raise InputError(
+            "contributions trains agents alone and in pairs, which --masked cannot hide; leave it out"
+        )
+    unused = [f"--{key}" for key in OF_A_NETWORK if getattr(study.run, key)]
+    usual = {key: getattr(Run(), key) for key in OF_A_NETWORK}
+    study = replace(study, run=replace(study.run, monitor=False, audit=False, **usual))
+    follower = follower or Follower()
     sources, secret = Sources(resolve(study)), OneSecret()
     names = [str(agent.name) for agent in sources.study.agent]
     journals = [*(Journal() for _ in names), secret]
@@ -85,7 +90,7 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
             {"agents": [names[agent] for agent in subset], "value": float(value)}
             for subset, value in zip(design.subsets, values, strict=True)
         ],
-        "notes": [*summary["notes"], *_notes(run, whole)],
+        "notes": [*summary["notes"], *_notes(run, whole, unused)],
     }
 
 
@@ -97,7 +102,7 @@ def _values(
     blocks = deal(np.arange(len(run.split.test)) if groups is None else groups, BLOCKS, run.job.seed)
     halves, values, without_blocks, on_halves = list(whole.halves()), [], [], []
     for done, subset in enumerate(design.subsets):
-        everyone = subset == design.subsets[-1]
+        everyone = subset == design.subsets[-1] and not whole.is_holder_alone(subset)
         scored = whole.scored_by(run.report.result) if everyone else whole.scored(subset)
         values.append(scored.measure(metric))
         without_blocks.append(scored.jackknife(metric, blocks))
@@ -140,8 +145,8 @@ def _bytes(ledger: Ledger, rank: int, test_rows: int) -> dict[str, float]:
     }
 
 
-def _notes(run: Finished, whole: Retraining) -> list[str]:
-    notes = []
+def _notes(run: Finished, whole: Retraining, unused: list[str]) -> list[str]:
+    notes = [f"contributions are measured on a sound star, without {' or '.join(unused)}"] if unused else []
     if whole.diverged:
         notes.append(
             f"training diverged for {whole.diverged} subset(s), and that distorts every agent's value"
@@ -151,4 +156,6 @@ def _notes(run: Finished, whole: Retraining) -> list[str]:
             "all subsets share one randomization of the labels, and the intervals take one more, so this "
             f"command spends 2ε = {2 * epsilon:g}; its figures come from the true test labels"
         )
+        if run.job.holder:
+            notes.append("the label holder alone is trained on its true labels, which it need not hide")
     return notes

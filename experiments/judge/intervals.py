@@ -10,12 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from colonnade.metrics import measure
+from colonnade.metrics import SHARES, measure
 from colonnade.protocol.session.streams import generator
 
 Interval = list[float] | None
-
-_SHARES = ("auc", "average_precision", "balanced_accuracy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +65,7 @@ def metric_interval(scored: Scored, name: str, blocks: np.ndarray) -> Interval:
     # The margin is laid out on a scale where errors are nearly symmetric, which also keeps it in range.
     margins = np.array([-1, 1]) * jackknife_margin(scored.jackknife(name, blocks))
     with np.errstate(all="ignore"):
-        if name in _SHARES:
+        if name in SHARES:
             return as_interval(special.expit(special.logit(value) + margins / (value * (1 - value))))
         if name == "r2":
             return as_interval(1 - (1 - value) * np.exp(-margins / (1 - value)))

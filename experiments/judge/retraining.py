@@ -82,8 +82,11 @@ class Retraining:
             scores = np.tile(scale.prior, (len(known), 1))
             return Scored(known, scale.decode(scores), scale.probabilities(scores) if classes else None)
         ranks = {agent + 1: rank for rank, agent in enumerate(subset, 1)}
+        job = replace(self.job, holder=ranks.get(self.job.holder or 0))
+        if self.is_holder_alone(subset):
+            job = replace(job, label_epsilon=None, label_range=None)
         trained = simulate(
-            replace(self.job, holder=ranks.get(self.job.holder or 0)),
+            job,
             [self.learners[agent] for agent in subset],
             self.examples,
             [self.training[agent] for agent in subset],
@@ -91,6 +94,10 @@ class Retraining:
             [*(self._fits[agent] for agent in subset), self.secret],
         )
         return self.scored_by(trained.result)
+
+    def is_holder_alone(self, subset: Subset) -> bool:
+        """The label holder needs no noise to keep its labels from itself."""
+        return self.job.label_epsilon is not None and subset == ((self.job.holder or 0) - 1,)
 
     def scored_by(self, result: Result) -> Scored:
         assert result.judgement and result.judgement.prediction

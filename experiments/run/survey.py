@@ -6,21 +6,27 @@ from typing import Any
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.matching import near_misses, samples
+from colonnade.experiments.data.matching import near_misses, same_length, samples
 from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.study.resolve import learner_of, protocol_name
-from colonnade.experiments.study.schema import Study
 from colonnade.plugins import suggestion
 from colonnade.protocol.registry import settings_of
 from colonnade.protocol.session.handshake import Handshake, places_of
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.protocol import Protocol
+from colonnade.settings import Study
 
 
 def check_overlap(sources: Sources, met: Handshake, present: np.ndarray) -> list[str]:
     """Refuse files that share no row, and return notes on IDs that nearly match."""
     study, ids, notes = sources.study, sources.labels.ids, list[str]()
+    if study.data.align == "order":
+        for at, (file, rows) in enumerate(
+            zip((study.data.labels, study.data.test), sources.labels.lengths, strict=False)
+        ):
+            theirs = zip(study.agent, met.profiles, strict=True)
+            same_length({str(file): rows} | {str(agent.name): own["lengths"][at] for agent, own in theirs})
     if ids is None:
         return notes
     for agent, own, has in zip(study.agent, met.offered, present, strict=False):
@@ -90,6 +96,8 @@ def _notes(sources: Sources, agents: list[dict[str, Any]], split: Split, protoco
         notes.append(
             f"{labels.unlabelled:,} row(s) have a missing label in {labels.target!r}, and are left out"
         )
+    if labels.weightless:
+        notes.append(f"{labels.weightless:,} row(s) have a weight of 0, and are left out")
     if used < len(labels):
         notes.append(
             f"{used:,} of {len(labels):,} labelled rows are common to all agents, and only they are used; "
@@ -97,7 +105,7 @@ def _notes(sources: Sources, agents: list[dict[str, Any]], split: Split, protoco
         )
     for agent in agents if study.data.labels else ():
         rows = agent["rows"]
-        if rows["used"] < rows["file"] or rows["labelled"] < len(labels):
+        if rows["used"] + labels.weightless < rows["file"] or rows["labelled"] < len(labels):
             notes.append(
                 f"{agent['name']} lost {rows['file'] - rows['used']:,} of its {rows['file']:,} rows, and "
                 f"lacks {len(labels) - rows['labelled']:,} of the labelled ones"
@@ -117,10 +125,22 @@ def _privacy_notes(study: Study, split: Split) -> Iterator[str]:
         yield "--align ids is not private: every agent sends all its IDs to the fusion rank; see --align psi"
     if data.label_epsilon is None:
         return
-    public = "the list of classes counts as public" if split.classes else "the range is the one stated"
-    if not (split.classes or data.label_range):
-        public = (
-            f"the training labels' range, {split.outcomes.min():g} to {split.outcomes.max():g}, counts as "
-            "public (state one with --label-range)"
+    public = [] if data.task else ["the task (state it with --task)"]
+    if split.classes:
+        public.append("the list of classes")
+    elif not data.label_range:
+        public.append(
+            f"the training labels' range, {split.outcomes.min():g} to {split.outcomes.max():g} (state one "
+            "with --label-range)"
         )
-    yield f"labels are randomized with ε = {data.label_epsilon:g}, which every new run spends again; {public}"
+    noise = f"labels are randomized with ε = {data.label_epsilon:g}, which every new run spends again"
+    yield noise + f"; read from the true labels, and so counted as public: {' and '.join(public)}" * bool(
+        public
+    )
+    if data.label_range and not split.classes:
+        low, high = data.label_range
+        if outside := int(((split.outcomes < low) | (split.outcomes > high)).sum()):
+            yield (
+                f"{outside:,} of the {len(split.outcomes):,} training labels lay outside --label-range "
+                f"{low:g},{high:g}, and were clipped to it"
+            )

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
@@ -10,19 +11,26 @@ from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.roles import roles
 from colonnade.experiments.data.sources import Sources
+from colonnade.experiments.data.tables.keys import key_columns
 from colonnade.experiments.data.tables.table import Table, read_header, read_table
-from colonnade.experiments.study.privacy import agent_named
-from colonnade.experiments.study.schema import AgentSpec, Data, Study
 from colonnade.plugins import suggestion
+from colonnade.settings import AgentSpec, Data, Study
+from colonnade.settings.job import agent_named
+from colonnade.settings.setting import key_name
 
 DEFAULT_AGENTS = 5
 
 
 def with_files(study: Study) -> Study:
     data, agents = study.data, study.agent
-    for key in ("target", "id"):
-        if not getattr(data, key):
-            raise InputError(f"with a labels file, [data] needs `{key}`, the name of that column")
+    if not data.target:
+        raise InputError("with a labels file, [data] needs `target`, the name of that column")
+    if not data.id and data.align != "order":
+        raise InputError(
+            "with a labels file, [data] needs `id`, the name of that column; for files with the same rows in "
+            "the same order, use --align order"
+        )
+    _check_many(data)
     if not agents or not all(agent.file for agent in agents):
         raise InputError("with a labels file, there must be [[agent]] sections, each with its `file`")
     stems = [Path(str(agent.file)).name.partition(".")[0] for agent in agents]
@@ -39,12 +47,14 @@ def sharing_a_table(study: Study, ranks: int | None) -> Study:
     columns = _Header(data)
     if not data.target:
         raise InputError(f"say which column to predict with --target; the columns are {columns}")
-    target, id = columns.find(data.target), data.id and columns.find(data.id)
-    if id == target:
+    _check_many(data)
+    target, key = columns.find(data.target), list(map(columns.find, key_columns(data.id, columns.names)))
+    id = key_name(key) or None
+    if target in key:
         raise InputError(f"{target!r} cannot be both the target and the ID")
     drop = tuple(map(columns.find, data.drop))
     study = replace(study, data=replace(data, target=target, id=id, drop=drop))
-    unused = {target, id, *drop, *map(columns.find, roles(study).values())}
+    unused = {target, *key, *drop, *map(columns.find, roles(study).values())}
     features = [name for name in columns.names if name not in unused]
     resolved = []
     for number, agent in enumerate(agents or _partitioned(study, features, ranks), 1):
@@ -72,6 +82,13 @@ def taking_part(study: Study) -> Study:
     return replace(study, data=data, agent=agents, run=replace(run, baseline=baseline))
 
 
+def _check_many(data: Data) -> None:
+    if data.many and (not data.id or data.align == "order"):
+        raise InputError(
+            "--many summarize gathers the rows of each ID, so it needs --id, and not --align order"
+        )
+
+
 def _partitioned(study: Study, features: list[str], ranks: int | None) -> list[AgentSpec]:
     data = study.data
     by_ranks = ranks - 1 if ranks and not data.only else 0
@@ -90,10 +107,9 @@ def _training(study: Study, features: list[str]) -> pd.DataFrame:
     """These columns of the rows that the run will train on."""
     whole = AgentSpec("all", columns=tuple(features))
     sources = Sources(replace(study, data=replace(study.data, labels_at=None, align=None), agent=(whole,)))
-    columns, labels = sources.columns(whole), sources.labels
-    assert columns.places is not None
-    split = labels.split(columns.places >= 0, study.run.test_size, study.run.seed)
-    return columns.frame.take(columns.places[split.train])
+    labels = sources.labels
+    split = labels.split(np.ones(len(labels), bool), study.run.test_size, study.run.seed)
+    return sources.table.features(features)[0].take(labels.rows[split.train])
 
 
 class _Header:

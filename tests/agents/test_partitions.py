@@ -23,7 +23,7 @@ def shared(text, frame, agents, seed=0):
 def score(matrix, groups):
     def spread(one, other):
         values = np.linalg.svd(matrix[np.ix_(one, other)], compute_uv=False)
-        return values.std() / np.sqrt(len(values))
+        return values.std(ddof=1) / np.sqrt(len(values))
 
     return np.mean(
         [spread(one, other) - spread(one, one) for one, other in itertools.permutations(groups, 2)]

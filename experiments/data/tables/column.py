@@ -79,6 +79,7 @@ class Column:
     options: ReadOptions
     announce: Callable[[str], None]
     timed: bool = False  # the source's type was a duration or a time of day
+    only_row: str = ""  # the place of a cell that is read by itself
 
     @property
     def typed(self) -> bool:
@@ -108,7 +109,9 @@ class Column:
         return without(self.text, among(self.text, PLACEHOLDERS))
 
     def place(self, row: int) -> str:
-        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        if self.lines is None:
+            return self.only_row or f"row {row + 1}"
+        return f"line {self.lines[row]}"
 
     def places(self, rows: np.ndarray) -> str:
         """Where the first few of the flagged rows are."""

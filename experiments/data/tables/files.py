@@ -9,7 +9,7 @@ import gzip
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -29,6 +29,7 @@ PARQUET = (".parquet", ".pq")
 LIBSVM = (".svm", ".libsvm", ".svmlight")
 WORKBOOKS = (".xlsx", ".xlsm")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst", ".json", ".jsonl", ".feather")
+R_HEADER = re.compile(r'"[^"]*"(?: "[^"]*")+')  # as R's write.table has it by default
 ROWS = pa.large_list(pa.large_string())
 
 Record = tuple[int, list[str]]
@@ -42,6 +43,7 @@ class RawRows:
     separator: str | None = None  # None in a worksheet
     notes: list[str] = field(default_factory=list)
     hint: str = ""  # what to try if a column is not found
+    quoted: Container[int] = ()  # the lines of the head that start with a quote
 
 
 def trim(cell: str) -> str:
@@ -102,11 +104,31 @@ def read_delimited(path: Path, options: ReadOptions) -> RawRows:
     top = first[: options.skip_rows + HEAD]
     if any(re.fullmatch(r"[+-]?[\d.]+( \d+:[\d.e+-]+){2,} *", line) for line in top[:3]):
         raise InputError(f"{path} looks like a LIBSVM file. To read it as one, end its name in .svm.")
-    separator = options.separator or max(SEPARATORS, key=lambda mark: _agreement(path, top, mark))
-    if options.separator is None and not _agreement(path, top, separator):
-        separator = ","
-    head = head_of(_records(path, top, separator))
-    return RawRows(head, _blocks(path, chain([first], batches), separator), separator)
+    rows = first_rows(path, top, options)
+    rows.blocks = _blocks(path, chain([first], batches), str(rows.separator))
+    return rows
+
+
+def first_rows(path: Path, top: list[str], options: ReadOptions) -> RawRows:
+    """What a file's first lines show, without its blocks."""
+    separator = options.separator or _separator(path, top)
+    quoted = {line for line, text in enumerate(top, 1) if text.startswith('"')}
+    return RawRows(head_of(_records(path, top, separator)), iter(()), separator, quoted=quoted)
+
+
+def _separator(path: Path, top: list[str]) -> str:
+    filled = [line.strip() for line in top if line.strip()]
+    if any(map(R_HEADER.fullmatch, filled[:5])) and _agreement(path, top, " ") > len(filled[:50]) / 2:
+        return " "
+    best = max(SEPARATORS, key=lambda mark: _agreement(path, top, mark))
+    if any(mark in line for mark in SEPARATORS for line in filled[:1]):
+        return best if _agreement(path, top, best) else ","
+    # R without quotes: words, and under them rows that have a number in front and one cell more.
+    header, *rows = [line.split() for line in filled] or [[]]
+    numbered = all(len(cells) == len(header) + 1 and cells[0].strip('"').isdecimal() for cells in rows)
+    if rows and numbered and (len(header) > 1 or rows[0][0].startswith('"')):
+        return " "
+    return best if _agreement(path, top, best) else ","
 
 
 def _blocks(path: Path, batches: Iterator[list[str]], separator: str) -> Iterator[Block]:
@@ -115,7 +137,11 @@ def _blocks(path: Path, batches: Iterator[list[str]], separator: str) -> Iterato
         # Only quotes need a real parser; other lines are split at Arrow's speed.
         if separator == " " or any('"' in line for line in lines):
             starts, rows = zip(*_records(path, lines, separator, batches, done), strict=True)
-            yield np.array(starts), pa.array(rows, ROWS)
+            # "" is how a table of one column writes a missing value, so it counts as a row of separators.
+            kept = [
+                row * 2 if lines[at - done - 1] == '""' else row for at, row in zip(starts, rows, strict=True)
+            ]
+            yield np.array(starts), pa.array(kept, ROWS)
         else:
             cells = pc.split_pattern(pa.array(lines, pa.large_string()), separator)
             yield np.arange(len(lines)) + done + 1, cells.cast(ROWS)
@@ -157,23 +183,22 @@ def _records(
     path: Path, lines: list[str], separator: str, more: Iterator[list[str]] | None = None, above: int = 0
 ) -> Iterator[Record]:
     """The rows in these lines, which grow from `more` to finish a row. Without `more`, nothing is refused."""
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
     done = 0
 
     def feed() -> Iterator[str]:
         for fed, line in enumerate(lines, 1):
-            yield line + "\n"
+            yield unescaped(line, separator) + "\n"
             if more and done < fed == len(lines):
                 lines.extend(next(more, []))
 
-    reader = csv.reader(feed(), **dialect)
+    reader = csv.reader(feed(), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             # A lenient parse allows padding after a quote, but would let a stray quote swallow whole rows.
             if more and reader.line_num > done + 1:
                 record = "\n".join(lines[done : reader.line_num])
-                unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', record)
-                list(csv.reader([unpadded], strict=True, **dialect))
+                if not well_quoted(record, separator):
+                    raise csv.Error
             yield above + done + 1, cells
             done = reader.line_num
     except csv.Error:
@@ -183,6 +208,32 @@ def _records(
                 f"{csv.field_size_limit():,} characters. Mend the line, or use "
                 f"{option('skip_lines', above + done + 1)}."
             ) from None
+
+
+def split(text: str, separator: str) -> list[str]:
+    """One row's cells, leniently."""
+    if '"' in text or separator == " ":
+        with contextlib.suppress(csv.Error):
+            return next(csv.reader([unescaped(text, separator)], delimiter=separator, skipinitialspace=True))
+    return text.split(separator)
+
+
+def well_quoted(record: str, separator: str) -> bool:
+    unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', unescaped(record, separator))
+    try:
+        list(csv.reader([unpadded], strict=True, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def unescaped(line: str, separator: str) -> str:
+    """R's write.table has \\" for a quote within quotes, where CSV has two."""
+    if '\\"' not in line:
+        return line
+    mark = re.escape(separator)
+    cell = rf'(?:"(?:[^"\\]|\\"|\\(?!"))*"|[^"{mark}]*)'
+    return line.replace('\\"', '""') if re.fullmatch(rf"{cell}(?:{mark}{cell})*", line) else line
 
 
 def _agreement(path: Path, lines: list[str], separator: str) -> int:

@@ -5,8 +5,7 @@ as their text would, several times faster.
 """
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,9 +16,14 @@ import pyarrow.compute as pc
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.column import Column, flags, shown
+from colonnade.experiments.data.tables.keys import JOINT, spoken
 from colonnade.experiments.data.tables.options import option
 
 BATCH = 2**18  # IDs that are copied at once
+REPEATS = (
+    "Each row needs an ID of its own. If a party has several rows for an ID, such as transactions, train "
+    "with --many summarize; if it takes several columns to name a row, use --id COL,COL."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +92,42 @@ class Ids:
 
     def loosely(self) -> pa.Array:
         """Without letter case, leading zeros or a trailing .0, which a spreadsheet may have changed."""
-        return pc.utf8_ltrim(pc.replace_substring_regex(pc.utf8_lower(self.text), r"\.0$", ""), "0")
+        text = pc.replace_substring_regex(pc.utf8_lower(self.text), rf"\.0({JOINT}|$)", r"\1")
+        return pc.utf8_ltrim(pc.replace_substring_regex(text, f"{JOINT}0+", JOINT), "0")
+
+    def grouped(self) -> tuple["Ids", np.ndarray]:
+        """Of IDs that may repeat: each once, in the order of first appearance, and each row's place there."""
+        coded = self.cells.dictionary_encode()
+        return Ids(coded.dictionary), coded.indices.to_numpy().astype(np.int64)
 
 
-def read_ids(column: Column) -> Ids:
-    """No word means "missing" here: NA is somebody's ID."""
+def read_ids(columns: Sequence[Column], repeats: bool = False) -> Ids:
+    """From a key's columns. No word means "missing" here: NA is somebody's ID."""
+    parts = [_filled(column) for column in columns]
+    ids = parts[0] if len(parts) == 1 else Ids(joined([part.text for part in parts]))
+    if repeats or ids.is_distinct():
+        return ids
+    distinct, groups = ids.grouped()
+    counts, first = np.bincount(groups), columns[0]
+    repeated = np.flatnonzero(counts > 1)
+    samples = "; ".join(
+        f"{shown(spoken(id))} {counts[at]} times ({first.places(groups == at)})"
+        for at, id in zip(repeated[:3], distinct[repeated[:3]], strict=True)
+    )
+    names = ", ".join(repr(column.name) for column in columns)
+    raise InputError(
+        f"{first.file}: the {'key' if parts[1:] else 'ID column'} {names} has {len(repeated)} repeated ID(s) "
+        f"in {len(ids)} rows: {samples}. {REPEATS}"
+    )
+
+
+def joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """Each row's key, from the text of its columns. The joint itself is invisible, and counts as a space."""
+    clean = (pc.replace_substring(part, JOINT, " ") for part in parts)
+    return pc.binary_join_element_wise(*clean, pa.scalar(JOINT, pa.large_string()))
+
+
+def _filled(column: Column) -> Ids:
     cells, rows = column.cells, len(column.cells)
     whole = pa.types.is_integer(cells.type) and not cells.null_count and pc.min(cells).as_py() >= 0
     if not whole and (empty := flags(pc.equal(cells := column.written, ""))).any():
@@ -104,18 +139,7 @@ def read_ids(column: Column) -> Ids:
             f"{column.file}: the ID column {column.name!r} is empty in {empty.sum()} of {rows} rows "
             f"({column.places(empty)}). {fix}"
         )
-    ids = Ids(_as_integers(cells, whole) or column.written)
-    if not ids.is_distinct():
-        text = np.asarray(ids)
-        repeated = [(cell, count) for cell, count in Counter(text).items() if count > 1]
-        samples = "; ".join(
-            f"{shown(cell)} {count} times ({column.places(text == cell)})" for cell, count in repeated[:3]
-        )
-        raise InputError(
-            f"{column.file}: the ID column {column.name!r} has {len(repeated)} repeated ID(s) in "
-            f"{rows} rows: {samples}. Each row needs an ID of its own."
-        )
-    return ids
+    return Ids(_as_integers(cells, whole) or column.written)
 
 
 def _as_integers(cells: pa.Array, whole: bool) -> pa.Array | None:

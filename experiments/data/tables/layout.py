@@ -44,9 +44,16 @@ def find_header(file: str, rows: RawRows, options: ReadOptions) -> Header:
         raise InputError(f"{file} is empty, apart from any blank or skipped lines. {rows.hint}".strip())
     if options.no_header:
         return _numbered(file, rows.head)
-    titles = _titles(rows.head)
+    short = _short_header(rows)
+    titles = _titles(rows.head) if short is None else short
     (line, cells), below = rows.head[titles], rows.head[titles + 1 :]
     notes = []
+    if short is not None:
+        cells = ["", *cells]
+        notes.append(
+            f"{file}: the header (line {line}) is one name short, so each row's first cell is taken as the "
+            "row's name, as R writes it"
+        )
     if titles:
         title = next(filter(None, rows.head[0][1]))
         notes.append(
@@ -61,6 +68,33 @@ def find_header(file: str, rows: RawRows, options: ReadOptions) -> Header:
             )
         notes.append(f"{file}: took the numbers on line {line} as column names")
     return Header(line, cells, named(f"{file}, line {line}", cells, if_title(line)), notes)
+
+
+def _short_header(rows: RawRows) -> int | None:
+    """The place of a header that has no name for the rows' own names, as R's write.table leaves it."""
+    if not rows.separator:
+        return None
+    widths = [len(cells) for _, cells in rows.head]
+    width = Counter(reversed(widths)).most_common(1)[0][0]
+    at = widths.index(width) - 1
+    if at < 0 or widths[at] != width - 1 or not all(rows.head[at][1]):
+        return None
+    if any(sum(map(bool, cells)) > max(2, width // 2) for _, cells in rows.head[:at]):  # no mere title
+        return None
+    lines, body = zip(*(record for record in rows.head[at + 1 :] if len(record[1]) == width), strict=True)
+    names = [cells[0] for cells in body]
+    if not all(names) or len(set(names)) < len(names) or not any(cells[-1] for cells in body):
+        return None
+    if body[1:] and _has_names(body[0][1:], [(0, cells[1:]) for cells in body[1:]]):  # the header is below
+        return None
+    if all(line in rows.quoted for line in (rows.head[at][0], *lines)):
+        return at
+    # Without quotes a cell may have been cut in two instead, as 1,5 is by a comma.
+    whole = [all(re.fullmatch(r"[+-]?\d+", cell) for cell in column) for column in zip(*body, strict=True)]
+    points = any("." in cell and NUMBER.fullmatch(cell) for cells in body for cell in cells)
+    cut = rows.separator == "," and not points and any(map(all, pairwise(whole)))
+    measured = any("." in name and NUMBER.fullmatch(name) for name in names)
+    return None if cut or measured or width == 2 or len(body) < 3 else at
 
 
 def _numbered(file: str, head: list[Record]) -> Header:

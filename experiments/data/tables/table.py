@@ -21,7 +21,8 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.tables import files, layout, typed
 from colonnade.experiments.data.tables.column import Column, flags, fold, mapped, shown, without
 from colonnade.experiments.data.tables.files import within_memory
-from colonnade.experiments.data.tables.ids import Ids, read_ids
+from colonnade.experiments.data.tables.ids import Ids, joined, read_ids
+from colonnade.experiments.data.tables.keys import Key, key_columns
 from colonnade.experiments.data.tables.numbers import floats
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
 from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
@@ -168,15 +169,30 @@ class Table:
             )
         raise InputError(f"{message} {self._header_below(name) or self._hint}".strip())
 
+    def key(self, key: Key | None) -> list[str]:
+        """The columns that hold the IDs."""
+        return list(dict.fromkeys(map(self.find, key_columns(key, self.columns))))
+
+    def has(self, key: Key | None) -> bool:
+        return bool(key) and set(map(fold, key_columns(key, self.columns))) <= set(map(fold, self.columns))
+
     @_within_memory
-    def identifiers(self, name: str) -> Ids:
-        """The column as distinct pieces of text."""
-        ids = read_ids(self._column(name))
-        self._ids.add(self.find(name))
+    def identifiers(self, key: Key, repeats: bool = False) -> Ids:
+        """Each row's ID as a piece of text. They are distinct, unless `repeats` are allowed."""
+        self._hold(names := self.key(key))
+        ids = read_ids([self._column(name) for name in names], repeats)
+        self._ids.update(names)
         return ids
 
-    def ids(self, name: str) -> np.ndarray:
-        return np.asarray(self.identifiers(name))
+    def ids(self, key: Key) -> np.ndarray:
+        return np.asarray(self.identifiers(key))
+
+    def written_ids(self, key: Key | None) -> np.ndarray | None:
+        """The IDs for showing, whatever they are, if the table has them."""
+        if not self.has(key):
+            return None
+        parts = [self._column(name).written for name in self.key(key)]
+        return mapped(joined(parts) if parts[1:] else parts[0])
 
     @_within_memory
     def labels(self, name: str, like: np.ndarray | None = None) -> pd.Series:
@@ -187,6 +203,11 @@ class Table:
     def written(self, name: str) -> np.ndarray:
         """The cells as text, whatever they are."""
         return mapped(self._column(name).written)
+
+    def python_cells(self, names: Sequence[str]) -> dict[str, list[Any]]:
+        """Text, or numbers where the source has types."""
+        self._hold(names)
+        return {name: self._column(name).cells.to_pylist() for name in names}
 
     def spelled(self, name: str, rows: np.ndarray | None = None) -> pd.Series:
         """The cells as they are written, None where missing."""

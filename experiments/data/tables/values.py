@@ -1,6 +1,8 @@
 """What a column's cells mean: numbers, dates, durations, categories or labels."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +14,24 @@ from colonnade.experiments.data.tables.dates import iso_text, read_dates
 from colonnade.experiments.data.tables.numbers import EITHER_WAY, bare, floats, read_numbers, truth_values
 from colonnade.experiments.data.tables.options import ReadOptions, option
 from colonnade.experiments.data.tables.scan import TextColumns
-from colonnade.experiments.data.tables.typed import TypedColumns
 
 TO_FLOAT = pc.CastOptions.safe(pa.float64())  # made once, for files of thousands of columns
+
+
+def missing_numbers(options: ReadOptions) -> np.ndarray:
+    """The codes among the words for a missing value: -999 must also match -999.0, and a typed column."""
+    words = pa.array([word.strip() for word in options.missing], pa.large_string())
+    return floats(words.filter(matches(words, r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)")))
 
 
 class ValueReader:
     """For the columns of one file, whose other cells may settle how its numbers are spelt."""
 
     def __init__(
-        self, cells: TextColumns | TypedColumns, options: ReadOptions, separator: str | None
+        self, cells: Mapping[str, Any], options: ReadOptions, separator: str | None, in_doubt: bool = False
     ) -> None:
-        self._cells, self._options, self._separator = cells, options, separator
+        """`in_doubt` stands for what the cells would show of points, where they are not a text file's."""
+        self._cells, self._options, self._separator, self._in_doubt = cells, options, separator, in_doubt
 
     def labels(self, column: Column, like: np.ndarray | None) -> np.ndarray:
         text = self._is_category(column) if like is None else like.dtype == object
@@ -100,7 +108,7 @@ class ValueReader:
     def _points_in_doubt(self) -> bool:
         """Whether 1.234 may be a thousand here: the file has decimal commas, or semicolons and no proof."""
         if not isinstance(self._cells, TextColumns):
-            return False
+            return self._in_doubt
         cells = self._cells.cells(self._cells.lines[:200])
         if self._separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
             return False
@@ -127,10 +135,8 @@ class ValueReader:
 
     def _floats(self, numbers: pa.Array) -> np.ndarray:
         values = floats(numbers)
-        if self._options.missing:  # -999 must also match -999.0, and a typed column
-            words = pa.array([word.strip() for word in self._options.missing], pa.large_string())
-            codes = floats(words.filter(matches(words, r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf)")))
-            values[np.isin(values, codes)] = np.nan
+        if self._options.missing:
+            values[np.isin(values, missing_numbers(self._options))] = np.nan
         return values
 
     def _classes(self, column: Column) -> np.ndarray:

@@ -11,7 +11,7 @@ from colonnade.cli.study_flags import takes_a_study
 from colonnade.errors import InputError
 
 if TYPE_CHECKING:
-    from colonnade.experiments.study.schema import Study
+    from colonnade.settings import Study
 
 
 @takes_a_study

@@ -163,3 +163,28 @@ def test_truth_values_serve_a_model_of_numbers(parquet, text):
     for table in (parquet([True, None, False], pa.bool_()), text("k,x\nk,TRUE\nk,\nk,false\n")):
         np.testing.assert_array_equal(values(table, kind="number"), [1, np.nan, 0])
         assert table.features(["x"])[1] == {"x": "text"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a" "b" "c"\n"1" 1.5 "x y" 2\n"2" NA "z" 3\n"5" 2 "\\"z\\"" 4\n',
+        '"a" "b" "c"\n"Mazda RX4" 1,5 "x y" 2\n"Fiat 128" NA "z" 3\n"Volvo" 2 "\\"z\\"" 4\n',
+        '"a" "b" "c"\n1.5 "x y" 2\nNA "z" 3\n2 "\\"z\\"" 4\n',
+        '"a","b","c"\n"1",1.5,"x y",2\n"2",NA,"z",3\n"5",2,"""z""",4\n',
+        'Cars\n"a";"b";"c"\n"1";1,5;"x y";2\n"2";NA;"z";3\n"5";2;"""z""";4\n',
+        'a\tb\tc\nfirst\t1.5\tx y\t2\nsecond\tNA\tz\t3\nthird\t2\t"""z"""\t4\n',
+        'a b c\n1 1.5 "x y" 2\n2 NA z 3\n5 2 """z""" 4\n'.replace('"x y"', "x_y"),
+    ],
+)
+def test_a_table_as_r_writes_it(tmp_path, text):
+    (path := tmp_path / "r.txt").write_text(text)
+    table = read_table(path)
+    frame = table.features(table.columns)[0].fillna(0).replace("x_y", "x y")
+    assert frame.to_dict("list") == {"a": [1.5, 0, 2], "b": ["x y", "z", '"z"'], "c": [2, 3, 4]}
+
+
+def test_decimal_commas_without_quotes_are_not_taken_for_row_names(tmp_path):
+    (path := tmp_path / "cut.csv").write_text("id,price\n1,2,50\n2,3,75\n3,1,25\n")
+    with pytest.raises(InputError, match="needs quotes"):
+        read_table(path)

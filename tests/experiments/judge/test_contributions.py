@@ -151,3 +151,22 @@ def test_many_agents_are_sampled(inline):
     found = inline("contributions", "friedman1", *flags, "--json")
     assert not found["exact"] and sum(a["shapley"] for a in found["agents"]) == pytest.approx(found["gain"])
     assert "test rows" in inline.refusal("contributions", "friedman1", *flags, "--test-size", 0)
+
+
+def test_under_noise_the_label_holder_alone_has_its_true_labels(inline):
+    table = houses(400)
+    table.assign(y=table["income"] + table["debt"] / 2 > 0).to_csv("t.csv", index=False)
+    flags = ("contributions", "t.csv", "--target", "y", "--agent", "area", "--agent", "income", *QUICK)
+    flags += ("--label-holder", "agent2", "--metric", "brier", "--json")
+    noised, plain = inline(*flags, "--label-epsilon", 0.3), inline(*flags)
+    assert value_of(noised, "agent2") == value_of(plain, "agent2") < 0.15
+    assert value_of(noised, "agent1") != value_of(plain, "agent1")
+
+
+def test_a_network_is_left_out_and_masks_are_refused(inline):
+    flags = ("contributions", "friedman1", "--rows", 100, "--agents", 2, *QUICK, "--json")
+    found = inline(*flags, "--graph", "chain", "--fault", "crash:agent2:1")
+    assert (
+        found["subsets"] == inline(*flags)["subsets"] and "without --graph or --fault" in found["notes"][-1]
+    )
+    assert "--masked" in inline.refusal(*flags, "--masked")

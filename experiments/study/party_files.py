@@ -16,7 +16,8 @@ from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.study.resolve import plugin_names, resolve
-from colonnade.experiments.study.schema import AgentSpec, Study, as_toml
+from colonnade.settings import AgentSpec, Study
+from colonnade.settings.study import as_toml
 
 
 def split_table(study: Study, out: Path, random: bool) -> list[str]:
@@ -34,20 +35,22 @@ def split_table(study: Study, out: Path, random: bool) -> list[str]:
     _ = sources.labels, table.features(names)  # refuse what a run would
     labelled = [str(data.target), *map(table.find, roles(study).values())]
     categories = tuple(name for name in map(table.find, data.read.text) if name in (*labelled, *names))
-    cells, id = table.raw(), data.id or "id"
-    if not data.id:
+    cells, key = table.raw(), table.key(data.id)
+    if not key:
+        id = "id"
         while id in map(fold, table.columns):
             id = f"row_{id}"
-        cells[id] = np.arange(1, len(cells) + 1)
-    files = {"labels.csv": _text(cells[list(dict.fromkeys([id, *labelled]))])}
+        cells[id], key = np.arange(1, len(cells) + 1), [id]
+    files = {"labels.csv": _text(cells[list(dict.fromkeys([*key, *labelled]))])}
     agents: list[AgentSpec] = []
     for agent, group in zip(study.agent, groups, strict=True):
         file = f"agent{len(agents) + 1}.csv"
-        files[file] = _text(cells[[id, *group]])
-        agents.append(AgentSpec(agent.name, file, learner=agent.learner, link=agent.link))
+        files[file] = _text(cells[list(dict.fromkeys([*key, *group]))])
+        listed = tuple(group) if set(group) & set(key) else None  # else a key's column is no feature
+        agents.append(AgentSpec(agent.name, file, listed, learner=agent.learner, link=agent.link))
     task = "classification" if data.table in builtin.CLASSIFIED else data.task
     parted = replace(data, table=None, rows=None, drop=(), only=(), read=ReadOptions(text=categories))
-    parted = replace(parted, labels="labels.csv", id=id, task=task)
+    parted = replace(parted, labels="labels.csv", id=data.id or key[0], task=task)
     run = replace(study.run, plugins=study.run.plugins if plugin_names(study) else None)
     files["study.toml"] = as_toml(Study(parted, tuple(agents), study.protocol, run))
     for name, text in files.items():

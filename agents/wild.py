@@ -1,0 +1,36 @@
+"""Telling the user of wild cells, which the encoder tames without a word."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from colonnade.agents.fences import Fences
+
+NOTED = 3  # columns that get a note of their own
+
+
+def wild_cells(values: np.ndarray) -> np.ndarray:
+    return Fences.around(values[~np.isnan(values)]).wild(values)
+
+
+def wild_notes(
+    file: str,
+    columns: Mapping[str, np.ndarray],
+    places: Callable[[str, np.ndarray], str] | None = None,
+    quote: bool = True,
+) -> list[str]:
+    """`places` says where some rows of a column are. Only the first few columns get a note each."""
+    found = {name: wild_cells(column) for name, column in columns.items() if column.dtype.kind == "f"}
+    names, notes = [name for name, wild in found.items() if wild.any()], []
+    for name in names[:NOTED]:
+        rows = np.flatnonzero(found[name])
+        sample = f", such as {columns[name][rows[0]]:.6g}" if quote else ""
+        where = f" ({places(name, rows)})" if places else ""
+        notes.append(
+            f"{file}: column {name!r} has {len(rows):,} wild cell(s) far outside its other values{sample}"
+            f"{where}. The model reads each as lying just outside those. If it is a mistake, mend it, or "
+            "name it with --missing."
+        )
+    if more := names[NOTED:]:
+        notes.append(f"{file}: {len(more):,} more column(s) have wild cells, such as {more[0]!r}")
+    return notes
