@@ -19,6 +19,8 @@ moved.install()
 __all__ = [
     "FUSION",
     "Agent",
+    "Code",
+    "Codebook",
     "Codec",
     "Coded",
     "ColonnadeClassifier",
@@ -34,6 +36,7 @@ __all__ = [
     "PredictingAgent",
     "PredictingFusion",
     "Protocol",
+    "Rounded",
     "Stepped",
     "Verdict",
     "WeightedSum",
@@ -47,6 +50,8 @@ __all__ = [
 _HOMES = {
     "FUSION": "protocol.wire.kinds",
     "Agent": "protocol.session.parties",
+    "Code": "protocol.session.codes",
+    "Codebook": "protocol.session.codes",
     "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
@@ -61,6 +66,7 @@ _HOMES = {
     "PredictingAgent": "protocol.session.prediction",
     "PredictingFusion": "protocol.session.prediction",
     "Protocol": "protocol.session.protocol",
+    "Rounded": "protocol.wire.codecs",
     "Stepped": "protocol.wire.codecs",
     "Verdict": "fusion.combiners",
     "WeightedSum": "fusion.combiners",
@@ -79,10 +85,11 @@ if TYPE_CHECKING:
     from colonnade.experiments.judge.python import open_run, run_study, save_run
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
+    from colonnade.protocol.session.codes import Code, Codebook
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol
-    from colonnade.protocol.wire.codecs import Codec, Integers, Stepped
+    from colonnade.protocol.wire.codecs import Codec, Integers, Rounded, Stepped
     from colonnade.protocol.wire.kinds import FUSION, Kind
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 

@@ -14,7 +14,8 @@ CLASSES: dict[str, type] = {}
 
 def stored_as(name: str) -> Callable[[Class], Class]:
     def register(kind: Class) -> Class:
-        CLASSES[name] = kind
+        if kind.__module__.startswith("colonnade."):  # any other is stored by its path, and needs trust
+            CLASSES[name] = kind
         return kind
 
     return register
