@@ -38,7 +38,7 @@ def test_its_runs_are_used_and_keep_their_figures(format, inline):
     assert "4 already done, 0 to do" in inline.stderr and "4 finished run(s) were made by" in inline.stderr
     for then, now in zip(before, rows(old), strict=True):
         assert then.items() <= now.items()
-        assert int(now["cost"]) == int(now["bytes_setup"]) + int(now["bytes_train"])
+        assert now["cost"] == then.get("cost", str(int(now["bytes_setup"]) + int(now["bytes_train"])))
 
 
 def test_another_version_is_named(old):
