@@ -162,7 +162,7 @@ class Consensus:
         Z = np.hstack([z for _, z in sorted(outputs.items())], dtype=float)
         if len(Z) < max(FEWEST_ROWS, len(owners)):
             return None
-        # Folds are stretches of rows, so that where those follow in time, each is judged as a later one will be.
+        # Folds are stretches of rows: where those follow in time, each is judged as later ones will be.
         folds, everyone, apart = np.arange(len(Z)) * FOLDS // len(Z), np.ones(len(owners), bool), []
         for fold in range(FOLDS):
             mean, precision = _gaussian(Z[folds != fold])
@@ -244,7 +244,7 @@ class FusionGuard:
         return doubted
 
     def _doubts_of_row(self, consensus: Consensus, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """A broken agent makes the others look odd too, so the oddest goes first, and then they are judged."""
+        """A broken agent makes the others look odd too, so they are judged again without the oddest."""
         trusted = present & ~self._suspect
         distances = consensus.distances(Z, trusted)
         while trusted.sum() >= FEWEST_AGENTS and (far := distances > consensus.limit).any():

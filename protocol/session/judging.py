@@ -11,19 +11,23 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
+from colonnade.protocol.session import bits
+from colonnade.protocol.session.constant import FAR_WORSE as FAR_WORSE
+from colonnade.protocol.session.constant import Comparison, compare, verdict
+from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import ANSWER, AgentPart, FusionPart, Prediction, answer, ask
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.sensors import Breaker
 from colonnade.protocol.session.streams import generator
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
-from colonnade.scores import decide, indicators, probabilities
+from colonnade.scores import decide, probabilities
 
 OWN_ERROR = Kind("own error", "up", "scalars")
 
 SPOT_ROWS = 128  # training rows that every finished model is tried on, so that a blow-up is never missed
-FAR_WORSE = 2.0  # times a constant's squared error: a model past this has diverged
 
 
 class Reading(NamedTuple):
@@ -44,6 +48,12 @@ class Judgement:
     prediction: Prediction | None = None  # of the test rows
     alone: dict[int, Metrics] = field(default_factory=dict)  # by agent from 0, the best in training first
     excess: float = 0.0  # the model's squared error over a constant's, wherever that is greatest
+    notes: tuple[str, ...] = ()  # on how it compares with a constant
+    guard: FusionGuard | None = None  # as the test rows left it, for its notes
+
+    @property
+    def diverged(self) -> bool:
+        return self.excess > FAR_WORSE
 
 
 def spot_rows(job: Job, rows: int) -> np.ndarray:
@@ -71,11 +81,20 @@ class Examinee:
             if rows is not None:
                 await answer(self.link, replace(self.part, model=model), rows)
 
+    async def settle(self, model: Any) -> None:
+        """The last step of training: agree on how the model will answer."""
+        self.part = replace(self.part, model=model)
+        self.part = replace(
+            self.part, coding=await bits.take_coding(self.link, self.job, self.part, self.train)
+        )
+
     async def finish(self, me: Agent, model: Any) -> None:
-        link, self.part = self.link, replace(self.part, model=model)
+        link, job = self.link, self.job
+        self.part = replace(self.part, model=model, habits=Habits.learn(self.part.encoder, self.train))
         link.phase, link.round = "predict", 0
         if self.test is not None:
-            await answer(link, self.part, self.test)
+            test = Breaker(job.sensor_faults, link.rank, job.seed, self.part)(self.test)
+            await answer(link, self.part, test, AgentGuard(self.part.habits) if job.guard else None)
         link.phase, link.heard = "monitor", self.heard
         await answer(link, self.part, self.train.take(spot_rows(self.job, len(self.train))))
         link.heard = None
@@ -121,19 +140,32 @@ class Examiner:
             Reading(self.link.round, *(of.get(name) for name in self.names for of in (train, test)))
         )
 
+    async def settle(self, combiner: Any, held: list[np.ndarray] | None) -> None:
+        """The last step of training. `held` are the agents' outputs, if the protocol left this rank some."""
+        part = replace(self.part, combiner=combiner)
+        codings, outputs = await bits.give_codings(self.link, self.job, part, held)
+        self.part = replace(
+            part, codings=codings, consensus=None if part.exchange else Consensus.learn(outputs)
+        )
+
     async def finish(self, me: Fusion, combiner: Any) -> Judgement:
         link, self.part, found = self.link, replace(self.part, combiner=combiner), Judgement()
         link.phase, link.round = "predict", 0
+        comparisons = []
         if self.test is not None:
-            found.prediction = await ask(link, self.part, len(self.test))
+            found.guard = FusionGuard(self.part.consensus) if self.job.guard else None
+            found.prediction = await ask(link, self.part, len(self.test), guard=found.guard)
             found.test = self._measure(
                 found.prediction, self.test, None if self.job.all_metrics else self.names
             )
             found.constant = self._measure_scores(self._constant(len(self.test)), self.test, exact=True)
-            found.excess = self._excess(found.prediction, self.test)
+            tested = self._compare(found.prediction, self.test, "test")
+            # Broken sensors can make a sound model's answers as bad as they like.
+            comparisons.append(tested._replace(excess=0.0) if self.job.sensor_faults else tested)
         link.phase = "monitor"
         spot = self.train[spot_rows(self.job, len(self.train))]
-        found.excess = max(found.excess, self._excess(await ask(link, self.part, len(spot)), spot))
+        comparisons.append(self._compare(await ask(link, self.part, len(spot)), spot, "training"))
+        found.excess, found.notes = verdict(comparisons)
         if self.job.monitor:
             found.train = self._measure(await ask(link, self.part, len(self.train)), self.train, self.names)
         if self.job.monitor and self.test is not None:
@@ -156,15 +188,5 @@ class Examiner:
     def _constant(self, rows: int) -> np.ndarray:
         return np.tile(Scale.fit(self.train, self.scale.classes).prior, (rows, 1))
 
-    def _excess(self, said: Prediction, outcomes: np.ndarray) -> float:
-        """A few rows may happen to suit a constant, so its error counts as at least the labels' variance."""
-        if classes := self.scale.classes:
-            truth, known = indicators(outcomes, classes), indicators(self.train, classes)
-            guess = self.scale.probabilities(said.scores)[:, int(classes == 2) :]
-        else:
-            truth, known, guess = outcomes[:, None], self.train[:, None], said.outcomes[:, None]
-        constant = max(np.square(truth - known.mean(axis=0)).mean(), known.var(axis=0).mean())
-        if classes and self.job.weighting:  # weights move the probabilities on purpose, towards even odds
-            constant = max(constant, np.square(truth - 1 / classes).mean())
-        error = np.nan_to_num(np.square(truth - guess).mean(), nan=np.inf)
-        return float(error / constant) if constant else 0.0
+    def _compare(self, said: Prediction, outcomes: np.ndarray, rows: str) -> Comparison:
+        return compare(said, outcomes, self.train, self.scale, self.job.weighting, rows)

@@ -33,8 +33,8 @@ class Breaker:
         for fault in self._faults:
             if fault.kind != "stuck" and part.habits is None:
                 raise InputError(
-                    f"--fault {fault.kind} is in standard deviations of training, which this model was stored "
-                    "without; train it again, or use stuck"
+                    f"--fault {fault.kind} is in standard deviations of training, which this model was "
+                    "stored without; train it again, or use stuck"
                 )
             if fault.amount is not None and not len(self._numbers):
                 raise InputError(f"--fault {fault.kind} changes numbers, and agent {rank} has only text")

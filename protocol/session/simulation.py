@@ -12,6 +12,7 @@ from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
 from colonnade.protocol.session import driver
 from colonnade.protocol.session.driver import AgentSite, FusionSite, Result
+from colonnade.protocol.session.guard import AgentGuard, FusionGuard
 from colonnade.protocol.session.job import Columns, Holding, Job, Split, check_agents
 from colonnade.protocol.session.judging import Examinee
 from colonnade.protocol.session.prediction import AgentPart, Prediction, answer, ask, ready
@@ -51,19 +52,23 @@ class Trained:
     result: Result
     parts: list[tuple[Encoder, Any]]  # by agent, with its model
     ledger: Ledger
+    whole_parts: list[AgentPart] | None = None  # estimators pickled by earlier releases have none
 
-    def predict(self, holdings: Sequence[Holding]) -> Prediction:
-        part = self.result.part
+    @property
+    def agents(self) -> list[AgentPart]:
+        return self.whole_parts or [AgentPart(*own, self.result.part.exchange) for own in self.parts]
+
+    def predict(self, holdings: Sequence[Holding], guard: FusionGuard | None = None) -> Prediction:
+        part, agents = self.result.part, self.agents
 
         async def party(rank: int, post: Post) -> Prediction | None:
             link = driver.connect(rank, len(self.parts), post)
             ready(link, part.scale.classes, part.exchange)
             if rank == FUSION:
-                return await ask(link, part, len(holdings[0].frame))
-            (encoder, model), holding = self.parts[rank - 1], holdings[rank - 1]
-            await answer(
-                link, AgentPart(encoder, model, part.exchange), encoder.rows(holding.frame, holding.present)
-            )
+                return await ask(link, part, len(holdings[0].frame), guard=guard)
+            own, holding = agents[rank - 1], holdings[rank - 1]
+            rows = own.encoder.rows(holding.frame, holding.present)
+            await answer(link, own, rows, AgentGuard(own.habits) if guard else None)
             return None
 
         return driver.drive(party, len(self.parts) + 1, None)
@@ -104,7 +109,8 @@ def simulate(
         await driver.train_agent(link, job, sites[rank - 1])
 
     report = driver.drive(party, len(sites) + 1, None)
-    return Trained(report.result, [(site.part.encoder, site.part.model) for site in sites], report.ledger)
+    parts = [site.part for site in sites]
+    return Trained(report.result, [(part.encoder, part.model) for part in parts], report.ledger, parts)
 
 
 @dataclass(eq=False)
