@@ -134,7 +134,7 @@ def _privacy_notes(study: Study, split: Split) -> Iterator[str]:
             "with --label-range)"
         )
     noise = f"labels are randomized with ε = {data.label_epsilon:g}, which every new run spends again"
-    yield noise + f"; read from the true labels, and so counted as public: {' and '.join(public)}" * bool(
+    yield noise + f"; what is read from the true labels counts as public: {' and '.join(public)}" * bool(
         public
     )
     if data.label_range and not split.classes:

@@ -50,8 +50,8 @@ def as_table(path, options):
         (PLAIN, {}),
         (PLAIN, {"missing": ("-999.0", "teal")}),
         (
-            '\ufeffSales\r\n\r\n Colour ,DAY,Size,\r\n"
-            "\'=A , 13 Feb 2024 ,"1,234.5",\r\nx,2024/2/1,"1,234",\r\n',
+            "\ufeffSales\r\n\r\n Colour ,DAY,Size,\r\n"
+            '\'=A , 13 Feb 2024 ,"1,234.5",\r\nx,2024/2/1,"1,234",\r\n',
             {},
         ),
         ("size;day;colour\n1,5;13.02.2024;RED\n1,234;01.03.2024;a  b\n-;none;-\n", {}),
