@@ -101,13 +101,19 @@ class _Training(Protocol):
     def keeps_budget(self) -> bool:  # type: ignore[override]
         return self.form.keeps_budget
 
+    @property
+    def keeps_predict_bits(self) -> bool:  # type: ignore[override]
+        return self.form.keeps_predict_bits or not self.form.predicts_itself()
+
     async def agent(self, me: Agent) -> Any:
         await self._begin(me)
         me.send = _refusing(me.send, me.rank, ("control", "scalars"))  # type: ignore[method-assign]
 
         async def settle(model: Any) -> Any:
             if not isinstance(model, Model):
-                raise ProtocolError("under --masked an agent returns a `Model`, or predicts by its own exchange")
+                raise ProtocolError(
+                    "under --masked an agent returns a `Model`, or predicts by its own exchange"
+                )
             return await self._settling(me).agent(model, me.outputs(model, me._pool))
 
         return await self._then(self.form.agent(me), settle)
@@ -166,7 +172,9 @@ class _Training(Protocol):
 
     def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:
         """The first set of agents has half of the rows, the next a quarter, and so on. None is spot-checked."""
-        order = me.random("masked shares").permutation(np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n)))
+        order = me.random("masked shares").permutation(
+            np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n))
+        )
         rows = order[len(order) >> (share + 1) : len(order) >> share]
         if len(rows) < LEAST_SAMPLE:
             raise InputError(
@@ -176,7 +184,9 @@ class _Training(Protocol):
         return np.sort(rows)
 
 
-def _refusing(send: Callable[..., np.ndarray], rank: int, forms: tuple[str, ...]) -> Callable[..., np.ndarray]:
+def _refusing(
+    send: Callable[..., np.ndarray], rank: int, forms: tuple[str, ...]
+) -> Callable[..., np.ndarray]:
     """An agent's `send`, for only these forms."""
 
     def checked(to: Any, kind: Kind, *values: Any, **named: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from colonnade.errors import InputError
 from colonnade.fusion.combiners import Combiner, WeightedSum
 from colonnade.protocol.session import sums
 from colonnade.protocol.session.keys import LEAST_AGENTS, Masks, require_enough
-from colonnade.protocol.session.masks import pack_mask, unpack_mask
+from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.sums import RANGE, STEP, WIDE, Adder, Grid
 from colonnade.protocol.wire.codecs import F64
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -76,17 +76,18 @@ def permitted(part: FusionPart, asked: np.ndarray) -> np.ndarray:
     return asked & (asked.sum(axis=1, keepdims=True) >= LEAST_AGENTS)
 
 
-def applies(link: Link, part: FusionPart, asked: np.ndarray) -> bool:
+def applies(link: Link, part: FusionPart, asked: np.ndarray, guarded: bool) -> bool:
+    """Stored codes, the guard and most ways of doing without an agent need each one's outputs apart."""
     if part.exchange is not None:
         return is_masked(part) and getattr(part.exchange, "own", None) is None
-    if link.uplinks is None or not adds_alike(combiner := part.combiner):
+    if link.uplinks is None or guarded or part.codings or not adds_alike(combiner := part.combiner):
         return False
     return combiner.gram is None or not np.ptp(combiner.gram) or bool(asked.all())
 
 
 async def answer(link: Link, part: AgentPart, rows: Rows, request: np.ndarray) -> None:
     """An agent's side, once it has been sent `WANTED`."""
-    wanted, adding = np.split(unpack_mask(request, len(rows) + link.parties - 1), [len(rows)])
+    wanted, adding = np.split(unpack_tightly(request, len(rows) + link.parties - 1), [len(rows)])
     if not wanted.any():
         return
     model, places = part.model, np.flatnonzero(wanted)
@@ -100,11 +101,11 @@ async def answer(link: Link, part: AgentPart, rows: Rows, request: np.ndarray) -
     await _add(link, part, model, adding, outputs, places)
 
 
-async def ask(link: Link, part: FusionPart, asked: np.ndarray) -> np.ndarray:
-    """The fusion rank's side. Returns the scores."""
+async def ask(link: Link, part: FusionPart, asked: np.ndarray, called: list[int]) -> np.ndarray:
+    """The fusion rank's side, towards the `called` agents (from 0). Returns the scores."""
     wanted, adding = asked.any(axis=1), asked.any(axis=0)
-    link.send(np.flatnonzero(adding) + 1, WANTED, pack_mask(np.r_[wanted, adding]))
-    link.send(np.flatnonzero(~adding) + 1, WANTED, pack_mask(np.zeros(1, bool)))
+    link.send(np.flatnonzero(adding) + 1, WANTED, pack_tightly(np.r_[wanted, adding]))
+    link.send([i + 1 for i in called if not adding[i]], WANTED, pack_tightly(np.zeros(1, bool)))
     scores = np.tile(part.scale.prior, (len(asked), 1))
     if wanted.any():
         combiner = part.combiner.combiner if isinstance(part.combiner, Total) else part.combiner

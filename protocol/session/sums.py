@@ -101,10 +101,14 @@ class Adder:
         if kind.route != "up" or kind.form not in ("rows", "scalars"):
             raise ProtocolError(f'`add_up` takes a kind of rows or scalars that goes "up", not {kind.name!r}')
         if (values is None) != (link.rank == FUSION):
-            raise ProtocolError(f"each agent gives values to `add_up` of {kind.name!r}, and the fusion rank none")
+            raise ProtocolError(
+                f"each agent gives values to `add_up` of {kind.name!r}, and the fusion rank none"
+            )
         own = None if values is None else np.asarray(values, float)
         if own is not None and not np.isfinite(own).all():
-            raise ProtocolError(f"{describe(link.rank)} adds up {kind.name!r} with values that are not finite")
+            raise ProtocolError(
+                f"{describe(link.rank)} adds up {kind.name!r} with values that are not finite"
+            )
         if own is not None and link.masks and link.phase == "train":
             link.masks.admit(link, self.team, self._subjects(kind, rows))
         if bits := self._bits(kind, bits):
@@ -183,7 +187,9 @@ class Adder:
 
     def _total(self, kind: Kind, parts: list[np.ndarray]) -> np.ndarray:
         if len(sizes := {part.size for part in parts}) > 1:
-            raise ProtocolError(f"the agents give {kind.name!r} to `add_up` in unequal sizes: {sorted(sizes)}")
+            raise ProtocolError(
+                f"the agents give {kind.name!r} to `add_up` in unequal sizes: {sorted(sizes)}"
+            )
         return sum((part.reshape(parts[0].shape) for part in parts[1:]), parts[0])
 
     def _arrived(self, kind: Kind, total: np.ndarray, codec: Codec | None, heard: int) -> np.ndarray:
