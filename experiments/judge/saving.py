@@ -11,10 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
 from colonnade.estimators.across import VerticalEstimator
-from colonnade.estimators.terms import IN_MEMORY
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.run.job import as_run, sealed_job
+from colonnade.experiments.run.job import as_run
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.store import folder, parts
 from colonnade.experiments.store.staging import Staging
@@ -23,6 +22,8 @@ from colonnade.experiments.study.schema import AgentSpec, Data, Study, as_toml
 from colonnade.protocol.session.driver import Report
 from colonnade.protocol.session.job import Split, task_of
 from colonnade.protocol.session.prediction import AgentPart
+from colonnade.settings.declared import IN_MEMORY
+from colonnade.settings.job import job_of
 from colonnade.settings.study import qualified
 
 
@@ -47,6 +48,7 @@ def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = Fal
     files = {folder.part_name(0): parts.dump_fusion(trained.result.part)}
     for rank, (agent, (encoder, own)) in enumerate(zip(kinds, trained.parts, strict=True), 1):
         about = {"name": agent, "id": study.data.id, "labels id": study.data.id, "columns": kinds[agent]}
+        about["many"] = model._recipes.get(agent)
         part = AgentPart(_folded(encoder, list(kinds[agent])), own, trained.result.part.exchange)
         files[folder.part_name(rank)] = parts.dump_agent(part, about | {"read": {}, "classes": len(classes)})
     survey: dict[str, Any] = {
@@ -62,7 +64,7 @@ def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = Fal
     outcomes = np.repeat(np.arange(len(described["counts"])), described["counts"])
     split = Split(np.arange(rows), np.arange(0), outcomes, None, classes)
     report = Report(trained.result, trained.ledger)
-    run = Finished(study, survey, cast(Labels, None), split, sealed_job(study, ""), report)
+    run = Finished(study, survey, cast(Labels, None), split, job_of(study, described.get("edges")), report)
     files |= {name: text.encode() for name, text in (run.tables() | {folder.STUDY: as_toml(study)}).items()}
     summary, staging = run.summary(None, files), Staging(Path(out).expanduser(), False, overwrite)
     try:

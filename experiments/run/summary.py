@@ -15,11 +15,10 @@ import numpy as np
 from colonnade import __version__
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
-from colonnade.experiments.run.network import links_of, modelled
+from colonnade.experiments.run.lifetime import lifetime
+from colonnade.experiments.run.network import network_summary
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.disk import csv_text
-from colonnade.experiments.study.resolve import protocol_name
-from colonnade.experiments.study.schema import Study
 from colonnade.fusion.combiners import Combiner
 from colonnade.metrics import NAMES
 from colonnade.protocol.registry import settings_of
@@ -28,6 +27,8 @@ from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.judging import Judgement, Reading
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.ledger import LABELS, Entry, Event
+from colonnade.settings import Study
+from colonnade.settings.job import network_of, protocol_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class Finished:
         protocol, tested = job.protocol_for(len(split.classes)), split.test_outcomes
         judged, codec = result.judgement or Judgement(), str(self.study.protocol.get("codec", "f32"))
         alone = [self._alone(i, judged) for i in range(len(self.study.agent))]
+        row_bytes = None if tested is None else ledger.bytes["predict"] / len(tested)
+        network = job.network or network_of(self.study)
         summary = {
             "format": folder.FORMAT,
             "status": result.status,
@@ -66,8 +69,11 @@ class Finished:
             "cost": ledger.cost,
             "bytes_apart": ledger.apart,
             "label_bytes": sum(e.bytes for e in ledger if e.kind.startswith(LABELS) and ledger.charges(e)),
-            "predict_bytes_per_row": None if tested is None else ledger.bytes["predict"] / len(tested),
-            "network": modelled(ledger.events, links_of(self.study)),
+            "predict_bytes_per_row": row_bytes,
+            "predict_bits": row_bytes and 8 * row_bytes,
+            "predict_bits_budget": job.predict_bits,
+            "network": network_summary(ledger.events, network, None, None),
+            "lost": [],
             "task": split.task,
             "target": self.survey["target"],
             "classes": split.classes,
@@ -76,6 +82,11 @@ class Finished:
             "budget": job.budget,
             "seed": job.seed,
             "absent": job.absent,
+            "graph": self.study.run.graph,
+            "faults": self.study.run.fault,
+            "patience": self.study.run.patience,
+            "guard": job.guard,
+            "masked": job.masked,
             "labels_at": job.labels_at,
             "label_holder": self.study.data.label_holder,
             "align": self.study.data.align,
@@ -84,6 +95,7 @@ class Finished:
             "ships_attributes": protocol.ships_attributes(),
             "reference": protocol.reference,
         }
+        summary["lifetime"] = lifetime(summary, self.study.run)
         if protocol.corrects_at_end and result.curve:
             summary["weights_test_error"] = result.curve[-1].test_error
         summary |= {key: value for key, value in result.facts.items() if key not in summary}

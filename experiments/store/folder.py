@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
+from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.wire.ledger import Entry, Event
+from colonnade.settings.declared import names_edges
 from colonnade.settings.study import Study, from_tree
 
 FORMAT = 3
@@ -70,6 +72,12 @@ class RunFolder:
 
     def study(self) -> Study:
         return from_tree(tomllib.loads(self.read(STUDY).decode()), f"{self.path / STUDY}: ")
+
+    def edges(self) -> list[Edge] | None:
+        """Those of the study's file of edges, if it had one. The file itself may be gone."""
+        if not names_edges(self.summary.get("graph") or "none"):
+            return None
+        return [(edge["from"], edge["to"], edge["metres"]) for edge in self.summary["network"]["edges"]]
 
     def ledger(self) -> list[Entry]:
         return [

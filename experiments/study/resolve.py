@@ -33,7 +33,7 @@ from colonnade.protocol.network.graphs import SHAPES, Edge
 from colonnade.protocol.session.job import check_agents
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.settings import AgentSpec, Data, LearnerSpec, Study
-from colonnade.settings.declared import names_edges
+from colonnade.settings.declared import IN_MEMORY, names_edges
 from colonnade.settings.job import budget_of, codec_of, network_of, protocol_name, protocol_of, settled
 from colonnade.settings.study import as_tree, home_of, qualified
 
@@ -98,7 +98,7 @@ def settings_identity(study: Study) -> dict[str, Any]:
         if setting.about.file and setting.about.file(value) and value not in builtin.NAMES:
             if setting.section == "data":  # a party may not see these, so each hashes its own
                 continue
-            value = f"SHA-256 {file_hash(Path(value))}"
+            value = value if value == IN_MEMORY else f"SHA-256 {file_hash(Path(value))}"
         if setting.name not in (
             "only",
             "monitor",

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from colonnade import metrics
+from colonnade.experiments.run.views import FIGURES, chief_views
 from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.listing import PLANNED
@@ -22,6 +23,10 @@ _MEASURES = {  # a column, and where a summary has it
     "alpha_rows": "alpha.rows",
     "alpha_bytes": "alpha.bytes",
     "predict_bytes_per_row": "predict_bytes_per_row",
+    "predict_bits_per_row": "predict_bits",
+    **{name: f"network.{name}" for name in ("virtual_seconds", "hop_bytes", "joules", "retries")},
+    **{f"busiest_{name}": f"network.busiest.{name}" for name in ("name", "bytes", "joules")},
+    **{f"lifetime_{name}": f"lifetime.{name}" for name in ("bytes", "joules", "days")},
     "modelled_link": "network.link",
     "modelled_training_seconds": "network.training_seconds",
     "modelled_prediction_seconds": "network.prediction_seconds",
@@ -29,7 +34,11 @@ _MEASURES = {  # a column, and where a summary has it
     "transport": "transport",
     **{name: f"metrics.{name}" for name in _METRICS},
 }
-_DERIVED = ("cost", "exposure_columns", "exposure_labels", "error")
+_DERIVED = (
+    *("cost", "agents_lost", "exposure_columns", "exposure_labels"),
+    *(f"exposure_{viewer}_{figure}" for viewer in ("fusion", "agents") for figure in FIGURES),
+    "error",
+)
 
 
 def result_rows(folder: SweepFolder, plan: Plan) -> list[dict[str, Any]]:
@@ -72,12 +81,24 @@ def _header(keys: list[str]) -> list[str]:
 def _row(run: PlannedRun, outcome: Outcome, keys: list[str]) -> list[Any]:
     settings = run.conditions | run.settings | run.in_force
     cells = [run.id, run.method, run.table, *map(settings.get, keys)]
-    if isinstance(outcome, Failure):
-        measures = ["failed" if name == "status" else None for name in _MEASURES]
-        return [*cells, *measures, None, None, None, outcome.error]
-    columns = [score for own in (_at(outcome, "exposure.columns") or {}).values() for score in own.values()]
-    exposure = [_greatest(columns), _greatest(list((_at(outcome, "exposure.labels") or {}).values()))]
-    return [*cells, *(_at(outcome, place) for place in _MEASURES.values()), cost_of(outcome), *exposure, None]
+    found = (
+        {"status": "failed", "error": outcome.error} if isinstance(outcome, Failure) else _measured(outcome)
+    )
+    return [*cells, *map(found.get, (*_MEASURES, *_DERIVED))]
+
+
+def _measured(summary: dict[str, Any]) -> dict[str, Any]:
+    exposure = summary.get("exposure") or {}
+    columns = [score for own in exposure.get("columns", {}).values() for score in own.values()]
+    found = {name: _at(summary, place) for name, place in _MEASURES.items()} | {
+        "cost": cost_of(summary),
+        "agents_lost": len({lost["name"] for lost in summary["lost"]}) if "lost" in summary else None,
+        "exposure_columns": _greatest(columns),
+        "exposure_labels": _greatest(list(exposure.get("labels", {}).values())),
+    }
+    for viewer, (_, figures) in chief_views(summary).items():
+        found |= {f"exposure_{viewer}_{figure}": value for figure, value in figures.items()}
+    return found
 
 
 def _greatest(scores: list[float | None]) -> float | None:

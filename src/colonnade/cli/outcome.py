@@ -1,6 +1,6 @@
 """The closing table of a run: how good the model is, what it cost, and what it gave away.
 
-A resumed run may have ended under format 1, whose summary lacks the keys that are read here with `get`.
+A resumed run may have ended under an earlier format, whose summary lacks the keys that are read here with `get`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 from colonnade.cli.terminal import aligned, number, printable
 from colonnade.experiments.judge.rarity import has_rare_class
 from colonnade.experiments.run.network import duration
+from colonnade.experiments.run.views import chief_views
 from colonnade.metrics import HIGHER_IS_BETTER, NAMES, TITLES
 
 Summary = dict[str, Any]
@@ -26,6 +27,7 @@ def show_summary(summary: Summary, notes: Sequence[str], out: Path | None) -> No
         _agents(summary),
         aligned(phases, "<>>>>>"),
         [*_cost(summary), *_rates(summary)],
+        [*_network(summary), *_lost(summary), *_lifetime(summary)],
         list(_privacy(summary)),
         [f"note: {note}" for note in notes],
         [
@@ -123,22 +125,64 @@ def _cost(summary: Summary) -> Iterator[str]:
 
 
 def _rates(summary: Summary) -> Iterator[str]:
-    alpha, network = summary["alpha"], summary["network"]
+    alpha = summary["alpha"]
     if alpha["rows"] is not None:
         nominal = "" if alpha["nominal"] is None else f" (nominal {alpha['nominal']:g})"
         yield f"Measured α: {alpha['rows']:.4g} by rows, {alpha['bytes']:.4g} by bytes{nominal}"
-    if summary["predict_bytes_per_row"] is not None:
-        yield f"Prediction: {summary['predict_bytes_per_row']:.3g} bytes a row"
+    if (size := summary["predict_bytes_per_row"]) is not None:
+        limit = f" of a budget of {bits:g}" if (bits := summary.get("predict_bits_budget")) else ""
+        yield f"Prediction: {_rounded(size)} bytes a row ({_rounded(8 * size)} bits{limit})"
+
+
+def _network(summary: Summary) -> Iterator[str]:
+    network = summary["network"]
     times = [f"{duration(network['training_seconds'])} to train"]
     if summary["rows"]["test"]:
         times.append(f"{duration(network['prediction_seconds'])} to test")
     own = f" and {len(network['own_links'])} link(s) of agents' own" if network.get("own_links") else ""
-    yield f"Modelled time on {network['link']}{own}: {', '.join(times)} (communication only)"
-    if (
-        round(carried := network.get("training_bytes", 0))
-        > summary["bytes"]["setup"] + summary["bytes"]["train"]
-    ):
+    if network.get("clock"):
+        yield f"Virtual time on {network['link']}{own}: {', '.join(times)}"
+        retries, busiest = (
+            f" with {network['retries']:,} retries" * bool(network["retries"]),
+            network["busiest"],
+        )
+        yield f"Training over all hops: {network['hop_bytes']:,} bytes{retries}, {_joules(network['joules'])}"
+        yield f"Busiest node: {busiest['name']}, {busiest['bytes']:,} bytes and {_joules(busiest['joules'])}"
+    else:
+        yield f"Modelled time on {network['link']}{own}: {', '.join(times)} (communication only)"
+    frames = network.get("hop_bytes", summary["bytes"]["setup"] + summary["bytes"]["train"])
+    if round(carried := network.get("training_bytes", 0)) > frames:
         yield f"With packet headers and resending, training puts {carried:,.0f} bytes on the links"
+
+
+def _lost(summary: Summary) -> Iterator[str]:
+    lost = summary.get("lost", ())
+    for title, back in (("Lost", False), ("Away, and taken back", True)):
+        if absences := [absence for absence in lost if (absence.get("back") is not None) == back]:
+            first = ", ".join(f"{absence['name']} at {duration(absence['at'])}" for absence in absences[:4])
+            yield f"{title}: {first}" + f", and {len(absences) - 4} more" * bool(absences[4:])
+
+
+def _lifetime(summary: Summary) -> Iterator[str]:
+    if not (life := summary.get("lifetime")):
+        return
+    if life["bytes"] is None:
+        yield "Lifetime: unknown, since there are no test rows on which to measure a prediction's cost"
+        return
+    yield f"Training and {life['predictions']:,} predictions: {life['bytes']:,} bytes, {_joules(life['joules'])}"
+    if life["first_flat"]:
+        when = f"after {_rounded(life['days'])} days at {life['rows_per_day']:g} rows a day"
+        battery = f"{life['first_flat']}'s, of {_joules(life['battery_joules'])}"
+        yield f"First flat battery: {battery}, {when if life['days'] else 'during training'}"
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _joules(joules: float) -> str:
+    unit, size = next((pair for pair in (("J", 1), ("mJ", 1e-3)) if joules >= pair[1] / 10), ("µJ", 1e-6))
+    return f"{_rounded(joules / size)} {unit}"
 
 
 def _privacy(summary: Summary) -> Iterator[str]:
@@ -146,6 +190,8 @@ def _privacy(summary: Summary) -> Iterator[str]:
         holder, epsilon = summary["label_holder"], summary["label_epsilon"]
         noise = "not randomized" if epsilon is None else f"randomized with ε = {epsilon:g}"
         yield f"Labels: held by {holder or 'the fusion rank'}, {noise}"
+    if summary.get("masked"):
+        yield "Masked: the agents' outputs are seen only in sums"
     if not (exposure := summary.get("exposure")):
         return
     yield "Exposure, a lower bound on what the traffic gives away:"
@@ -153,6 +199,9 @@ def _privacy(summary: Summary) -> Iterator[str]:
     if scored := [column for column in columns if column[0] is not None]:
         score, agent, name = max(scored, key=lambda column: column[0])
         yield f"  most exposed column: {name} of {agent}, rebuilt with R² {score:.2f}"
+    for name, seen in chief_views(summary).values():
+        figures = f"median column {seen['median']:.2f}, worst {seen['worst']:.2f}, floor {seen['floor']:.2f}"
+        yield f"  seen by {name}, as means over the agents: {figures}"
     outsiders = {a: score for a, score in exposure["labels"].items() if a != summary["label_holder"]}
     if summary["labels_at"] == "all":
         yield "  labels: every agent holds them; see --labels-at fusion"

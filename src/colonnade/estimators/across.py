@@ -40,7 +40,7 @@ class VerticalEstimator(TableEstimator):
     # What an estimator lacks if it was pickled before these were kept.
     _party_columns: dict[str, list[Any]] | None = None  # where `fit` was given a frame for each party
     _description: dict[str, Any] | None = None
-    _summaries: Mapping[str, Any] = {}  # how each party with several rows for an ID reduces them
+    _recipes: Mapping[str, Any] = {}  # how each party with several rows for an ID reduces them
 
     if TYPE_CHECKING:
 
@@ -89,7 +89,7 @@ class VerticalEstimator(TableEstimator):
             raise TypeError(f"fit() takes {' and '.join(BESIDE_LABELS)}, not {min(unknown)!r}")
         with terms.naming_parameters():
             study = terms.study_of(self)
-        self._summaries = {}
+        self._recipes = {}
         extras, self._party_columns = {k: v for k, v in extras.items() if v is not None}, None
         if are_parties(X):
             X, y, extras = self._line_up(X, y, extras)
@@ -106,7 +106,8 @@ class VerticalEstimator(TableEstimator):
         protocol = terms.protocol_of(self, task_of(len(classes)))
         with terms.naming_parameters():
             study = terms.with_agents(study, list(groups), seed)
-            job = job_of(study, terms.edges_of(self.graph), protocol=protocol)
+            edges = terms.edges_of(self.graph)
+            job = job_of(study, edges, protocol=protocol)
         self._trained = simulate(job, learners, examples, [frame.iloc[:, at] for at in groups.values()])
         result = self._trained.result
         self.agent_names_, self.agents_ = list(groups), list(groups.values())
@@ -115,6 +116,7 @@ class VerticalEstimator(TableEstimator):
         self._description = self._describe(
             X, y, study, protocol, examples, [learner.source for learner in learners]
         )
+        self._description["edges"] = edges
         self.exposure_ = result.exposure and self._named_exposure(result.exposure)
         for note in result.notes:
             warnings.warn(note, stacklevel=3)
@@ -138,7 +140,11 @@ class VerticalEstimator(TableEstimator):
         return parties.joined(ids, self._party_columns).set_axis(ids), labels[kept], extras
 
     def _parties(self, X: Mapping[str, Any], learning: bool = False) -> Parties:
-        return Parties.read(X, self.id, by_order=self.align == "order")
+        if self.align == "order":
+            return Parties.in_order(X, self.id)
+        if learning and self.many:
+            self._recipes = Parties.recipes(X, self.id)
+        return Parties.read(X, self.id, self._recipes)
 
     def _party_groups(self) -> dict[str, list[int]]:
         places = iter(range(self.n_features_in_))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from colonnade.agents.summaries import Recipe, learn_recipe, summarize_frame
 from colonnade.errors import InputError
 from colonnade.estimators.inputs import as_text
 from colonnade.plugins import suggestion
@@ -25,19 +26,32 @@ class Parties:
     by_order: bool = False  # whether the IDs are only the rows' numbers
 
     @classmethod
-    def read(cls, X: Mapping[Any, Any], id: Any, by_order: bool = False) -> "Parties":
-        """The IDs are in the column or columns `id`, or else in each frame's index."""
-        if not X or not all(isinstance(k, str) and isinstance(v, pd.DataFrame) for k, v in X.items()):
-            raise InputError("a dict for X must hold a DataFrame under each party's name")
-        if by_order:
-            if len({len(frame) for frame in X.values()}) > 1:
-                lengths = ", ".join(f"{name} has {len(frame):,}" for name, frame in X.items())
-                raise InputError(f'align="order" needs as many rows at each party, but {lengths}')
-            return cls({name: without_ids(own, id).reset_index(drop=True) for name, own in X.items()}, True)
-        frames = {name: _by_id(frame, id, name) for name, frame in X.items()}
+    def read(cls, X: Mapping[Any, Any], id: Any, recipes: Mapping[str, Recipe] = {}) -> "Parties":
+        """The IDs are in the column or columns `id`, or else in each frame's index.
+
+        A party that has a recipe is summarized by it, to one row for each ID.
+        """
+        frames = {name: _indexed(frame, id, name) for name, frame in _checked(X).items()}
+        for name in frames.keys() & recipes.keys():
+            alike = frames[name].index.take(_firsts(frames[name].index))
+            frames[name] = summarize_frame(frames[name].set_axis(alike), recipes[name])
+        frames = {name: _by_id(frame, None, name, True) for name, frame in frames.items()}
         if id is None:
             _check_for_id_column(list(frames.values()))
         return cls(frames)
+
+    @classmethod
+    def in_order(cls, X: Mapping[Any, Any], id: Any) -> "Parties":
+        if len({len(frame) for frame in _checked(X).values()}) > 1:
+            lengths = ", ".join(f"{name} has {len(frame):,}" for name, frame in X.items())
+            raise InputError(f'align="order" needs as many rows at each party, but {lengths}')
+        return cls({name: without_ids(frame, id).reset_index(drop=True) for name, frame in X.items()}, True)
+
+    @staticmethod
+    def recipes(X: Mapping[Any, Any], id: Any) -> dict[str, Recipe]:
+        """How to summarize each party that has several rows for an ID."""
+        frames = {name: _indexed(frame, id, name) for name, frame in _checked(X).items()}
+        return {name: learn_recipe(own) for name, own in frames.items() if _keys(own.index).has_duplicates}
 
     def all_ids(self) -> pd.Index:
         """Every ID that any party has, in the order of first appearance."""
@@ -119,6 +133,18 @@ def beside(values: Any, ids: pd.Index, name: str) -> np.ndarray:
     return np.asarray(values.to_numpy()[places])
 
 
+def _checked(X: Mapping[Any, Any]) -> Mapping[str, pd.DataFrame]:
+    if not X or not all(isinstance(k, str) and isinstance(v, pd.DataFrame) for k, v in X.items()):
+        raise InputError("a dict for X must hold a DataFrame under each party's name")
+    return X
+
+
+def _firsts(ids: pd.Index) -> np.ndarray:
+    """For each row, the first that has its ID, however that is typed."""
+    codes = _keys(ids).factorize(use_na_sentinel=False)[0]
+    return np.unique(codes, return_index=True)[1][codes]
+
+
 def id_columns(id: Any) -> list[Any]:
     return id if isinstance(id, list) else list(id) if isinstance(id, tuple) else [] if id is None else [id]
 
@@ -145,12 +171,13 @@ def _indexed(frame: pd.DataFrame, id: Any, owner: str) -> pd.DataFrame:
     return frame.reorder_levels(columns) if columns[1:] else frame
 
 
-def _by_id(frame: pd.DataFrame, id: Any, owner: str) -> pd.DataFrame:
+def _by_id(frame: pd.DataFrame, id: Any, owner: str, party: bool = False) -> pd.DataFrame:
     frame = _indexed(frame, id, owner)
     keys = _keys(frame.index)
     if keys.hasnans or keys.has_duplicates:
         fault = "a row without an ID" if keys.hasnans else f"the ID {keys[keys.duplicated()][0]} twice"
-        raise InputError(f"{owner} has {fault}; each row needs an ID of its own")
+        advice = ', unless the party is fitted with many="summarize"' * (party and not keys.hasnans)
+        raise InputError(f"{owner} has {fault}; each row needs an ID of its own{advice}")
     return frame
 
 

@@ -22,7 +22,7 @@ from colonnade.protocol import registry
 from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.settings import SETTINGS, AgentSpec, Study
-from colonnade.settings.declared import names_edges
+from colonnade.settings.declared import IN_MEMORY, names_edges
 from colonnade.settings.job import settled
 from colonnade.settings.study import qualified
 
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 AGENTS = 5  # by default, where there are that many columns
 PARAMETERS = {name: setting for name, setting in SETTINGS.items() if setting.about.estimator}
-IN_MEMORY = "(given in Python)"  # in a study, in place of a file
 
 
 def column_groups(model: "VerticalEstimator", frame: pd.DataFrame, seed: int) -> dict[str, list[int]]:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from colonnade.settings.setting import About, Rule, Section, declared_in, key_name, literal
 
 LearnerSpec = str | dict[str, Any]  # a name, or a table of `name` and the estimator's parameters
+IN_MEMORY = "(given in Python)"  # in a study, in place of a file
 
 POSITIVE = Rule("a finite number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("a finite number from 0 up", lambda value: 0 <= value < math.inf)

@@ -39,6 +39,8 @@ def settled(study: Study) -> Study:
     private = bool(asking) or data.labels_at == "fusion"
     if data.align in _BY_ID and not data.id:
         raise InputError("--align matches rows by their IDs, so it needs --id")
+    if data.align == "order" and data.many:
+        raise InputError("--many needs IDs to say which rows belong together, and --align order has none")
     if data.align == "psi":
         psi.library()
     if data.label_range and not data.label_epsilon:
