@@ -21,7 +21,6 @@ from colonnade.experiments.study.resolve import settings_identity
 from colonnade.experiments.study.schema import AgentSpec, Data, Study, as_toml
 from colonnade.protocol.session.driver import Report
 from colonnade.protocol.session.job import Split, task_of
-from colonnade.protocol.session.prediction import AgentPart
 from colonnade.settings.declared import IN_MEMORY
 from colonnade.settings.job import job_of
 from colonnade.settings.study import qualified
@@ -46,10 +45,10 @@ def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = Fal
     kinds = _kinds(model, described["dtypes"])
     study, rows = _study(model, described, kinds, task_of(len(classes))), sum(described["counts"])
     files = {folder.part_name(0): parts.dump_fusion(trained.result.part)}
-    for rank, (agent, (encoder, own)) in enumerate(zip(kinds, trained.parts, strict=True), 1):
+    for rank, (agent, own) in enumerate(zip(kinds, trained.agents, strict=True), 1):
         about = {"name": agent, "id": study.data.id, "labels id": study.data.id, "columns": kinds[agent]}
         about["many"] = model._recipes.get(agent)
-        part = AgentPart(_folded(encoder, list(kinds[agent])), own, trained.result.part.exchange)
+        part = replace(own, encoder=_folded(own.encoder, list(kinds[agent])))
         files[folder.part_name(rank)] = parts.dump_agent(part, about | {"read": {}, "classes": len(classes)})
     survey: dict[str, Any] = {
         "target": study.data.target,

@@ -48,6 +48,7 @@ class Finished:
         alone = [self._alone(i, judged) for i in range(len(self.study.agent))]
         row_bytes = None if tested is None else ledger.bytes["predict"] / len(tested)
         network = job.network or network_of(self.study)
+        names = network.names
         summary = {
             "format": folder.FORMAT,
             "status": result.status,
@@ -102,7 +103,11 @@ class Finished:
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         summary |= {
             "agents": [agent | own for agent, own in zip(self.survey["agents"], alone, strict=True)],
-            "notes": [*self.survey["notes"], *result.notes],
+            "notes": [
+                *self.survey["notes"],
+                *result.notes,
+                *(judged.guard.notes(names) if judged.guard else ()),
+            ],
             "identity": self.survey["identity"],
             "versions": _versions(library),
             "files": hashes

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
 from colonnade.protocol import registry
+from colonnade.protocol.session.masking import Masked
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 
@@ -49,12 +50,16 @@ def _taken(kind: type[Part], stored: dict[str, Any], file: str, trust: Collectio
 def _named(exchange: Protocol | None) -> dict[str, Any] | None:
     if exchange is None:
         return None
+    if isinstance(exchange, Masked):
+        return {"masked": _named(exchange.own)}
     return {"protocol": registry.name_of(exchange), "settings": registry.settings_of(exchange)}
 
 
 def _opened(stored: dict[str, Any] | None, file: str, trust: Collection[str]) -> Protocol | None:
     if stored is None:
         return None
+    if "masked" in stored:
+        return Masked(own=_opened(stored["masked"], file, trust))
     name = stored["protocol"]
     if name not in (*registry.NAMES, *trust):
         raise InputError(

@@ -24,6 +24,7 @@ from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_
 from colonnade.experiments.sweep.listing import Listed
 from colonnade.plugins import search_folder
 from colonnade.protocol import registry
+from colonnade.protocol.session import masking
 from colonnade.protocol.session.budget import check_alpha
 from colonnade.settings.study import qualified
 
@@ -116,6 +117,13 @@ class _Planner:
             self._tasks.setdefault(name, {})[task] = task in registry.protocol_class(name).tasks
             if not self._tasks[name][task]:
                 return None
+            if study.run.masked:
+                if spelt.protocol.masked_form() is None:
+                    self._notes.append(
+                        f"the protocol {name} cannot be masked, so those combinations are left out"
+                    )
+                    return None
+                masking.check(spelt.protocol, len(study.agent))
             if isinstance(spelt.section.get("alpha"), int | float):
                 check_alpha(spelt.section["alpha"], survey["rows"]["train"])
             study = replace(study, data=replace(study.data, task=task), protocol=spelt.section)

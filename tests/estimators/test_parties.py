@@ -10,7 +10,15 @@ from sklearn.model_selection import cross_val_score
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import estimator_checks
 
-from colonnade import ColonnadeClassifier, ColonnadeRegressor, InputError, Protocol, WeightedSum
+from colonnade import (
+    ColonnadeClassifier,
+    ColonnadeRegressor,
+    InputError,
+    Protocol,
+    WeightedSum,
+    open_run,
+    save_run,
+)
 
 AGENTS = {name: columns for name, columns in COLUMNS.items() if name != "labels"}
 TABLE = houses().set_index("id")
@@ -31,6 +39,52 @@ def test_parties_are_lined_up_by_id():
     for said in (apart.predict(parties())[X.index], joined.predict(parties())[X.index], apart.predict(TABLE)):
         assert np.asarray(said) == pytest.approx(joined.predict(X))
     assert apart.score(parties(), PRICE[::-1]) == pytest.approx(joined.score(X, PRICE))
+
+
+def test_a_key_may_have_several_columns(tmp_path):
+    keys = pd.DataFrame({"store": np.arange(len(X)) // 10, "day": np.arange(len(X)) % 10}, X.index)
+    files = {name: frame.join(keys).reset_index(drop=True) for name, frame in parties().items()}
+    files["shop"] = files["shop"].astype({"store": str}).set_index(["day", "store"])
+    model = ColonnadeRegressor(id=["store", "day"], **QUICK).fit(files, keys.assign(price=PRICE))
+    expected = ColonnadeRegressor(AGENTS, **QUICK).fit(X, PRICE).predict(X)
+    assert model.predict(files).loc[pd.MultiIndex.from_frame(keys)].to_numpy() == pytest.approx(expected)
+    assert model.score(files, keys.assign(price=PRICE)) > 0.5
+    whole = ColonnadeRegressor(AGENTS, id=["store", "day"], **QUICK).fit(X.join(keys), PRICE)
+    assert whole.predict(X.join(keys)) == pytest.approx(expected)
+    save_run(model, tmp_path / "run")
+    assert open_run(tmp_path / "run").predict(X.join(keys))["prediction"].to_numpy() == pytest.approx(
+        expected
+    )
+
+
+def test_rows_may_be_matched_by_their_order():
+    frames = {name: X[own].set_axis(range(at, at + len(X))) for at, (name, own) in enumerate(AGENTS.items())}
+    model = ColonnadeRegressor(align="order", **QUICK).fit(frames, PRICE)
+    expected = ColonnadeRegressor(AGENTS, **QUICK).fit(X, PRICE)
+    assert model.predict(frames).to_numpy() == pytest.approx(expected.predict(X))
+    assert model.score(frames, PRICE) == pytest.approx(expected.score(X, PRICE))
+    with pytest.raises(InputError, match="shop has 199"):
+        model.fit(frames | {"shop": frames["shop"][1:]}, PRICE)
+
+
+def test_several_rows_for_an_id_are_summarized_on_request(tmp_path):
+    random = np.random.default_rng(100)
+    ids = X.index.repeat(random.integers(1, 6, len(X)))
+    paid = pd.DataFrame({"amount": random.normal(size=len(ids))}, ids).sample(frac=1, random_state=100)
+    y = paid.groupby("id")["amount"].mean() + paid.groupby("id").size()
+    frames = {"bank": X[AGENTS["bank"]], "till": paid}
+    with pytest.raises(InputError, match='many="summarize"'):
+        ColonnadeRegressor(**QUICK).fit(frames, y)
+    model = ColonnadeRegressor(many="summarize", **QUICK).fit(frames, y)
+    assert model.score(frames, y) > 0.99
+    save_run(model, tmp_path / "run")
+    stored = open_run(tmp_path / "run").predict({name: own.reset_index() for name, own in frames.items()})
+    assert np.sort(stored["prediction"]) == pytest.approx(np.sort(model.predict(frames)))
+
+
+def test_a_wild_cell_is_warned_of():
+    with pytest.warns(UserWarning, match="'income' has 1 wild cell.*NaN"):
+        ColonnadeRegressor(AGENTS, **QUICK).fit(X.assign(income=[1e12, *X["income"][1:]]), PRICE)
 
 
 def test_ids_may_be_a_column_and_are_not_overlooked():

@@ -1,6 +1,6 @@
 """The closing table of a run: how good the model is, what it cost, and what it gave away.
 
-A resumed run may have ended under an earlier format, whose summary lacks the keys that are read here with `get`.
+A resumed run may have ended under an earlier format, whose summary lacks the keys read here with `get`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -169,7 +169,7 @@ def _lifetime(summary: Summary) -> Iterator[str]:
     if life["bytes"] is None:
         yield "Lifetime: unknown, since there are no test rows on which to measure a prediction's cost"
         return
-    yield f"Training and {life['predictions']:,} predictions: {life['bytes']:,} bytes, {_joules(life['joules'])}"
+    yield f"With {life['predictions']:,} predictions: {life['bytes']:,} bytes, {_joules(life['joules'])}"
     if life["first_flat"]:
         when = f"after {_rounded(life['days'])} days at {life['rows_per_day']:g} rows a day"
         battery = f"{life['first_flat']}'s, of {_joules(life['battery_joules'])}"

@@ -10,11 +10,13 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from colonnade.agents.wild import wild_notes
 from colonnade.errors import InputError
 from colonnade.estimators import inputs, terms
 from colonnade.estimators.base import TableEstimator
 from colonnade.estimators.parties import Parties, are_parties, beside, without_ids
 from colonnade.protocol import registry
+from colonnade.protocol.session.guard import FusionGuard
 from colonnade.protocol.session.job import Holding, task_of
 from colonnade.protocol.session.prediction import Prediction
 from colonnade.protocol.session.protocol import Protocol
@@ -118,7 +120,14 @@ class VerticalEstimator(TableEstimator):
         )
         self._description["edges"] = edges
         self.exposure_ = result.exposure and self._named_exposure(result.exposure)
-        for note in result.notes:
+        titles = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
+        wild = wild_notes(
+            "X", {name: own.to_numpy() for name, (_, own) in zip(titles, frame.items(), strict=True)}
+        )
+        for note in (
+            *(note.replace("name it with --missing", "make it NaN") for note in wild),
+            *result.notes,
+        ):
             warnings.warn(note, stacklevel=3)
         return classes
 
@@ -208,7 +217,11 @@ class VerticalEstimator(TableEstimator):
         has = {} if self._description and self._description["flags"].get("keep") == "all" else has
         has |= dict.fromkeys(away, np.zeros(len(frame), bool))
         holdings = [Holding(table, has.get(agent)) for agent, table in zip(agents, tables, strict=True)]
-        return self._trained.predict(holdings), ids
+        guard = FusionGuard(self._trained.result.part.consensus) if self.guard else None
+        answer = self._trained.predict(holdings, guard)
+        for note in guard.notes(agents) if guard else ():
+            warnings.warn(note, stacklevel=3)
+        return answer, ids
 
     def _completed(self, X: Any, away: set[str]) -> Any:
         """A frame need not have the columns of absent agents, nor the order in which parties were joined."""

@@ -1,3 +1,0 @@
-from colonnade.settings.job import agent_named
-
-__all__ = ["agent_named"]
