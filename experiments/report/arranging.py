@@ -3,7 +3,8 @@
 - Each table, and each swept setting that changes the problem, makes panels: their errors cannot be compared.
 - A setting of the parties, swept for all methods, moves the baselines. So it makes panels too, unless it is
   all that there is to compare.
-- For each method, the first of `_ALONG` that varies runs along a line. Whatever else varies makes series.
+- For each method, the reader's choice or else the first of `_ALONG` that varies runs along a line. Whatever
+  else varies makes series.
 - A series is named with every setting that is not a default, but for the parties' settings that its whole
   panel shares: those are for the caption.
 
@@ -14,18 +15,23 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from colonnade.errors import InputError
 from colonnade.experiments.report import baselines, naming
 from colonnade.experiments.report.grouping import PARTIES, PROBLEM, groups, keys_of, label, varied
 from colonnade.experiments.report.measures import GAP, Measure, leading
 from colonnade.experiments.report.panels import Baseline, Panel, Point, Series
 from colonnade.experiments.report.records import Record, Results
 
-_ALONG = ("budget", "alpha", "rounds", "steps", "trees", "codec", "label_epsilon", "absent", "agents")
+_ALONG = (
+    *("budget", "predict_bits", "alpha", "rounds", "steps", "trees", "codec"),
+    *("label_epsilon", "absent", "agents", "fault", "patience", "lifetime"),
+)
 Scorer = Callable[[Record], float | None]
 
 
 def arrange(results: Results, metrics: Sequence[str] = (), along: str | None = None) -> list[Panel]:
     """A panel takes the first of `metrics` that it has, or else the study's. `along` runs along all lines."""
+    along = along or results.along
     tables, panels = groups(results.records, lambda record: record.table), []
     for table, records in tables.items():
         facets = _facets(records, along)
@@ -37,6 +43,20 @@ def arrange(results: Results, metrics: Sequence[str] = (), along: str | None = N
     if not results.swept:
         _by_round(panels[0], results.records[0])
     return panels
+
+
+def along_named(results: Results, name: str) -> str:
+    """The setting that `--along` means."""
+    key, swept = name.strip().lower().replace("-", "_"), varied(results.records)
+    if key in PROBLEM or key in ("table", "seed", "protocol"):
+        raise InputError(
+            f"--along {name}: a line stays within one method and one problem, and averages seeds"
+        )
+    if key not in swept:
+        choices = ", ".join(key for key in swept if key not in PROBLEM)
+        advice = f"choose from {choices}" if choices else "no setting does"
+        raise InputError(f"--along {name}: that does not vary among these runs; {advice}")
+    return key
 
 
 def _facets(records: list[Record], along: str | None) -> list[str]:

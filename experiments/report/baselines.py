@@ -8,6 +8,7 @@ from colonnade.experiments.report.grouping import PARTIES, groups, label, varied
 from colonnade.experiments.report.measures import Measure, gap_closed, squared_error
 from colonnade.experiments.report.panels import Baseline
 from colonnade.experiments.report.records import Record
+from colonnade.protocol.network.faults import OF_SENSORS
 
 
 def alone(records: list[Record], measure: Measure) -> Baseline | None:
@@ -38,7 +39,9 @@ def pooled(records: list[Record], measure: Measure) -> Baseline | None:
 
 def _whole(run: Record) -> bool:
     summary = run.summary
-    held_back = run.status == "budget" or any(map(summary.get, ("bits", "absent", "label_epsilon")))
+    held_back = run.status == "budget" or any(map(summary.get, ("bits", "absent", "label_epsilon", "lost")))
+    held_back |= run.stated.get("predict_bits", "none") != "none"
+    held_back |= any(fault.lower().startswith(OF_SENSORS) for fault in run.faults)
     sampled = (summary.get("settings") or {}).get("alpha", 1) != 1
     return not held_back and not sampled and summary.get("codec", "f32") in ("f32", "f64")
 

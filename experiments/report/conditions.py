@@ -1,18 +1,37 @@
-"""Scores and bytes against the conditions of a run: label noise, exposure, and the share of absent agents."""
+"""Scores and bytes against the conditions of a run: label noise, exposure, absent agents and faults."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from statistics import fmean
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from colonnade.experiments.report import axes as common
 from colonnade.experiments.report.arranging import arrange
-from colonnade.experiments.report.measures import BYTES, EXPOSURE, LABEL_EXPOSURE, Measure
+from colonnade.experiments.report.measures import (
+    BYTES,
+    EXPOSURE,
+    HOP_BYTES,
+    LABEL_EXPOSURE,
+    PREDICT_BYTES,
+    Measure,
+)
 from colonnade.experiments.report.panels import Panel, Point
-from colonnade.experiments.report.records import Results
+from colonnade.experiments.report.records import Record, Results
 from colonnade.experiments.report.tradeoff import Cost
+from colonnade.protocol.network.faults import OF_SENSORS, parse_faults
+
+_FAULTS = {  # what each kind's rate is
+    "loss": "share of frames lost on a hop",
+    "offline": "chance that an agent misses a round",
+    "crash": "share of agents that crash",
+    "stuck": "share of agents that are stuck",
+    "slow": "times by which the slowest party is slower",
+    "drift": "drift, in standard deviations",
+    "noisy": "noise, in standard deviations",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +40,15 @@ class Condition:
     words: str  # in their captions
     cost: Cost
     panels: list[Panel]
+    moved: str = BYTES  # the bytes that it can change
 
     @property
     def in_bytes(self) -> list[Panel]:
-        """The same panels, with bytes on the vertical axis."""
-        measure = Measure(BYTES)
+        """The same panels, with those bytes on the vertical axis."""
+        measure = Measure(self.moved)
 
         def spent(point: Point) -> Point:
-            return replace(point, measure=measure, score_of=lambda run: run.spent)
+            return replace(point, measure=measure, score_of=lambda run: run.bytes_as(self.moved))
 
         return [
             replace(
@@ -61,7 +81,9 @@ def conditions(results: Results, metrics: list[str], panels: list[Panel]) -> Ite
     if len({summary.get("absent") or 0 for summary in summaries}) > 1:
         label = "Share of agents absent at prediction"
         cost = Cost(label, lambda point: point.runs[0].summary.get("absent") or 0, _shares)
-        yield Condition("absent", "the share of absent agents", cost, arrange(results, metrics, "absent"))
+        absent = arrange(results, metrics, "absent")
+        yield Condition("absent", "the share of absent agents", cost, absent, PREDICT_BYTES)
+    yield from filter(None, (_fault(results, metrics, kind) for kind in _FAULTS))
     for measure in map(Measure, (EXPOSURE, LABEL_EXPOSURE)):
         if len({measure.of(summary) for summary in summaries} - {None}) > 1 and measure.name not in metrics:
             cost = Cost(measure.title, _mean(measure), _exposures)
@@ -69,9 +91,58 @@ def conditions(results: Results, metrics: list[str], panels: list[Panel]) -> Ite
             yield Condition(name, "exposure, which is a lower bound on what leaks", cost, panels)
 
 
-def _shares(axes: Axes, values: list[float], _: int) -> None:
-    axes.set_xlim(-0.04 * max(values), 1.04 * max(values))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+def _fault(results: Results, metrics: list[str], kind: str) -> Condition | None:
+    """A line runs through the rates of this kind of fault, with all other faults the same."""
+    rates = {record.id: _rate(record, kind) for record in results.records if record.counts}
+    if len(set(rates.values())) < 2:
+        return None
+
+    def rate(point: Point) -> float:
+        return rates[point.runs[0].id]
+
+    apart = replace(results, records=[_set_apart(record, kind) for record in results.records])
+    panels = arrange(apart, metrics, kind)
+    for panel in panels:
+        panel.series = [series for series in panel.series if len(set(map(rate, series.drawn))) > 1]
+    words = _FAULTS[kind]
+    scale = _times if kind == "slow" else _amounts if kind in ("drift", "noisy") else _shares
+    moved = PREDICT_BYTES if kind in OF_SENSORS else HOP_BYTES
+    return Condition(kind, f"the {words}", Cost(words.capitalize(), rate, scale), panels, moved)
+
+
+def _set_apart(record: Record, kind: str) -> Record:
+    """The record with this kind of fault as a setting of its own."""
+    own = [text for text in record.faults if text.lower().startswith(kind)]
+    others = [text for text in record.faults if text not in own]
+
+    def without(settings: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in settings.items() if key != "fault"}
+
+    settings = without(record.settings) | {kind: " + ".join(text.partition(":")[2] for text in own) or "none"}
+    settings |= {"fault": others} if others else {}
+    return replace(record, settings=settings, changed=without(record.changed))
+
+
+def _rate(run: Record, kind: str) -> float:
+    names = [agent["name"] for agent in run.summary["agents"]] if run.faults else []
+    faults = [fault for fault in parse_faults(run.faults, names, run.seed) if fault.kind == kind]
+    if faults and kind in ("crash", "stuck"):
+        return len({rank for fault in faults for rank in fault.ranks}) / len(names)
+    return max((abs(fault.amount or 0) for fault in faults), default=float(kind == "slow"))
+
+
+def _shares(axes: Axes, values: list[float], ticks: int) -> None:
+    _amounts(axes, values, ticks)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _amounts(axes: Axes, values: list[float], _: int) -> None:
+    most = max(values) or 1
+    axes.set_xlim(-0.04 * most, 1.04 * most)
+
+
+def _times(axes: Axes, values: list[float], ticks: int) -> None:
+    common.log_scale(axes, "x", values, "{:,g}×".format, ticks)
 
 
 def _exposures(axes: Axes, values: list[float], _: int) -> None:
@@ -80,8 +151,4 @@ def _exposures(axes: Axes, values: list[float], _: int) -> None:
 
 
 def _mean(measure: Measure) -> Callable[[Point], float]:
-    def of(point: Point) -> float:
-        found = [measure.of(run.summary) for run in point.runs]
-        return fmean(math.nan if score is None else score for score in found)
-
-    return of
+    return lambda point: point.mean(lambda run: measure.of(run.summary))

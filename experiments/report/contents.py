@@ -8,7 +8,10 @@ from colonnade.experiments.report import (
     captions,
     comparison,
     convergence,
+    costs,
     envelopes,
+    lifetime,
+    load,
     naming,
     style,
     tables,
@@ -18,12 +21,11 @@ from colonnade.experiments.report.arranging import arrange
 from colonnade.experiments.report.chapter import PANELS, ROWS, Chapter, figures_of
 from colonnade.experiments.report.conditions import conditions
 from colonnade.experiments.report.details import MOST, Detail, choose
-from colonnade.experiments.report.measures import GAP, needs
+from colonnade.experiments.report.measures import GAP, IN_BYTES, needs
 from colonnade.experiments.report.panels import Panel
 from colonnade.experiments.report.records import Results
 from colonnade.experiments.report.target import default_target
 from colonnade.experiments.report.tradeoff import Cost, Extras
-from colonnade.experiments.run.network import duration
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,18 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
         if finished and results.swept:
             made += [_methods(results, panels, versus, wishes.extras), _conditions(results, panels, wishes)]
         if finished:
-            made.append(_to_target(panels, wishes.target))
+            targets = _targets(panels, wishes.target)
+            made.append(_to_target(targets, wishes.target is None))
+            made.append(costs.chapter(results, _drawn(panels), wishes.metrics, wishes.extras))
+            made += [lifetime.chapter(_drawn(panels), targets, results.swept, wishes.extras)]
         made.append(_by_round(results, panels, details))
         if finished:
-            made += [_bytes(results, panels, details), _agents(details), _cells(details)]
+            made += [
+                _bytes(results, panels, details),
+                load.chapter(details),
+                _agents(details),
+                _cells(details),
+            ]
             made.append(_times(results, panels, details, wishes.extras))
     if results.swept:
         made.append(Chapter("All runs", tables=[tables.runs(panels)]))
@@ -115,21 +125,30 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
 
 
 def _conditions(results: Results, panels: list[Panel], wishes: Wishes) -> Chapter:
-    section = Chapter("Privacy and absent agents")
+    section = Chapter("Privacy, absences and faults")
     extras = Extras(wishes.extras.bands, front=False, labels=False)
     for each in conditions(results, list(wishes.metrics), panels):
         opening = f"{captions.subject(each.panels)} against {each.words}."
         own = extras if each.panels is not panels else Extras(extras.bands, False, wishes.extras.labels)
         section.plot(f"error-{each.name}", opening, each.cost, each.panels, own)
-        section.plot(f"bytes-{each.name}", f"Bytes against {each.words}.", each.cost, each.in_bytes, own)
+        section.plot(
+            f"bytes-{each.name}",
+            f"{IN_BYTES[each.moved]} against {each.words}.",
+            each.cost,
+            each.in_bytes,
+            own,
+        )
     return section
 
 
-def _to_target(panels: list[Panel], target: float | None) -> Chapter:
-    section = Chapter("Bytes to reach a target")
+def _targets(panels: list[Panel], target: float | None) -> dict[Panel, float]:
     found = {panel: default_target(panel) if target is None else target for panel in _drawn(panels)}
-    targets = {panel: score for panel, score in found.items() if score is not None}
-    if targets and target is None:
+    return {panel: score for panel, score in found.items() if score is not None}
+
+
+def _to_target(targets: dict[Panel, float], by_default: bool) -> Chapter:
+    section = Chapter("Bytes to reach a target")
+    if targets and by_default:
         section.words.append(
             "The target is nine tenths of the way from the best single agent to the best score, or a tenth "
             "short of that where no single agent is known to be worse. Set another with --target-error."
@@ -231,17 +250,12 @@ def _times(results: Results, panels: list[Panel], details: list[Detail], extras:
     )
     if results.swept:
         links = "; or ".join(dict.fromkeys(naming.links(each.network, each.parties) for each in details))
-        cost = Cost.logarithmic("Modelled training time", lambda point: point.seconds, _seconds)
+        cost = Cost.logarithmic("Modelled training time", lambda point: point.seconds, naming.seconds)
         opening = f"{captions.subject(panels)} against the time that is modelled on {links}."
         section.plot("error-time", opening, cost, _drawn(panels), extras)
         section.tabulate(tables.times(panels, network))
     section.tabulate(tables.times_by_link(details))
     return section
-
-
-def _seconds(value: float) -> str:
-    """Decades make no round numbers of minutes."""
-    return duration(value) if value < 1 else f"{naming.number(value)} s"
 
 
 def _drawn(panels: list[Panel]) -> list[Panel]:

@@ -13,6 +13,7 @@ from colonnade.experiments.study.schema import Data
 PARTIES = (
     *("learner", "agents", "agent", "partition", "only", "weight", "absent"),
     *("labels_at", "label_holder", "align", "label_epsilon", "label_range"),
+    *("graph", "fault", "patience", "lifetime"),
 )
 # These change the test rows or the target, so errors cannot be compared across them.
 PROBLEM = {*Data.__struct_fields__, *ReadOptions.__struct_fields__, "test_size", "split"} - set(PARTIES)

@@ -14,6 +14,12 @@ from colonnade.metrics import TITLES
 from colonnade.plugins import suggestion
 
 GAP, EXPOSURE, LABEL_EXPOSURE, BYTES = "gap", "exposure", "label_exposure", "bytes"
+PREDICT_BYTES, HOP_BYTES = "predict_bytes", "hop_bytes"
+IN_BYTES = {
+    BYTES: "Bytes sent in setup and training",
+    HOP_BYTES: "Training bytes over all hops",
+    PREDICT_BYTES: "Bytes for a prediction",
+}
 _WORDS = {
     **TITLES,
     "error": "share misclassified",
@@ -35,8 +41,8 @@ class Measure:
 
     @property
     def title(self) -> str:
-        if self.name == BYTES:
-            return "Bytes sent in setup and training"
+        if self.name in IN_BYTES:
+            return IN_BYTES[self.name]
         if self.name in (GAP, EXPOSURE, LABEL_EXPOSURE):
             return self.word
         rows = "Test" if self.tested else "Training"

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from colonnade.experiments.run.links import Links
+from colonnade.experiments.run.network import duration
 
 SHIPS, HINDSIGHT = "ships attributes", "best in hindsight"
 _SYMBOLS = {"alpha": "α", "delta": "δ", "label_epsilon": "ε"}
@@ -25,16 +26,19 @@ def value(setting: Any) -> str:
 
 
 def settings(given: Mapping[str, Any]) -> str:
-    return ", ".join(
-        value(item) if key in _BARE else f"{_SYMBOLS.get(key, key)} = {value(item)}"
-        for key, item in given.items()
-    )
+    return ", ".join(listed(key, [item]) for key, item in given.items())
 
 
 def listed(key: str, values: Iterable[Any]) -> str:
     """A setting with all its values, as in α = 1, 4, 16."""
-    shown = ", ".join("default" if item is None else value(item) for item in values)
+    shown = ", ".join("default" if item is None else _spelt(key, item) for item in values)
     return shown if key in _BARE else f"{_SYMBOLS.get(key, key)} = {shown}"
+
+
+def _spelt(key: str, item: Any) -> str:
+    if key == "fault" and isinstance(item, list | tuple):
+        return " + ".join(item) or "none"
+    return PurePath(item).name if key == "graph" else value(item)
 
 
 def marked(name: str, ships: bool) -> str:
@@ -55,12 +59,28 @@ def short_paths(paths: Iterable[str]) -> dict[str, str]:
     return {path: path for path in parts}
 
 
-def size(count: float) -> str:
+def size(amount: float) -> str:
     """Decimal units, as `--budget` has them."""
-    count = float(f"{count:.3g}")
-    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
-    name, unit = next(((name, unit) for name, unit in units if count >= unit), ("B", 1))
-    return f"{count / unit:g} {name}"
+    return _prefixed(amount, (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)))
+
+
+def joules(amount: float) -> str:
+    return _prefixed(amount, (("kJ", 1e3), ("J", 1), ("mJ", 1e-3), ("µJ", 1e-6))) if amount else "0 J"
+
+
+def seconds(amount: float) -> str:
+    """For an axis, whose decades make no round numbers of minutes."""
+    return duration(amount) if amount < 1 else f"{number(amount)} s"
+
+
+def count(amount: float) -> str:
+    return _prefixed(amount, (("billion", 1e9), ("million", 1e6))) if amount >= 1e6 else f"{amount:,.0f}"
+
+
+def _prefixed(amount: float, units: Sequence[tuple[str, float]]) -> str:
+    amount = float(f"{amount:.3g}")
+    name, unit = next((pair for pair in units if amount >= pair[1]), units[-1])
+    return f"{amount / unit:g} {name}"
 
 
 def number(amount: float) -> str:

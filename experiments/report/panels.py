@@ -1,5 +1,6 @@
 """What a figure shows: panels of series of points, each a mean over seeds. `arranging` makes them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -52,6 +53,10 @@ class Point:
     @cached_property
     def bytes(self) -> float:
         return self.step.bytes or 0 if self.step else fmean(run.spent for run in self.runs)
+
+    def mean(self, of: Callable[[Record], float | None]) -> float:
+        """Over its runs. Not a number, if any of them has none."""
+        return fmean(math.nan if (value := of(run)) is None else value for run in self.runs)
 
     @property
     def seconds(self) -> float:

@@ -5,6 +5,7 @@ import contextlib
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import jinja2
 from colonnade import __version__
 from colonnade.errors import InputError
 from colonnade.experiments.report import contents, masthead, measures, style
-from colonnade.experiments.report.arranging import arrange
+from colonnade.experiments.report.arranging import along_named, arrange
 from colonnade.experiments.report.chapter import Chapter
 from colonnade.experiments.report.panels import Panel
 from colonnade.experiments.report.records import read_results
@@ -35,12 +36,14 @@ def write_report(
     metrics: Sequence[str] = (),
     versus: str | None = None,
     extras: Extras | None = None,
+    along: str | None = None,
 ) -> tuple[Path, list[str]]:
     """Returns the page, and the warnings at its head."""
     if target is not None and not 0 <= target < math.inf:
         raise InputError(f"--target-error must be a number from 0 up, not {target:g}")
     out, metrics = out or folder / "report", measures.named(metrics)
     results = read_results(folder, link)
+    results = replace(results, along=along_named(results, along)) if along else results
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out names a folder")
     panels = arrange(results, metrics)

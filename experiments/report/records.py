@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.report import naming
-from colonnade.experiments.report.measures import Measure
+from colonnade.experiments.report.measures import HOP_BYTES, PREDICT_BYTES, Measure
 from colonnade.experiments.run.links import Links, Network, links_of
 from colonnade.experiments.run.network import described, modelled
 from colonnade.experiments.store import folder
@@ -37,6 +37,7 @@ _CONDITIONS = (
     "label_epsilon",
     "split",
     "absent",
+    *("graph", "fault", "patience", "predict_bits", "lifetime", "guard", "masked"),
 )
 
 
@@ -87,6 +88,28 @@ class Record:
         return summary["cost"] if "cost" in summary else summary["bytes"]["setup"] + summary["bytes"]["train"]
 
     @property
+    def network(self) -> dict[str, Any]:
+        """What training took of its network. Runs of earlier formats have none."""
+        found = self.summary.get("network", {})
+        return found if "joules" in found else {}
+
+    @property
+    def predict_bits(self) -> float | None:
+        each = self.bytes_as(PREDICT_BYTES)
+        return each and 8 * each
+
+    @property
+    def faults(self) -> list[str]:
+        stated = self.stated.get("fault", ())
+        texts = [text.strip() for text in ([stated] if isinstance(stated, str) else stated)]
+        return [text for text in texts if text.lower() not in ("", "none")]
+
+    def bytes_as(self, name: str) -> float | None:
+        if name == PREDICT_BYTES:
+            return self.summary.get("predict_bytes_per_row")
+        return self.network.get("hop_bytes", self.spent) if name == HOP_BYTES else self.spent
+
+    @property
     def counts(self) -> bool:
         """Whether it goes into a mean. One divergence would swamp the other seeds."""
         return self.folder is not None and self.status != "diverged"
@@ -115,6 +138,7 @@ class Results:
     network: Network
     records: list[Record]
     swept: bool
+    along: str | None = None  # the setting that the reader wants along the lines
 
 
 def read_results(path: Path, link: str | None) -> Results:

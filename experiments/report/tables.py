@@ -1,6 +1,7 @@
 """The report's tables."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.details import Detail
 from colonnade.experiments.report.panels import Panel, Point, Series
+from colonnade.experiments.report.records import Record
 from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.report.target import reach
 from colonnade.experiments.run.links import PRESETS, Network
@@ -178,6 +180,22 @@ def times(panels: list[Panel], network: Network) -> ResultTable:
     return ResultTable(
         "times", f"Modelled communication time on {network}, as means over seeds.", columns, rows
     )
+
+
+def means(
+    name: str,
+    caption: str,
+    panels: list[Panel],
+    columns: Sequence[tuple[Heading, Callable[[Record], float | None]]],
+) -> ResultTable:
+    """A row for each setting that has any of these figures. A single run is one setting."""
+    rows = []
+    for place, series, point in _points(panels):
+        if point.runs and point.scores and (not point.step or point is series.points[-1]):
+            found = [None if math.isnan(mean := point.mean(of)) else mean for _, of in columns]
+            rows += [[*place, point.score, *found]] * any(mean is not None for mean in found)
+    headings = [*_PLACE, _real("error", _error_title(panels)), *(heading for heading, _ in columns)]
+    return ResultTable(name, caption, headings, rows)
 
 
 def runs(panels: list[Panel]) -> ResultTable:

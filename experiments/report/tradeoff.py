@@ -134,7 +134,7 @@ def fit(axes: Axes, panel: Panel, points: Sequence[Point], bands: bool) -> None:
     for point in points if bands else ():
         half = min(point.interval or 0, room)
         seeds += [max(point.score - half, min(point.scores) - abs(min(point.scores)) / 5), point.score + half]
-    if panel.measure.name == measures.BYTES:
+    if panel.measure.name in measures.IN_BYTES:
         common.log_scale(axes, "y", scores + seeds, naming.size, 5)
     else:
         common.score_scale(axes, scores + seeds, panel.measure.sign > 0)

@@ -40,6 +40,12 @@ def report(
             "to the best score]",
         ),
     ] = None,
+    along: Annotated[
+        str | None,
+        Option(
+            metavar="KEY", help="The swept setting whose values form a line. [default: budget, or the like]"
+        ),
+    ] = None,
 ) -> None:
     """Write a page, figures and tables for a run or a sweep."""
     from colonnade.experiments.report.publish import write_report
@@ -53,6 +59,7 @@ def report(
         metrics=metric or (),
         versus=versus,
         extras=Extras(bands, front, labels),
+        along=along,
     )
     for warning in warnings:
         print(f"note: {warning}", file=sys.stderr)

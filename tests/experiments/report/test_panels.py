@@ -1,16 +1,28 @@
 """A report's arithmetic and figures, on made-up records."""
 
 import csv
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from scipy import stats
 
 from colonnade.errors import InputError
-from colonnade.experiments.report import captions, comparison, envelopes, naming, style, tables, tradeoff
-from colonnade.experiments.report.arranging import arrange
+from colonnade.experiments.report import (
+    captions,
+    comparison,
+    envelopes,
+    lifetime,
+    load,
+    naming,
+    style,
+    tables,
+    tradeoff,
+)
+from colonnade.experiments.report.arranging import along_named, arrange
 from colonnade.experiments.report.chapter import figures_of
 from colonnade.experiments.report.conditions import conditions
 from colonnade.experiments.report.records import Record, Results, Step
@@ -287,6 +299,67 @@ def test_noise_and_exposure_run_along_the_horizontal_axis():
     with style.look():
         (axes,) = tradeoff.score_against(noise.cost, noise.in_bytes, [panel.series[0].legend], Extras()).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1", "4", "no noise"]
+
+
+def test_absences_are_drawn_against_the_bytes_of_a_prediction():
+    runs = (record(facts={"absent": p, "predict_bytes_per_row": 8 + 10 * p}, absent=p) for p in (0, 0.5))
+    results = results_of(runs)
+    (absent,) = conditions(results, [], arrange(results))
+    (panel,) = absent.in_bytes
+    assert (panel.measure.title, [p.score for p in panel.series[0].points]) == (
+        "Bytes for a prediction",
+        [8, 13],
+    )
+
+
+def test_a_line_runs_through_one_kind_of_fault_with_the_others_the_same():
+    facts = {"agents": [{"name": name} for name in "abcd"]}
+    faults = ["none", "loss:10%", ["loss:0.3"], "crash:b:2", ["crash:b:2", "loss:0.2"], "crash:0.5:2"]
+    results = results_of(record(facts=facts, fault=fault) for fault in faults)
+    lines = {
+        each.name: [
+            list(map(each.cost.of, each.cost.placed(s))) for panel in each.panels for s in panel.series
+        ]
+        for each in conditions(results, [], arrange(results))
+    }
+    assert lines == {"loss": [[0, 0.1, 0.3], [0, 0.2]], "crash": [[0, 0.25, 0.5]]}
+
+
+def test_the_reader_chooses_what_forms_a_line():
+    results = results_of(record(alpha=a, budget=b, rows=9) for a, b in product([1, 9], ["1kB", "none"]))
+    chosen = replace(results, along=along_named(results, "Alpha"))
+    assert shape(arrange(chosen)) == {
+        "": {f"icoa, budget = {b}": ["α = 1", "α = 9"] for b in ("1kB", "none")}
+    }
+    for name, reason in {"codec": "choose from alpha, budget", "seed": "averages seeds"}.items():
+        with pytest.raises(InputError, match=reason):
+            along_named(results, name)
+
+
+def test_which_method_is_cheaper_over_a_lifetime_and_lasts_longest(monkeypatch):
+    def run(protocol, error, size, each, days, **settings):
+        life = {"predictions": 1000, "bytes": size + 1000 * each, "joules": 1, "days": days}
+        return record(error, size, facts={"lifetime": life}, protocol=protocol, **settings)
+
+    (panel,) = panels_of(
+        run("frugal", 1, 5000, 2, 300, budget=1),
+        run("frugal", 1, 4000, 9, 100, budget=2),  # cheaper to train, and dearer in the end
+        run("frugal", 3, 10, 1, 900, budget=3),  # cheapest, but short of the target
+        run("stacking", 2, 1000, 12, 50),
+        run("boost", 5, 9000, 12, 999),
+    )
+    found = [(a.label, b.label, count) for a, b, count in lifetime.overtaking(lifetime.choices(panel, 2))]
+    best = "frugal, budget = 1"
+    assert found == [(best, "stacking", 401), (best, "boost", 0), ("stacking", "boost", 0)]
+    monkeypatch.setattr(style, "render", lambda figure: {})
+    with style.look():
+        chapter = lifetime.chapter([], {panel: 2}, True, Extras())
+    assert chapter.words == [f"At MSE ≤ 2, the batteries last longest with {best}: 300 days."]
+
+
+def test_a_chain_is_laid_out_in_order():
+    places = load.layout(6, np.array([[node, node + 1] for node in range(5)]))
+    assert np.linalg.norm(places - places[0], axis=1) == pytest.approx(range(6), abs=0.1)
 
 
 def test_a_figure_has_fonts_that_publishers_take():

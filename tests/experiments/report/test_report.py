@@ -72,6 +72,7 @@ def test_a_sweep(sweep, inline, undrawn):
     assert figures(report) == {
         *("error-bytes", "error-time", "bytes-to-target", "rounds"),
         *("bytes-by-kind", "bytes-by-link", "weights", "envelopes", "convergence"),
+        *("error-predict-bits", "break-even"),
     }
 
     runs = results[(results.protocol == "refit") & (results.alpha == 4)]
