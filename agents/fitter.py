@@ -14,8 +14,8 @@ from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
 from colonnade.agents.learners import lightgbm
 from colonnade.agents.learners.learner import Fit, Learner, SideBySide
 from colonnade.agents.learners.lightgbm import Lesson
-from colonnade.agents.learners.stages import best_stage
 from colonnade.agents.model import Model, Rows
+from colonnade.agents.stages import best_stage
 from colonnade.scores import class_emphasis, explained, indicators, log_loss
 
 Loss = Callable[[np.ndarray], float]  # of held-out outputs

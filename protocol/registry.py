@@ -28,6 +28,7 @@ _BUILT_IN = {
     "splitnet": "rivals.splitnet:SplitNet",
     "trees": "rivals.trees:VerticalTrees",
     "pooled": "rivals.pooled:Pooled",
+    "hybrid": "rivals.hybrid:Hybrid",
     "frugal": "frugal.protocol:Frugal",
 }
 NAMES = tuple(_BUILT_IN)

@@ -45,9 +45,10 @@ class SideBySide:
     """One regressor for each column of the target."""
 
     fits: list[Any]
+    lifts: np.ndarray | float = 0.0  # which were added to the columns, for regressors that need them positive
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return np.column_stack([fit.predict(X) for fit in self.fits]).astype(float)
+        return np.column_stack([fit.predict(X) for fit in self.fits]).astype(float) - self.lifts
 
 
 @stored_as("log odds")
@@ -158,7 +159,30 @@ class Learner:
             return Constant(np.average(target, axis=0, weights=weights))
         if self.source in _BASES:
             return basis.regress(self.source, X, target, weights)
-        return SideBySide([self._fit(X, column, weights, seed, classifier=False) for column in target.T])
+        fits, lifts = zip(*(self._lifted(X, column, weights, seed) for column in target.T), strict=True)
+        return SideBySide(list(fits), np.array(lifts))
+
+    def _lifted(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> tuple[Any, float]:
+        """A fit to `y` plus the first lift that the estimator accepts, and that lift.
+
+        Protocols give standardized labels and residuals, but a Poisson or Gamma loss takes no negative value,
+        and an estimator need not say so beforehand. Lifted to zero, counts are counts again, in another unit.
+        """
+        refusals = []
+        for lift in (0.0, -y.min(), (y.std() or 1.0) - y.min())[: 3 if y.min() <= 0 else 1]:
+            try:
+                return self._fit(X, y + lift, weights, seed, classifier=False), float(lift)
+            except Exception as error:
+                # LightGBM's own estimator refuses a target with an error of its own.
+                if not (isinstance(error, ValueError) or type(error).__name__ == "LightGBMError"):
+                    raise
+                refusals.append(error)
+        raise InputError(
+            f"the learner {self.source!r} cannot fit real values here ({str(refusals[0]).strip()}). Protocols "
+            "give it standardized labels or residuals; choose a regressor for those, such as lightgbm or linear"
+        ) from refusals[0]
 
     def classify(
         self, X: np.ndarray, codes: np.ndarray, classes: int, seed: int, weights: np.ndarray | None = None

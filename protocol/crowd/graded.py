@@ -3,9 +3,11 @@
 The fusion rank draws its cells towards a smooth model where they are thin; see `fusion.crowd.smoothed`.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Integers, Kind, Model
+from colonnade import FUSION, Agent, Coded, Combiner, Fusion, InputError, Integers, Kind, Model, stored_as
 from colonnade.fusion.crowd.grades import graded, grid_for, log_odds_of
 from colonnade.fusion.crowd.smoothed import smoothed_crowd
 from colonnade.protocol.crowd.paper import ALL_VOTES, ANSWER, SECOND_STEP, SYNTHETIC, AnyParty, Crowd
@@ -13,6 +15,22 @@ from colonnade.scores import decide
 
 GRID = Kind("grid", "up", "scalars", codec="f32")  # the log-odds at which the grades start, and their step
 GRADES = Kind("graded votes", "up")
+
+
+@stored_as("grader")
+@dataclass(frozen=True, eq=False)
+class Grader:
+    """A machine that answers with its grades."""
+
+    steps: Model  # its log-odds, in steps from its grid's start
+    levels: int
+    widths: tuple[int, ...]  # of its columns, as in `Coded`
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.predict_coded(Coded.from_indicators(X, self.widths))
+
+    def predict_coded(self, rows: Coded) -> np.ndarray:
+        return graded(self.steps.predict(rows), self.levels).astype(float)
 
 
 class GradedCrowd(Crowd):
@@ -28,7 +46,10 @@ class GradedCrowd(Crowd):
     def _vote(self, me: Agent, machine: Model, scores: np.ndarray, rows: np.ndarray) -> Model:
         start, step = me.send(FUSION, GRID, grid_for(scores, 2**self.vote_bits))
         me.send(FUSION, GRADES, self._answer((scores - start) / step), rows, self._codec(me))
-        return (machine + -start) * (1 / step)
+        steps = (machine + -start) * (1 / step)
+        if self.synthetic:  # the exchange grades them
+            return steps
+        return Model.of(Grader(steps, 2**self.vote_bits, me.coded.widths), me.width).rounded(1)
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: self._cost(me, size))
@@ -42,6 +63,7 @@ class GradedCrowd(Crowd):
 
         for agent in me.agents:
             await hear(agent)
+        me.hold_outputs(grades)
         if self.synthetic:
             right = np.array(
                 [decide(log_odds_of(*vote)) == outcomes for vote in zip(grades, grids, strict=True)]

@@ -76,9 +76,14 @@ class Crowd(Protocol):
             host = int((votes[counted] == outcomes[:, None]).sum(axis=0).argmax())
             self._send_to_host(me, host, votes)
             votes = np.column_stack([votes, await me.receive(host + 1, VOTES)])
+        me.hold_outputs(votes.T[: len(me.agents)])
         cells = Cells.fill(votes[counted], outcomes, me.classes)
         me.facts["notes"] = _notes_on_constancy(cells, self.min_support)
         return VotingCrowd(cells, votes.shape[1], host, self.min_support)
+
+    def predicts_itself(self) -> bool:
+        """Without the forest's second step, a vote is an answer like any other."""
+        return self.synthetic
 
     async def predict_agent(self, me: PredictingAgent, model: Model) -> None:
         me.send(FUSION, ANSWER, self._answer(me.outputs(model)), codec=self._codec(me))

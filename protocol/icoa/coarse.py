@@ -16,14 +16,8 @@ import numpy as np
 
 from colonnade import Agent, Fusion, Kind
 from colonnade.protocol.icoa.averages import centred
-from colonnade.protocol.icoa.paper import RESIDUAL
 
 MULTIPLES = Kind("multiples", "any", "scalars")  # of the labels, the last message, and the rounded values
-
-
-def is_coarse(me: Agent | Fusion) -> bool:
-    """Whether the run's codec is any but plain floats."""
-    return me.size(RESIDUAL, 1000) not in [me.size(RESIDUAL, 1000, codec) for codec in ("f16", "f32", "f64")]
 
 
 class CoarseParty:

@@ -11,11 +11,12 @@ from colonnade.fusion.minimax.covariance import error_bound, optimal_delta
 from colonnade.fusion.stack import gram
 from colonnade.protocol.crowd import correction
 from colonnade.protocol.icoa import paper, peers
-from colonnade.protocol.icoa.coarse import MULTIPLES, CoarseParty, is_coarse
+from colonnade.protocol.icoa.coarse import MULTIPLES, CoarseParty
 from colonnade.protocol.icoa.ensembles import ExactEnsemble, SampledEnsemble
 from colonnade.protocol.icoa.estimators import HeldOutEstimator, SampledEstimator
 from colonnade.protocol.icoa.paper import COMBINED, MOMENTS, RESIDUAL, STEP, PaperEnsemble, PaperEstimator
 from colonnade.protocol.icoa.schedule import Schedule
+from colonnade.protocol.rivals.coding import briefly, is_coarse
 
 FIRST = Kind("first residual", "up", sampled=False)  # monitoring only, for equation 28
 
@@ -68,7 +69,7 @@ class Icoa(Protocol):
             await peers.agent(party, own, self._ensemble(me, schedule), schedule)
         if self.combiner == "crowd":
             correction.send(me, own.model, schedule.size)
-        return own.model
+        return briefly(me, own.model) if coarse else own.model
 
     async def fusion(self, me: Fusion) -> Combiner:
         schedule = await self._plan(me)
@@ -79,7 +80,11 @@ class Icoa(Protocol):
             me.facts["bound"] = error_bound(first, schedule.size)
         if self.topology == "star":
             party = cast(Fusion, CoarseParty(me)) if self._sends_multiples(me) else me
-            weighted = await paper.fusion(party, self._ensemble(me, schedule), schedule)
+            weighted = await paper.fusion(party, ensemble := self._ensemble(me, schedule), schedule)
+            if not is_coarse(
+                me
+            ):  # a coarse residual's rounding error would be taken for a part of the output
+                me.hold_outputs(me.y[ensemble.rows] - ensemble.offset - ensemble.residuals)
             me.status = party.status
         else:
             weighted = await peers.fusion(me, schedule)

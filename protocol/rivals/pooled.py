@@ -5,6 +5,8 @@ exactly. Otherwise each column is cut at its quantiles into a few entropy-coded 
 the budget is spent. The cuts stay with the agent, which answers with the same levels at prediction.
 """
 
+import math
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +19,12 @@ from colonnade import (
     Combiner,
     Fusion,
     InputError,
-    Integers,
     Kind,
     Model,
     Protocol,
 )
-from colonnade.protocol.rivals.pooled_parts import Central, Packing, ranks_categories
+from colonnade.protocol.rivals.coding import briefly
+from colonnade.protocol.rivals.pooled_parts import Central, Levels, Packing, ranks_categories
 from colonnade.protocol.rivals.pooled_parts import Shipment as Shipment  # where format 1's pickles find it
 
 OFFER = Kind("width", "up", "control")
@@ -46,6 +48,15 @@ class Offer(NamedTuple):
     categories: int = 0  # the most in any of them
 
 
+class Sample(NamedTuple):
+    """What has come."""
+
+    rows: np.ndarray
+    columns: Coded
+    blocks: list[np.ndarray]  # the same values, by agent
+    beside: list[np.ndarray]  # by agent
+
+
 class Pooled(Protocol):
     bits: int | None = None  # of a column's levels where the budget binds; by default chosen to suit it
 
@@ -56,7 +67,7 @@ class Pooled(Protocol):
 
     def __post_init__(self) -> None:
         if self.bits is not None and not 1 <= self.bits <= MOST_BITS:
-            raise InputError(f"pooled's bits must be from 1 to {MOST_BITS}, not {self.bits}")
+            raise InputError(f"the setting 'bits' must be from 1 to {MOST_BITS}, not {self.bits}")
 
     async def agent(self, me: Agent) -> Model:
         order, start, packing = me.random(ROW_ORDER).permutation(me.n), 0, Packing.exact(me)
@@ -67,44 +78,87 @@ class Pooled(Protocol):
             if bits and not start:
                 packing = Packing.coarse(me, 2**bits)
             rows, start = order[start:stop], stop
-            values = packing.predict_coded(me.coded.take(rows)).T
+            values = packing.predict_coded(me.coded.take(rows))
             for columns, codec in _frames(me, offer, bits):
-                me.send(FUSION, COLUMNS, values[columns], rows, codec=codec)
-        return Model.of(packing, offer.columns)
+                me.send(FUSION, COLUMNS, values[:, columns], rows, codec=codec)
+            self._send_beside(me, rows, bits)
+        model = Model.of(packing, offer.columns)
+        return model.rounded(1) if packing.cut else briefly(me, model)
 
     async def fusion(self, me: Fusion) -> Combiner:
+        sample = await self._collect(me)
+        rows, features = sample.rows, sample.columns
+        me.hold_outputs(sample.blocks)
+        if me.stops_early:
+            folds = me.folds(rows, FOLDS)
+            model, _ = me.cross_fit(
+                me.labels[rows], rows, features=features, classify=True, folds=folds, stop_early=True
+            )
+        else:
+            model = me.fit(me.labels[rows], rows, features=features, classify=True)
+        stops = np.cumsum([block.shape[1] for block in sample.blocks])
+        medians = np.split(np.where(features.widths, 0, np.median(features.values, axis=0)), stops[:-1])
+        return Central(model.replying("probabilities") if me.classes else model, medians, features.widths)
+
+    async def _collect(self, me: Fusion) -> Sample:
         offers = {agent: Offer(*(await me.receive(agent, OFFER)).tolist()) for agent in me.agents}
-        columns = sum(offer.columns for offer in offers.values())
+        columns, least = sum(offer.columns for offer in offers.values()), min(LEAST_SAMPLE, me.n)
         # A request, its answer's header and rounding, and the request that ends it all.
         overhead = len(offers) * (me.size(REQUEST, 2) + me.size(COLUMNS, 0) + 1 + me.size(REQUEST, 0))
-        me.require(overhead + int(np.ceil(columns * min(LEAST_SAMPLE, me.n) * (self.bits or LEAST_BITS) / 8)))
-        fits = overhead + sum(_whole_size(me, offer) for offer in offers.values()) <= me.left
-        bits = 0 if fits else self.bits or _bits_for(8 * (me.left - overhead), me.n, list(offers.values()))
-        parts, start = [], 0
+
+        def cost(rows: int, bits: int, entropy_coded: bool = False) -> int:
+            counted = sum(o.columns * o.percent / 100 for o in offers.values()) if entropy_coded else columns
+            return (
+                overhead
+                + math.ceil(counted * rows * bits / 8)
+                + len(offers) * self._size_beside(me, rows, bits)
+            )
+
+        def worth_its_rows(bits: int) -> bool:
+            return max(cost(least, bits), cost(min(me.n, ROWS_A_LEVEL * 2**bits), bits, True)) <= me.left
+
+        me.require(cost(least, self.bits or LEAST_BITS))
+        fits = cost(me.n, 0) + sum(_whole_size(me, offer) for offer in offers.values()) <= me.left
+        finest = max(filter(worth_its_rows, range(LEAST_BITS, MOST_BITS + 1)), default=LEAST_BITS)
+        bits, start = 0 if fits else self.bits or finest, 0
+        blocks, beside = ({agent: list[np.ndarray]() for agent in offers} for _ in range(2))
         while start < me.n:
             # Entropy coding leaves room for further rows, but each lot must fit without it.
-            more = int(8 * (me.left - overhead) / (bits * columns)) if bits else me.n
+            more = bisect_right(range(1, me.n - start + 1), me.left, key=lambda rows: cost(rows, bits))
             if more < min(LEAST_SAMPLE, me.n - start):
                 me.status = "budget"
                 break
-            stop = min(me.n, start + more)
-            me.send(me.agents, REQUEST, [bits, stop])
-            frames = [
-                await me.receive(i, COLUMNS, codec)
-                for i in offers
-                for _, codec in _frames(me, offers[i], bits)
-            ]
-            parts.append(np.vstack([frame.reshape(-1, stop - start) for frame in frames], dtype=float).T)
-            start = stop
+            me.send(me.agents, REQUEST, [bits, start := start + more])
+            for agent, offer in offers.items():
+                frames = [await me.receive(agent, COLUMNS, codec) for _, codec in _frames(me, offer, bits)]
+                blocks[agent].append(np.hstack([frame.reshape(more, -1) for frame in frames], dtype=float))
+                beside[agent].append(await self._receive_beside(me, agent, bits))
         me.send(me.agents, REQUEST, [])
         me.facts |= {"rows_shipped": start, "bits": bits or None}
-        return _central(me, np.vstack(parts), offers, bits)
+        X = np.hstack([np.vstack(lots) for lots in blocks.values()])
+        return Sample(
+            me.random(ROW_ORDER).permutation(me.n)[:start],
+            Coded(X, _widths(me, X, offers, bits)),
+            np.hsplit(X, np.cumsum([offer.columns for offer in offers.values()])[:-1]),
+            [np.concatenate(lots) for lots in beside.values()],
+        )
+
+    # The rest says what travels beside each lot of rows: here nothing, and in `hybrid` the agents' outputs.
+
+    def _send_beside(self, me: Agent, rows: np.ndarray, bits: int) -> None:
+        pass
+
+    async def _receive_beside(self, me: Fusion, agent: int, bits: int) -> np.ndarray:
+        return np.empty(0)
+
+    def _size_beside(self, me: Fusion, rows: int, bits: int) -> int:
+        return 0
 
 
 def _offer(me: Agent, exact: Packing) -> Offer:
     levels = Packing.coarse(me, 2**TRIAL_BITS).predict_coded(me.coded).astype(int)
-    shares = np.unique(levels, return_counts=True)[1] / levels.size
-    percent = int(np.ceil(100 * (-shares @ np.log2(shares)) / TRIAL_BITS))
+    shares = np.concatenate([np.unique(column, return_counts=True)[1] for column in levels.T]) / me.n
+    percent = int(np.ceil(100 * (-shares @ np.log2(shares)) / levels.shape[1] / TRIAL_BITS))
     categories = [len(table) for table, width in zip(exact.tables, exact.widths, strict=True) if width]
     return Offer(len(exact.widths), max(percent, 1), exact.texts, max(categories, default=0))
 
@@ -112,11 +166,11 @@ def _offer(me: Agent, exact: Packing) -> Offer:
 def _frames(me: Agent | Fusion, offer: Offer, bits: int) -> list[tuple[slice, Codec]]:
     """Which of an agent's columns travel together, and how."""
     if bits:
-        return [(slice(0, offer.columns), Integers(2**bits, entropy=True))]
+        return [(slice(0, offer.columns), Levels(2**bits, offer.columns))]
     numbers = offer.columns - offer.texts
     frames = [
         (slice(0, numbers), me.codec),
-        (slice(numbers, offer.columns), Integers(offer.categories, entropy=True)),
+        (slice(numbers, offer.columns), Levels(offer.categories, offer.texts)),
     ]
     return [(columns, codec) for columns, codec in frames if columns.stop > columns.start]
 
@@ -127,36 +181,12 @@ def _whole_size(me: Fusion, offer: Offer) -> int:
     )
 
 
-def _bits_for(room: float, rows: int, offers: list[Offer]) -> int:
-    """The finest levels that are worth their rows, or that leave room for all the rows anyway."""
-    columns, coded = sum(offer.columns for offer in offers), sum(o.columns * o.percent / 100 for o in offers)
-
-    def worthwhile(bits: int) -> bool:
-        shipped = room / (bits * coded)
-        return room >= bits * columns * min(LEAST_SAMPLE, rows) and shipped >= min(
-            rows, ROWS_A_LEVEL * 2**bits
-        )
-
-    return max(filter(worthwhile, range(LEAST_BITS, MOST_BITS + 1)), default=LEAST_BITS)
-
-
-def _central(me: Fusion, X: np.ndarray, offers: dict[int, Offer], bits: int) -> Central:
-    """The full-strength model of the rows that came."""
+def _widths(me: Fusion, X: np.ndarray, offers: dict[int, Offer], bits: int) -> tuple[int, ...]:
+    """As in `Coded`, for the columns that came."""
     text: list[bool] = []
     for agent, offer in offers.items():
         texts = 0 if bits and ranks_categories(me, agent) else offer.texts
         text += [False] * (offer.columns - texts) + [True] * texts
-    widths = tuple(
+    return tuple(
         min(int(most) + 1, INDICATORS) * each for most, each in zip(X.max(axis=0), text, strict=True)
     )
-    rows, features = me.random(ROW_ORDER).permutation(me.n)[: len(X)], Coded(X, widths)
-    if me.stops_early:
-        folds = me.folds(rows, FOLDS)
-        model, _ = me.cross_fit(
-            me.labels[rows], rows, features=features, classify=True, folds=folds, stop_early=True
-        )
-    else:
-        model = me.fit(me.labels[rows], rows, features=features, classify=True)
-    stops = np.cumsum([offer.columns for offer in offers.values()])
-    medians = np.split(np.where(text, 0, np.median(X, axis=0)), stops[:-1])
-    return Central(model.replying("probabilities") if me.classes else model, medians, widths)

@@ -1,14 +1,28 @@
 """What `pooled` stores: how an agent turns its columns into what it ships, and the central model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from colonnade import Agent, Coded, Combiner, Fusion, Model
-from colonnade.fusion.combiners import Outputs
-from colonnade.storable import stored_as
+from colonnade import Agent, Codec, Coded, Combiner, Fusion, Integers, Model, Rounded, stored_as
 
 FEW_ROWS = 10  # a category's mean label is shrunk as if so many rows had the overall mean
+
+
+@dataclass(frozen=True)
+class Levels(Codec):
+    """Rows of whole numbers below `levels`. Where that is shorter, each column has frequencies of its own."""
+
+    levels: int
+    columns: int
+
+    def encode(self, values: np.ndarray) -> Any:
+        codecs = Integers(self.levels, entropy=True), Rounded(1, self.columns)
+        return min((codec.encode(values) for codec in codecs), key=lambda payload: len(payload.data))
+
+    def size(self, count: int) -> int:
+        return Integers(self.levels).size(count)
 
 
 @stored_as("packing")
@@ -90,7 +104,7 @@ class Central(Combiner):
     medians: list[np.ndarray]  # stand in for an absent agent's columns; for categories, the commonest
     widths: tuple[int, ...] = ()  # as in `Coded`; format 1 has only numbers
 
-    def combine(self, outputs: Outputs) -> np.ndarray:
+    def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
         count = len(next(iter(outputs.values())))
         blocks = [outputs.get(i, np.tile(median, (count, 1))) for i, median in enumerate(self.medians)]
         X = np.hstack(blocks, dtype=float)

@@ -10,6 +10,7 @@ import numpy as np
 
 from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
 from colonnade.protocol.crowd import correction
+from colonnade.protocol.rivals.coding import briefly
 
 # A coarse codec rounds a small fit away, so without error feedback it would recur each lap.
 RESIDUAL = Kind("residual", "any", feedback=True)
@@ -35,7 +36,7 @@ class Refit(Protocol):
     async def agent(self, me: Agent) -> Model:
         size, rounds = await me.plan(self.alpha, self.rounds, self._cost(me))
         rows, following = me.sample(size), (me.rank + 1) % (len(me.agents) + 1)
-        model = Model.zero(me.width)
+        model = briefly(me, Model.zero(me.width))
         for round in range(1, rounds + 1):
             if (round, me.rank) == (1, 1):  # the first residual is the labels, so every row is free
                 part, residual = me.fit(me.y - me.prior), me.y[rows] - me.prior

@@ -16,14 +16,17 @@ import numpy as np
 from colonnade import (
     FUSION,
     Agent,
+    Combiner,
     Fusion,
     InputError,
     Kind,
+    Model,
     PredictingAgent,
     PredictingFusion,
     Protocol,
 )
-from colonnade.protocol.rivals.splitnet_network import NeuralNetwork, forward
+from colonnade.protocol.rivals.coding import ANSWER_STEP, is_coarse
+from colonnade.protocol.rivals.splitnet_network import Bottom, NeuralNetwork, Top, forward
 from colonnade.scores import log_loss, log_odds, probabilities
 
 WIDEST = 8  # embedding, unless the user sets one
@@ -111,12 +114,11 @@ class SplitNet(Protocol):
         widths = [self.embedding] if self.embedding or not self.hidden else range(1, WIDEST + 1)
         return (*(kind for width in widths for kind in _kinds(width)), PROGRESS)
 
-    async def agent(self, me: Agent) -> dict[str, Any]:
+    async def agent(self, me: Agent) -> Model:
         plan = await self._plan(me)
         centre, spread = _scaling(me)
         X, link = (me.X - centre) / spread, Embeddings(me, plan.embedding)
-        bottom = self._network(me, plan, X.shape[1], plan.embedding.width or me.width)
-        model = {"centre": centre, "spread": spread, "weights": bottom.weights, "kind": plan.embedding.width}
+        bottom = self._network(me, plan, X.shape[1], width := plan.embedding.width or me.width)
         # A local step cannot see the loss, so it goes by the stale gradient and this guess at the curvature.
         # All agents move at once, so each must take only its share of the way.
         curvature = self.proximal * max(len(me.agents), 2) * (0.25 if me.classes else 1)
@@ -127,24 +129,24 @@ class SplitNet(Protocol):
                 for step in range(plan.steps):
                     bottom.backward(slopes + curvature * (bottom.forward(batch) - sent) if step else slopes)
                     bottom.step()
-            waited = 0
+            weights, waited = copy.deepcopy(bottom.weights), 0
             if plan.held.size:
                 link.send(forward(weights := bottom.recent_mean(), X[plan.held])[0], plan.held)
                 (waited,) = await me.receive(FUSION, PROGRESS)
-                model["weights"] = model["weights"] if waited else weights
+            if not waited:
+                model = Model.of(Bottom(centre, spread, weights), width).rounded(ANSWER_STEP)
             await me.end_round(model)
             if waited >= self.stop_after > 0:
                 break
         return model
 
-    async def fusion(self, me: Fusion) -> dict[str, Any]:
+    async def fusion(self, me: Fusion) -> Combiner:
         plan = await self._plan(me)
         width, count = plan.embedding.width or me.width, len(me.agents)
         links = {agent: Embeddings(me, plan.embedding) for agent in me.agents}
         top = self._network(me, plan, count * width, me.width)
         top.weights["direct"] += np.tile(np.eye(width, me.width), (count, 1))  # it starts as a plain sum
         top.weights["offset"] += log_odds(me.prior) if me.classes else me.prior
-        model = {"weights": top.weights, "means": np.zeros((count, width)), "kind": plan.embedding.width}
         me.status, losses = "budget" if me.status == "budget" else "max_rounds", list[float]()
         for round in range(plan.rounds):
             for rows in plan.batches_of(me, round):
@@ -158,13 +160,15 @@ class SplitNet(Protocol):
                         for agent, theirs in enumerate(np.hsplit(top.input_slopes(), count), 1):
                             me.send(agent, plan.gradient, _damped(theirs, slopes) if step else theirs, rows)
                     top.step()
-            weights, waited = top.weights, 0
+            weights, waited = copy.deepcopy(top.weights), 0
             if plan.held.size:
                 joined = np.hstack([await link.receive(agent, plan.held) for agent, link in links.items()])
                 losses.append(_loss(me, forward(weights := top.recent_mean(), joined)[0], plan.held))
                 me.send(me.agents, PROGRESS, [waited := round - int(np.argmin(losses))])
             if not waited:
-                model |= {"weights": weights, "means": joined.mean(axis=0).reshape(count, width)}
+                model = Top(weights, joined.mean(axis=0).reshape(count, width), bool(me.classes))
+                if plan.held.size and not is_coarse(me):
+                    me.hold_outputs(np.hsplit(joined, count))
             await me.end_round(model)
             if waited >= self.stop_after > 0:
                 me.status = "converged"
@@ -172,16 +176,17 @@ class SplitNet(Protocol):
         me.facts |= {"embedding": width, "batches": plan.batches, "local_steps": plan.steps}
         return model
 
+    def predicts_itself(self) -> bool:
+        """Only models of format 2 have an exchange of their own, whose halves follow."""
+        return False
+
     async def predict_agent(self, me: PredictingAgent, model: dict[str, Any]) -> None:
-        embedding, _ = forward(model["weights"], (me.X - model["centre"]) / model["spread"])
+        embedding = Bottom(model["centre"], model["spread"], model["weights"]).predict(me.X)
         me.send(FUSION, _kinds(model["kind"])[0], embedding, np.arange(me.n), "f16")
 
     async def predict_fusion(self, me: PredictingFusion, model: dict[str, Any]) -> np.ndarray:
-        embeddings = np.tile(model["means"], (me.n, 1, 1))  # the mean stands in for an absent agent's
-        for agent in me.agents:
-            embeddings[:, agent - 1] = await me.receive(agent, _kinds(model["kind"])[0])
-        scores, _ = forward(model["weights"], embeddings.reshape(me.n, -1))
-        return probabilities(scores) if me.classes else scores
+        embeddings = {agent - 1: await me.receive(agent, _kinds(model["kind"])[0]) for agent in me.agents}
+        return Top(model["weights"], model["means"], bool(me.classes)).combine(embeddings)
 
     async def _plan(self, me: Agent | Fusion) -> BatchSchedule:
         def cost(size: int, rounds: int) -> int:

@@ -1,6 +1,11 @@
 """One party's part of a split network, and the optimizer that trains it."""
 
+from dataclasses import dataclass
+
 import numpy as np
+
+from colonnade import Combiner, stored_as
+from colonnade.scores import probabilities
 
 Weights = dict[str, np.ndarray]
 
@@ -11,6 +16,34 @@ def forward(weights: Weights, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     hidden += weights["thresholds"]
     np.maximum(hidden, 0, out=hidden)
     return hidden @ weights["outer"] + X @ weights["direct"] + weights["offset"], hidden
+
+
+@stored_as("bottom network")
+@dataclass(frozen=True, eq=False)
+class Bottom:
+    """An agent's finished network, from its columns to its embedding."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+    weights: Weights
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return forward(self.weights, (X - self.centre) / self.spread)[0]
+
+
+@stored_as("top network")
+@dataclass(eq=False)
+class Top(Combiner):
+    weights: Weights
+    means: np.ndarray  # agents x width; they stand in for an absent agent's embedding
+    logistic: bool
+
+    def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
+        embeddings = np.tile(self.means, (len(next(iter(outputs.values()))), 1, 1))
+        for agent, embedding in outputs.items():
+            embeddings[:, agent] = embedding
+        scores, _ = forward(self.weights, embeddings.reshape(len(embeddings), -1))
+        return probabilities(scores) if self.logistic else scores
 
 
 class NeuralNetwork:

@@ -4,10 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Combiner, Fusion, InputError, Kind, Model, Protocol, WeightedSum
+from colonnade import (
+    FUSION,
+    Agent,
+    Combiner,
+    Fusion,
+    InputError,
+    Kind,
+    Model,
+    Protocol,
+    WeightedSum,
+    stored_as,
+)
 from colonnade.fusion.stack import gram, mix, stack
-from colonnade.scores import log_odds
-from colonnade.storable import stored_as
+from colonnade.protocol.rivals.coding import briefly, given_labels
+from colonnade.scores import class_emphasis, log_odds
 
 OUTPUTS = Kind("held-out outputs", "up")
 FEWEST_ROWS = 50  # from which a learner is tried on top
@@ -49,28 +60,39 @@ class Stacking(Protocol):
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
         model, held_out = me.best_alone if self.full_strength else (me.alone, me.held_out)
         rows, centre = me.sample(size), held_out.mean(axis=0)
-        me.send(FUSION, OUTPUTS, held_out[rows] - centre, rows)
-        return model + -centre
+        me.send(FUSION, OUTPUTS, held_out[rows] - centre, rows, given_labels(me, rows))
+        return briefly(me, model + -centre)
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
-        outputs = await me.gather(OUTPUTS)
-        # A weak pull towards the plain average keeps a small sample sound.
-        count, logistic = len(me.agents), bool(me.classes)
-        prior = np.r_[np.full(count, 1 / count), log_odds(me.prior) if logistic else 0]
-        rows = me.sample(size)
-        row_weights = None if me.weights is None else me.weights[rows]
-        weights, offset = stack(outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
-        base = WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
+        rows, codec = me.sample(size), given_labels(me, me.sample(size))
+        outputs = np.array([await me.receive(agent, OUTPUTS, codec) for agent in me.agents])
+        me.hold_outputs(outputs)
+        base = weighted_sum(me, outputs, rows)
         if self.meta == "linear" or size < FEWEST_ROWS:
             return base
-        total = offset + mix(weights, outputs)
+        total = base.offset + mix(base.weights, outputs)
         top, fitted = me.cross_fit(
             me.labels[rows], rows, features=np.hstack([*outputs, total]), classify=True, stop_early=True
         )
         prior = np.r_[1, 0, np.zeros(me.width)]
-        blend = stack(np.array([total, fitted]), me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
+        weights = None if me.weights is None else me.weights[rows]
+        blend = stack(
+            np.array([total, fitted]), me.y[rows], prior, np.eye(len(prior)), base.logistic, weights
+        )
         return LearnedStack(base, top, *blend)
+
+
+def weighted_sum(me: Fusion, outputs: np.ndarray, rows: np.ndarray) -> WeightedSum:
+    """Of the agents' centred outputs. A weak pull towards the plain average keeps a small sample sound."""
+    count, logistic = len(me.agents), bool(me.classes)
+    start = log_odds(me.prior) + class_emphasis(me.y, me.weights)[1] if logistic else 0
+    prior, row_weights = (
+        np.r_[np.full(count, 1 / count), start],
+        None if me.weights is None else me.weights[rows],
+    )
+    weights, offset = stack(outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
+    return WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:

@@ -14,6 +14,7 @@ import numpy as np
 from colonnade import (
     FUSION,
     Agent,
+    Codec,
     Fusion,
     InputError,
     Integers,
@@ -83,8 +84,12 @@ class VerticalTrees(Protocol):
         booster = TreeBooster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
         weights = booster.weights if booster else np.ones(len(plan.rows))
         grown, fitted = list[list[Split]](), len(plan.rows) - plan.held
+        last = None  # gradients that came
         while True:
-            kind, values = await me.receive_any(FUSION, [ROW_WEIGHTS, GRADIENTS, ONWARD, ALL_ROWS, STOP])
+            kind, values = await me.receive_any(
+                FUSION, [ROW_WEIGHTS, GRADIENTS, ONWARD, ALL_ROWS, STOP], _codec(me, last)
+            )
+            last = values if kind == GRADIENTS else None
             if kind == STOP:
                 return prediction.agent_part(features, [each for tree in grown[: values[0]] for each in tree])
             if kind == ROW_WEIGHTS:
@@ -117,6 +122,7 @@ class VerticalTrees(Protocol):
             1000 * (self.rate or min(1.5 / min(self.rounds or USUAL_TREES, me.left / cost) ** 0.5, 0.9))
         )
         booster.fitted, most = len(plan.rows) - plan.held, plan.most
+        heard: dict[int, np.ndarray] = {}
         if me.weights is not None:
             me.send([a for a in me.agents if not me.knows_labels(a)], ROW_WEIGHTS, booster.weights, plan.rows)
         won, me.status = np.zeros(len(me.agents) + 1, int), "max_rounds"
@@ -127,7 +133,7 @@ class VerticalTrees(Protocol):
             able = [a for a in me.agents if me.knows_labels(a) and (self.own_gradients or not trees)]
             me.send(able, ONWARD, [rate * self.own_gradients])
             if others := [agent for agent in me.agents if agent not in able]:
-                me.send(others, GRADIENTS, booster.gradients(), plan.rows[: booster.fitted])
+                self._send_gradients(me, others, booster, plan, heard)
             nodes, owners = await self._choose_splits(me, plan)
             values, mass = booster.add(nodes, rate / 1000)
             splits = np.zeros_like(owners)
@@ -145,12 +151,29 @@ class VerticalTrees(Protocol):
                 # A run that outlasts the trial is short of rows rather than overfitted, so it ends on all.
                 if len(trees) >= trial and (self.rounds or self._stalled(losses)):
                     me.send(me.agents, ALL_ROWS, [])
-                    booster.fitted = len(plan.rows)
+                    booster.fitted, heard = len(plan.rows), {}
                     if not self.rounds:
                         me.status, most = "converged", len(trees) + max(len(trees) // 4, trial)
         me.send(me.agents, STOP, [len(trees)])
         me.facts |= {"trees": len(trees), "depth": plan.depth, "rate": rate / 1000}
         return {"start": start, "trees": trees}
+
+    def _send_gradients(
+        self,
+        me: Fusion,
+        agents: list[int],
+        booster: TreeBooster,
+        plan: TreeGrowth,
+        heard: dict[int, np.ndarray],
+    ) -> None:
+        """`heard` holds the gradients that each agent got last. Agents that got the same share a frame."""
+        before = {id(heard.get(agent)): heard.get(agent) for agent in agents}
+        for last in before.values():
+            alike = [agent for agent in agents if heard.get(agent) is last]
+            sent = me.send(
+                alike, GRADIENTS, booster.gradients(), plan.rows[: booster.fitted], _codec(me, last)
+            )
+            heard |= dict.fromkeys(alike, sent)
 
     def _stalled(self, losses: list[float]) -> bool:
         earlier = min(losses[: -self.patience], default=math.inf)
@@ -251,6 +274,11 @@ class VerticalTrees(Protocol):
             # A row's bit goes up once, and down to all but the agent that sent it.
             total += (min(nodes, count) + told) * me.size(LEFT, 1) + (1 + min(told, count - 1)) * size // 8
         return total
+
+
+def _codec(me: Agent | Fusion, last: np.ndarray | None) -> Codec:
+    """One tree changes the gradients little, so a codec that can will send only what is new in them."""
+    return me.codec if last is None else me.codec.given(known=last.reshape(-1, 1))
 
 
 def _send_masks(

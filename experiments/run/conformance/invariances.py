@@ -107,7 +107,7 @@ def _a_few_of_many_absent(trial: ProtocolTrial) -> None:
 def _rows_answer_by_team(
     trial: ProtocolTrial, trained: Trained, teams: np.ndarray, compared: int = 8
 ) -> None:
-    """In a batch whose rows have these sets of agents in turn, each gets what that set alone would give it."""
+    """In a batch whose rows have these sets of agents in turn, each is answered as by its set alone."""
     turn = np.arange(TEST_ROWS) % len(teams)
     mixed = trial.scores(trained, trial.holding(teams[turn]))
     require(np.isfinite(mixed).all(), "some predictions are not finite")

@@ -50,7 +50,7 @@ def _halved(fit: Any) -> Any:
     if not _staged(fit):
         return fit
     if isinstance(fit, SideBySide):
-        return SideBySide([_halved(each) for each in fit.fits])
+        return replace(fit, fits=[_halved(each) for each in fit.fits])
     if isinstance(fit, LogOdds):
         return replace(fit, machine=_halved(fit.machine))
     width = len(fit.baseline)

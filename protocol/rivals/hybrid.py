@@ -1,0 +1,100 @@
+"""The obvious hybrid of `stacking` and `pooled`: local fits, and a sample of the columns.
+
+Each agent fits all of its rows at home, which costs nothing. For as many rows as the budget buys, it ships
+its columns as `pooled` does, and its held-out outputs beside them. The fusion rank stacks the outputs, and
+learns from the columns what the stack lacks. It ships attributes, in training and in prediction.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade import FUSION, Agent, Codec, Coded, Combiner, Fusion, Model, WeightedSum, stored_as
+from colonnade.fusion.stack import mix, stack
+from colonnade.protocol.rivals.coding import ANSWER_STEP
+from colonnade.protocol.rivals.pooled import FOLDS, Pooled, Sample
+from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, weighted_sum
+from colonnade.scores import probabilities
+
+
+@stored_as("hybrid")
+@dataclass(eq=False)
+class CorrectedStack(Combiner):
+    """An agent answers with its columns and then its outputs. With one absent, the stack answers alone."""
+
+    base: WeightedSum
+    width: int  # of an agent's outputs
+    widths: tuple[int, ...]  # of all the agents' columns, as in `Coded`
+    correction: Model | None  # from the columns, the outputs and the stack's total, to the final scores
+    kept: float = 1.0  # the weight that the stack's total keeps beside it
+
+    def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
+        own = {agent: outputs[agent][:, -self.width :] for agent in sorted(outputs)}
+        total = self.base.total(own)
+        if self.correction is not None and len(outputs) == len(self.base.weights):
+            columns = Coded(np.hstack([outputs[agent][:, : -self.width] for agent in own]), self.widths)
+            features = columns.beside(Coded.of(np.hstack([*own.values(), total])))
+            total = self.kept * total + self.correction.predict(features)
+        return self.base.finish(total)
+
+    def describe(self) -> dict[str, object]:
+        return self.base.describe() | {
+            "combiner": "weights + central model" if self.correction else "weights"
+        }
+
+
+class Hybrid(Pooled):
+    kinds = (*Pooled.kinds, OUTPUTS)  # type: ignore[assignment]
+    reads_labels = True
+    reference = None
+
+    async def agent(self, me: Agent) -> Model:
+        (local, held_out), columns = me.best_alone, await super().agent(me)
+        return columns.beside(local + -held_out.mean(axis=0)).rounded(columns.step and ANSWER_STEP)
+
+    async def fusion(self, me: Fusion) -> Combiner:
+        sample = await self._collect(me)
+        rows, outputs = sample.rows, np.array(sample.beside)
+        me.hold_outputs(np.hstack(pair) for pair in zip(sample.blocks, outputs, strict=True))
+        base = weighted_sum(me, outputs, rows)
+        if len(rows) < FEWEST_ROWS:
+            return CorrectedStack(base, me.width, sample.columns.widths, None)
+        total = base.offset + mix(base.weights, outputs)
+        return CorrectedStack(base, me.width, sample.columns.widths, *_correction(me, sample, total))
+
+    def _send_beside(self, me: Agent, rows: np.ndarray, bits: int) -> None:
+        held_out = me.best_alone[1]
+        me.send(FUSION, OUTPUTS, held_out[rows] - held_out.mean(axis=0), rows, _codec(me, bits))
+
+    async def _receive_beside(self, me: Fusion, agent: int, bits: int) -> np.ndarray:
+        return await me.receive(agent, OUTPUTS, _codec(me, bits))
+
+    def _size_beside(self, me: Fusion, rows: int, bits: int) -> int:
+        return me.size(OUTPUTS, rows, _codec(me, bits))
+
+
+def _codec(me: Agent | Fusion, bits: int) -> str | Codec:
+    """An output says more than a column, so it gets a bit more than the columns' levels."""
+    return f"a{min(bits + 1, 8)}" if bits else me.codec
+
+
+def _correction(me: Fusion, sample: Sample, total: np.ndarray) -> tuple[Model, float]:
+    """Many rows favour a fit to the labels, and few a fit to the stack's residual, so both are blended."""
+    rows, logistic = sample.rows, bool(me.classes)
+    features = sample.columns.beside(Coded.of(np.hstack([*sample.beside, total])))
+    targets = [(me.labels[rows], True)]
+    if me.regresses:
+        targets.append((me.y[rows] - (probabilities(total) if logistic else total), False))
+    fits = [
+        me.cross_fit(
+            target, rows, features=features, classify=classify, folds=me.folds(rows, FOLDS), stop_early=True
+        )
+        for target, classify in targets
+    ]
+    prior = np.r_[1, np.zeros(len(fits) + me.width)]
+    channels, weights = np.array([total, *(held_out for _, held_out in fits)]), me.weights
+    (kept, *shares), offset = stack(
+        channels, me.y[rows], prior, np.eye(len(prior)), logistic, None if weights is None else weights[rows]
+    )
+    blend = sum((share * model for share, (model, _) in zip(shares, fits, strict=True)), Model.zero(me.width))
+    return blend + offset, float(kept)
