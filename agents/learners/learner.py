@@ -180,8 +180,8 @@ class Learner:
                     raise
                 refusals.append(error)
         raise InputError(
-            f"the learner {self.source!r} cannot fit real values here ({str(refusals[0]).strip()}). Protocols "
-            "give it standardized labels or residuals; choose a regressor for those, such as lightgbm or linear"
+            f"the learner {self.source!r} cannot fit real values here ({str(refusals[0]).strip()}). It is "
+            "given standardized labels or residuals; choose a regressor for those, such as lightgbm or linear"
         ) from refusals[0]
 
     def classify(
