@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade.protocol.wire import entropy
+from colonnade.protocol.wire import adaptive, entropy
 from colonnade.protocol.wire.codecs import Codec
 from colonnade.storable import stored_as
 
@@ -40,7 +40,7 @@ class Code(Codec):
         """Both ends get the same code from the same symbols. One that they lack can still be sent."""
         if not 1 <= levels <= MOST_LEVELS:
             raise ValueError(f"a code has from 1 to {MOST_LEVELS:,} levels, not {levels:,}")
-        counts = np.bincount(cls(levels)._checked(np.ravel(symbols)), minlength=levels)
+        counts = np.bincount(_checked(np.ravel(symbols), levels), minlength=levels)
         return cls(levels, entropy.roots_of(counts + 0.5) if levels <= MOST_COUNTED else None)
 
     @property
@@ -58,7 +58,7 @@ class Code(Codec):
         return len(entropy.varint(_TABLES * count + _OWN)) + math.ceil(count * self.bits / 8) + 1
 
     def encode(self, values: np.ndarray) -> bytes:
-        symbols = self._checked(values)
+        symbols = _checked(values, self.levels)
         if len(symbols) < 2 and (symbols < 256).all():
             return symbols.astype(np.uint8).tobytes()
         counts = np.bincount(symbols, minlength=self.levels)
@@ -75,7 +75,9 @@ class Code(Codec):
 
         def written(choice: int) -> bytes:
             starts, told = tables[choice]
-            stream = entropy.write_with(starts, symbols) or b"\0"  # a lone byte would be a lone symbol
+            stream = entropy.write_with(starts, symbols).rjust(
+                2, b"\0"
+            )  # so that a single row is always shorter
             return entropy.varint(_TABLES * len(symbols) + choice) + told + stream
 
         data = written(min(range(_TABLES), key=length))
@@ -104,13 +106,39 @@ class Code(Codec):
     def _starts(self) -> np.ndarray:
         return np.arange(self.levels + 1) if self.roots is None else entropy.starts_of(self.roots)
 
-    def _checked(self, values: np.ndarray) -> np.ndarray:
-        symbols = values.astype(np.int64)
-        if len(symbols) and not (
-            symbols.min() >= 0 and symbols.max() < self.levels and (symbols == values).all()
-        ):
-            raise ValueError(f"expected whole numbers from 0 to {self.levels - 1}")
-        return symbols
+
+@dataclass(frozen=True, eq=False)
+class Grouped(Codec):
+    """A codec for whole numbers below `levels`, each in a group that both ends know, such as its row's class.
+
+    Each group's frequencies are learned as the message goes. There may be fewer numbers than `groups`.
+    """
+
+    levels: int
+    groups: np.ndarray
+
+    def size(self, count: int) -> int:
+        return len(entropy.varint(2 * count + 1)) + math.ceil(count * Code(self.levels).bits / 8) + 1
+
+    def encode(self, values: np.ndarray) -> bytes:
+        symbols = _checked(values, self.levels)
+        stream = adaptive.Stream(symbols, self.levels, self.groups[: len(symbols)])
+        if len(data := entropy.varint(2 * len(symbols)) + stream.written()) <= self.size(len(symbols)):
+            return data
+        return entropy.varint(2 * len(symbols) + 1) + entropy.write_with(np.arange(self.levels + 1), symbols)
+
+    def decode(self, data: bytes) -> np.ndarray:
+        head, at = entropy.read_varint(data, 0)
+        if head % 2:
+            return entropy.read_with(np.arange(self.levels + 1), data[at:], head // 2)
+        return adaptive.read(data[at:], self.levels, self.groups[: head // 2])
+
+
+def _checked(values: np.ndarray, levels: int) -> np.ndarray:
+    symbols = values.astype(np.int64)
+    if len(symbols) and not (symbols.min() >= 0 and symbols.max() < levels and (symbols == values).all()):
+        raise ValueError(f"expected whole numbers from 0 to {levels - 1}")
+    return symbols
 
 
 @stored_as("codebook")
@@ -275,9 +303,16 @@ class Coding(Codec):
 
     def encode(self, values: np.ndarray) -> bytes:
         symbols = self.symbols(values)
-        return joined([self.books[j].code.encode(symbols[:, j]) for j in self._told])
+        if len(symbols) == 1:
+            return self._as_number(symbols[0].tolist()).to_bytes(self._row_bytes)
+        parts = [self.books[j].code.encode(symbols[:, j]) for j in self._told]
+        return joined(parts) if len(symbols) else b""
 
     def decode(self, data: bytes) -> np.ndarray:
+        if not data:
+            return np.empty(0)
+        if len(data) == self._row_bytes:
+            return self.values(np.array([self._as_symbols(int.from_bytes(data))])).ravel()
         parts = zip(self._told, parted(data, len(self._told)), strict=True)
         told = np.column_stack([self.books[j].code.decode(part) for j, part in parts])
         symbols = np.zeros((len(told), len(self.books)), np.int64)
@@ -291,6 +326,24 @@ class Coding(Codec):
     def from_bytes(cls, data: bytes | np.ndarray) -> "Coding":
         count, at = entropy.read_varint(data := bytes(data), 0)
         return cls([Codebook.from_bytes(part) for part in parted(data[at:], count)])
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """A single row is one number in mixed radix. Several take over two bytes a book, so are longer."""
+        return max(1, ((math.prod(self.levels) - 1).bit_length() + 7) // 8)
+
+    def _as_number(self, symbols: list[int]) -> int:
+        number = 0
+        for symbol, levels in zip(symbols[::-1], self.levels[::-1], strict=True):
+            number = number * levels + symbol
+        return number
+
+    def _as_symbols(self, number: int) -> list[int]:
+        symbols = []
+        for levels in self.levels:
+            number, symbol = divmod(number, levels)
+            symbols.append(symbol)
+        return symbols
 
     @cached_property
     def _told(self) -> list[int]:

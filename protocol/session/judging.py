@@ -11,6 +11,8 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
+from colonnade.protocol.network.clock import clocked
+from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.session import bits
 from colonnade.protocol.session.constant import FAR_WORSE as FAR_WORSE
 from colonnade.protocol.session.constant import Comparison, compare, verdict
@@ -50,6 +52,7 @@ class Judgement:
     excess: float = 0.0  # the model's squared error over a constant's, wherever that is greatest
     notes: tuple[str, ...] = ()  # on how it compares with a constant
     guard: FusionGuard | None = None  # as the test rows left it, for its notes
+    usage: Usage | None = None  # of the network, for the test rows
 
     @property
     def diverged(self) -> bool:
@@ -57,7 +60,13 @@ class Judgement:
 
 
 def spot_rows(job: Job, rows: int) -> np.ndarray:
-    return np.sort(generator(job.seed, "spot check").choice(rows, min(rows, SPOT_ROWS), replace=False))
+    count = min(rows // 8 + 1 if job.masked else rows, SPOT_ROWS)  # `masking` may keep these out of training
+    return np.sort(generator(job.seed, "spot check").choice(rows, count, replace=False))
+
+
+def _judged_alone(job: Job, me: Agent | Fusion, agent: int) -> bool:
+    """Under masks no agent shows its own outputs, but for the one that sits with the fusion rank."""
+    return me.knows_labels(agent) and (not job.masked or me._link.ranks[agent] == job.holder)
 
 
 @dataclass(eq=False)
@@ -94,13 +103,14 @@ class Examinee:
         link.phase, link.round = "predict", 0
         if self.test is not None:
             test = Breaker(job.sensor_faults, link.rank, job.seed, self.part)(self.test)
-            await answer(link, self.part, test, AgentGuard(self.part.habits) if job.guard else None)
+            guard = AgentGuard(self.part.habits) if job.guard else None
+            await clocked(link, job.network, answer(link, self.part, test, guard))
         link.phase, link.heard = "monitor", self.heard
         await answer(link, self.part, self.train.take(spot_rows(self.job, len(self.train))))
         link.heard = None
         if self.job.monitor:
             await answer(link, self.part, self.train)
-        if self.job.monitor and self.test is not None and me.knows_labels(me.rank):
+        if self.job.monitor and self.test is not None and _judged_alone(self.job, me, me.rank):
             own, held_out = me.best_alone
             link.send(FUSION, OWN_ERROR, [self._loss(me, held_out)])
             link.send(FUSION, ANSWER, self.test.outputs(own.replying("probabilities") if me.classes else own))
@@ -154,7 +164,8 @@ class Examiner:
         comparisons = []
         if self.test is not None:
             found.guard = FusionGuard(self.part.consensus) if self.job.guard else None
-            found.prediction = await ask(link, self.part, len(self.test), guard=found.guard)
+            asking = ask(link, self.part, len(self.test), guard=found.guard)
+            found.prediction, found.usage = await clocked(link, self.job.network, asking)
             found.test = self._measure(
                 found.prediction, self.test, None if self.job.all_metrics else self.names
             )
@@ -169,7 +180,7 @@ class Examiner:
         if self.job.monitor:
             found.train = self._measure(await ask(link, self.part, len(self.train)), self.train, self.names)
         if self.job.monitor and self.test is not None:
-            able = [agent for agent in me.agents if me.knows_labels(agent)]
+            able = [agent for agent in me.agents if _judged_alone(self.job, me, agent)]
             losses = {agent: (await link.receive(agent, OWN_ERROR))[0] for agent in able}
             for agent in sorted(able, key=losses.__getitem__):
                 scores = (await link.receive(agent, ANSWER)).reshape(len(self.test), -1)

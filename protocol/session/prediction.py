@@ -20,11 +20,13 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict
+from colonnade.protocol.session import summed
 from colonnade.protocol.session.codes import Coding
 from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.parties import read_only
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire.codecs import F16, Codec, Integers, Rounded
 from colonnade.protocol.wire.entropy import read_varint, varint
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 HAS = Kind("has rows", "up", "bytes")
 WANTS = Kind("wanted rows", "down", "bytes")
 ANSWER = Kind("answer", "up", "scalars")
-KINDS = (HAS, WANTS, ANSWER)
+KINDS = (HAS, WANTS, ANSWER, *summed.KINDS)
 
 _NONE = b"\0"  # the mask of no rows
 _SOME = b"\1"  # in place of a mask, where the exchange itself will say which rows
@@ -59,6 +61,7 @@ class AgentPart:
     model: Any
     exchange: Protocol | None = None
     members: tuple[int, ...] | None = None  # the ranks that trained the model, if not all did
+    away: tuple[int, ...] = ()  # members that were lost too late to train without them
     coding: Coding | None = None  # under a budget of bits; with no books, the agent is never asked
     habits: Habits | None = None  # of its columns, for the guard
 
@@ -69,6 +72,7 @@ class FusionPart:
     scale: Scale
     exchange: Protocol | None = None
     members: tuple[int, ...] | None = None
+    away: tuple[int, ...] = ()
     codings: list[Coding] | None = None  # by member
     consensus: Consensus | None = None  # of the members' outputs, for the guard
 
@@ -80,6 +84,7 @@ class PredictingParty:
         self.rank, self.agents = link.rank, [agent + 1 for agent in team]
         self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
         self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
+        self.add_up = Adder(link, self.agents).add_up
         self._link, self._rows = link, rows
 
     def outputs(
@@ -118,7 +123,8 @@ def ready(link: Link, classes: int, exchange: Protocol | None) -> None:
 
 def takes_part(rank: int, part: AgentPart) -> bool:
     """Whether this agent is ever asked."""
-    return (part.members is None or rank in part.members) and (part.coding is None or bool(part.coding.books))
+    member = (part.members is None or rank in part.members) and rank not in part.away
+    return member and (part.coding is None or bool(part.coding.books))
 
 
 def outputs_of(model: Any, rows: Rows, places: np.ndarray | None = None) -> np.ndarray:
@@ -135,40 +141,49 @@ async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | No
     doubts = b""
     if guard and (doubted := guard.doubts(rows)).any():
         rows, doubts = Rows(rows.coded, rows.present & ~doubted), _DOUBTS + varint(int(doubted.sum()))
-    gaps = _carries_gaps(part.model) and rows.present.any() and not rows.present.all()
+    gaps = _carries_gaps(part) and rows.present.any() and not rows.present.all()
     with link.among(part.members):
         link.send(FUSION, HAS, doubts + (_SOME if gaps else pack_tightly(rows.present)))
-        wants = await link.receive(FUSION, WANTS)
+        kind, wants = await link.receive_any(FUSION, [WANTS, summed.WANTED])
+        if kind == summed.WANTED:
+            return await summed.answer(link, part, rows, wants)
         if part.exchange is None:
             _send_outputs(link, part, rows, wants)
             return
         for team, own in _turns(link.parties - 1, part, rows, wants):
             with link.predicting():
                 await part.exchange.predict_agent(PredictingAgent(link, team, own), part.model)
-        if gaps:
-            with link.during("monitor"):  # for the list of contributors; the answers are already made
-                link.send(FUSION, HAS, pack_tightly(rows.present))
+            if gaps:
+                with link.during("monitor"):  # for the list of contributors; the answers are already made
+                    link.send(FUSION, HAS, pack_tightly(rows.present))
 
 
 async def stay_away(link: Link) -> None:
     """An absent agent's side: it has no row, and so is asked for none."""
     link.send(FUSION, HAS, pack_tightly(np.zeros(1, bool)))
-    await link.receive(FUSION, WANTS)
+    await link.receive_any(FUSION, [WANTS, summed.WANTED])
 
 
 async def ask(
     link: Link, part: FusionPart, count: int, away: Collection[int] = (), guard: FusionGuard | None = None
 ) -> Prediction:
     """The ranks that are `away` are known to be absent, and do not call `answer`."""
-    ranks, agents = part.members or range(1, link.parties), link.parties - 1
+    ranks, agents, away = part.members or range(1, link.parties), link.parties - 1, {*away, *part.away}
+    if part.members == ():
+        return assembled(part.scale, [], np.zeros((count, agents), bool))
     called = [
         i for i, rank in enumerate(ranks) if rank not in away and (not part.codings or part.codings[i].books)
     ]
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
-        said = await (
-            _exchange(link, part, roll) if part.exchange else _hear_outputs(link, part, roll, guard)
-        )
+        roll.has = summed.permitted(part, roll.has)
+        if summed.applies(link, part, roll.has, guarded=guard is not None):
+            scores = await summed.ask(link, part, roll.has, roll.called)
+            said = Prediction(part.scale.decode(scores), scores, roll.has, {})
+        else:
+            said = await (
+                _exchange(link, part, roll) if part.exchange else _hear_outputs(link, part, roll, guard)
+            )
     if guard:
         guard.tally(count, {ranks[i] - 1: rows for i, rows in roll.set_aside.items()})
     if part.members is None:
@@ -228,8 +243,9 @@ def teams(mask: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
     return ((mask[rows[0]].nonzero()[0].tolist(), rows) for rows in groups)
 
 
-def _carries_gaps(model: Any) -> bool:
-    return getattr(model, "carries_gaps", False)
+def _carries_gaps(part: AgentPart | FusionPart) -> bool:
+    """The model says so, and not its protocol, whose models from earlier releases may not."""
+    return getattr(part.model if isinstance(part, AgentPart) else part.combiner, "carries_gaps", False)
 
 
 def _send_outputs(link: Link, part: AgentPart, rows: Rows, wants: np.ndarray) -> None:
@@ -252,7 +268,7 @@ def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
 def _turns(agents: int, part: AgentPart, rows: Rows, wants: np.ndarray) -> Iterator[tuple[list[int], Rows]]:
     """The team and the rows of each exchange that this agent takes part in."""
     held = rows.present.nonzero()[0]
-    if len(held) and _carries_gaps(part.model):
+    if len(held) and _carries_gaps(part):
         if team := unpack_tightly(wants, agents).nonzero()[0].tolist():
             yield team, rows
     elif len(held):
@@ -314,7 +330,7 @@ def _wants(mask: np.ndarray) -> bytes:
 
 async def _exchange(link: Link, part: FusionPart, roll: _Roll) -> Prediction:
     assert part.exchange
-    has, whole, results = roll.has, _carries_gaps(part.combiner), []
+    has, whole, results = roll.has, _carries_gaps(part), []
     asked = has if whole else chosen(part.combiner, has)
     for i in roll.called:
         theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()

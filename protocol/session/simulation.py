@@ -10,12 +10,14 @@ import pandas as pd
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
+from colonnade.protocol.network.faults import Fault
 from colonnade.protocol.session import driver
 from colonnade.protocol.session.driver import AgentSite, FusionSite, Result
 from colonnade.protocol.session.guard import AgentGuard, FusionGuard
 from colonnade.protocol.session.job import Columns, Holding, Job, Split, check_agents
 from colonnade.protocol.session.judging import Examinee
 from colonnade.protocol.session.prediction import AgentPart, Prediction, answer, ask, ready
+from colonnade.protocol.session.sensors import Breaker
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.ledger import Ledger
 from colonnade.protocol.wire.link import Post
@@ -58,7 +60,13 @@ class Trained:
     def agents(self) -> list[AgentPart]:
         return self.whole_parts or [AgentPart(*own, self.result.part.exchange) for own in self.parts]
 
-    def predict(self, holdings: Sequence[Holding], guard: FusionGuard | None = None) -> Prediction:
+    def predict(
+        self,
+        holdings: Sequence[Holding],
+        guard: FusionGuard | None = None,
+        faults: Sequence[Fault] = (),
+        seed: int = 0,
+    ) -> Prediction:
         part, agents = self.result.part, self.agents
 
         async def party(rank: int, post: Post) -> Prediction | None:
@@ -67,7 +75,7 @@ class Trained:
             if rank == FUSION:
                 return await ask(link, part, len(holdings[0].frame), guard=guard)
             own, holding = agents[rank - 1], holdings[rank - 1]
-            rows = own.encoder.rows(holding.frame, holding.present)
+            rows = Breaker(faults, rank, seed, own)(own.encoder.rows(holding.frame, holding.present))
             await answer(link, own, rows, AgentGuard(own.habits) if guard else None)
             return None
 

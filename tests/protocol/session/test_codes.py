@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from colonnade.experiments.store import models
-from colonnade.protocol.session.codes import Code, Codebook, Coding
+from colonnade.protocol.session.codes import Code, Codebook, Coding, Grouped
 from colonnade.protocol.wire.codecs import Rounded, decode, encode
 
 random = np.random.default_rng(0)
@@ -69,3 +69,21 @@ def test_rounded_values_are_short_and_the_same_alone_as_in_a_batch():
     assert 8 * len(batch.data) / len(values) < 11
     assert np.abs(decode(batch) - values)[1:].max() <= 1 / 128
     np.testing.assert_array_equal(decode(encode(codec, values[:2])), decode(batch)[:2])
+
+
+@pytest.mark.parametrize("levels", [[1], [7, 1, 30], [5000], [5000, 5000]])
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_single_row_is_one_number(levels, count):
+    coding = Coding([Codebook(Code(each), 0, 1) for each in levels])
+    for rows in (np.zeros((count, len(levels))), np.tile(np.array(levels) - 1.0, (count, 1))):
+        data = coding.encode(rows.ravel())
+        np.testing.assert_array_equal(coding.decode(data), rows.ravel())
+        assert len(data) <= (np.log2(levels).sum() // 8 + 1 if count == 1 else coding.size(rows.size))
+
+
+def test_what_both_ends_know_shortens_symbols_and_noise_costs_no_more_than_its_bits():
+    groups = random.integers(3, size=900)
+    code, noise = Grouped(40, groups), random.integers(40, size=500)
+    for symbols, most in ((groups * 7, 60), (noise, code.size(500))):
+        assert len(data := code.encode(symbols)) <= most
+        np.testing.assert_array_equal(code.decode(data), symbols)
