@@ -258,11 +258,13 @@ def _send_outputs(link: Link, part: AgentPart, rows: Rows, wants: np.ndarray) ->
 
 
 def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
-    if not isinstance(model, Model) or (model.reply == "values" and not getattr(model, "step", 0)):
+    if not isinstance(model, Model):
         return None
-    if step := getattr(model, "step", 0):
-        return Rounded(step, outputs.shape[1])
-    return {"votes": Integers(link.terms.classes), "halves": F16}.get(model.reply)
+    if model.step:
+        return Rounded(model.step, outputs.shape[1])
+    return (
+        Integers(link.terms.classes) if model.reply == "votes" else F16 if model.reply == "halves" else None
+    )
 
 
 def _turns(agents: int, part: AgentPart, rows: Rows, wants: np.ndarray) -> Iterator[tuple[list[int], Rows]]:

@@ -180,7 +180,10 @@ class Rounded(Codec):
         gaps = np.diff(distinct, prepend=-_FURTHEST)
         head = Varints().encode(np.r_[doublings + 128, self.width, len(values), len(distinct), gaps]).data
         stream = adaptive.Stream(places, len(distinct), np.arange(len(values)) % self.width).written()
-        return min(plain, Payload(_RAW, head + stream, _ROUNDED), key=lambda payload: len(payload.data))
+        options = [plain, Payload(_RAW, head + stream, _ROUNDED)]
+        if doublings == 0 and 0 <= distinct[0] <= distinct[-1] < 2**16:
+            options.append(Integers(int(distinct[-1]) + 1).encode(multiples))
+        return min(options, key=lambda payload: len(payload.data))
 
     def size(self, count: int) -> int:
         return 4 * count

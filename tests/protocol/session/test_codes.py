@@ -85,5 +85,6 @@ def test_what_both_ends_know_shortens_symbols_and_noise_costs_no_more_than_its_b
     groups = random.integers(3, size=900)
     code, noise = Grouped(40, groups), random.integers(40, size=500)
     for symbols, most in ((groups * 7, 60), (noise, code.size(500))):
-        assert len(data := code.encode(symbols)) <= most
+        data = code.encode(symbols)
+        assert len(data) <= most
         np.testing.assert_array_equal(code.decode(data), symbols)
