@@ -7,6 +7,7 @@ from colonnade import Agent, Combiner, Fusion, Model, Protocol, WeightedSum
 
 class Averaging(Protocol):
     takes_budget = takes_codec = False
+    maskable = True
 
     async def agent(self, me: Agent) -> Model:
         return me.alone.replying("probabilities") if me.classes else me.alone

@@ -48,14 +48,17 @@ async def told(link: Link, agent: int) -> Any:
         return json.loads((await link.receive(agent, NEWS)).tobytes())
 
 
-async def greet(link: Link, method: str, seal: bytes, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+async def greet(
+    link: Link, method: str, seal: bytes, columns: Columns, profiled: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """An agent's side. Returns where each agreed row is among its own (or -1), and the mask of those rows.
 
     The mask is over the list, if the agent knows that. No row is agreed where there is nothing to do.
     """
     known = columns.places
     link.send(FUSION, HELLO, seal[:SEAL].ljust(SEAL) + (b"" if known is None else pack_mask(known >= 0)))
-    tell(link, columns.profile)
+    if profiled:
+        tell(link, columns.profile)
     if known is not None:
         kept = unpack_mask(await link.receive(FUSION, WELCOME), len(known))
         return known[kept], kept
@@ -92,7 +95,9 @@ class Handshake:
         self.profiles: list[Any] = []
         self.offered: list[np.ndarray] = []  # under `ids`, each agent's
 
-    async def hear(self, seal: bytes, rows: np.ndarray | None, ids: np.ndarray | None) -> np.ndarray:
+    async def hear(
+        self, seal: bytes, rows: np.ndarray | None, ids: np.ndarray | None, profiled: bool = True
+    ) -> np.ndarray:
         """Which rows of the list each agent has: agents x rows.
 
         The list is `ids`, or `rows` of the shared table. With neither it is every ID that any agent has, or
@@ -107,9 +112,10 @@ class Handshake:
                     "give every rank the same command, study file and labels"
                 )
             masks.append(hello[SEAL:])
-            self.profiles.append(await told(link, agent))
+            self.profiles.append(await told(link, agent) if profiled else {})
         if self.method == "known":
-            return np.array([unpack_mask(mask, len(np.asarray(rows))) for mask in masks])
+            self._listed = len(np.asarray(rows))
+            return np.array([unpack_mask(mask, self._listed) for mask in masks])
         if self.method == "rows":
             self._places = [np.asarray(rows)] * len(self.agents)
         elif self.method == "ids":
@@ -131,8 +137,11 @@ class Handshake:
         return np.ones((len(self.agents), len(self.ids)), int)
 
     def welcome(self, kept: np.ndarray) -> None:
+        """`kept` is a mask of the list, or else places in it, in the order that the agents are to have."""
         if self.method == "known":
-            self.link.send(self.agents, WELCOME, pack_mask(kept))
+            mask = np.zeros(self._listed, bool)
+            mask[kept] = True
+            self.link.send(self.agents, WELCOME, pack_mask(mask))
             return
         for agent, places in zip(self.agents, self._places, strict=True):
             has = places[kept] >= 0

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.protocol.wire.codecs import F64, Codec, Integers, decode
-from colonnade.protocol.wire.frames import Payload
+from colonnade.protocol.wire.frames import disclose, enclose
 from colonnade.protocol.wire.kinds import Kind
 from colonnade.protocol.wire.ledger import LABELS
 
 VALUES = Kind(f"{LABELS}values", "down", "scalars")
 
-_HEAD = struct.Struct("<BBB")  # how many values are listed, and the format and spare bits of the levels
+_HEAD = struct.Struct("<H")  # how many values are listed
 _MOST_LEVELS = 2**16
 
 
@@ -39,10 +39,10 @@ class Rounded(Codec):
             step = max(8 * values.std() / 2**self.bits, np.ptp(values) / (_MOST_LEVELS - 2))
             table, levels = np.array([table[0], step]), np.rint((values - table[0]) / step)
         coded = Integers(int(levels.max()) + 1, entropy=True).encode(levels)
-        return _HEAD.pack(listed, coded.format, coded.spare_bits) + table.astype("<f4").tobytes() + coded.data
+        return _HEAD.pack(listed) + table.astype("<f4").tobytes() + enclose(coded)
 
     def decode(self, data: bytes) -> np.ndarray:
-        listed, format, spare = _HEAD.unpack_from(data)
+        (listed,) = _HEAD.unpack_from(data)
         table = np.frombuffer(data, "<f4", listed or 2, _HEAD.size).astype(float)
-        levels = decode(Payload(format, data[_HEAD.size + 4 * len(table) :], spare))
+        levels = decode(disclose(data[_HEAD.size + 4 * len(table) :]))
         return table[levels] if listed else table[0] + table[1] * levels

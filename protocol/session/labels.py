@@ -5,8 +5,6 @@ counted: the task, the split unless it follows from the seed, and the labels if 
 Randomized labels take the true ones' place here, so that no protocol can reach a true one.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +17,7 @@ from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
 from colonnade.protocol.session.masks import pack_mask, unpack_mask
 from colonnade.protocol.session.parties import Knowledge
+from colonnade.protocol.session.rationing import affordable
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.streams import generator, random_test_rows
 from colonnade.protocol.wire.codecs import F64, Integers, Quantized, encode
@@ -99,7 +98,7 @@ def share(link: Link, job: Job, split: Split, journal: Journal) -> Labelling:
 
     count, before = len(values), link.spent
     if job.budget is not None and job.protocol_for(classes).reads_labels:
-        count = _affordable(price, count, LABEL_SHARE * (job.budget - before))
+        count = affordable(price, count, LABEL_SHARE * (job.budget - before))
         knowledge = replace(
             knowledge, least_budget=lambda more: before + more + max(more, price(LEAST_SAMPLE))
         )
@@ -123,7 +122,7 @@ def _randomized(job: Job, split: Split, journal: Journal) -> tuple[np.ndarray, f
     epsilon, classes = job.label_epsilon, len(split.classes)
     if epsilon is None:
         return split.outcomes, 0.0
-    random = generator(journal.secret, "label noise")
+    random = noise.private_generator(journal.secret, "label noise")
     if classes:
         stray = noise.stray_chance(epsilon, classes)
         return noise.randomize_classes(split.outcomes, classes, epsilon, random), stray
@@ -175,12 +174,3 @@ def _ration(job: Job, rows: int, count: int) -> np.ndarray:
     if count >= rows:
         return np.arange(rows)
     return np.sort(generator(job.seed, "rationed labels").permutation(rows)[:count])
-
-
-def _affordable(price: Callable[[int], int], rows: int, room: float) -> int:
-    """Pricing means encoding, so the search grows from below and never encodes far past the budget."""
-    low = min(LEAST_SAMPLE, rows)
-    while low < rows and price(min(2 * low, rows)) <= room:
-        low = min(2 * low, rows)
-    more = range(low + 1, min(2 * low, rows))
-    return low + bisect_right(more, room, key=price)

@@ -1,10 +1,23 @@
 """Label differential privacy by randomized response, on the classes or on a grid of real values."""
 
+import hashlib
 import math
+import secrets
 
 import numpy as np
 
 MOST_LEVELS = 256
+
+
+def private_generator(secret: int | None, *stream: int | str) -> np.random.Generator:
+    """ChaCha20, keyed by a party's secret or else afresh. NumPy's own generators can be told from their outputs."""
+    from randomgen import ChaCha
+
+    words = [word if isinstance(word, str) else int(word) for word in stream]
+    key = hashlib.sha256(
+        repr([secrets.randbits(128) if secret is None else secret, *words]).encode()
+    ).digest()
+    return np.random.Generator(ChaCha(np.random.SeedSequence(int.from_bytes(key), pool_size=8), rounds=20))
 
 
 def stray_chance(epsilon: float, levels: int) -> float:
