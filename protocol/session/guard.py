@@ -30,17 +30,19 @@ FENCE = 1.0  # how far past its range a value may lie, in ranges,
 TAIL_FENCE = 10.0  # and further, in lengths of its tail's last hundredth
 BY_CHANCE = 1e-7  # that a sound column stands still for long enough to be doubted
 RUN_MARGIN = 2  # times the longest that it stood still in training
+NEAR_MEDIAN, IDLE_RUN = 0.2, 150  # within so many deviations it looks like a filled gap, and has so many rows
 RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
 
 FEWEST_AGENTS = 3  # of two that disagree, either may be right
 MOST_OUTPUTS = 512  # of all agents together; the consensus holds their square
 FOLDS = 4
-MARGIN = 2.0  # times the greatest squared distance in training
+MARGIN = 2.0  # times the greatest squared distance in training,
+FAR = 6.0  # or times an unusual one if that is less, so that one wild row does not blind the guard
 UNUSUAL = 0.99  # the quantile of training's distances above which a row counts against an agent
 MEMORY = 50  # rows of a stream, about, that count as recent
 SET_ASIDE, TAKEN_BACK = 0.6, 0.3  # shares of the recent rows that were unusual
 
-NAMED_SHARE, NAMED_ROWS, NAMED_RUN = 0.02, 3, 12  # set aside on fewer rows, an agent met only odd ones
+NAMED_SHARE, NAMED_ROWS, NAMED_RUN = 0.1, 3, 24  # set aside on fewer rows, an agent met only odd ones
 
 
 def number_columns(encoder: Encoder) -> np.ndarray:
@@ -98,7 +100,9 @@ class AgentGuard:
     def _stands_still(self, habits: Habits, reading: np.ndarray) -> bool:
         self._last, self._run = reading, np.where(reading == self._last, self._run + 1, 1)
         allowed = np.where(reading == habits.commonest, habits.longest_rest, habits.longest_run)
-        return bool(((self._run > allowed) & (reading != habits.filler)).any())
+        idle = np.abs(reading[:-1] - habits.filler[:-1]) < NEAR_MEDIAN * habits.spread
+        still = (self._run > allowed) & (reading != habits.filler)
+        return bool((still & (~np.append(idle, idle.any() & idle.all()) | (self._run > IDLE_RUN))).any())
 
 
 def _fingerprints(values: np.ndarray) -> np.ndarray:
@@ -172,7 +176,8 @@ class Consensus:
             np.quantile(distances, [UNUSUAL, 1], axis=0) + np.bincount(owners)[np.unique(owners)]
         )
         # The greatest of a few rows says little of the greatest of many.
-        return cls(owners, *_gaussian(Z), unusual, MARGIN * greatest * max(1, 1000 / len(Z)) ** 0.5)
+        limit = np.minimum(MARGIN * greatest, FAR * unusual) * max(1, 1000 / len(Z)) ** 0.5
+        return cls(owners, *_gaussian(Z), unusual, limit)
 
     @cached_property
     def agents(self) -> np.ndarray:
