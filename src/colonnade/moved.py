@@ -17,6 +17,7 @@ MOVED = {
     "agents.forest": "agents.learners.forest",
     "agents.learners": "agents.learners.learner",
     "fusion.cells": "fusion.crowd.cells",
+    "fusion.crowd.smoothed": "fusion.graded_crowd",
     "fusion.neighbours": "fusion.crowd.neighbours",
     "protocol.averaging": "protocol.rivals.averaging",
     "protocol.base": "protocol.session.protocol",
