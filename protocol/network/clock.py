@@ -77,7 +77,7 @@ class Clock:
         return retries
 
     def sent(self) -> None:
-        self.frames_left -= self.lane != WORDS
+        self.frames_left -= 1
         self.crash_if_due()
 
     def crash_if_due(self) -> None:
@@ -99,6 +99,10 @@ class Clock:
         if self.rank != FUSION and self.network.is_offline(self.rank, self.lane, self.link.round):
             await self._wait(Away())
             await self.take(Wait(self.rank, FUSION, "", 0), [], self.now)  # a word may have come meanwhile
+
+    async def listen(self) -> None:
+        """Wait for words alone, until one unwinds the party or the clock stops."""
+        await self.take(Wait(self.rank, FUSION, "", 0), [], None)
 
     async def take(
         self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False

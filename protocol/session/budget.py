@@ -1,7 +1,9 @@
 """One party's side of the budget. A protocol plans for it, watches it itself, or else is paced."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,13 +24,24 @@ def check_alpha(alpha: float, rows: int) -> None:
         raise InputError(f"--alpha must be from 1 to the {rows:,} training rows, not {alpha:g}")
 
 
+class Reserve(NamedTuple):
+    """What the session keeps of a budget, and the protocol is not shown."""
+
+    bytes: int = 0
+    share: float = 0.0  # of what was left
+
+
 class Budget:
-    def __init__(self, link: Link, pacer: Pacer | None, least: Callable[[int], int] | None) -> None:
+    def __init__(self, link: Link, least: Callable[[int], int] | None, reserve: Reserve) -> None:
         """`least` gives a budget that leaves so many bytes, where what is spent first grows with it."""
-        self.link, self.total, self.pacer = link, link.terms.budget, pacer
+        self.link, self.total = link, link.terms.budget
+        self.pacer: Pacer | None = None
         self.rounds: int | None = None  # as planned
         self.fewer_rows = self.fewer_rounds = False  # than the protocol asked its plan for
         self._least, self._before = least, link.spent
+        self._share = reserve.share
+        self._spare = 0 if self.total is None else int(reserve.share * max(self.left, 0))
+        link.spent += reserve.bytes + self._spare
 
     @property
     def left(self) -> float:
@@ -40,8 +53,8 @@ class Budget:
 
     def require(self, size: int) -> None:
         if size > self.left:
-            spent = self.link.spent
-            least = self._least(spent - self._before + size) if self._least else spent + size
+            needed = math.ceil((self.link.spent - self._before - self._spare + size) / (1 - self._share))
+            least = self._least(needed) if self._least else self._before + needed
             raise InputError(
                 f"a budget of {self.total:,} bytes is too small for any exchange; "
                 f"the least that would do is {least} bytes"

@@ -8,6 +8,7 @@ far. If not, both halves stop there, and what they passed to `end_round` is the 
 from collections.abc import Iterable
 
 from colonnade.protocol.wire.kinds import FUSION, Kind
+from colonnade.protocol.wire.ledger import RETRY
 from colonnade.protocol.wire.link import Link
 
 TALLY = Kind("budget tally", "up", "control")
@@ -26,8 +27,9 @@ class BudgetSpent(BaseException):
 class Pacer:
     def __init__(self, link: Link, kinds: Iterable[Kind]) -> None:
         self.link = link
-        self.across = any(kind.route in ("across", "any") for kind in kinds)  # unseen by the fusion rank
-        self._told, self._before, self._costliest = 0, link.spent, 0
+        # The fusion rank does not see what agents send to each other, nor sums on their way through relays.
+        self.across = any(kind.route in ("across", "any") for kind in kinds) or max(link.uplinks or [0]) > 0
+        self._told, self._before, self._costliest = len(link.events), link.spent, 0
         link.guarded = True
 
     async def follow(self) -> bool:
@@ -35,8 +37,9 @@ class Pacer:
         link = self.link
         if self.across:
             sent = [e for e in link.events[self._told :] if e.sent and e.phase == "train"]
+            unseen = sum(e.bytes for e in sent if e.peer != FUSION and not e.kind.startswith(RETRY))
             self._told = len(link.events)
-            link.send(FUSION, TALLY, divmod(sum(e.bytes for e in sent if e.peer != FUSION), _CARRY))
+            link.send(FUSION, TALLY, divmod(unseen, _CARRY))
         return bool((await link.receive(FUSION, ONWARD)).size)
 
     async def lead(self) -> bool:

@@ -16,7 +16,7 @@ def kept_apart(kind: str, ends: tuple[int, int], holder: int | None) -> str | No
 
     `holder` is the rank of an agent that sits with the fusion rank, so that nothing crosses between them.
     """
-    if kind.startswith(ALIGNMENT):
+    if kind.removeprefix(RETRY).startswith(ALIGNMENT):
         return "alignment"
     return "in_house" if set(ends) == {0, holder} else None
 
@@ -74,8 +74,13 @@ class Ledger:
 
     @property
     def cost(self) -> int:
-        """What a budget limits: `setup` and `train`, less what is kept `apart`."""
+        """What training cost: `setup` and `train`, less what is kept `apart`."""
         return sum(entry.bytes for entry in self if self.charges(entry))
+
+    @property
+    def retried(self) -> int:
+        """The part of the `cost` that was sent again. No protocol can foresee it, so no budget holds it."""
+        return sum(entry.bytes for entry in self if self.charges(entry) and entry.kind.startswith(RETRY))
 
     @property
     def apart(self) -> dict[str, int]:

@@ -315,6 +315,10 @@ class Link:
             self.events.append(event._replace(kind=RETRY + kind))
         self.clock.sent()
 
+    def read(self, source: int, frame: bytes, kinds: Sequence[Kind]) -> tuple[Kind, np.ndarray]:
+        """Decode and count a frame that came unasked."""
+        return self._open(source, frame, kinds, None)
+
     def _wait(self, source: int, label: str) -> Wait:
         if source == self.rank or not 0 <= source < self.parties:
             raise ProtocolError(f"{Wait(self.rank, int(source), label, self.round)}, who is no other party")
