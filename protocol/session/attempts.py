@@ -8,6 +8,7 @@
    it is taken back for a further attempt, once. Should that fail, the finished one stands.
 4. Under a budget, a tenth is kept for a new start. An attempt that all the survivors have finished is kept
    if less than half is left, with the lost agent absent from every prediction.
+5. Under masks no agent is taken back, and no such attempt is kept: their sums would differ by one agent's.
 """
 
 import json
@@ -40,8 +41,7 @@ _WORDS_AN_AGENT = 3 * HEADER + 1  # for one roll call, and to say that it has fi
 _START = struct.Struct("<HQ")
 
 Trained = TypeVar("Trained")
-Attempt = Callable[[int, Reserve], Awaitable[Trained]]  # from its number, and what it may not spend
-Regroup = Callable[[Sequence[tuple[int, ...]], tuple[int, ...]], tuple[int, ...]]  # earlier teams, who could
+Attempt = Callable[[Reserve], Awaitable[Trained]]  # given what it may not spend
 
 
 @dataclass(eq=False)
@@ -71,15 +71,15 @@ class _NewStart(BaseException):
 
 
 async def carry_on(
-    link: Link, clock: Clock | None, attempt: Attempt[Trained], regroup: Regroup = lambda _, able: able
+    link: Link, clock: Clock | None, attempt: Attempt[Trained], masked: bool
 ) -> Ending[Trained]:
     """Every party's way through training. The clock is stopped at its end."""
     if clock is None or not clock.network.loses_parties:
-        trained = await attempt(1, Reserve())
+        trained = await attempt(Reserve())
         return Ending(trained, usage=await clock.stop() if clock else None)
     clock.frames_left = clock.network.crashes.get(link.rank, np.inf)
     if link.rank == FUSION:
-        return await _Leader(link, clock, attempt, regroup).lead()
+        return await _Leader(link, clock, attempt, masked).lead()
     return await _Follower(link, clock, attempt).follow()
 
 
@@ -127,7 +127,7 @@ class _Follower(Generic[Trained]):
         clock.crash_if_due()
         try:
             with link.among(members), clock.in_lane(2 * number):
-                self.finished[number] = await self.attempt(number, _reserve(link))
+                self.finished[number] = await self.attempt(_reserve(link))
         except Exception:
             if number == 1:
                 raise
@@ -146,8 +146,8 @@ class _Follower(Generic[Trained]):
 
 
 class _Leader(Generic[Trained]):
-    def __init__(self, link: Link, clock: Clock, attempt: Attempt[Trained], regroup: Regroup) -> None:
-        self.link, self.clock, self.attempt, self.regroup = link, clock, attempt, regroup
+    def __init__(self, link: Link, clock: Clock, attempt: Attempt[Trained], masked: bool) -> None:
+        self.link, self.clock, self.attempt, self.masked = link, clock, attempt, masked
         self.everyone, self.names = tuple(range(1, link.parties)), clock.network.names
         self.teams: list[tuple[int, ...]] = []  # of each attempt
         self.trained: dict[int, Trained] = {}  # by attempt, wherever this rank's own half ended
@@ -190,7 +190,7 @@ class _Leader(Generic[Trained]):
                 if self.kept and not self.silent.keys() & self.teams[self.kept - 1]:
                     return self._announce(self.kept, members)
                 through = number in self.trained and missing.finished and all(missing.finished.values())
-                if through and self._left < self._spent - spent:
+                if through and not self.masked and self._left < self._spent - spent:
                     self.kept = number
                     return
             except Exception as error:
@@ -200,19 +200,18 @@ class _Leader(Generic[Trained]):
                 return
             else:
                 self.kept, cost = number, self._spent - spent
-                if self._left < cost or not await self._take_back():
+                if self.masked or self._left < cost or not await self._take_back():
                     return
-            able = tuple(rank for rank in self.everyone if rank not in self.silent)
-            if members := self.regroup(self.teams, able):
+            if members := tuple(rank for rank in self.everyone if rank not in self.silent):
                 self._announce(number + 1, members)
             elif not self.kept:
-                self.notes.append("too few agents were left to train with" if able else "every agent was lost")
+                self.notes.append("every agent was lost")
 
     async def _attempt(self, number: int, members: tuple[int, ...]) -> None:
         link, clock = self.link, self.clock
         with link.among(members):
             with clock.in_lane(2 * number):
-                self.trained[number] = await self.attempt(number, _reserve(link))
+                self.trained[number] = await self.attempt(_reserve(link))
             with _speaking(link, clock, 2 * number + 1):
                 for agent in range(1, link.parties):
                     await link.receive(agent, FINISHED)

@@ -6,9 +6,9 @@ from and where its results go.
 
 import json
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,27 +17,44 @@ from threadpoolctl import ThreadpoolController
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Journal
 from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Model, Rows
+from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.fusion.combiners import Combiner
-from colonnade.protocol.session import audit, formats, handshake, labels, pacing, prediction
-from colonnade.protocol.session.budget import PLAN, Budget
+from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade.protocol.network.clock import Clock
+from colonnade.protocol.network.usage import Absence, Usage
+from colonnade.protocol.session import (
+    attempts,
+    audit,
+    bits,
+    formats,
+    handshake,
+    labels,
+    masking,
+    pacing,
+    prediction,
+)
+from colonnade.protocol.session.attempts import Ending
+from colonnade.protocol.session.budget import PLAN
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.job import Columns, Holding, Job, LabelledRows, Split
-from colonnade.protocol.session.judging import FAR_WORSE, OWN_ERROR, Examinee, Examiner, Judgement, Reading
+from colonnade.protocol.session.judging import OWN_ERROR, Examinee, Examiner, Judgement, Reading
 from colonnade.protocol.session.parties import Agent, Fusion, Knowledge
+from colonnade.protocol.session.playing import Played, Player
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire.in_process import Start, run_in_process
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import Event, Ledger
-from colonnade.protocol.wire.link import Link, Post, ProtocolError, Terms
+from colonnade.protocol.wire.link import Link, Post
 from colonnade.protocol.wire.mpi import World
 
 COLLECT = Kind("collect", "down", "control")
 EVENTS = Kind("ledger", "up", "bytes")
-KINDS = (*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *prediction.KINDS, OWN_ERROR, COLLECT, EVENTS)
+KINDS = (
+    *(*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *attempts.KINDS),
+    *(*prediction.KINDS, *bits.KINDS, OWN_ERROR, COLLECT, EVENTS),
+)
 
 
 class AgentSite:
@@ -100,10 +117,14 @@ class Result:
     judgement: Judgement | None = None
     notes: tuple[str, ...] = ()
     exposure: dict[str, list[Any]] | None = None  # of `columns` and of `labels`, each by agent
+    kept: FusionPart | None = None  # earlier releases kept only the combiner, the scale and the exchange
+    lost: tuple[Absence, ...] = ()
+    usage: Usage | None = None  # of setup and training, if they ran under a clock
 
     @property
     def part(self) -> FusionPart:
-        return FusionPart(self.combiner, self.scale, self.exchange or formats.implied_exchange(self.combiner))
+        exchange = self.exchange or formats.implied_exchange(self.combiner)
+        return self.kept or FusionPart(self.combiner, self.scale, exchange)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,10 +154,11 @@ def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Li
 
 
 async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
-    columns = site.columns()
+    job, columns = masking.as_masked(job), site.columns()
+    clock = Clock(link, job.network) if job.network else None
     places, kept = await handshake.greet(link, job.align, job.seal, columns)
     if not len(places):
-        return
+        return await _stop(clock)
     if job.labels_at == "all":
         split = site.labels().split(kept, job.test_size, job.seed)
         knowledge, order = labels.read(job, split).knowledge, kept.cumsum() - 1
@@ -149,27 +171,25 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
     testing = columns.holding(test, job.keep == "all") if len(test) else None
     del columns, places, kept
     site.begin(training)
-    encoder, protocol = Encoder.fit(training.frame), job.protocol_for(knowledge.classes)
+    encoder, protocol = (
+        Encoder.fit(training.frame),
+        masking.protocol_of(job, knowledge.classes, link.parties - 1),
+    )
     rows = encoder.rows(training.frame, training.present)
     test_rows = encoder.rows(testing.frame, testing.present) if testing else None
     audited = (training.frame, testing.frame if testing else None) if job.audit else None
     del training, testing, test
-    part = AgentPart(encoder, None, _exchange(protocol))
+    part = AgentPart(encoder, None, masking.exchange_of(protocol))
     examinee = Examinee(link, job, part, rows, test_rows)
     fitter = Fitter(rows, site.learner, job.seed, site.journal(knowledge.classes, train))
     del train
-    budget = _begin(link, job, protocol, knowledge)
-    me = Agent(encoder, link, knowledge, fitter, budget, examinee.watch if job.monitor else None, job)
-    sent = audit.Transcript(link, me.n, lambda: me._last_sample) if job.audit else None
+    player = Player(link, job, protocol, knowledge, fitter, examinee, partial(Agent, encoder))
+    sent = audit.Transcript(link, knowledge.rows, lambda: player.latest._last_sample) if job.audit else None
 
-    model = await _play(protocol.agent, me, budget)
-    if not (part.exchange or isinstance(model, Model) or hasattr(model, "predict")):
-        raise ProtocolError(f"the agent's half must return a model, not {model!r}")
-    if link.round == 1:
-        await me.end_round(model)
+    ending = await player.train(clock)
     if sent and test_rows:
         sent.test_rows = len(test_rows)
-    await examinee.finish(me, model)
+    await examinee.finish(player.judged(ending), ending.trained and ending.trained.model)
     fitter.journal.commit()
     news = site.keep(examinee)
     if sent and audited:
@@ -179,7 +199,9 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
 
 
 async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
+    job = masking.as_masked(job)
     known, met = site.labels(), Handshake(link, job.align, range(1, link.parties))
+    clock = Clock(link, job.network) if job.network else None
     present = await met.hear(job.seal, known.rows, known.ids)
     kept = np.asarray(present.all(axis=0)) | (job.keep == "all")
 
@@ -191,86 +213,86 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
 
     if not site.begin(met, present, checked_split):
         met.welcome(np.zeros_like(kept))
-        return None
+        return await _stop(clock)
     split, journal = checked_split(), site.journal()
     met.welcome(kept)
-    sent = audit.Transcript(link, len(split.train), lambda: me._last_sample) if job.audit else None
+    sent = audit.Transcript(link, len(split.train), lambda: player.latest._last_sample) if job.audit else None
     view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, journal)
-    knowledge, protocol = view.knowledge, job.protocol_for(len(split.classes))
+    knowledge, protocol = view.knowledge, masking.protocol_of(job, len(split.classes), link.parties - 1)
     if sent:
         sent.train_rows = knowledge.rows
-    part = FusionPart(None, view.scale, _exchange(protocol))
+    part = FusionPart(None, view.scale, masking.exchange_of(protocol))
     examiner = Examiner(link, job, part, view.outcomes, split.test_outcomes)
     fitter = Fitter(Rows(np.empty((knowledge.rows, 0))), site.learner, job.seed, journal)
-    budget = _begin(link, job, protocol, knowledge)
-    me: Fusion = Fusion(
-        view.scale.spread,
-        lambda round, rounds: site.advanced(round, rounds, examiner.curve),
-        *(link, knowledge, fitter, budget, examiner.watch if job.monitor else None, job),
-    )
 
-    combiner = await _play(protocol.fusion, me, budget)
-    if not (part.exchange or isinstance(combiner, Combiner)):
-        raise ProtocolError(f"the fusion rank's half must return a combiner, not {combiner!r}")
-    me.require(0)
-    journal.commit()
-    if link.round == 1:
-        await me.end_round(combiner)
-    rounds, facts = link.round - 1, combiner.describe() if isinstance(combiner, Combiner) else {}
-    result = Result(
-        combiner, view.scale, budget.status(me.status, rounds), rounds, facts | me.facts, examiner.curve
+    def advanced(round: int, rounds: int | None = None) -> None:
+        site.advanced(round, rounds, examiner.curve)
+
+    party = partial(Fusion, view.scale.spread, advanced)
+    player: Player = Player(link, job, protocol, knowledge, fitter, examiner, party, advanced)
+
+    ending = await player.train(clock)
+    result = _result(ending, view.scale, examiner.curve, link.parties - 1)
+    _pass_judgement(
+        result, await examiner.finish(player.judged(ending), result.combiner), examiner, knowledge
     )
-    result.exchange, result.notes = part.exchange, tuple(result.facts.pop("notes", ()))
-    _pass_judgement(result, await examiner.finish(me, combiner), examiner.names[0], knowledge)
     of_labels = audit.of_labels(sent, knowledge, view.outcomes, job.seed) if sent else []
     ledger, news = await collect(link)
+    result.notes += _check_cost(ledger, job)
     if sent:
         result.exposure = {"columns": [theirs["exposure"] for theirs in news], "labels": of_labels}
     return Report(result, ledger, news)
 
 
-def _exchange(protocol: Protocol) -> Protocol | None:
-    return protocol if protocol.predicts_itself() else None
+async def _stop(clock: Clock | None) -> None:
+    if clock:
+        await clock.stop()
 
 
-def _begin(link: Link, job: Job, protocol: Protocol, knowledge: Knowledge) -> Budget:
-    terms = Terms(knowledge.rows, knowledge.width, knowledge.classes, job.codec, job.budget)
-    link.agree(terms, protocol.kinds)
-    link.phase, link.round = "train", 1
-    paced = job.budget is not None and not protocol.keeps_budget
-    return Budget(link, pacing.Pacer(link, protocol.kinds) if paced else None, knowledge.least_budget)
+def _result(ending: Ending[Played], scale: Scale, curve: list[Reading], agents: int) -> Result:
+    if (played := ending.trained) is None:
+        result = Result(WeightedSum(np.zeros(0)), scale, "failed", 0, {}, curve)
+    else:
+        facts = (played.model.describe() if isinstance(played.model, Combiner) else {}) | played.me.facts
+        result = Result(played.model, scale, played.status, played.rounds, facts, curve)
+    result.notes = (*result.facts.pop("notes", ()), *ending.notes)
+    result.lost, result.usage = tuple(ending.lost), ending.usage
+    if members := ending.members:  # the protocol's facts know them as ranks from 1
+        if np.shape(weights := result.facts.get("weights")) == (len(members),):
+            own = dict(zip(members, np.asarray(weights).tolist(), strict=True))
+            result.facts["weights"] = [own.get(rank, 0.0) for rank in range(1, agents + 1)]
+        if chair := result.facts.get("chair"):
+            result.facts["chair"] = members[chair - 1]
+    return result
 
 
-async def _play(half: Callable[[Any], Awaitable[Any]], me: Agent | Fusion, budget: Budget) -> Any:
-    """Run one half of the protocol to its end, or to the end of the budget."""
-    try:
-        return await half(me)
-    except pacing.BudgetSpent as spent:
-        if isinstance(me, Fusion):
-            me.status = "budget"
-        return spent.model
-    finally:
-        budget.pacer = None
-
-
-def _pass_judgement(result: Result, found: Judgement, error: str, knowledge: Knowledge) -> None:
-    result.judgement, result.train_error, result.test_error = (
-        found,
-        found.train.get(error),
-        found.test.get(error),
-    )
+def _pass_judgement(result: Result, found: Judgement, examiner: Examiner, knowledge: Knowledge) -> None:
+    result.judgement, result.kept, result.exchange = found, examiner.part, examiner.part.exchange
+    result.train_error, result.test_error = (of.get(examiner.names[0]) for of in (found.train, found.test))
+    if result.status == "failed":
+        return
     if knowledge.rows < knowledge.offered:
         result.status = "diverged" if result.status == "diverged" else "budget"
         result.notes += (
             f"the budget pays for the labels of {knowledge.rows:,} of the {knowledge.offered:,} training "
             "rows, and only those are trained on",
         )
-    if found.excess > FAR_WORSE:
-        result.status = "diverged"
-        result.notes += (
-            f"the model's squared error is {found.excess:,.3g} times that of a constant, so do not use it; "
-            "try a finer --codec, a lower --alpha, or another protocol or learner",
-        )
+    result.notes += found.notes
+    result.status = "diverged" if found.diverged else result.status
+
+
+def _check_cost(ledger: Ledger, job: Job) -> tuple[str, ...]:
+    """Only what a failing network adds may pass the budget, and then the run says so."""
+    if job.budget is None or (cost := ledger.cost) <= job.budget:
+        return ()
+    retried = ledger.retried
+    if cost - retried <= job.budget:
+        cause = f"{retried:,} were sent again after a loss"
+    elif job.network and job.network.loses_parties:
+        cause = "roll calls, retries and agents that were given up cannot be foreseen"
+    else:
+        raise InputError(f"the protocol needs {cost - retried:,} bytes, past the budget of {job.budget:,}")
+    return (f"the cost of {cost:,} bytes is past the budget of {job.budget:,}, because {cause}",)
 
 
 async def hand_in(link: Link, news: Any = None) -> None:
@@ -291,7 +313,4 @@ async def collect(link: Link) -> tuple[Ledger, list[Any]]:
         theirs = json.loads(zlib.decompress((await link.receive(agent, EVENTS)).tobytes()))
         # A list of frames cannot hold the frame that carries it, so that one is entered as it arrived.
         events.append([*map(Event._make, theirs), link.events[-1]._replace(sent=True, peer=FUSION)])
-    ledger, budget = Ledger(events, link.holder), link.terms.budget
-    if budget is not None and ledger.cost > budget:
-        raise InputError(f"the protocol needs {ledger.cost:,} bytes, past the budget of {budget:,}")
-    return ledger, news
+    return Ledger(events, link.holder), news

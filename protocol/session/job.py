@@ -11,6 +11,7 @@ import numpy as np
 
 from colonnade.errors import InputError
 from colonnade.metrics import NAMES, check_metric
+from colonnade.protocol.session import bits
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import F32, Codec
 from colonnade.protocol.wire.frames import MAX_FRAME
@@ -79,6 +80,7 @@ class Job:
         if task not in protocol.tasks:
             advice = "" if classes else "; for the regression crowd, use --protocol icoa --combiner crowd"
             raise InputError(f"the protocol {type(protocol).__name__.lower()} does not do {task}{advice}")
+        bits.refuse(self, protocol)
         check_metric(self.lead_metric(classes), task)
         if self.weighting == "balanced" and not classes:
             raise InputError("--weight balanced evens out classes, but the task is regression")

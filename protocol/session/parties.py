@@ -23,6 +23,7 @@ from colonnade.protocol.session.budget import Budget, Cost, check_alpha
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
 from colonnade.protocol.session.pacing import BudgetSpent
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire.codecs import encode
 from colonnade.protocol.wire.frames import HEADER
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -67,11 +68,14 @@ class Party:
         self.weights, self.seed = knowledge.weights, fitter.seed
         self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
         self.receive_within, self.receive_first = link.receive_within, link.receive_first
+        adder = Adder(link, self.agents)
+        self.add_up, self.sum_size = adder.add_up, adder.size
         self.size, self.codec = link.size, link.terms.codec
         self.monitored = watch is not None and link.clock is None  # waiting for it would move the clock
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._knowledge, self._fitter = link, knowledge, fitter
         self._budget, self._watch = budget, watch
+        self._pool = np.arange(self.n)  # the rows that samples are drawn from; see `masking`
         self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
 
     @property
@@ -118,14 +122,15 @@ class Party:
 
     def sample(self, size: int, draw: int = 0) -> np.ndarray:
         """`size` training rows, the same on every party for the same `draw`."""
-        if size >= self.n:
-            return np.arange(self.n)
-        self._last_sample = np.sort(self.random(streams.SAMPLES, draw).choice(self.n, size, replace=False))
+        if size >= len(self._pool):
+            return self._pool.copy()
+        drawn = self.random(streams.SAMPLES, draw).choice(self._pool, size, replace=False)
+        self._last_sample = np.sort(drawn)
         return self._last_sample
 
     def sample_size(self, alpha: float) -> int:
         check_alpha(alpha, self._knowledge.offered)
-        return min(round(self._knowledge.offered / alpha), self.n)
+        return min(round(self._knowledge.offered / alpha), len(self._pool))
 
     def folds(self, rows: np.ndarray | None = None, count: int | None = None) -> np.ndarray:
         """A fold for each of these training rows, or of all. It is the same on every party."""

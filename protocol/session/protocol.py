@@ -25,6 +25,7 @@ class Protocol:
     takes_codec: ClassVar[bool] = True  # false where the run's codec makes no difference to it
     keeps_predict_bits: ClassVar[bool] = False  # its own exchange meets `me.predict_bits`
     carries_gaps: ClassVar[bool] = False  # its exchange runs once for all rows, and reads `me.present`
+    maskable: ClassVar[bool] = False  # its agents' values leave them only through `me.add_up`
     reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -51,6 +52,10 @@ class Protocol:
     def corrects_at_end(self) -> bool:
         """Whether it adds a correction after its last round; the error before that is reported too."""
         return False
+
+    def masked_form(self) -> "Protocol | None":
+        """What runs in its place under `--masked`, if anything can."""
+        return self if self.maskable else None
 
     def predicts_itself(self) -> bool:
         return type(self).predict_fusion is not Protocol.predict_fusion

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -130,6 +130,7 @@ class Link:
         self.ranks: Sequence[int] = range(parties)  # in the whole job, of those that it is `among`
         self.dead: frozenset[int] = frozenset()  # at the fusion rank, those that crashed under a clock
         self.uplinks: tuple[int, ...] | None = None  # in a graph, each party's next hop to the fusion rank
+        self.masks: Any = None  # this party's keys, while the session masks its sums
         self._kinds = list(kinds)
         self._lost: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
 
