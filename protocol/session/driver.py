@@ -122,6 +122,10 @@ class Result:
     usage: Usage | None = None  # of setup and training, if they ran under a clock
 
     @property
+    def predict_usage(self) -> Usage | None:
+        return self.judgement.usage if self.judgement else None
+
+    @property
     def part(self) -> FusionPart:
         exchange = self.exchange or formats.implied_exchange(self.combiner)
         return self.kept or FusionPart(self.combiner, self.scale, exchange)
@@ -251,7 +255,7 @@ async def _stop(clock: Clock | None) -> None:
 
 def _result(ending: Ending[Played], scale: Scale, curve: list[Reading], agents: int) -> Result:
     if (played := ending.trained) is None:
-        result = Result(WeightedSum(np.zeros(0)), scale, "failed", 0, {}, curve)
+        result = Result(WeightedSum(np.zeros(0)), scale, "stopped", 0, {}, curve)
     else:
         facts = (played.model.describe() if isinstance(played.model, Combiner) else {}) | played.me.facts
         result = Result(played.model, scale, played.status, played.rounds, facts, curve)
@@ -269,7 +273,7 @@ def _result(ending: Ending[Played], scale: Scale, curve: list[Reading], agents: 
 def _pass_judgement(result: Result, found: Judgement, examiner: Examiner, knowledge: Knowledge) -> None:
     result.judgement, result.kept, result.exchange = found, examiner.part, examiner.part.exchange
     result.train_error, result.test_error = (of.get(examiner.names[0]) for of in (found.train, found.test))
-    if result.status == "failed":
+    if result.status == "stopped":
         return
     if knowledge.rows < knowledge.offered:
         result.status = "diverged" if result.status == "diverged" else "budget"

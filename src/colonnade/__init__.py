@@ -12,7 +12,7 @@ from colonnade import moved
 from colonnade.errors import InputError
 from colonnade.storable import stored_as
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 moved.install()
 
