@@ -43,12 +43,18 @@ def counted_launch(ranks, command, prefix="outside", **options):
     prefix = Path(prefix).absolute()
     if launch.is_open_mpi():
         monitor = {"enable": "2", "enable_output": "3", "filename": str(prefix)}
-        before = [word for key, value in monitor.items() for word in ("--mca", f"pml_monitoring_{key}", value)]
+        before = [
+            word for key, value in monitor.items() for word in ("--mca", f"pml_monitoring_{key}", value)
+        ]
     else:
         before = ["env", f"LD_PRELOAD={_built(prefix)}", f"COUNT_TO={prefix}"]
     line, environment = launch.command(ranks, [*before, *map(str, command)])
     done = subprocess.run(
-        ["timeout", "-k", "5", str(PATIENCE), *line], env=environment, capture_output=True, text=True, **options
+        ["timeout", "-k", "5", str(PATIENCE), *line],
+        env=environment,
+        capture_output=True,
+        text=True,
+        **options,
     )
     assert done.returncode == 0, done.stderr
     seen = Counter()
@@ -63,7 +69,9 @@ def by_pair(rows):
     """The rows of ledger.csv, in the form of that count."""
     counted = Counter()
     for row in rows:
-        counted.update({(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")})
+        counted.update(
+            {(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")}
+        )
     return counted
 
 
@@ -71,5 +79,7 @@ def _built(prefix):
     if not shutil.which("cc"):
         pytest.skip("counting at MPICH's profiling interface needs a C compiler")
     library = prefix.with_suffix(".so")
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"], input=WRAPPERS.encode(), check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library, "-ldl"], input=WRAPPERS.encode(), check=True
+    )
     return library

@@ -123,7 +123,7 @@ class Result:
 
     @property
     def predict_usage(self) -> Usage | None:
-        return self.judgement.usage if self.judgement else None
+        return getattr(self.judgement, "usage", None)
 
     @property
     def part(self) -> FusionPart:

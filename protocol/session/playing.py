@@ -52,13 +52,14 @@ class Player:
         link.phase, blank = "train", judge.part
         ending = await carry_on(link, clock, partial(self._attempt, blank), job.masked)
         played = ending.trained
+        team: dict[str, Any] = {"members": ending.members} | ({"away": ending.away} if ending.away else {})
         # Under a clock, waiting for the monitor's frames would take time, and so could change the model.
-        judge.part = blank = replace(blank, members=ending.members, away=ending.away)
+        judge.part = blank = replace(blank, **team)
         with link.during("monitor"):
             for link.round, model in enumerate(played.unwatched if played else (), 1):
                 await judge.watch(model)
                 self.watched(link.round)
-        judge.part = replace(played.part, members=ending.members, away=ending.away) if played else blank
+        judge.part = replace(played.part, **team) if played else blank
         if ending.members == ():
             judge.part = replace(judge.part, exchange=None)
         return ending

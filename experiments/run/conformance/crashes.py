@@ -44,7 +44,9 @@ def crashed_runs(trial: ProtocolTrial, **terms: object) -> Iterator[tuple[int, s
     for rank, name in enumerate((FUSION_NAME, *names)):
         for frames in range(10**6):
             moment = f"with {name} crashed after {frames} frame(s)"
-            trained = _train(trial, Network(names, faults=(Fault("crash", (rank,), frames),)), moment, **terms)
+            trained = _train(
+                trial, Network(names, faults=(Fault("crash", (rank,), frames),)), moment, **terms
+            )
             if trained.result.usage is None or rank not in trained.result.usage.crashed:
                 break
             yield rank, moment, trained

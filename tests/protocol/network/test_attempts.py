@@ -28,7 +28,7 @@ def frames(trained):
 
 
 def trial(name, rounds):
-    protocol = make_protocol(name, {"rounds": rounds, "trees": rounds, "epochs": rounds, "depth": 2})
+    protocol = make_protocol(name, {"rounds": rounds, "depth": 2})
     return ProtocolTrial(protocol, Learner("linear"), 60, 0 if "regression" in protocol.tasks else 2)
 
 
@@ -121,7 +121,9 @@ def test_an_agent_that_answers_late_is_taken_back():
 
 def test_a_dead_relay_cuts_off_a_chain_but_not_a_grid():
     lost = {
-        graph: [a.rank for a in case("").train("stacking", network=network("crash:a:0", graph=graph)).result.lost]
+        graph: [
+            a.rank for a in case("").train("stacking", network=network("crash:a:0", graph=graph)).result.lost
+        ]
         for graph in ("chain", "grid")
     }
     assert lost == {"chain": [1, 2, 3, 4], "grid": [1]}
@@ -165,6 +167,8 @@ def test_the_least_budget_that_is_named_allows_for_the_reserve():
 @pytest.mark.parametrize("name", ["icoa", "frugal"])
 def test_monitoring_changes_neither_time_nor_model(name):
     struck = network("slow:b:30", "loss:0.2", "offline:0.2", patience=0.4)
-    watched, unwatched = (case(name).train(name, rounds=3, monitor=on, network=struck) for on in (True, False))
+    watched, unwatched = (
+        case(name).train(name, rounds=3, monitor=on, network=struck) for on in (True, False)
+    )
     assert frames(watched) == frames(unwatched)
     assert watched.result.usage.seconds == unwatched.result.usage.seconds
