@@ -137,7 +137,8 @@ class Arbiter:
             arrive()
         else:
             identity = (deed.phase, rank, deed.to, deed.place)
-            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, deed.phase != "setup"))
+            sheltered = (deed.phase, deed.lane) == ("setup", FIRST_LANE)
+            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, sheltered))
 
     def _arrive(self, rank: int, mail: _Mail) -> None:
         mail.arrived = self.medium.now
@@ -149,6 +150,7 @@ class Arbiter:
         waiting = self._waiting[rank] = _Waiting(wait, now)
         if isinstance(wait, Away):
             self.medium.switch_off(rank)
+            self._stirred = True
         until = wait.until if isinstance(wait, Await) else patience and now + SPELL * patience
         if until is not None and until < math.inf:
             heapq.heappush(self._deadlines, (until, rank, next(self._order), waiting))

@@ -36,7 +36,7 @@ class Transit:
     size: int
     arrive: Action
     identity: tuple[object, ...] = ()  # from which its losses are drawn
-    slowed: bool = True  # whether slow parties are slow for it
+    sheltered: bool = False  # from parties' faults, as the handshake is, since it needs everyone
     hops: int = 0
 
 
@@ -44,13 +44,13 @@ class Medium:
     def __init__(self, network: Network, dead: Collection[int] = ()) -> None:
         nodes = len(network.names) + 1
         self.network, self.now, self.usage = network, 0.0, Usage.of(nodes)
-        self.dead = set(dead)
+        self.dead = frozenset(dead)
         self._offline: dict[int, list[Action]] = {}  # with the hops that wait for each
         self._events: list[tuple[float, int, int, int, Action]] = []
         self._order = itertools.count()
         self._sending, self._receiving = [0.0] * nodes, [0.0] * nodes  # when each end is next free
         self._latest = defaultdict[tuple[int, int], float](float)  # no frame overtakes another on a hop
-        self._towards = cache(lambda root: network.graph and network.graph.towards(root, self.dead))
+        self._towards = cache(lambda root, dead: network.graph and network.graph.towards(root, dead))
 
     @property
     def next_time(self) -> float | None:
@@ -67,7 +67,7 @@ class Medium:
         self._forward(frame, self.network.links.site(frame.sender))
 
     def kill(self, rank: int) -> None:
-        self.dead.add(rank)
+        self.dead |= {rank}
         self._towards.cache_clear()
 
     def switch_off(self, rank: int) -> None:
@@ -78,19 +78,20 @@ class Medium:
             hop()
 
     def reaches_fusion(self, rank: int) -> bool:
-        return rank not in self.dead and (rank == FUSION or self._next(rank, FUSION) >= 0)
+        return rank not in self.dead and (rank == FUSION or self._next(rank, FUSION, self.dead) >= 0)
 
-    def _next(self, node: int, end: int) -> int:
-        hops = self._towards(end)
+    def _next(self, node: int, end: int, dead: frozenset[int]) -> int:
+        hops = self._towards(end, dead)
         return hops[node] if hops else end
 
     def _forward(self, frame: Transit, node: int) -> None:
         end = self.network.links.site(frame.receiver)
+        dead = frozenset() if frame.sheltered else self.dead
         if node == end:
             frame.arrive()
-        elif (frame.hops and node in self.dead) or (onward := self._next(node, end)) < 0:
+        elif (frame.hops and node in dead) or (onward := self._next(node, end, dead)) < 0:
             return
-        elif onward != end and onward in self._offline:
+        elif onward != end and onward in self._offline and not frame.sheltered:
             self._offline[onward].append(partial(self._forward, frame, node))
         else:
             retries = self.network.retries(frame.identity, frame.hops)
@@ -101,7 +102,7 @@ class Medium:
         network, usage, site = self.network, self.usage, self.network.links.site(node)
         if (link := network.links.between(node, onward, frame.size)) is None:
             return self._forward(frame, onward)
-        slow = max(network.slowness.get(node, 1), network.slowness.get(onward, 1)) if frame.slowed else 1
+        slow = 1 if frame.sheltered else max(network.slowness.get(node, 1), network.slowness.get(onward, 1))
         start, length = max(self.now, self._sending[site]), slow * link.length(frame.size)
         self._sending[site] = start + length / link.duty
         reach, on_air = start + slow * link.delay(frame.size), link.expected_bytes(frame.size)
@@ -111,7 +112,7 @@ class Medium:
             usage.retries += 1
             again = partial(self._transmit, frame, node, onward, retries - 1)
             self.at(reach + length + slow * link.latency, FRAMES, node, again)
-        elif onward not in self.dead:
+        elif frame.sheltered or onward not in self.dead:
             usage.received(onward, frame.size, on_air, network.radio.electronics)
             reach = self._latest[node, onward] = max(reach, self._latest[node, onward])
             self.at(reach, FRAMES, node, partial(self._take_in, frame, onward, length))
