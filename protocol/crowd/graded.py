@@ -1,6 +1,6 @@
 """The graded crowd: the paper's exchange, with votes of a few bits that say how sure a machine is.
 
-The fusion rank draws its cells towards a smooth model where they are thin; see `fusion.crowd.smoothed`.
+The fusion rank draws its cells towards a smooth model where they are thin; see `fusion.graded_crowd`.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from colonnade import FUSION, Agent, Coded, Combiner, Fusion, InputError, Integers, Kind, Model, stored_as
 from colonnade.fusion.crowd.grades import graded, grid_for, log_odds_of
-from colonnade.fusion.crowd.smoothed import smoothed_crowd
+from colonnade.fusion.graded_crowd import smoothed_crowd
 from colonnade.protocol.crowd.paper import ALL_VOTES, ANSWER, SECOND_STEP, SYNTHETIC, AnyParty, Crowd
 from colonnade.scores import decide
 

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade import FUSION, Agent, Codec, Coded, Combiner, Fusion, Model, WeightedSum, stored_as
-from colonnade.fusion.stack import mix, stack
+from colonnade.fusion.stack import stack
 from colonnade.protocol.rivals.coding import ANSWER_STEP
 from colonnade.protocol.rivals.pooled import FOLDS, Pooled, Sample
 from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, weighted_sum
-from colonnade.scores import probabilities
 
 
 @stored_as("hybrid")
@@ -25,22 +24,21 @@ class CorrectedStack(Combiner):
     base: WeightedSum
     width: int  # of an agent's outputs
     widths: tuple[int, ...]  # of all the agents' columns, as in `Coded`
-    correction: Model | None  # from the columns, the outputs and the stack's total, to the final scores
-    kept: float = 1.0  # the weight that the stack's total keeps beside it
+    kept: float = 1.0  # the stack's weight beside the two models
+    central: Model | None = None  # of the columns
+    correction: Model | None = None  # of the columns, the outputs and the stack's total
 
     def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
         own = {agent: outputs[agent][:, -self.width :] for agent in sorted(outputs)}
         total = self.base.total(own)
-        if self.correction is not None and len(outputs) == len(self.base.weights):
+        if self.central and self.correction and len(outputs) == len(self.base.weights):
             columns = Coded(np.hstack([outputs[agent][:, : -self.width] for agent in own]), self.widths)
             features = columns.beside(Coded.of(np.hstack([*own.values(), total])))
-            total = self.kept * total + self.correction.predict(features)
+            total = self.kept * total + self.central.predict(columns) + self.correction.predict(features)
         return self.base.finish(total)
 
     def describe(self) -> dict[str, object]:
-        return self.base.describe() | {
-            "combiner": "weights + central model" if self.correction else "weights"
-        }
+        return self.base.describe() | {"combiner": "weights + central model" if self.central else "weights"}
 
 
 class Hybrid(Pooled):
@@ -58,9 +56,8 @@ class Hybrid(Pooled):
         me.hold_outputs(np.hstack(pair) for pair in zip(sample.blocks, outputs, strict=True))
         base = weighted_sum(me, outputs, rows)
         if len(rows) < FEWEST_ROWS:
-            return CorrectedStack(base, me.width, sample.columns.widths, None)
-        total = base.offset + mix(base.weights, outputs)
-        return CorrectedStack(base, me.width, sample.columns.widths, *_correction(me, sample, total))
+            return CorrectedStack(base, me.width, sample.columns.widths)
+        return _corrected(me, sample, base)
 
     def _send_beside(self, me: Agent, rows: np.ndarray, bits: int) -> None:
         held_out = me.best_alone[1]
@@ -78,23 +75,22 @@ def _codec(me: Agent | Fusion, bits: int) -> str | Codec:
     return f"a{min(bits + 1, 8)}" if bits else me.codec
 
 
-def _correction(me: Fusion, sample: Sample, total: np.ndarray) -> tuple[Model, float]:
-    """Many rows favour a fit to the labels, and few a fit to the stack's residual, so both are blended."""
-    rows, logistic = sample.rows, bool(me.classes)
-    features = sample.columns.beside(Coded.of(np.hstack([*sample.beside, total])))
-    targets = [(me.labels[rows], True)]
-    if me.regresses:
-        targets.append((me.y[rows] - (probabilities(total) if logistic else total), False))
-    fits = [
-        me.cross_fit(
-            target, rows, features=features, classify=classify, folds=me.folds(rows, FOLDS), stop_early=True
-        )
-        for target, classify in targets
-    ]
-    prior = np.r_[1, np.zeros(len(fits) + me.width)]
-    channels, weights = np.array([total, *(held_out for _, held_out in fits)]), me.weights
-    (kept, *shares), offset = stack(
-        channels, me.y[rows], prior, np.eye(len(prior)), logistic, None if weights is None else weights[rows]
+def _corrected(me: Fusion, sample: Sample, base: WeightedSum) -> CorrectedStack:
+    """Many rows favour `pooled`'s own model, and few a fit to the stack's residual, so both count."""
+    rows, folds, total = sample.rows, me.folds(sample.rows, FOLDS), base.total(dict(enumerate(sample.beside)))
+    central, of_columns = me.cross_fit(
+        me.labels[rows], rows, features=sample.columns, classify=True, folds=folds, stop_early=True
     )
-    blend = sum((share * model for share, (model, _) in zip(shares, fits, strict=True)), Model.zero(me.width))
-    return blend + offset, float(kept)
+    correction, of_both = Model.zero(me.width), np.zeros_like(total)
+    if me.regresses:
+        features = sample.columns.beside(Coded.of(np.hstack([*sample.beside, total])))
+        correction, of_both = me.cross_fit(
+            me.y[rows] - base.finish(total), rows, features=features, folds=folds, stop_early=True
+        )
+    prior, weights = np.r_[1, np.zeros(2 + me.width)], None if me.weights is None else me.weights[rows]
+    shares, offset = stack(
+        np.array([total, of_columns, of_both]), me.y[rows], prior, np.eye(len(prior)), base.logistic, weights
+    )
+    return CorrectedStack(
+        base, me.width, sample.columns.widths, shares[0], shares[1] * central + offset, shares[2] * correction
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
-from colonnade.experiments.run.conformance import files, invariances, rules
+from colonnade.experiments.run.conformance import crashes, files, invariances, rules
 from colonnade.experiments.run.conformance.trial import Check, ProtocolTrial
 from colonnade.protocol.registry import make_protocol
 from colonnade.protocol.session.protocol import Protocol
@@ -25,13 +25,15 @@ def check_protocol(
     learner: Any = "linear",
     rows: int = 300,
     invariances: bool = False,
+    faults: bool = False,
     seed: int = 0,
 ) -> None:
     """Train `protocol` on small made-up tables, and raise `AssertionError` with every rule that it breaks.
 
     It is a protocol, its class, or "module:Class". `rows` is the number of training rows, and `seed` draws
     them. With `invariances`, changes to the data that should not matter must not: rows of weight 0, useless
-    columns, a wild cell, other units, renamed classes, shuffled files, and any set of absent agents.
+    columns, a wild cell, other units, renamed classes, shuffled files, and any set of absent agents. With
+    `faults`, each party is crashed at each of its frames, and each frame is lost in turn.
     """
     if isinstance(protocol, str):
         protocol = make_protocol(protocol, {})
@@ -40,7 +42,7 @@ def check_protocol(
     if not isinstance(protocol, Protocol):
         raise InputError(f"{protocol!r} is not a colonnade.Protocol")
     Learner(learner).check()
-    checks = rules.CHECKS | (INVARIANCES if invariances else {})
+    checks = rules.CHECKS | (INVARIANCES if invariances else {}) | (crashes.CHECKS if faults else {})
     broken = list(_misdeclared(protocol))
     for task in () if broken else protocol.tasks:
         for case, classes in CASES[task].items():
