@@ -123,7 +123,7 @@ class Result:
 
     @property
     def predict_usage(self) -> Usage | None:
-        return getattr(self.judgement, "usage", None)
+        return self.judgement.usage if self.judgement else None
 
     @property
     def part(self) -> FusionPart:

@@ -52,7 +52,7 @@ class Player:
         link.phase, blank = "train", judge.part
         ending = await carry_on(link, clock, partial(self._attempt, blank), job.masked)
         played = ending.trained
-        team: dict[str, Any] = {"members": ending.members} | ({"away": ending.away} if ending.away else {})
+        team: dict[str, Any] = {"members": ending.members, "away": ending.away}
         # Under a clock, waiting for the monitor's frames would take time, and so could change the model.
         judge.part = blank = replace(blank, **team)
         with link.during("monitor"):

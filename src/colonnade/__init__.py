@@ -23,12 +23,14 @@ __all__ = [
     "Codebook",
     "Codec",
     "Coded",
+    "Coding",
     "ColonnadeClassifier",
     "ColonnadeRegressor",
     "Combiner",
     "CrowdClassifier",
     "CrowdRegressor",
     "Fusion",
+    "Grouped",
     "InputError",
     "Integers",
     "Kind",
@@ -52,6 +54,8 @@ _HOMES = {
     "Agent": "protocol.session.parties",
     "Code": "protocol.session.codes",
     "Codebook": "protocol.session.codes",
+    "Coding": "protocol.session.codes",
+    "Grouped": "protocol.session.codes",
     "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
@@ -85,7 +89,7 @@ if TYPE_CHECKING:
     from colonnade.experiments.judge.python import open_run, run_study, save_run
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
-    from colonnade.protocol.session.codes import Code, Codebook
+    from colonnade.protocol.session.codes import Code, Codebook, Coding, Grouped
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol

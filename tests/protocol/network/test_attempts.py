@@ -122,11 +122,11 @@ def test_an_agent_that_answers_late_is_taken_back():
 def test_a_dead_relay_cuts_off_a_chain_but_not_a_grid():
     lost = {
         graph: [
-            a.rank for a in case("").train("stacking", network=network("crash:a:0", graph=graph)).result.lost
+            a.rank for a in case("").train("stacking", network=network("crash:c:0", graph=graph)).result.lost
         ]
         for graph in ("chain", "grid")
     }
-    assert lost == {"chain": [1, 2, 3, 4], "grid": [1]}
+    assert lost == {"chain": [3, 4], "grid": [3]}
 
 
 @pytest.mark.parametrize(("fault", "words"), [("crash:100%:0", "every agent"), ("crash:fusion:1", "fusion")])
