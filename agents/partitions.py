@@ -1,11 +1,11 @@
-"""Sharing one table's columns out among agents: in blocks, at random, by importance or by correlation.
+"""Sharing one table's columns out among agents: in blocks, by name, at random, by importance or correlation.
 
-The last two follow VertiBench (Wu, Hou and He, 2024). Columns are numbers here, and no label is ever seen.
+The last two follow VertiBench (Wu, Hou and He, 2024). Columns are known by place, and no label is seen.
 """
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
 
-_METHODS = ("blocks", "random", "importance", "correlation")
+_METHODS = ("blocks", "prefix", "random", "importance", "correlation")
 _STREAM = zlib.crc32(b"partition")
 _MOST_ROWS = 20_000  # they give a correlation to about 0.007
 _MOST_SWAPS = 600  # that one search tries
@@ -36,8 +36,8 @@ def parse_partition(text: str) -> Partition:
     if method not in _METHODS or not sound:
         near = "" if method in _METHODS else suggestion(method, _METHODS)
         raise InputError(
-            f"--partition cannot be {text!r}{near}: choose blocks, random, importance:A with A above 0, or "
-            "correlation:B with B from 0 to 1"
+            f"--partition cannot be {text!r}{near}: choose blocks, prefix, random, importance:A with A above "
+            "0, or correlation:B with B from 0 to 1"
         )
     return Partition(method, value if colon else 0.0)
 
@@ -57,6 +57,17 @@ def share_out(
     else:
         owners = by_correlation(spearman(training(), random), agents, partition.parameter, random)
     return [np.flatnonzero(owners == agent).tolist() for agent in range(agents)]
+
+
+def by_prefix(names: Sequence[str], agents: int | None = None) -> dict[str, list[int]]:
+    """An agent for each start of a name, up to its first underscore. A count of `agents` must agree."""
+    spellings, groups = dict[str, str](), dict[str, list[int]]()
+    for place, name in enumerate(names):
+        prefix = name.partition("_")[0] or name
+        groups.setdefault(spellings.setdefault(prefix.lower(), prefix), []).append(place)
+    if agents not in (None, len(groups)):
+        raise InputError(f"--partition prefix finds {len(groups)} agent(s), not {agents}; leave out --agents")
+    return groups
 
 
 def shuffled(columns: int, seed: int) -> np.ndarray:

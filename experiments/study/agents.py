@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from colonnade.agents.partitions import parse_partition, share_out
+from colonnade.agents.partitions import by_prefix, parse_partition, share_out
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.roles import roles
@@ -91,6 +91,9 @@ def _check_many(data: Data) -> None:
 
 def _partitioned(study: Study, features: list[str], ranks: int | None) -> list[AgentSpec]:
     data = study.data
+    if (partition := parse_partition(data.partition)).method == "prefix":
+        named = by_prefix(features, data.agents).items()
+        return [AgentSpec(name, columns=tuple(features[at] for at in group)) for name, group in named]
     by_ranks = ranks - 1 if ranks and not data.only else 0
     count = data.agents or by_ranks or min(len(features), DEFAULT_AGENTS)
     if not 1 <= count <= len(features):
@@ -98,7 +101,6 @@ def _partitioned(study: Study, features: list[str], ranks: int | None) -> list[A
             f"there are more agents ({max(count, 1)}) than feature columns ({len(features)}); lower "
             "--agents, or let agents share columns with --agent"
         )
-    partition = parse_partition(data.partition)
     groups = share_out(partition, len(features), count, study.run.seed, lambda: _training(study, features))
     return [AgentSpec(columns=tuple(features[column] for column in group)) for group in groups]
 

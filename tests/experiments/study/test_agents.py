@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from samples import houses
 
 from colonnade.errors import InputError
 from colonnade.experiments.run.training import run_study
@@ -73,3 +74,12 @@ def test_a_subset_keeps_its_agents_names_columns_and_learners(table):
 def test_what_cannot_apply_is_refused(table, settings, message):
     with pytest.raises(InputError, match=message):
         resolve(study(**settings))
+
+
+def test_a_prefix_names_an_agent(inline):
+    names = {"income": "bank_income", "visits": "shop_visits_a_week", "debt": "Bank_debt"}
+    houses().rename(columns=names).to_csv("t.csv", index=False)
+    flags = ("run", "t.csv", "--target", "price", "--id", "id", "--drop", "colour", "--partition", "prefix")
+    found = {agent["name"]: list(agent["columns"]) for agent in inline(*flags, "--check", "--json")["agents"]}
+    assert found == {"bank": ["bank_income", "Bank_debt"], "shop": ["shop_visits_a_week"], "area": ["area"]}
+    assert "finds 3 agent(s), not 2" in inline.refusal(*flags, "--agents", 2)
