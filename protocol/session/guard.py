@@ -60,6 +60,7 @@ class Habits:
     spread: np.ndarray
     low: np.ndarray  # the fences
     high: np.ndarray
+    tamed: np.ndarray  # 2 x columns: what the encoder makes of wild cells, unless training had some
     filler: np.ndarray  # what stands for a gap, and so is no reading
     commonest: np.ndarray
     longest_rest: np.ndarray  # rows for which the commonest value may stand
@@ -69,14 +70,14 @@ class Habits:
     def learn(cls, encoder: Encoder, rows: Rows) -> Habits:
         places, values = number_columns(encoder), rows.coded.values
         values = values if rows.present.all() or not rows.present.any() else values[rows.present]
-        filler = [
-            *(column.median for column in encoder.columns if isinstance(column, NumberColumn)),
-            math.inf,
-        ]
+        numbers = [column for column in encoder.columns if isinstance(column, NumberColumn)]
+        filler = [*(column.median for column in numbers), math.inf]
         columns = [*(values[:, place] for place in places), _fingerprints(values)]
         ranges = np.array([_range(column) for column in columns[:-1]]).reshape(-1, 3)
         runs = np.array([_runs(*pair) for pair in zip(columns, filler, strict=True)])
-        return cls(places, *ranges.T, np.array(filler), *runs.T)  # type: ignore[call-arg]
+        (spread, low, high), (commonest, rest, run) = ranges.T, runs.T
+        tamed = np.array([_tamed(*pair) for pair in zip(numbers, columns, strict=False)]).reshape(-1, 2).T
+        return cls(places, spread, low, high, tamed, np.array(filler), commonest, rest, run)
 
 
 class AgentGuard:
@@ -85,12 +86,19 @@ class AgentGuard:
     def __init__(self, habits: Habits | None, stream: bool = False) -> None:
         self._habits, self._stream = habits, stream
         self._last, self._run = np.array(math.nan), np.array(0)
+        self._of_others: FusionGuard | None = None
+
+    def of_others(self, consensus: Consensus | None) -> FusionGuard:
+        """For an agent that hears the others' outputs in the fusion rank's place."""
+        self._of_others = self._of_others or FusionGuard(consensus, self._stream)
+        return self._of_others
 
     def doubts(self, rows: Rows) -> np.ndarray:
         if (habits := self._habits) is None:
             return np.zeros(len(rows), bool)
         numbers = rows.coded.values[:, habits.places]
-        doubted = ((numbers < habits.low) | (numbers > habits.high)).any(axis=1) & rows.present
+        wild = (numbers == habits.tamed[0]) | (numbers == habits.tamed[1])
+        doubted = (wild | (numbers < habits.low) | (numbers > habits.high)).any(axis=1) & rows.present
         if self._stream:
             readings = np.column_stack([numbers, _fingerprints(rows.coded.values)])
             for row in np.flatnonzero(rows.present):
@@ -112,6 +120,12 @@ def _fingerprints(values: np.ndarray) -> np.ndarray:
         block = values[start : start + SAMPLE] * np.sqrt(np.arange(values.shape[1]) + np.pi)
         total[start : start + SAMPLE] = block.cumsum(axis=1)[:, -1] if block.size else 0
     return total
+
+
+def _tamed(known: NumberColumn, column: np.ndarray) -> np.ndarray:
+    ends = np.array([-math.inf, math.inf])
+    tamed = known.fences.tamed(ends) if known.fences else ends
+    return np.where([tamed[0] < column.min(), tamed[1] > column.max()], tamed, ends)
 
 
 def _range(column: np.ndarray) -> tuple[float, float, float]:

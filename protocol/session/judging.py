@@ -14,8 +14,7 @@ from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.session import bits
-from colonnade.protocol.session.constant import FAR_WORSE as FAR_WORSE
-from colonnade.protocol.session.constant import Comparison, compare, verdict
+from colonnade.protocol.session.constant import FAR_WORSE, Comparison, compare, verdict
 from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion

@@ -96,6 +96,19 @@ class PredictingParty:
 
 
 class PredictingAgent(PredictingParty):
+    def __init__(self, link: Link, team: list[int], rows: Rows, guard: AgentGuard | None = None) -> None:
+        super().__init__(link, team, rows)
+        self._guard, self._doubted = guard, np.zeros((len(rows), link.parties - 1), bool)
+
+    def doubted(self, consensus: Consensus | None, outputs: Outputs, heard: np.ndarray) -> np.ndarray:
+        """Whom the guard sets aside, of those `heard`. Both are rows x agents, which count from 0 here.
+
+        It is for the one agent whose model says that it is the `checker`. With the guard off, nobody.
+        """
+        if self._guard:
+            self._doubted = self._guard.of_others(consensus).doubts(outputs, heard)
+        return self._doubted
+
     @property
     def present(self) -> np.ndarray:
         """Which of the rows this agent has: all of them, unless the protocol `carries_gaps`."""
@@ -152,9 +165,11 @@ async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | No
             return
         for team, own in _turns(link.parties - 1, part, rows, wants):
             with link.predicting():
-                await part.exchange.predict_agent(PredictingAgent(link, team, own), part.model)
-            if gaps:
-                with link.during("monitor"):  # for the list of contributors; the answers are already made
+                await part.exchange.predict_agent(me := PredictingAgent(link, team, own, guard), part.model)
+            with link.during("monitor"):  # for the contributors and the notes; the answers are already made
+                if guard and getattr(part.model, "checker", None) == link.rank:
+                    link.send(FUSION, HAS, pack_tightly(~me._doubted.ravel()))
+                if gaps:
                     link.send(FUSION, HAS, pack_tightly(rows.present))
 
 
@@ -181,9 +196,7 @@ async def ask(
             scores = await summed.ask(link, part, roll.has, roll.called)
             said = Prediction(part.scale.decode(scores), scores, roll.has, {})
         else:
-            said = await (
-                _exchange(link, part, roll) if part.exchange else _hear_outputs(link, part, roll, guard)
-            )
+            said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
     if guard:
         guard.tally(count, {ranks[i] - 1: rows for i, rows in roll.set_aside.items()})
     if part.members is None:
@@ -195,16 +208,10 @@ async def ask(
 
 def combined(part: FusionPart, outputs: Outputs, used: np.ndarray) -> Prediction:
     """Each agent's outputs have a row for every row, of which `used` (rows x members) says which count."""
-    results = (
-        (
-            rows,
-            part.combiner.combine(
-                {i: outputs[i] if len(rows) == len(used) else outputs[i][rows] for i in team}
-            ),
-        )
-        for team, rows in teams(used)
-        if team
-    )
+    results = []
+    for team, rows in teams(used):
+        if theirs := {i: outputs[i] if len(rows) == len(used) else outputs[i][rows] for i in team}:
+            results.append((rows, part.combiner.combine(theirs)))
     return assembled(part.scale, results, used)
 
 
@@ -330,19 +337,28 @@ def _wants(mask: np.ndarray) -> bytes:
     return pack_tightly(mask) if len(mask) else _NONE
 
 
-async def _exchange(link: Link, part: FusionPart, roll: _Roll) -> Prediction:
+async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
     assert part.exchange
     has, whole, results = roll.has, _carries_gaps(part), []
     asked = has if whole else chosen(part.combiner, has)
     for i in roll.called:
         theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
         link.send(i + 1, WANTS, _wants(theirs))
+    used, checker = asked.copy(), getattr(part.combiner, "checker", None) if guard else None
     for team, rows in teams(asked):
         if team:
             with link.predicting():
                 me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
                 results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
+            if checker and checker in me.agents:
+                trusted = (await _reported(link, checker, used[rows].size)).reshape(len(rows), -1)
+                roll.set_aside.update((~trusted).nonzero()[1].tolist())
+                used[rows] &= trusted
+    for i in roll.gapped:
+        used[:, i] &= await _reported(link, i + 1, len(used))
+    return assembled(part.scale, results, used)
+
+
+async def _reported(link: Link, rank: int, count: int) -> np.ndarray:
     with link.during("monitor"):
-        for i in roll.gapped:
-            asked[:, i] = unpack_tightly(await link.receive(i + 1, HAS), len(asked))
-    return assembled(part.scale, results, asked)
+        return unpack_tightly(await link.receive(rank, HAS), count)
