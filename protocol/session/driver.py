@@ -39,7 +39,7 @@ from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.job import Columns, Holding, Job, LabelledRows, Split
 from colonnade.protocol.session.judging import OWN_ERROR, Examinee, Examiner, Judgement, Reading
 from colonnade.protocol.session.parties import Agent, Fusion, Knowledge
-from colonnade.protocol.session.playing import Played, Player
+from colonnade.protocol.session.playing import WATCHED, Played, Player
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.scale import Scale
@@ -53,7 +53,7 @@ COLLECT = Kind("collect", "down", "control")
 EVENTS = Kind("ledger", "up", "bytes")
 KINDS = (
     *(*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *attempts.KINDS),
-    *(*prediction.KINDS, *bits.KINDS, OWN_ERROR, COLLECT, EVENTS),
+    *(*prediction.KINDS, *bits.KINDS, WATCHED, OWN_ERROR, COLLECT, EVENTS),
 )
 
 

@@ -71,12 +71,19 @@ class Party:
         adder = Adder(link, self.agents)
         self.add_up, self.sum_size = adder.add_up, adder.size
         self.size, self.codec = link.size, link.terms.codec
-        self.monitored = watch is not None and link.clock is None  # waiting for it would move the clock
+        self.relayed = link.uplinks is not None  # whether there is a graph
+        self._missed_monitor = False
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._knowledge, self._fitter = link, knowledge, fitter
         self._budget, self._watch = budget, watch
         self._pool = np.arange(self.n)  # the rows that samples are drawn from; see `masking`
         self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
+
+    @property
+    def monitored(self) -> bool:
+        """Never under a clock, where waiting for a monitor's frames would take time."""
+        self._missed_monitor = self._link.clock is not None
+        return self._watch is not None and not self._missed_monitor
 
     @property
     def now(self) -> float:

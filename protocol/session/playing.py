@@ -18,7 +18,10 @@ from colonnade.protocol.session.judging import Examinee, Examiner
 from colonnade.protocol.session.pacing import BudgetSpent, Pacer
 from colonnade.protocol.session.parties import Agent, Fusion, Knowledge, Watch
 from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link, ProtocolError, Terms
+
+WATCHED = Kind("rounds to watch", "down", "control")
 
 
 @dataclass(eq=False)
@@ -55,14 +58,23 @@ class Player:
         team: dict[str, Any] = {"members": ending.members, "away": ending.away}
         # Under a clock, waiting for the monitor's frames would take time, and so could change the model.
         judge.part = blank = replace(blank, **team)
-        with link.during("monitor"):
-            for link.round, model in enumerate(played.unwatched if played else (), 1):
-                await judge.watch(model)
-                self.watched(link.round)
+        if clock and job.monitor:
+            with link.during("monitor"):
+                await self._watch_afterwards(played.unwatched if played else [])
         judge.part = replace(played.part, **team) if played else blank
         if ending.members == ():
             judge.part = replace(judge.part, exchange=None)
         return ending
+
+    async def _watch_afterwards(self, models: list[Any]) -> None:
+        link = self.link
+        if link.rank == FUSION:
+            link.send(range(1, link.parties), WATCHED, [len(models)])
+        else:
+            models = models[: (await link.receive(FUSION, WATCHED))[0]]
+        for link.round, model in enumerate(models, 1):
+            await self.judge.watch(model)
+            self.watched(link.round)
 
     def judged(self, ending: Ending[Played]) -> Any:
         """A `me` among all the parties, since even a lost agent is measured alone."""
@@ -85,7 +97,9 @@ class Player:
         link.forget_feedback()
 
         async def remember(model: Any) -> None:
-            unwatched.append(model if isinstance(model, Model) else copy.deepcopy(model))
+            # Without the monitor's frames that it asked for, its model of a round may be a dummy.
+            if not (isinstance(me, Fusion) and me._missed_monitor):
+                unwatched.append(model if isinstance(model, Model) else copy.deepcopy(model))
 
         budget = Budget(link, self.knowledge.least_budget, reserve)
         me = self._me(budget, (remember if link.clock else judge.watch) if job.monitor else None)

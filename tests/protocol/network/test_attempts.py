@@ -164,6 +164,12 @@ def test_the_least_budget_that_is_named_allows_for_the_reserve():
     assert case("").train("stacking", budget=least, network=network(patience=5)).ledger.cost <= least
 
 
+def test_no_curve_is_drawn_from_models_that_needed_the_monitor():
+    timed = case("").train("icoa", rounds=3, topology="peers", monitor=True, network=network("loss:0")).result
+    plain = case("").train("icoa", rounds=3, topology="peers", monitor=True).result
+    assert (timed.curve, timed.train_error) == ([], plain.train_error)
+
+
 @pytest.mark.parametrize("name", ["icoa", "frugal"])
 def test_monitoring_changes_neither_time_nor_model(name):
     struck = network("slow:b:30", "loss:0.2", "offline:0.2", patience=0.4)
