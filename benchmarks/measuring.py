@@ -55,8 +55,12 @@ def run(*flags: Any, ranks: int = 0, warm_up: list[Any] | None = None, path: Pat
 
     Modules, and even Colonnade itself, are looked for in `path` first.
     """
-    transport = f"--transport={'mpi' if ranks else 'local'}"
-    lines = [["run", *map(str, each), transport, "--json"] for each in (warm_up, flags) if each]
+    return measured([["run", *each, "--json"] for each in (warm_up, flags) if each], ranks, path)
+
+
+def measured(commands: list[list[Any]], ranks: int = 0, path: Path | None = None) -> Measured:
+    """The last of these commands. The others only warm its processes up."""
+    lines = [[*map(str, command), f"--transport={'mpi' if ranks else 'local'}"] for command in commands]
     with tempfile.TemporaryDirectory() as folder:
         _script("command_probe.py", [folder, json.dumps(lines)], ranks, path)
         each = [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(ranks or 1)]

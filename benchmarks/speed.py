@@ -13,12 +13,15 @@ from typing import Any
 
 import growth
 import numpy as np
+import working
 from measuring import COLONNADE, HERE, CommandFailed, Row, call, probe, run, side_by_side
 from probes import clocked
 
 from colonnade.protocol.wire import mpi
 
-RELEASE = "d7a7b07"  # the commit that speed is compared with
+FIRST, SECOND = "d7a7b07", "e18d06a"  # the releases that speed is compared with
+FAILED = "a command failed"
+PAGE = HERE.parent / "docs/speed.md"
 
 
 def california(data: Path, scratch: Path) -> Iterator[Row]:
@@ -31,7 +34,7 @@ def churn(data: Path, scratch: Path) -> Iterator[Row]:
 
 
 def frugal(data: Path, scratch: Path) -> Iterator[Row]:
-    table, release = data / "california_housing.csv", installed_release(scratch)
+    table, release = data / "california_housing.csv", installed(SECOND, scratch)
     flags = table, "--target=median_house_value", "--agents=4", "--protocol=frugal"
     warm_up = warm_up_on(table, "median_house_value", scratch)
     now, then = side_by_side(
@@ -39,16 +42,16 @@ def frugal(data: Path, scratch: Path) -> Iterator[Row]:
         lambda: run(*flags, warm_up=warm_up, path=release).processor,
     )
     yield (
-        f"`frugal` with four agents and no budget on {table.stem} against {RELEASE}, start-up aside",
+        f"`frugal` with four agents and no budget on {table.stem} against {SECOND}, start-up aside",
         "no slower",
         f"{now:.1f} s, {then:.1f} s of processor time",
         now <= then,
     )
 
 
-def installed_release(scratch: Path) -> Path:
+def installed(commit: str, scratch: Path) -> Path:
     source, release = scratch / "source.tar.gz", scratch / "release"
-    call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), RELEASE])
+    call(["git", "-C", str(HERE.parent), "archive", "--prefix=colonnade/", "-o", str(source), commit])
     call([sys.executable, "-m", "pip", "install", "--no-deps", "--target", str(release), str(source)])
     return release
 
@@ -61,7 +64,7 @@ def warm_up_on(table: Path, target: str, scratch: Path) -> list[Any]:
 
 
 def against_the_release(table: Path, target: str, seeds: int, scratch: Path) -> Row:
-    release = installed_release(scratch)
+    release = installed(FIRST, scratch)
     flags, warm_up = [table, f"--target={target}"], warm_up_on(table, target, scratch)
     turns = [
         [run(*flags, f"--seed={seed}", warm_up=warm_up, path=path) for path in (None, release)]
@@ -70,7 +73,7 @@ def against_the_release(table: Path, target: str, seeds: int, scratch: Path) -> 
     now, then = np.mean([[each.processor for each in turn] for turn in turns], axis=0)
     error, before = np.mean([[each.summary["test_error"] for each in turn] for turn in turns], axis=0)
     return (
-        f"A default run on {table.stem} against {RELEASE}, start-up aside",
+        f"A default run on {table.stem} against {FIRST}, start-up aside",
         "at least 3× faster; error at most 2% worse",
         f"{then / now:.1f}× ({now:.1f} s, {then:.1f} s of processor time); error {error / before - 1:+.1%}",
         then >= 3 * now and error <= 1.02 * before,
@@ -271,7 +274,14 @@ def rows_of(group: Callable[[Path, Path], Iterator[Row]], data: Path) -> Iterato
             yield from group(data, Path(scratch))
         except CommandFailed as error:
             print(error, file=sys.stderr)
-            yield f"`{group.__name__}`", "completes", "a command failed", False
+            yield f"`{group.__name__}`", "completes", FAILED, False
+
+
+def write_row(name: str, figures: str) -> None:
+    """Into the last cell of the manual's row of this name, if it has one."""
+    row = re.compile(rf"^(\| `{name}` \|[^|]*\|).*", re.MULTILINE)
+    text = row.sub(lambda found: f"{found[1]} {figures} |", PAGE.read_text())
+    PAGE.write_text(re.sub(r"(?<=\nMeasured on ).*", lambda _: f"{hardware()}.", text))
 
 
 def main() -> int:
@@ -280,6 +290,7 @@ def main() -> int:
         churn,
         frugal,
         scale,
+        *working.GROUPS,
         *growth.GROUPS,
         overhead,
         parallel,
@@ -295,12 +306,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public tables")
     parser.add_argument("--only", nargs="+", choices=list(named))
+    parser.add_argument("--write", action="store_true", help="measure the manual's rows, and rewrite them")
     options, missed = parser.parse_args(), 0
-    print(f"{hardware()}\n\n| What | Target | Measured | Holds |\n|---|---|---|---|", flush=True)
-    for name in options.only or named:
-        for *cells, holds in rows_of(named[name], options.data):
-            print(f"| {' | '.join(cells)} | {'yes' if holds else '**no**'} |", flush=True)
+    shown = re.findall(r"^\| `(\w+)` \|", PAGE.read_text(), re.MULTILINE)
+    print(
+        f"{hardware()}\n\n| `--only` | What | Target | Measured | Holds |\n|---|---|---|---|---|", flush=True
+    )
+    for name in options.only or (shown if options.write else named):
+        figures = []
+        for what, target, figure, holds in rows_of(named[name], options.data):
+            print(f"| `{name}` | {what} | {target} | {figure} | {'yes' if holds else '**no**'} |", flush=True)
+            figures.append(figure)
             missed += not holds
+        if options.write and FAILED not in figures:
+            write_row(name, "; ".join(figures))
     return int(missed > 0)
 
 
