@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from colonnade import __version__
+from colonnade.estimators.findings import named_absences, named_exposure
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
 from colonnade.experiments.run.lifetime import lifetime
@@ -49,6 +50,7 @@ class Finished:
         row_bytes = None if tested is None else ledger.bytes["predict"] / len(tested)
         network = job.network or network_of(self.study)
         names = network.names
+        columns = {agent["name"]: list(agent["columns"]) for agent in self.survey["agents"]}
         summary = {
             "format": folder.FORMAT,
             "status": result.status,
@@ -73,8 +75,8 @@ class Finished:
             "predict_bytes_per_row": row_bytes,
             "predict_bits": row_bytes and 8 * row_bytes,
             "predict_bits_budget": job.predict_bits,
-            "network": network_summary(ledger.events, network, None, None),
-            "lost": [],
+            "network": network_summary(ledger.events, network, result.usage, result.predict_usage),
+            "lost": named_absences(result.lost, names),
             "task": split.task,
             "target": self.survey["target"],
             "classes": split.classes,
@@ -92,7 +94,7 @@ class Finished:
             "label_holder": self.study.data.label_holder,
             "align": self.study.data.align,
             "label_epsilon": job.label_epsilon,
-            "exposure": self._exposure(),
+            "exposure": result.exposure and named_exposure(result.exposure, columns),
             "ships_attributes": protocol.ships_attributes(),
             "reference": protocol.reference,
         }
@@ -132,7 +134,8 @@ class Finished:
         if tested := self.test_rows():
             tables[folder.TEST] = as_csv(tested)
         if isinstance(result.combiner, Combiner):
-            names = [str(agent.name) for agent in self.study.agent]
+            ranks = result.part.members or range(1, len(self.study.agent) + 1)
+            names = [str(self.study.agent[rank - 1].name) for rank in ranks]
             if cells := result.combiner.cell_table(names, self.split.classes):
                 tables[folder.CELLS] = csv_text(*cells)
         return tables
@@ -156,15 +159,6 @@ class Finished:
         metrics = judged.alone.get(agent)
         error = metrics and metrics[NAMES[self.split.task][0]]
         return {"name": self.study.agent[agent].name, "test_error": error, "metrics": metrics}
-
-    def _exposure(self) -> dict[str, Any] | None:
-        if (found := self.report.result.exposure) is None:
-            return None
-        agents = list(zip(self.survey["agents"], found["columns"], found["labels"], strict=True))
-        return {
-            "columns": {a["name"]: dict(zip(a["columns"], scores, strict=True)) for a, scores, _ in agents},
-            "labels": {agent["name"]: score for agent, _, score in agents},
-        }
 
     def _history(self) -> list[list[Any]]:
         """What is sent after the last round counts with it, so that the last line is the finished model."""

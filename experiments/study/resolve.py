@@ -20,10 +20,10 @@ from colonnade.agents.learners.learner import Learner, default_note
 from colonnade.agents.partitions import parse_partition
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
+from colonnade.experiments.data.edges import read_edges
 from colonnade.experiments.data.roles import with_test_rows
 from colonnade.experiments.data.tables.typed import LIBSVM_TARGET, is_libsvm
 from colonnade.experiments.launchers import placement
-from colonnade.experiments.run.links import read_edges
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.agents import sharing_a_table, taking_part, with_files
 from colonnade.plugins import load_class, search_folder, suggestion

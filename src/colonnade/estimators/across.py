@@ -14,8 +14,10 @@ from colonnade.agents.wild import wild_notes
 from colonnade.errors import InputError
 from colonnade.estimators import inputs, terms
 from colonnade.estimators.base import TableEstimator
+from colonnade.estimators.findings import named_absences, named_exposure
 from colonnade.estimators.parties import Parties, are_parties, beside, without_ids
 from colonnade.protocol import registry
+from colonnade.protocol.network.faults import OF_SENSORS, parse_faults
 from colonnade.protocol.session.guard import FusionGuard
 from colonnade.protocol.session.job import Holding, task_of
 from colonnade.protocol.session.prediction import Prediction
@@ -73,7 +75,7 @@ class VerticalEstimator(TableEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "agents_" in state:
             numbered = [f"agent{i + 1}" for i in range(len(state["agents_"]))]
-            state = {"agent_names_": numbered, "exposure_": None} | state
+            state = {"agent_names_": numbered, "exposure_": None, "network_": None, "lost_": []} | state
         super().__setstate__(state)
 
     def _members(self) -> list[tuple[str, Any]]:
@@ -119,7 +121,9 @@ class VerticalEstimator(TableEstimator):
             X, y, study, protocol, examples, [learner.source for learner in learners]
         )
         self._description["edges"] = edges
-        self.exposure_ = result.exposure and self._named_exposure(result.exposure)
+        self.exposure_ = result.exposure and named_exposure(result.exposure, self._columns())
+        self.network_ = result.usage and result.usage.summary(self.agent_names_)
+        self.lost_ = named_absences(result.lost, self.agent_names_)
         titles = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
         wild = wild_notes(
             "X", {name: own.to_numpy() for name, (_, own) in zip(titles, frame.items(), strict=True)}
@@ -164,13 +168,6 @@ class VerticalEstimator(TableEstimator):
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         pairs = zip(self.agent_names_, self.agents_, strict=True)
         return self._party_columns or {agent: [names[at] for at in group] for agent, group in pairs}
-
-    def _named_exposure(self, found: dict[str, list[Any]]) -> dict[str, Any]:
-        pairs = zip(self._columns().items(), found["columns"], strict=True)
-        return {
-            "columns": {agent: dict(zip(names, scores, strict=True)) for (agent, names), scores in pairs},
-            "labels": dict(zip(self.agent_names_, found["labels"], strict=True)),
-        }
 
     def _describe(
         self, X: Any, y: Any, study: Study, protocol: Protocol, examples: Examples, learners: list[Any]
@@ -218,7 +215,10 @@ class VerticalEstimator(TableEstimator):
         has |= dict.fromkeys(away, np.zeros(len(frame), bool))
         holdings = [Holding(table, has.get(agent)) for agent, table in zip(agents, tables, strict=True)]
         guard = FusionGuard(self._trained.result.part.consensus) if self.guard else None
-        answer = self._trained.predict(holdings, guard)
+        seed = self._description["flags"].get("seed", 0) if self._description else 0
+        with terms.naming_parameters():
+            faults = parse_faults(terms.checked("fault", self.fault), agents, seed) if self.fault else ()
+        answer = self._trained.predict(holdings, guard, [f for f in faults if f.kind in OF_SENSORS], seed)
         for note in guard.notes(agents) if guard else ():
             warnings.warn(note, stacklevel=3)
         return answer, ids

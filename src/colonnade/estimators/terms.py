@@ -101,12 +101,17 @@ def study_of(model: "VerticalEstimator") -> Study:
         )
     given["id"] = model.id if model.id is None else list(map(str, id_columns(model.id)))
     given["graph"] = model.graph if edges_of(model.graph) is None else IN_MEMORY
-    plain = {
-        qualified(name): bool(value) if SETTINGS[name].kind is bool and value in (0, 1) else value
-        for name, value in zip(given, map(_plain, given.values()), strict=True)
-    }
+    plain = {qualified(name): checked(name, value) for name, value in given.items()}
     costs = {"codec": str(model.codec), "budget": registry.parse_budget(model.budget)}
     return Study().override(plain | costs | {"monitor": False, "test_size": 0.0})
+
+
+def checked(name: str, value: Any) -> Any:
+    """A parameter's value as a study holds it. None stands for the default."""
+    setting, value = SETTINGS[name], _plain(value)
+    if value is None:
+        return setting.default
+    return setting.checked(bool(value) if setting.kind is bool and value in (0, 1) else value)
 
 
 def with_agents(study: Study, names: list[str], seed: int) -> Study:

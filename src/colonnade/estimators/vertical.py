@@ -53,6 +53,7 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
     ledger_ : the traffic of `fit`; `ledger_.bytes` has it by phase, and `pandas.DataFrame(ledger_)` in full
     agent_names_, agents_ : each agent's name, and the positions of its columns
     exposure_ : with `audit`, how well each column and the labels can be told from the traffic
+    network_, lost_ : with a graph, faults or patience, the time, bytes and joules of `fit`; who was lost
     weights_ : each agent's weight, or None if the combiner has none
     status_, rounds_ : why and when training ended
     """

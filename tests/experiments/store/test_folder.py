@@ -137,6 +137,19 @@ def test_a_full_disk_damages_no_earlier_result(inline, monkeypatch, writes):
     assert before.items() <= contents("run").items()
 
 
+@pytest.mark.parametrize("writes", [4, 9])
+def test_a_run_under_faults_resumes_to_the_same_result(inline, monkeypatch, writes):
+    faulty = (*RUN, "--graph", "grid", "--fault", "crash:agent3:2", "--fault", "loss:0.2", "--json")
+    whole = inline(*faulty, "--out", "whole")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        failing(patch, "fsync", writes, Killed())
+        inline(*faulty, "--out", "run")
+    assert "'fault' changed" in inline.refusal(*faulty, "--fault", "offline:0.1", "--out", "run", "--resume")
+    assert (
+        inline(*faulty, "--out", "run", "--resume") == whole and whole["lost"] and whole["network"]["retries"]
+    )
+
+
 def test_two_jobs_cannot_share_a_folder(inline):
     first = Staging(Path("run"), False, False)
     first.begin({"settings": {}, "data": {}}, "")
