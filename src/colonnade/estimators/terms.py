@@ -14,7 +14,7 @@ import pandas as pd
 from msgspec import structs
 
 from colonnade.agents.learners.learner import Learner, default_note
-from colonnade.agents.partitions import parse_partition, share_out
+from colonnade.agents.partitions import by_prefix, parse_partition, share_out
 from colonnade.errors import InputError
 from colonnade.estimators.parties import id_columns
 from colonnade.plugins import suggestion
@@ -37,6 +37,9 @@ def column_groups(model: "VerticalEstimator", frame: pd.DataFrame, seed: int) ->
     """Each agent's name, and the positions of its columns."""
     agents: Any = model.agents
     width, partition = frame.shape[1], parse_partition(str(model.partition))
+    names = list(getattr(model, "feature_names_in_", []))
+    if partition.method == "prefix" and (agents is None or isinstance(agents, Integral)):
+        return by_prefix(list(map(str, names or range(width))), agents)
     if agents is None:
         listed = len(model.learner) if isinstance(model.learner, list | tuple | Mapping) else 0
         agents = listed if listed > 1 else min(AGENTS, width)
@@ -51,7 +54,6 @@ def column_groups(model: "VerticalEstimator", frame: pd.DataFrame, seed: int) ->
     groups = list(agents.values()) if isinstance(agents, Mapping) else agents
     if not _is_list(groups) or not all(_is_list(group) and len(group) for group in groups):
         raise InputError(f"agents must be a count, or a list of columns for each agent, not {agents!r}")
-    names = list(getattr(model, "feature_names_in_", []))
     groups = [[_position(column, names, width) for column in group] for group in groups]
     called = agents if isinstance(agents, Mapping) else [f"agent{i + 1}" for i in range(len(groups))]
     return dict(zip(map(str, called), groups, strict=True))

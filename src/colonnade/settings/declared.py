@@ -102,7 +102,9 @@ class Data(Section, frozen=True):
     ] = None
     partition: Annotated[
         str,
-        Parameter("How they share them out.", "blocks|random|importance:A|correlation:B", condition=True),
+        Parameter(
+            "How they share them out.", "blocks|random|prefix|importance:A|correlation:B", condition=True
+        ),
     ] = "blocks"
     only: Annotated[tuple[str, ...], Condition("An agent that takes part.", "AGENT", "all")] = ()
     learner: Annotated[
