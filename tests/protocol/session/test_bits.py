@@ -12,7 +12,7 @@ from colonnade.protocol.session.job import Holding
 
 ROWS = 1000
 REFUSING = {"trees"}
-QUICK = {"trees": {"rounds": 3}, "splitnet": {"rounds": 3}, "icoa": {"rounds": 3}, "boost": {"rounds": 2}}
+QUICK = {"trees": {"rounds": 15}, "splitnet": {"rounds": 3}, "icoa": {"rounds": 3}, "boost": {"rounds": 2}}
 
 
 def train(name, classes=0, **terms):
