@@ -82,8 +82,8 @@ class Party:
     @property
     def monitored(self) -> bool:
         """Never under a clock, where waiting for a monitor's frames would take time."""
-        self._missed_monitor = self._link.clock is not None
-        return self._watch is not None and not self._missed_monitor
+        self._missed_monitor = self._link.clock is not None and self._link.round > 1
+        return self._watch is not None and self._link.clock is None
 
     @property
     def now(self) -> float:

@@ -97,9 +97,7 @@ class Player:
         link.forget_feedback()
 
         async def remember(model: Any) -> None:
-            # Without the monitor's frames that it asked for, its model of a round may be a dummy.
-            if not (isinstance(me, Fusion) and me._missed_monitor):
-                unwatched.append(model if isinstance(model, Model) else copy.deepcopy(model))
+            unwatched.append(model if isinstance(model, Model) else copy.deepcopy(model))
 
         budget = Budget(link, self.knowledge.least_budget, reserve)
         me = self._me(budget, (remember if link.clock else judge.watch) if job.monitor else None)
@@ -112,6 +110,8 @@ class Player:
         rounds = link.round - 1
         if isinstance(judge, Examiner):
             await judge.settle(model, me._held)
+            if me._missed_monitor:  # it wanted the monitor's frames round after round, for those models
+                unwatched.clear()
             return Played(me, model, judge.part, rounds, budget.status(me.status, rounds), unwatched)
         await judge.settle(model)
         return Played(me, model, judge.part, rounds, "", unwatched)

@@ -27,6 +27,7 @@ __all__ = [
     "ColonnadeClassifier",
     "ColonnadeRegressor",
     "Combiner",
+    "Consensus",
     "CrowdClassifier",
     "CrowdRegressor",
     "Fusion",
@@ -56,6 +57,7 @@ _HOMES = {
     "Codebook": "protocol.session.codes",
     "Coding": "protocol.session.codes",
     "Grouped": "protocol.session.codes",
+    "Consensus": "protocol.session.guard",
     "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
@@ -90,6 +92,7 @@ if TYPE_CHECKING:
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.session.codes import Code, Codebook, Coding, Grouped
+    from colonnade.protocol.session.guard import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol
