@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from colonnade.__main__ import main
-from colonnade.experiments.run import launch, launchers
+from colonnade.experiments import launchers
+from colonnade.experiments.run import launch
 
 SHELL = "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMI_SIZE=1 PMI_RANK=0 PMI_FD=9"
 WIDE_SHELL = "SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 PMI_SIZE=4 PMI_RANK=0 SLURM_PTY_PORT=5000"
