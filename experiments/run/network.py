@@ -4,20 +4,17 @@ A run with no clock has its frames replayed through the same medium afterwards: 
 receives in their recorded order, with no time for fits. `monitor` frames do not exist there.
 """
 
-import math
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from colonnade.experiments.run.links import Links, Network, links_of, parse_link
-from colonnade.protocol.network import setup
+from colonnade.protocol.network.channels import Channel, Links
 from colonnade.protocol.network.medium import Medium, Transit
+from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.wire.ledger import RETRY, Event
-
-__all__ = ["described", "duration", "expected_bytes", "links_of", "modelled", "parse_link", "seconds"]
 
 TRAINING, PREDICTION = ("setup", "train"), ("predict",)
 Events = Sequence[Sequence[Event]]  # by rank
@@ -35,34 +32,23 @@ def described(links: Links) -> dict[str, Any]:
     }
 
 
-def modelled(events: Events, network: Network | Links) -> dict[str, Any]:
-    """A summary's `network`. Prediction is of the test rows, and starts from an idle network."""
-    links = network if isinstance(network, Links) else Links(network)
+def modelled(events: Events, link: Channel | Links) -> dict[str, Any]:
+    """What the frames would take on these links, with no graph. Prediction starts from an idle network."""
+    links = link if isinstance(link, Links) else Links(link)
+    network = Network(("",) * (len(events) - 1), links=links)
+    return _totals(links, replay(events, network, TRAINING), replay(events, network, PREDICTION))
+
+
+def _totals(links: Links, training: Usage, prediction: Usage) -> dict[str, Any]:
     return described(links) | {
-        "training_seconds": seconds(events, links, TRAINING),
-        "prediction_seconds": seconds(events, links, PREDICTION),
-        "training_bytes": expected_bytes(events, links, TRAINING),
-        "prediction_bytes": expected_bytes(events, links, PREDICTION),
+        "training_seconds": training.seconds,
+        "prediction_seconds": prediction.seconds,
+        "training_bytes": training.hop_bytes + training.overhead_bytes,
+        "prediction_bytes": prediction.hop_bytes + prediction.overhead_bytes,
     }
 
 
-def expected_bytes(events: Events, links: Links, phases: Collection[str] = TRAINING) -> float:
-    """What the frames of these phases put on the links, with headers and retransmissions."""
-    return math.fsum(
-        link.expected_bytes(event.bytes)
-        for rank, own in enumerate(events)
-        for event in own
-        if event.sent and event.phase in phases and (link := links.between(rank, event.peer, event.bytes))
-    )
-
-
-def seconds(events: Events, network: Network | Links, phases: Collection[str] = TRAINING) -> float:
-    """The critical path through the frames of these phases."""
-    links = network if isinstance(network, Links) else Links(network)
-    return replay(events, setup.Network(("",) * (len(events) - 1), links=links), phases).seconds
-
-
-def replay(events: Events, network: setup.Network, phases: Collection[str] = TRAINING) -> Usage:
+def replay(events: Events, network: Network, phases: Collection[str] = TRAINING) -> Usage:
     """What these frames take on the network's links and routes, without its faults."""
     medium, arrived = Medium(replace(network, faults=())), Counter[tuple[int, int]]()
     ahead = [deque(e for e in own if e.phase in phases and not e.kind.startswith(RETRY)) for own in events]
@@ -94,18 +80,14 @@ def replay(events: Events, network: setup.Network, phases: Collection[str] = TRA
 
 
 def network_summary(
-    events: Events, network: setup.Network, training: Usage | None, prediction: Usage | None
+    events: Events, network: Network, training: Usage | None, prediction: Usage | None
 ) -> dict[str, Any]:
     """A summary's `network`, from the clock's own account of each stretch, or else from a replay."""
     clocked, graph, names = training is not None, network.graph, network.names
     training = training or replay(events, network, TRAINING)
     prediction = prediction or replay(events, network, PREDICTION)
     nodes = list(training.summary(names)["nodes"])
-    found = described(network.links) | {
-        "training_seconds": training.seconds,
-        "prediction_seconds": prediction.seconds,
-        "training_bytes": training.hop_bytes + training.overhead_bytes,
-        "prediction_bytes": prediction.hop_bytes + prediction.overhead_bytes,
+    found = _totals(network.links, training, prediction) | {
         "clock": clocked,
         **training.summary(names),
         "predict": prediction.summary(names),

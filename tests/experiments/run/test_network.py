@@ -7,13 +7,18 @@ import pytest
 
 from colonnade.cli import dispatch
 from colonnade.errors import InputError
-from colonnade.experiments.run.links import PRESETS, Links, Network, links_of, parse_link
-from colonnade.experiments.run.network import duration, modelled, seconds
+from colonnade.experiments.run.network import duration, modelled
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
+from colonnade.protocol.network.channels import PRESETS, Channel, Links, parse_link
 from colonnade.protocol.wire.ledger import Event
+from colonnade.settings import AgentSpec, Data, Run, Study
+from colonnade.settings.job import links_of
 
-LINK = Network(bandwidth=8, latency=10)
+LINK = Channel(bandwidth=8, latency=10)
+
+
+def seconds(events, link):
+    return modelled(events, link)["training_seconds"]
 
 
 def send(peer, size, phase="train"):
@@ -74,7 +79,7 @@ def test_cases_worked_by_hand(events, expected):
 
 
 STAR = [[send(1, 4), send(2, 4), receive(1), receive(2)], *[[receive(0), send(0, 6)]] * 2]
-SLOW = Network(bandwidth=4, latency=100)
+SLOW = Channel(bandwidth=4, latency=100)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +194,7 @@ def test_links_are_read(text, shown):
     [
         *("", "wifi", "250,10", "1Mbit/s", "0bit/s,1ms", "-1bit/s,1ms", "1e999bit/s,1s", "1bit/s,1e999s"),
         *("loss=5%", "lan,loss=5", "lan,loss=100%", "lan,loss=0,5", "lan,loss=1%,loss=2%", "lan,mtu=9"),
-        *("lan,packet=0", "lan,packet=20,header=20", "lan,header=-1"),
+        *("lan,packet=0", "lan,packet=20,header=20", "lan,header=-1", "lan,duty=0", "lan,duty=2"),
     ],
 )
 def test_bad_links_are_refused(text):
@@ -214,7 +219,8 @@ def test_a_run_has_one_time_whether_monitored_or_read_back(tmp_path, capsys, top
     assert "Modelled time on sensor (250 kbit/s, 10 ms): " in capsys.readouterr().out
     unwatched = run(tmp_path / "b", "--topology", topology, "--link", "sensor", "--no-monitor")
     read_back = modelled(RunFolder(tmp_path / "a").events(), PRESETS["sensor"])
-    assert watched["network"] == unwatched["network"] == read_back
+    assert watched["network"] == unwatched["network"]
+    assert read_back == {key: watched["network"][key] for key in read_back}
     assert read_back["training_seconds"] > read_back["prediction_seconds"] > 0
 
 
