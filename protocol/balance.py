@@ -1,30 +1,31 @@
-"""A masked sum hides an agent only if others add something too. This asks before such a sum is opened."""
+"""A masked sum hides an agent only among others that add as much.
+
+After a first round, most agents may have little left to add, and the sum would be nearly one agent's fit. So the
+agents add up their variances first, and one that has more than all the others together scales its fit down.
+"""
 
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Kind
 
-POWER = Kind("power of the outputs", "up", "scalars")
-BALANCED = Kind("balanced", "down", "control")  # empty for no
-KINDS = (POWER, BALANCED)
+VARIANCE = Kind("variance", "up", "scalars")
+TOTAL = Kind("total variance", "down", "scalars", codec="f64")
+KINDS = (VARIANCE, TOTAL)
 
-# The agents' effective number, by the variance that each adds. At 1.25, one has about nine tenths of it.
-LEAST_EFFECTIVE = 1.25
-_UNIT = 100  # variances are small, and the sum's grid is fixed
+_UNIT = 1e-4  # variances are small, and the steps of a sum of scalars are fixed
 
 
-async def offer(me: Agent, outputs: np.ndarray, rows: np.ndarray) -> bool:
-    power = min(_UNIT * float(outputs.var(axis=0).mean()), 10 * _UNIT)
-    await me.add_up(POWER, [power, power**2], rows)
-    return bool((await me.receive(FUSION, BALANCED)).size)
+async def factor(me: Agent, outputs: np.ndarray, rows: np.ndarray) -> float:
+    """By which this agent is to scale its outputs for these rows."""
+    variance = float(outputs.var(axis=0).mean()) / _UNIT
+    (counted,) = await me.add_up(VARIANCE, [min(variance, 100 / _UNIT)], rows)
+    others = max((await me.receive(FUSION, TOTAL))[0] - counted, 0)
+    return 1.0 if variance <= others else float(np.sqrt(others / variance))
 
 
-async def judge(me: Fusion) -> bool:
-    total, squares = await me.add_up(POWER)
-    balanced = bool(squares > 0 and total**2 >= LEAST_EFFECTIVE * squares)
-    me.send(me.agents, BALANCED, [1] if balanced else [])
-    return balanced
+async def share_total(me: Fusion) -> None:
+    me.send(me.agents, TOTAL, await me.add_up(VARIANCE))
 
 
 def cost(me: Agent | Fusion) -> int:
-    return me.sum_size(POWER, 2) + len(me.agents) * me.size(BALANCED, 1)
+    return me.sum_size(VARIANCE, 1) + len(me.agents) * me.size(TOTAL, 1)

@@ -50,8 +50,8 @@ class MaskedFrugal(Protocol):
             if kind == STOP:
                 return model
             part, outputs = _refit(me, residual, rows, first, held_out)
-            if not await balance.offer(me, outputs, rows):
-                return model
+            factor = await balance.factor(me, outputs, rows)
+            part, outputs = factor * part, factor * outputs
 
     async def fusion(self, me: Fusion) -> Combiner:
         rows = await _plan(me, _teach(me))
@@ -59,7 +59,7 @@ class MaskedFrugal(Protocol):
         sums, error = [], np.inf
         me.facts["sample_rows"] = len(rows)
         while True:
-            sums.append(await me.add_up(OUTPUTS, bits=_bits(me, OUTPUT_BITS)))
+            sums.append(await me.add_up(OUTPUTS, None, rows, _bits(me, OUTPUT_BITS)))
             shares, offset = _weigh(me, np.array(sums), y, weights)
             scores = offset + np.tensordot(me.send(me.agents, WEIGHTS, shares), sums, 1)
             combiner = WeightedSum(np.ones(len(me.agents)), offset, logistic=logistic)
@@ -70,9 +70,8 @@ class MaskedFrugal(Protocol):
                 me.send(me.agents, STOP, [])
                 break
             _send_residual(me, residual, rows, weights)
-            if not await balance.judge(me):
-                break
-        me.status = "converged"
+            await balance.share_total(me)
+        me.status = "converged" if len(rows) == me.sample_size(1) else "budget"
         return combiner
 
 

@@ -47,10 +47,9 @@ class Boost(Protocol):
                 part, outputs = self._fit(me, residual, rows, round)
             if me.masked:
                 (own,) = assistance(outputs[None], residual, residual, None, _weights(me, rows))
-                part, outputs = own * part, own * outputs
-                if round > 1 and not await balance.offer(me, outputs, rows):
-                    break
-                await me.add_up(FIT, outputs, rows, _masked_bits(me))
+                own *= await balance.factor(me, own * outputs, rows) if round > 1 else 1
+                part = own * part
+                await me.add_up(FIT, own * outputs, rows, _masked_bits(me))
             else:
                 me.send(FUSION, FIT, outputs, rows, _given(me, residual))
             (weight,) = await me.receive(FUSION, WEIGHT)
@@ -77,11 +76,10 @@ class Boost(Protocol):
                 fits = np.array(
                     [await me.receive(agent, FIT, _given(me, held[agent])) for agent in me.agents]
                 )
-            elif round == 1 or await balance.judge(me):
-                fits = (await me.add_up(FIT, bits=_masked_bits(me)))[None]
             else:
-                me.status = "converged"
-                break
+                if round > 1:
+                    await balance.share_total(me)
+                fits = (await me.add_up(FIT, None, rows, _masked_bits(me)))[None]
             for i, weight in enumerate(assistance(fits, residual, scores, y if logistic else None, weights)):
                 contributions[i] += me.send(me.agents if me.masked else i + 1, WEIGHT, [weight]) * fits[i]
             products = None if me.masked else gram(contributions, weights)

@@ -1,41 +1,34 @@
 """What the traffic gives away, measured from the frames that were really sent.
 
-An onlooker is imagined who sees a party's per-row values, and knows the truth for some rows. It fits the
-truth from those values, with a linear model and with trees, and the better of the two is scored on the other
-rows. A cleverer onlooker would do better, so a score is a lower bound. Each party audits what it sent against
-the truth that it holds, so only scores travel. `monitor` traffic is left out.
+Every party keeps the per-row values that it sends, leaving out `monitor` traffic. Afterwards an `Onlooker` tries
+to rebuild each agent's columns from them, and the labels. The audit's own frames are `monitor` traffic.
+
+To see all that a viewer could do, its view and the truth must meet. Where the parties share one table, a sample
+of both goes to the fusion rank. Where each has a file of its own, no column moves: each agent scores what it
+can know of every view, which is its own messages, what the fusion rank sent it, and the masked sums.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import NamedTuple
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Rows
-from colonnade.metrics import measure
+from colonnade.protocol.session import handshake
+from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.label_codecs import VALUES
+from colonnade.protocol.session.onlooker import MOST_ROWS, Message, Onlooker, as_numbers, travelled
 from colonnade.protocol.session.parties import Knowledge
 from colonnade.protocol.session.streams import generator
+from colonnade.protocol.session.viewers import Evidence, by_viewer
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
+from colonnade.scores import indicators
 
+PAPERS = Kind("audit", "any", "bytes")
 MOST_KEPT = 30_000_000  # values of a party's messages that are kept for the audit: the first so many
-MOST_SENDINGS = 64  # of one kind's values for the same row
-MOST_ROWS, LEAST_ROWS = 4000, 12  # for the onlooker, who knows two in three
-TREE_FEATURES = 16  # the trees see only the values that are most like the truth, to be quick
-CATEGORIES = 10  # of a text column, the commonest are rebuilt
-REBUILT = 0.995  # past this R², trees can add nothing worth their time
-
-
-class Message(NamedTuple):
-    receivers: tuple[int, ...]
-    kind: str
-    rows: np.ndarray
-    values: np.ndarray  # a row for each
 
 
 class Transcript:
@@ -52,9 +45,9 @@ class Transcript:
         self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray, rows: np.ndarray | None
     ) -> None:
         testing = self.link.phase == "predict"
-        if self.link.phase == "monitor" or not values.size or not values.ndim:
+        if self.link.phase == "monitor" or not receivers or not values.size or not values.ndim:
             return
-        if (self.link.phase == "setup" and kind != VALUES) or (testing and self.link.rank == FUSION):
+        if (self.link.phase == "setup" and kind != VALUES) or kind.form in ("bytes", "control"):
             return
         if rows is not None:
             rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows)
@@ -66,7 +59,10 @@ class Transcript:
             values = values.T  # a column after another
         if len(values) == len(rows):
             self._kept += values.size
-            message = Message(receivers, kind.name, rows, values.reshape(len(rows), -1).astype(np.float32))
+            sender = self.link.ranks[self.link.rank]
+            message = Message(
+                sender, receivers, kind.name, rows, values.reshape(len(rows), -1).astype(np.float32)
+            )
             (self.test if testing else self.train).append(message)
 
     def _guess_rows(self, values: np.ndarray, testing: bool) -> np.ndarray | None:
@@ -77,112 +73,151 @@ class Transcript:
         return None if testing else self._last_sample()
 
 
+@dataclass(frozen=True, eq=False)
+class _Papers:
+    """What one party hands another for the audit."""
+
+    messages: Sequence[Message] = ()
+    arrays: Sequence[np.ndarray] = ()
+
+    def send(self, link: Link, to: int) -> None:
+        parts = [np.asarray(part) for message in self.messages for part in message]
+        file = io.BytesIO()
+        np.savez_compressed(file, len(parts), *parts, *self.arrays)
+        link.send(to, PAPERS, file.getvalue())
+
+    @classmethod
+    async def receive(cls, link: Link, source: int) -> "_Papers":
+        count, *parts = np.load(io.BytesIO((await link.receive(source, PAPERS)).tobytes())).values()
+        fields = (parts[start : start + 5] for start in range(0, count, 5))
+        return cls(
+            [Message(int(by), tuple(to.tolist()), str(kind), *rest) for by, to, kind, *rest in fields],
+            parts[count:],
+        )
+
+
+async def as_agent(
+    job: Job, sent: Transcript, knowledge: Knowledge, frames: Sequence[pd.DataFrame | None]
+) -> None:
+    """`frames` are this agent's columns for the training rows, and for the test rows if there are any."""
+    link, scores, stages = sent.link, [], []
+    for own, frame in zip((sent.train, sent.test), frames, strict=True):
+        if frame is None:
+            continue
+        heard = (await _Papers.receive(link, FUSION)).messages
+        shown = [*own, *(message for message in heard if FUSION in message.receivers)]
+        view = Onlooker.of(shown, len(frame), job.seed)
+        scores.append([view.r2(as_numbers(c.iloc[view.rows])) if view else 0.0 for _, c in frame.items()])
+        _Papers(arrays=[travelled(own, len(frame))]).send(link, FUSION)
+        (rows,) = (await _Papers.receive(link, FUSION)).arrays
+        columns = [as_numbers(column.iloc[rows]) for _, column in frame.items()]
+        if job.own_files:
+            labels = _labels_known(knowledge, heard) if own is sent.train else np.empty((len(frame), 0))
+            messages = _within([*own, *heard], rows, len(frame))
+            stages.append(Evidence(messages, {link.rank: columns}, _informed(knowledge, link, labels[rows])))
+            across = [message for message in own if set(message.receivers) - {FUSION}]
+            _Papers(_within(across, rows, len(frame)) if own is sent.train else ()).send(link, FUSION)
+        else:
+            _Papers(_within(own, rows, len(frame)), columns).send(link, FUSION)
+    viewers = by_viewer(stages, link.parties, job.holder, job.seed)
+    mine = [[viewer, theirs[link.rank]] for viewer, theirs in viewers.items() if link.rank in theirs]
+    handshake.tell(link, [np.max(scores, axis=0).round(4).tolist(), mine])
+
+
+async def as_fusion(
+    job: Job, sent: Transcript, knowledge: Knowledge, outcomes: Sequence[np.ndarray | None]
+) -> dict[str, Any]:
+    """`outcomes` are the true ones, of the training rows and of the test rows if there are any."""
+    link, stages, labels = sent.link, [], []
+    agents, classes = range(1, link.parties), knowledge.classes
+    for own, truth in zip((sent.train, sent.test), outcomes, strict=True):
+        if truth is None:
+            continue
+        for agent in agents:
+            theirs = {FUSION, agent} if job.own_files else {FUSION}  # a sum is addressed to this rank itself
+            _Papers([message for message in own if theirs & set(message.receivers)]).send(link, agent)
+        senders = travelled(own, len(truth)).astype(int)
+        for agent in agents:
+            senders += (await _Papers.receive(link, agent)).arrays[0]
+        order = generator(job.seed, "audit").permutation(len(truth))
+        rows = generator(job.seed, "audit").permutation(
+            order[np.argsort(-senders[order], kind="stable")][:MOST_ROWS]
+        )
+        for agent in agents:
+            _Papers(arrays=[rows]).send(link, agent)
+        papers = {agent: await _Papers.receive(link, agent) for agent in agents}
+        across = [message for theirs in papers.values() for message in theirs.messages]
+        messages, known = [*_within(own, rows, len(truth)), *across], _as_columns(truth[rows], classes)
+        if own is sent.train:
+            whole = [*own, *(message._replace(rows=rows[message.rows]) for message in across)]
+            labels = [_of_labels(whole, agent, knowledge, truth, job.seed) for agent in agents]
+        if not job.own_files:
+            columns = {agent: list(theirs.arrays) for agent, theirs in papers.items()}
+            priors = _informed(knowledge, link, known)
+            if knowledge.informed is not None:  # no test label was sent, and those of training may be noised
+                given = _as_columns(np.ravel(knowledge.labels)[rows], classes) if own is sent.train else None
+                priors = (_informed(knowledge, link, given) if given is not None else {}) | {FUSION: known}
+            stages.append(Evidence(messages, columns, priors))
+    news = [await handshake.told(link, agent) for agent in agents]
+    viewers = by_viewer(stages, link.parties, job.holder, job.seed)
+    for agent, (_, theirs) in zip(agents, news, strict=True):
+        for viewer, scores in theirs:
+            viewers[viewer][agent] = scores
+    return {"columns": [columns for columns, _ in news], "labels": labels, "viewers": viewers}
+
+
+def _within(messages: Sequence[Message], rows: np.ndarray, count: int) -> list[Message]:
+    """The messages about only these of so many rows, which are numbered anew in their order."""
+    place = np.full(count, -1)
+    place[rows] = np.arange(len(rows))
+    kept = ((message, place[message.rows] >= 0) for message in messages)
+    return [m._replace(rows=place[m.rows][mask], values=m.values[mask]) for m, mask in kept if mask.any()]
+
+
+def _as_columns(outcomes: np.ndarray, classes: int) -> np.ndarray:
+    return indicators(outcomes, classes) if classes else outcomes.reshape(-1, 1).astype(float)
+
+
+def _labels_known(knowledge: Knowledge, heard: Sequence[Message]) -> np.ndarray:
+    """To an agent, of every training row. Those that it was not sent count as typical."""
+    if knowledge.labels is not None:
+        return _as_columns(knowledge.labels, knowledge.classes)
+    labels = np.full((knowledge.rows, knowledge.width), np.nan)
+    for message in (message for message in heard if message.kind == VALUES.name):
+        labels[message.rows] = _as_columns(message.values[:, 0], knowledge.classes)
+    return (
+        labels[:, :0]
+        if np.isnan(labels).all()
+        else np.where(np.isnan(labels), np.nanmean(labels, axis=0), labels)
+    )
+
+
+def _informed(knowledge: Knowledge, link: Link, labels: np.ndarray) -> dict[int, np.ndarray]:
+    """These labels, for each party that has them from the start."""
+    ranks = range(link.parties) if knowledge.informed is None else (FUSION, *knowledge.informed)
+    return dict.fromkeys(ranks, labels)
+
+
+def _of_labels(
+    messages: Sequence[Message], agent: int, knowledge: Knowledge, outcomes: np.ndarray, seed: int
+) -> float:
+    """The AUC or R² with which the true labels can be told from what any party gave this agent."""
+    given, classes = [message for message in messages if agent in message.receivers], knowledge.classes
+    if knowledge.informed is None:  # it has read them
+        given = [Message(FUSION, (), "labels", np.arange(len(outcomes)), outcomes[:, None].astype(float))]
+    if (view := Onlooker.of(given, len(outcomes), seed)) is None:
+        return 0.5 if classes else 0.0
+    truth = outcomes[view.rows]
+    return round(view.auc(truth, classes) if classes else view.r2(truth[:, None]), 4)
+
+
 def of_columns(sent: Transcript, train: pd.DataFrame, test: pd.DataFrame | None, seed: int) -> list[float]:
-    """For each of an agent's columns, the R² with which it can be rebuilt, in training or at prediction."""
     scores = np.zeros(train.shape[1])
     for messages, frame in ((sent.train, train), (sent.test, test)):
-        if frame is not None and (view := _Onlooker.of(messages, len(frame), seed)):
-            found = [view.r2(_as_numbers(column.iloc[view.rows])) for _, column in frame.items()]
-            scores = np.maximum(scores, found)
+        if frame is not None and (view := Onlooker.of(messages, len(frame), seed)):
+            scores = np.maximum(scores, [view.r2(as_numbers(c.iloc[view.rows])) for _, c in frame.items()])
     return scores.round(4).tolist()
 
 
 def of_labels(sent: Transcript, knowledge: Knowledge, outcomes: np.ndarray, seed: int) -> list[float]:
-    """For each agent, the AUC or R² with which the true labels can be told from what it was given."""
-    scores, known, classes = [], [], knowledge.classes
-    if knowledge.informed is None:  # it has read them
-        known = [Message((), "labels", np.arange(len(outcomes)), outcomes[:, None].astype(float))]
-    for agent in range(1, sent.link.parties):
-        view = _Onlooker.of(known or [m for m in sent.train if agent in m.receivers], len(outcomes), seed)
-        if view is None:
-            scores.append(0.5 if classes else 0.0)
-        else:
-            truth = outcomes[view.rows]
-            scores.append(round(view.auc(truth, classes) if classes else view.r2(truth[:, None]), 4))
-    return scores
-
-
-class _Onlooker:
-    def __init__(self, rows: np.ndarray, seen: np.ndarray, seed: int) -> None:
-        self.rows, self.seed, self.known = rows, seed, 2 * len(rows) // 3
-        self.seen = (seen - seen.mean(axis=0)) / seen.std(axis=0)
-        self._basis = np.linalg.svd(self.seen[: self.known], full_matrices=False)
-
-    @classmethod
-    def of(cls, messages: list[Message], count: int, seed: int) -> "_Onlooker | None":
-        """None where too few rows travelled to score any."""
-        travelled = np.zeros(count, bool)
-        for message in messages:
-            travelled[message.rows] = True
-        rows = generator(seed, "audit").permutation(np.flatnonzero(travelled))[:MOST_ROWS]
-        if len(rows) < LEAST_ROWS:
-            return None
-        seen = _tabulate(messages, rows, count)
-        seen = seen[:, np.ptp(seen, axis=0) > 1e-9 * np.abs(seen).max(axis=0)]
-        return cls(rows, seen, seed) if seen.size else None
-
-    def r2(self, truth: np.ndarray) -> float:
-        held, best = truth[self.known :], 0.0
-        if spread := np.square(held - held.mean(axis=0)).sum():
-            for fit in (self._linear, self._trees):
-                if best < REBUILT:
-                    best = max(best, 1 - np.square(held - fit(truth)).sum() / spread)
-        return float(best)
-
-    def auc(self, codes: np.ndarray, classes: int) -> float:
-        truth, held = np.eye(classes)[codes], codes[self.known :]
-        guesses = [self._linear(truth), self._trees(truth[:, int(classes == 2) :])]
-        guesses[1] = np.hstack([-guesses[1], guesses[1]]) if classes == 2 else guesses[1]
-        return max(0.5, *(measure(held, held, guess, ["auc"])["auc"] or 0.5 for guess in guesses))
-
-    def _linear(self, truth: np.ndarray) -> np.ndarray:
-        """Ridge regression, with the penalty that leaving each known row out prefers."""
-        left, sizes, right = self._basis
-        mean = truth[: self.known].mean(axis=0)
-        centred = truth[: self.known] - mean
-        projected = left.T @ centred
-
-        def left_out_error(penalty: float) -> float:
-            share = sizes**2 / (sizes**2 + penalty)
-            leverage = np.square(left) @ share
-            return np.square(
-                (centred - left @ (share[:, None] * projected)) / (1 - leverage + 1e-9)[:, None]
-            ).sum()
-
-        penalty = min(self.known * np.logspace(-8, 1, 7), key=left_out_error)
-        return mean + self.seen[self.known :] @ right.T @ (
-            (sizes / (sizes**2 + penalty))[:, None] * projected
-        )
-
-    def _trees(self, truth: np.ndarray) -> np.ndarray:
-        known = truth[: self.known]
-        likeness = np.square(self.seen[: self.known].T @ (known - known.mean(axis=0))).sum(axis=1)
-        rows = Rows(self.seen[:, np.argsort(-likeness, kind="stable")[:TREE_FEATURES]])
-        model = Fitter(rows, Learner(), self.seed).fit(known, np.arange(self.known))
-        return rows.outputs(model, np.arange(self.known, len(truth)))
-
-
-def _tabulate(messages: list[Message], rows: np.ndarray, count: int) -> np.ndarray:
-    """For these rows, a block of columns for each kind's first sending, another for its second, and so on."""
-    place = np.full(count, -1)
-    place[rows] = np.arange(len(rows))
-    times: defaultdict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(len(rows), int))
-    blocks: dict[tuple[str, int, int], np.ndarray] = {}
-    for message in messages:
-        wanted, width = place[message.rows] >= 0, message.values.shape[1]
-        at, values, sent = place[message.rows][wanted], message.values[wanted], times[message.kind, width]
-        for time in np.unique(sent[at]):
-            if time * width < MOST_SENDINGS * 4 and time < MOST_SENDINGS:
-                block = blocks.setdefault((message.kind, width, time), np.full((len(rows), width), np.nan))
-                block[at[sent[at] == time]] = values[sent[at] == time]
-        sent[at] += 1
-    table = np.hstack(list(blocks.values()))
-    return np.where(np.isnan(table), np.nanmean(table, axis=0), table)
-
-
-def _as_numbers(column: pd.Series) -> np.ndarray:
-    if column.dtype.kind in "biuf":
-        values = column.astype(float)
-        return np.nan_to_num(values.fillna(values.median()).to_numpy(float))[:, None]
-    codes = pd.factorize(column, use_na_sentinel=False)[0]
-    return (codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:CATEGORIES]).astype(float)
+    return [_of_labels(sent.train, agent, knowledge, outcomes, seed) for agent in range(1, sent.link.parties)]

@@ -12,6 +12,7 @@ import numpy as np
 from colonnade.agents.fitter import Journal
 from colonnade.errors import InputError
 from colonnade.protocol.session import noise
+from colonnade.protocol.session.blend import OWN_ANSWER
 from colonnade.protocol.session.budget import LEAST_SAMPLE
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
@@ -30,7 +31,7 @@ TASK = Kind(f"{LABELS}task", "down", "control")  # the classes, then whether eac
 TEST_ROWS = Kind(f"{LABELS}test rows", "down", "bytes")
 BUNDLES = Kind(f"{LABELS}folds", "down", "scalars")
 WEIGHTS = Kind(f"{LABELS}weights", "down", "scalars")
-KINDS = (TASK, TEST_ROWS, BUNDLES, WEIGHTS, VALUES)
+KINDS = (TASK, TEST_ROWS, BUNDLES, WEIGHTS, VALUES, OWN_ANSWER)
 
 BUNDLE_COUNT = 15  # groups are dealt into so many bundles, which make three folds or five
 LABEL_SHARE = 0.5  # of a budget, at most, for a protocol that needs the labels of every row that it uses

@@ -37,7 +37,7 @@ def check(protocol: Protocol, agents: int) -> Protocol:
             "values apart; use averaging, boost or frugal, or a plug-in that sends by `me.add_up` and says "
             "`maskable = True`"
         )
-    keys.require_enough(agents, "the study has")
+    keys.require_enough(agents, "the study has only")
     return form
 
 
@@ -91,7 +91,7 @@ class _Training(Protocol):
     job: Job
 
     def __post_init__(self) -> None:
-        self._shares: dict[tuple[int, ...], int] = {}  # the fusion rank's record, by set of agents
+        self._teams = 0  # that have got as far as a sum; only the fusion rank knows
 
     @property
     def kinds(self) -> Sequence[Kind]:  # type: ignore[override]
@@ -155,7 +155,7 @@ class _Training(Protocol):
 
     async def _begin(self, me: Agent | Fusion) -> None:
         link = me._link
-        keys.require_enough(len(me.agents), "those that remain number")
+        keys.require_enough(len(me.agents), "there remain only")
         link.masks = Masks(Keyring("setup"), summed=link.masks.summed if link.masks else {})
         await link.masks.working.agree(link, me.agents)
         link.masks.working.phase = None  # any further key is part of the prediction that needs it
@@ -163,19 +163,26 @@ class _Training(Protocol):
             return
         with link.during("setup"):
             if me.rank == FUSION:
-                share = self._shares.setdefault(tuple(link.ranks), len(self._shares))
+                share, self._teams = self._teams, self._teams + 1
                 link.send(me.agents, SHARE, [share])
             else:
                 (share,) = await link.receive(FUSION, SHARE)
         if self.form.kinds:
             me._pool = self._rows(me, int(share))
+            link.masks.admit(link, me.agents, set(me._pool.tolist()))
+            if isinstance(me, Fusion):
+                me.facts["notes"] = [
+                    f"under --masked, a run that can lose agents is not monitored, and these agents could add "
+                    f"up only {len(me._pool):,} of the {me.n:,} training rows"
+                ]
 
     def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:
         """The first set of agents has half of the rows, the next a quarter, and so on. None is spot-checked."""
         order = me.random("masked shares").permutation(
             np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n))
         )
-        rows = order[len(order) >> (share + 1) : len(order) >> share]
+        last = len(me.agents) == keys.LEAST_AGENTS  # so no rows need be left for another
+        rows = order[0 if last else len(order) >> (share + 1) : len(order) >> share]
         if len(rows) < LEAST_SAMPLE:
             raise InputError(
                 f"under --masked each new set of agents needs training rows that no other has added up, and "

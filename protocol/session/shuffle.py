@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from colonnade.agents.fitter import Journal
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.noise import private_generator
 from colonnade.protocol.session.prediction import Prediction
@@ -20,13 +21,13 @@ class Shuffle:
 
     @classmethod
     def for_training(
-        cls, job: Job, split: Split, present: np.ndarray, secret: int
+        cls, job: Job, split: Split, present: np.ndarray, journal: Journal
     ) -> tuple["Shuffle", Split]:
         """Also returns the split as the agents will have it. The same rows are tested."""
         agreed = np.union1d(split.train, split.test)
         if job.align != "psi" or present[:, agreed].all():
             return cls(agreed), split
-        random = private_generator(secret, "order of the rows")
+        random = private_generator(journal.secret, "order of the rows")
         train, test = random.permutation(len(split.train)), random.permutation(len(split.test))
         tested = random_test_rows(len(agreed), job.test_size, job.seed)  # these places cost no bytes to tell
         if tested.sum() != len(test):

@@ -72,7 +72,7 @@ def permitted(part: FusionPart, asked: np.ndarray) -> np.ndarray:
     if not is_masked(part):
         return asked
     if len(asked) > 1:  # a stream goes on to its next row
-        require_enough(int(asked.any(axis=0).sum()), "the agents that have any of these rows number")
+        require_enough(int(asked.any(axis=0).sum()), "these rows are held by only")
     return asked & (asked.sum(axis=1, keepdims=True) >= LEAST_AGENTS)
 
 
@@ -109,7 +109,9 @@ async def ask(link: Link, part: FusionPart, asked: np.ndarray, called: list[int]
     scores = np.tile(part.scale.prior, (len(asked), 1))
     if wanted.any():
         combiner = part.combiner.combiner if isinstance(part.combiner, Total) else part.combiner
-        total = (await _add(link, part, part.combiner, adding)).reshape(wanted.sum(), -1)
+        total = (await _add(link, part, part.combiner, adding, None, np.flatnonzero(wanted))).reshape(
+            wanted.sum(), -1
+        )
         if combiner.gram is not None and not np.ptp(combiner.gram):  # those present stand in for the others
             total = total * (asked.shape[1] / asked[wanted].sum(axis=1, keepdims=True))
         scores[wanted] = combiner.finish(combiner.offset + combiner.weights[0] * total)
@@ -121,8 +123,8 @@ async def _add(
     part: AgentPart | FusionPart,
     model: Any,
     adding: np.ndarray,
-    outputs: np.ndarray | None = None,
-    places: np.ndarray | None = None,
+    outputs: np.ndarray | None,
+    places: np.ndarray,
 ) -> np.ndarray:
     adder = Adder(link, (np.flatnonzero(adding) + 1).tolist())
     if not is_masked(part):

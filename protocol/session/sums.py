@@ -110,7 +110,7 @@ class Adder:
                 f"{describe(link.rank)} adds up {kind.name!r} with values that are not finite"
             )
         if own is not None and link.masks and link.phase == "train":
-            link.masks.admit(link, self.team, self._subjects(kind, rows))
+            link.masks.admit(link, self.team, self._subjects(rows))
         if bits := self._bits(kind, bits):
             low, high = (0, 0) if own is None else (own.min(initial=0), own.max(initial=0))
             return await self.on_grid(kind, await self.fit_grid(low, high, bits), own, rows)
@@ -129,9 +129,9 @@ class Adder:
         parent, children = self.link.tree(self.team)
         parts = [await self.link.receive(child, kind) for child in children]
         if own is None or parent is None:
-            return self._arrived(kind, self._total(kind, parts), None, len(children))
-        self.link.send(parent, kind, self._total(kind, [own, *parts]), rows)
-        return own
+            return self._arrived(kind, self._total(kind, parts), rows, None, children)
+        sent = self.link.send(parent, kind, self._total(kind, [own, *parts]), rows)
+        return self._total(kind, [sent, *(-part for part in parts)]).reshape(own.shape)
 
     async def on_grid(
         self, kind: Kind, grid: Grid, own: np.ndarray | None, rows: np.ndarray | None = None
@@ -149,7 +149,7 @@ class Adder:
         parts += [(await link.receive(child, kind, grid.codec)).astype(np.uint64) for child in children]
         total = self._total(kind, parts)
         if own is None or parent is None:
-            return self._arrived(kind, grid.values(grid.wrapped(total)), grid.codec, len(children))
+            return self._arrived(kind, grid.values(grid.wrapped(total)), rows, grid.codec, children)
         with self._untapped():
             link.send(parent, kind, grid.wrapped(total), rows, grid.codec)
         if link.tap:  # an audit reads values, not their residues. Masked ones are read by nobody
@@ -180,7 +180,7 @@ class Adder:
         bits = bits or (codec.bits if isinstance(codec, Quantized) else usual)
         return max(sum_bits(bits, len(self.team)), (len(self.team) + 1).bit_length())
 
-    def _subjects(self, kind: Kind, rows: np.ndarray | None) -> set[int]:
+    def _subjects(self, rows: np.ndarray | None) -> set[int]:
         """The training rows that a sum is about. Scalars may be about any."""
         every = np.arange(self.link.terms.rows)
         return set((every if rows is None else every[rows]).tolist())
@@ -192,13 +192,20 @@ class Adder:
             )
         return sum((part.reshape(parts[0].shape) for part in parts[1:]), parts[0])
 
-    def _arrived(self, kind: Kind, total: np.ndarray, codec: Codec | None, heard: int) -> np.ndarray:
+    def _arrived(
+        self, kind: Kind, total: np.ndarray, rows: np.ndarray | None, codec: Codec | None, children: list[int]
+    ) -> np.ndarray:
         """The budget is kept at the fusion rank, which has not seen the frames that relays took in."""
         link = self.link
         if link.phase in BUDGETED:
-            link.spent += (len(self.team) - heard) * link.size(kind, len(total), codec)
+            link.spent += (len(self.team) - len(children)) * link.size(kind, len(total), codec)
         if link.masks and link.tap:
-            link.tap((FUSION,), kind, total, None)
+            last_relay = [
+                link.ranks[child] for child in children if not children[1:]
+            ]  # it can open the sum too
+            link.tap((FUSION, *last_relay), kind, total, rows)
+        if link.masks and link.phase == "train" and kind.form == "rows" and len(total) == link.terms.rows:
+            link.masks.admit(link, self.team, self._subjects(None))
         return total
 
     @contextmanager
