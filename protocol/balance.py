@@ -1,7 +1,8 @@
 """A masked sum hides an agent only among others that add as much.
 
-After a first round, most agents may have little left to add, and the sum would be nearly one agent's fit. So the
-agents add up their variances first, and one that has more than all the others together scales its fit down.
+After a first round, most agents may have little left to add, and the sum would be nearly one agent's fit. So
+the agents add up their variances first, and one that has more than all the others together scales its fit
+down.
 """
 
 import numpy as np

@@ -1,9 +1,9 @@
 """`frugal` under masks: an additive model, fitted from sums alone.
 
-Each agent fits the labels, and the fusion rank gets the sum of their held-out outputs for a sample of rows. In
-each further round it sends what is still wrong, every agent fits that, and it gets the sum of those fits. It
-then weighs all the sums so far together, which undoes what agents with like columns have counted twice. Every
-sum shows a little more of the columns, so the rounds are few.
+Each agent fits the labels, and the fusion rank gets the sum of their held-out outputs for a sample of rows.
+In each further round it sends what is still wrong, every agent fits that, and it gets the sum of those fits.
+It then weighs all the sums so far together, which undoes what agents with like columns have counted twice.
+Every sum shows a little more of the columns, so the rounds are few.
 """
 
 import numpy as np
@@ -88,7 +88,10 @@ def _rounds(rows: int) -> int:
 
 
 def _teach(me: Fusion) -> np.ndarray:
-    """Send the labels that their share of the budget pays for to the agents that lack them. Returns the rows."""
+    """Send the labels that their share of the budget pays for to the agents that lack them.
+
+    Returns the rows.
+    """
     count, bits = me.sample_size(1), _bits(me, LABEL_BITS)
     if lacking := sum(not me.knows_labels(agent) for agent in me.agents):
 
@@ -121,7 +124,10 @@ def _cost(me: Agent | Fusion, size: int) -> int:
 def _first_fit(
     me: Agent, labelled: np.ndarray, labels: np.ndarray, rows: np.ndarray
 ) -> tuple[Model, np.ndarray]:
-    """Centred, so that an absent agent is best replaced by nothing. With its held-out outputs for the sample."""
+    """Centred, so that an absent agent is best replaced by nothing.
+
+    With its held-out outputs for the sample.
+    """
     if me.knows_labels(me.rank):
         (model, held_out), places = me.best_alone, rows
     else:
@@ -149,7 +155,10 @@ def _refit(
 def _weigh(
     me: Fusion, sums: np.ndarray, y: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each round's weight, and the offset. A weak pull towards the plain average keeps a small sample sound."""
+    """Each round's weight, and the offset.
+
+    A weak pull towards the plain average keeps a small sample sound.
+    """
     start = log_odds(me.prior) + class_emphasis(me.y, me.weights)[1] if me.classes else me.prior
     prior = np.r_[1 / len(me.agents), np.zeros(len(sums) - 1), start]
     pull = np.r_[1, np.square(sums[1:]).mean(axis=(1, 2)) + 1e-12, np.ones(me.width)]

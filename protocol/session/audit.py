@@ -1,11 +1,11 @@
 """What the traffic gives away, measured from the frames that were really sent.
 
-Every party keeps the per-row values that it sends, leaving out `monitor` traffic. Afterwards an `Onlooker` tries
-to rebuild each agent's columns from them, and the labels. The audit's own frames are `monitor` traffic.
+Every party keeps the per-row values that it sends, leaving out `monitor` traffic. Afterwards an `Onlooker`
+tries to rebuild each agent's columns from them, and the labels. The audit's own frames are `monitor` traffic.
 
-To see all that a viewer could do, its view and the truth must meet. Where the parties share one table, a sample
-of both goes to the fusion rank. Where each has a file of its own, no column moves: each agent scores what it
-can know of every view, which is its own messages, what the fusion rank sent it, and the masked sums.
+To see all that a viewer could do, its view and the truth must meet. Where the parties share one table, a
+sample of both goes to the fusion rank. Where each has a file of its own, no column moves: each agent scores
+what it can know of every view, which is its own messages, what the fusion rank sent it, and the masked sums.
 """
 
 import io

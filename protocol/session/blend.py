@@ -1,6 +1,7 @@
 """Under label noise, the label holder also has a model of the true labels. Its answers never leave its site.
 
-They are blended with the joint model's there, so that partners who add nothing cost nothing. `holder.py` fits both.
+They are blended with the joint model's there, so that partners who add nothing cost nothing. `holder.py` fits
+both.
 """
 
 from __future__ import annotations

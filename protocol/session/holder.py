@@ -1,7 +1,8 @@
 """The last step of training under label noise, where an agent sits with the fusion rank.
 
-That agent is given the true labels, only now, so that nothing which it sent to others can depend on them. It fits
-them alone. The fusion rank then asks the joint model about some training rows, and finds how much of it to blend in.
+That agent is given the true labels, only now, so that nothing which it sent to others can depend on them. It
+fits them alone. The fusion rank then asks the joint model about some training rows, and finds how much of it
+to blend in.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Pairwise masks that cancel in a sum (Bonawitz and others, 2017), among few neighbours (Bell and others, 2020).
+"""Pairwise masks that cancel in a sum, among few neighbours (after Bonawitz and others, and Bell and others).
 
 Two agents agree on a key by X25519, with the fusion rank passing their public keys on. HKDF and ChaCha20 turn
 it into one stream of masks, which one of them adds and the other subtracts. Keys are drawn afresh for every

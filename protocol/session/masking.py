@@ -1,8 +1,9 @@
 """`--masked`: a protocol runs inside `Masked`, which lets its agents' values leave only through `add_up`.
 
-A lost agent is never unmasked: a sum that lacks it stays closed, and the others start again with new keys. But
-the sums that were opened before held its values, so the same sums without it would show them. Where agents can
-be lost, each set of agents therefore gets training rows of its own to add up, and rounds are not monitored.
+A lost agent is never unmasked: a sum that lacks it stays closed, and the others start again with new keys.
+But the sums that were opened before held its values, so the same sums without it would show them. Where
+agents can be lost, each set of agents therefore gets training rows of its own to add up, and rounds are not
+monitored.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -172,12 +173,15 @@ class _Training(Protocol):
             link.masks.admit(link, me.agents, set(me._pool.tolist()))
             if isinstance(me, Fusion):
                 me.facts["notes"] = [
-                    f"under --masked, a run that can lose agents is not monitored, and these agents could add "
+                    "under --masked, a run that can lose agents is not monitored, and these could add "
                     f"up only {len(me._pool):,} of the {me.n:,} training rows"
                 ]
 
     def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:
-        """The first set of agents has half of the rows, the next a quarter, and so on. None is spot-checked."""
+        """The first set of agents has half of the rows, the next a quarter, and so on.
+
+        None is spot-checked.
+        """
         order = me.random("masked shares").permutation(
             np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n))
         )

@@ -10,7 +10,10 @@ MOST_LEVELS = 256
 
 
 def private_generator(secret: int | None, *stream: int | str) -> np.random.Generator:
-    """ChaCha20, keyed by a party's secret or else afresh. NumPy's own generators can be told from their outputs."""
+    """ChaCha20, keyed by a party's secret or else afresh.
+
+    NumPy's own generators can be told from their outputs.
+    """
     from randomgen import ChaCha
 
     words = [word if isinstance(word, str) else int(word) for word in stream]

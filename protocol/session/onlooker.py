@@ -1,7 +1,7 @@
 """An onlooker who sees some values for each row, and knows the truth for two rows in three.
 
-It fits the truth from those values, with a linear model and with trees, and the better of the two is scored on
-the other rows. A cleverer onlooker would do better, so a score is a lower bound.
+It fits the truth from those values, with a linear model and with trees, and the better of the two is scored
+on the other rows. A cleverer onlooker would do better, so a score is a lower bound.
 """
 
 from collections import defaultdict

@@ -170,7 +170,10 @@ class Settling:
         return self.adder.fitting_size() + self._coarse * len(self.adder.team) * second
 
     async def agent(self, model: Model, outputs: np.ndarray) -> Addend:
-        """`outputs` are for training rows. A fine grid leaves room beyond them; a tight one cuts their tails."""
+        """`outputs` are for training rows.
+
+        A fine grid leaves room beyond them; a tight one cuts their tails.
+        """
         if self.bits < sums.sum_bits(FINE_BITS, len(self.adder.team)):
             tail = len(self.adder.team) / 2 ** (self.bits + 3)
             low, high = np.quantile(outputs, [tail, 1 - tail])
@@ -186,7 +189,7 @@ class Settling:
         adder, link, bits = self.adder, self.adder.link, self.bits
         if not self._coarse:
             return await adder.fit_grid(low, high, bits)
-        # A grid with many levels gives the range. Then each agent counts the levels that it needs at each step.
+        # A grid with many levels gives the range. Each agent then counts its levels at each step.
         steps = (await adder.fit_grid(low, high, 20)).step * 2**20 / (2**bits - 1) * COARSE_STEPS
         if link.rank != FUSION:
             await adder.on_grid(RANGE, WIDE, np.rint(np.r_[low / steps, high / steps]))

@@ -1,8 +1,8 @@
 """`me.add_up`: each agent gives values, and the fusion rank gets their sum.
 
-Sums are added up along the routes (as in TAG, by Madden and others), so a relay forwards one frame however many
-agents lie behind it. Plain values travel in their kind's codec. Masked ones are whole numbers of steps on a
-`Grid`, modulo a power of two, since only there do masks cancel exactly.
+Sums are added up along the routes (as in TAG, by Madden and others), so a relay forwards one frame however
+many agents lie behind it. Plain values travel in their kind's codec. Masked ones are whole numbers of steps
+on a `Grid`, modulo a power of two, since only there do masks cancel exactly.
 """
 
 import math
@@ -93,7 +93,7 @@ class Adder:
         rows: np.ndarray | None = None,
         bits: int | None = None,
     ) -> np.ndarray:
-        """An agent gives `values` and gets them back as they count; the fusion rank gives none, and gets the sum.
+        """An agent gives `values`, and gets them back as they count. The fusion rank gets the sum.
 
         In training, `bits` rounds rows' values to about so many, in the same way with masks and without.
         """
@@ -140,7 +140,7 @@ class Adder:
         if own is not None and grid is WIDE and np.abs(own).max(initial=0) >= 2**31 / len(self.team):
             raise ProtocolError(
                 f"{describe(link.rank)} adds up {kind.name!r} with a value of {np.abs(own).max():.3g}; "
-                f"with masks or `bits`, {len(self.team)} agents' must lie within ±{2**31 / len(self.team):.3g}"
+                f"with masks or `bits`, each must lie within ±{2**31 / len(self.team):.3g}"
             )
         parts = [] if own is None else [grid.residues(own)]
         if keyring := link.masks and link.masks.keyring(link):

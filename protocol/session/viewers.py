@@ -42,7 +42,10 @@ def by_viewer(
 def _score(
     stage: Evidence, viewer: int, site: set[int], parties: int, first: bool, seed: int
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """`site` are the ranks that sit with the viewer. A later stage counts only if it shows the viewer anything."""
+    """`site` are the ranks that sit with the viewer.
+
+    A later stage counts only if it shows the viewer anything.
+    """
     heard = [message for message in stage.messages if site.intersection(message.receivers)]
     count = len(next(iter(stage.columns.values()))[0])
     rows = np.flatnonzero(travelled(heard, count))
