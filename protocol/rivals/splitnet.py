@@ -34,6 +34,7 @@ ROWS_A_VALUE = 1000  # rows that must travel in all for each value of an embeddi
 ENOUGH_STEPS, MOST_LOCAL_STEPS = 600, 20  # local steps make up for a run with too few batches
 OVERFITTING_PASSES = 4  # over all the rows; a shorter run holds none out
 LEAST_HELD_OUT, MOST_HELD_OUT = 50, 2000  # rows
+STAND_INS = 24  # embeddings that are kept, for doing without an agent
 
 PROGRESS = Kind("progress", "down", "control")  # the rounds since the best one
 
@@ -166,7 +167,7 @@ class SplitNet(Protocol):
                 losses.append(_loss(me, forward(weights := top.recent_mean(), joined)[0], plan.held))
                 me.send(me.agents, PROGRESS, [waited := round - int(np.argmin(losses))])
             if not waited:
-                model = Top(weights, joined.mean(axis=0).reshape(count, width), bool(me.classes))
+                model = Top(weights, _stand_ins(joined).reshape(-1, count, width), bool(me.classes))
                 if plan.held.size and not is_coarse(me):
                     me.hold_outputs(np.hsplit(joined, count))
             await me.end_round(model)
@@ -186,7 +187,7 @@ class SplitNet(Protocol):
 
     async def predict_fusion(self, me: PredictingFusion, model: dict[str, Any]) -> np.ndarray:
         embeddings = {agent - 1: await me.receive(agent, _kinds(model["kind"])[0]) for agent in me.agents}
-        return Top(model["weights"], model["means"], bool(me.classes)).combine(embeddings)
+        return Top(model["weights"], model["means"][None], bool(me.classes)).combine(embeddings)
 
     async def _plan(self, me: Agent | Fusion) -> BatchSchedule:
         def cost(size: int, rounds: int) -> int:
@@ -238,6 +239,12 @@ def _kinds(width: int | None) -> tuple[Kind, Kind]:
     """Without a width, an embedding is as wide as the labels."""
     suffix = f" of {width}" if width else ""
     return Kind(f"embedding{suffix}", "up", width=width), Kind(f"gradient{suffix}", "down", width=width)
+
+
+def _stand_ins(joined: np.ndarray) -> np.ndarray:
+    """Some rows of embeddings, moved to have the mean of all."""
+    some = joined[:: math.ceil(len(joined) / STAND_INS)]
+    return some - some.mean(axis=0) + joined.mean(axis=0)
 
 
 def _loss(me: Fusion, scores: np.ndarray, rows: np.ndarray) -> float:

@@ -34,16 +34,24 @@ class Bottom:
 @stored_as("top network")
 @dataclass(eq=False)
 class Top(Combiner):
+    """Without an agent, it averages over some of that agent's embeddings in training. Their mean alone would
+    leave it as sure of a class as if it had heard everyone."""
+
     weights: Weights
-    means: np.ndarray  # agents x width; they stand in for an absent agent's embedding
+    stand_ins: np.ndarray  # some rows x agents x width
     logistic: bool
 
     def combine(self, outputs: dict[int, np.ndarray]) -> np.ndarray:
-        embeddings = np.tile(self.means, (len(next(iter(outputs.values()))), 1, 1))
-        for agent, embedding in outputs.items():
-            embeddings[:, agent] = embedding
-        scores, _ = forward(self.weights, embeddings.reshape(len(embeddings), -1))
-        return probabilities(scores) if self.logistic else scores
+        rows, complete = len(next(iter(outputs.values()))), len(outputs) == self.stand_ins.shape[1]
+
+        def scores(stand_in: np.ndarray) -> np.ndarray:
+            embeddings = np.tile(stand_in, (rows, 1, 1))
+            for agent, embedding in outputs.items():
+                embeddings[:, agent] = embedding
+            total, _ = forward(self.weights, embeddings.reshape(rows, -1))
+            return probabilities(total) if self.logistic else total
+
+        return np.mean([scores(each) for each in self.stand_ins[: 1 if complete else None]], axis=0)
 
 
 class NeuralNetwork:

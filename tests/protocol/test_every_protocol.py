@@ -4,21 +4,22 @@ import ast
 import json
 import re
 import shutil
-import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from conftest import PATIENCE, ROOT, TESTS
+from conftest import ROOT, TESTS
 from many_jobs import request_of, study_of
+from outside_count import by_pair, counted_launch
 from samples import rows_of, write_parties
 
-from colonnade import Agent, Fusion, PredictingAgent, PredictingFusion, check_protocol
-from colonnade.experiments.run import launch
+import colonnade
+from colonnade import Agent, Fusion, PredictingAgent, PredictingFusion, check_protocol, scores
 from colonnade.experiments.run.predicting import predict
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.store.staging import Staging
+from colonnade.fusion import stack
 from colonnade.protocol.registry import NAMES, make_protocol
 
 EXAMPLES = ("auction:Auction", "oneshot:OneShot")
@@ -27,11 +28,8 @@ PROMISED = set(
         r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/writing-a-protocol.md").read_text()))
     )
 )
-SOURCES = [
-    path
-    for folder in ("crowd", "frugal", "icoa", "rivals")
-    for path in (ROOT / "protocol" / folder).glob("*.py")
-]
+FOLDERS = ("crowd", "frugal", "icoa", "rivals")
+SOURCES = [path for folder in FOLDERS for path in (ROOT / "protocol" / folder).rglob("*.py")]
 
 
 def attributes_of_me(path):
@@ -45,6 +43,18 @@ def test_protocols_use_only_what_the_manual_promises():
     used = {name for path in [*SOURCES, *ROOT.glob("examples/*.py")] for name in attributes_of_me(path)}
     assert len(used) > 25
     assert used <= PROMISED
+
+
+def test_protocols_import_only_what_is_public():
+    """Beside each other, the arithmetic in `fusion`, and the table of old paths for stored models."""
+    public = {"colonnade": colonnade, "colonnade.scores": scores, "colonnade.fusion.stack": stack}
+    own = tuple(f"colonnade.protocol.{folder}" for folder in FOLDERS)
+    for path in SOURCES:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module in public:
+                assert {name.name for name in node.names} <= set(public[node.module].__all__), path
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("colonnade"):
+                assert node.module.startswith((*own, "colonnade.fusion", "colonnade.moved")), path
 
 
 def test_me_has_no_public_name_that_the_manual_lacks():
@@ -70,25 +80,13 @@ def classes_and_gaps(name, frame):
 
 
 def on_ranks(step):
-    """Returns what the script prints, and what Open MPI's own monitor saw if that is the library."""
-    monitor = {"enable": "2", "enable_output": "3", "filename": str(Path(step).absolute())}
-    flags = [word for key, value in monitor.items() for word in ("--mca", f"pml_monitoring_{key}", value)]
-    script = [sys.executable, str(TESTS / "many_jobs.py"), step, "cases.json"]
-    line, environment = launch.command(4, [*flags * launch.is_open_mpi(), *script])
-    done = subprocess.run(
-        ["timeout", "-k", "5", str(PATIENCE), *line], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    seen = Counter()
-    for path in Path().glob(f"{step}.*.prof"):
-        for words in (line.split() for line in path.read_text().splitlines() if line.startswith("E\t")):
-            seen.update({(*words[1:3], "bytes"): int(words[3]), (*words[1:3], "messages"): int(words[5])})
-    return done.stdout, seen
+    """Returns what the script prints, and what MPI was asked to carry."""
+    return counted_launch(4, [sys.executable, TESTS / "many_jobs.py", step, "cases.json"], step)
 
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("labels_at", [None, "fusion"])
-def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_path, monkeypatch):
+def test_ranks_agree_with_one_process_and_with_mpis_own_count(labels_at, tmp_path, monkeypatch):
     """With the labels at the fusion rank, the ranks resume cut-off runs, and no agent has that file."""
     monkeypatch.chdir(tmp_path)
     write_parties(Path("parties"), classes_and_gaps)
@@ -97,6 +95,10 @@ def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_pa
     cases["peers"] = {"protocol": "icoa", "topology": "peers", "update": "parallel", "codec": "q4+ef"}
     cases["synthetic"] = {"protocol": "crowd", "synthetic": True}
     cases["budget"] = {"protocol": "frugal", "budget": 900, "audit": True}
+    cases["bits"] = {"protocol": "hybrid", "predict_bits": 12}
+    cases["chain"] = {"protocol": "stacking", "graph": "chain", "fault": ["loss:0.2"]}
+    cases["crash"] = {"protocol": "icoa", "graph": "grid", "fault": ["crash:shop:3"]}
+    cases["slow"] = {"protocol": "boost", "fault": ["slow:town:1000"], "patience": 1}
     if labels_at:
         cases["private"] = {"protocol": "boost", "align": "psi", "label_epsilon": 2, "label_holder": "bank"}
     cases = {name: case | {"rounds": 2, "labels_at": labels_at} for name, case in cases.items()}
@@ -120,14 +122,11 @@ def test_ranks_agree_with_one_process_and_with_open_mpis_count(labels_at, tmp_pa
         # skops, which stores a plug-in's own objects, writes their addresses in memory.
         unstable = {file for file in differing if name == "oneshot" and file.endswith(".zip")}
         assert (summary["transport"], differing) == ("mpi", unstable), name
-        for row in rows_of(Path("mpi", name, "ledger.csv")):
-            counted.update(
-                {(row["sender"], row["receiver"], unit): int(row[unit]) for unit in ("bytes", "messages")}
-            )
-    assert seen == counted or not launch.is_open_mpi()
+        counted += by_pair(rows_of(Path("mpi", name, "ledger.csv")))
+    assert seen == counted
 
     sent, seen = on_ranks("predict")
-    assert int(sent) == sum(size for key, size in seen.items() if "bytes" in key) or not launch.is_open_mpi()
+    assert int(sent) == sum(size for key, size in seen.items() if "bytes" in key)
     for name in cases:
         predict(request_of(name, "local.csv"), None, 60)
         assert rows_of("local.csv") == rows_of(f"mpi/{name}.csv"), name

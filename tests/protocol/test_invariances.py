@@ -1,11 +1,19 @@
 """Every registered protocol, under changes to the data that should not matter."""
 
+import numpy as np
 import pytest
 
+from colonnade import check_protocol
+from colonnade.agents.fences import Fences
+from colonnade.agents.learners import lightgbm_settings
 from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners.lightgbm_library import Booster
+from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.run.conformance import INVARIANCES
 from colonnade.experiments.run.conformance.trial import ProtocolTrial
 from colonnade.protocol.registry import NAMES, make_protocol
+from colonnade.protocol.rivals.averaging import Averaging
+from colonnade.protocol.session import prediction
 
 BRIEF = {"splitnet": {"rounds": 6, "local_steps": 5}, "trees": {"rounds": 8, "depth": 3}}
 
@@ -26,3 +34,61 @@ def faults(name, classes, seed=0, only=INVARIANCES):
 @pytest.mark.parametrize(("name", "classes", "seed"), list(cases()))
 def test_what_should_not_matter_does_not(name, classes, seed):
     assert faults(name, classes, seed) == []
+
+
+def test_a_plug_in_is_offered_them():
+    class Touchy(Averaging):
+        tasks = ("regression",)
+
+        async def agent(self, me):
+            return me.alone * float(np.abs(me.X).max() < 1000)
+
+    check_protocol(Touchy, rows=60)
+    with pytest.raises(AssertionError, match=r"conform:\n- regression, rescaled columns: scores move"):
+        check_protocol(Touchy, invariances=True)
+
+
+def stopping_at_a_splitless_tree(patch):
+    grow, chosen = Booster._grow_one, lightgbm_settings.chosen
+
+    def for_good(booster):
+        booster.spent = getattr(booster, "spent", False) or not grow(booster)
+        return not booster.spent
+
+    patch.setattr(Booster, "_grow_one", for_good)
+    patch.setattr(lightgbm_settings, "chosen", lambda n, shares, *a, **k: chosen(n, shares + 1, *a, **k))
+
+
+def waiting_for_absent_agents(patch):
+    """Among many agents, the two halves disagree on who answers."""
+    chosen = prediction.chosen
+
+    def asked(combiner, has):
+        if has.shape[1] > 10 and not has.all():
+            return np.ones_like(has)
+        return chosen(combiner, has)
+
+    patch.setattr(prediction, "chosen", asked)
+
+
+def keeping_weightless_rows(patch):
+    patch.setattr(Labels, "_weighty", lambda self, labelled, column: labelled)
+
+
+def leaving_wild_cells(patch):
+    patch.setattr(Fences, "tamed", lambda self, values: values)
+
+
+@pytest.mark.parametrize(
+    ("fault", "name", "check"),
+    [
+        (stopping_at_a_splitless_tree, "pooled", "useless columns"),
+        (waiting_for_absent_agents, "stacking", "a few of many agents absent"),
+        (keeping_weightless_rows, "stacking", "rows of weight 0"),
+        (leaving_wild_cells, "pooled", "a wild cell"),
+        (leaving_wild_cells, "splitnet", "a wild cell"),
+    ],
+)
+def test_a_fault_that_is_put_back_is_found(fault, name, check, monkeypatch):
+    fault(monkeypatch)
+    assert faults(name, 0, only=[check])

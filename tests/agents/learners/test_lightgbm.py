@@ -73,6 +73,25 @@ def test_early_stopping_takes_tiny_samples_repeated_rows_and_rows_never_held_out
     np.testing.assert_allclose(held_out, local.rows.outputs(model, rows[folds == 0]))
 
 
+@pytest.mark.parametrize("stop_early", [False, True])
+@pytest.mark.parametrize("parameters", [{}, {"feature_fraction": 0.1}, {"feature_fraction_bynode": 0.5}])
+def test_a_tree_that_finds_no_split_does_not_end_the_fit(parameters, stop_early):
+    random = np.random.default_rng(0)
+    X = np.c_[random.normal(size=600), np.arange(600)[:, None] == random.integers(600, size=50)]
+    local = Fitter(Rows(X), Learner("lightgbm", parameters), 0)
+    held_out = local.cross_fit(X[:, 0], np.arange(600) % 3, stop_early=stop_early)[1]
+    assert np.square(held_out[:, 0] - X[:, 0]).mean() < 0.03
+
+
+def test_extra_trees_draws_new_thresholds_as_the_rate_rises():
+    X = np.random.default_rng(0).uniform(size=(300, 1))
+    local = Fitter(
+        Rows(X), Learner("lightgbm", {"extra_trees": True, "num_leaves": 2, "n_estimators": 12}), 0
+    )
+    model, _ = local.cross_fit(X[:, 0], np.arange(300) % 2, stop_early=True)
+    assert len(set(model.terms[0][0].sums[0].threshold)) >= 7
+
+
 def test_without_any_column_it_fits_a_constant():
     rows = Rows(np.empty((4, 0)))
     np.testing.assert_allclose(rows.outputs(Fitter(rows, LIGHTGBM, 0).fit(np.arange(4.0))), 1.5)

@@ -71,6 +71,14 @@ def test_a_row_without_weight_does_not_shape_the_model():
     assert Problem(task.blocks, spoilt, 300).error("pooled", learner="lightgbm", weights=weights) < 0.2
 
 
+def test_levels_are_answered_in_about_their_entropy():
+    flags = np.random.default_rng(0).random((1000, 12)) < np.tile([0.02, 0.98], 6)
+    task = Problem(np.hsplit(flags * 1.0, 2), flags @ np.arange(12.0), 600)
+    trained = task.train("pooled", budget=600)
+    assert trained.result.facts["rows_shipped"] == 600 and trained.result.test_error < 1e-3 * task.guess
+    assert 8 * trained.ledger.bytes["predict"] / 400 < 4
+
+
 def test_the_bits_may_be_set():
     assert problem().train("pooled", bits=6, budget=500).result.facts["bits"] == 6
     with pytest.raises(InputError, match="from 1 to 8"):

@@ -84,6 +84,18 @@ def test_a_kilobyte_is_of_use_and_is_not_passed(codec, error):
     assert trained.result.test_error < error * task.guess
 
 
+def test_it_stops_before_it_learns_the_noise_by_heart():
+    task = problem(agents=2, rows=500, noise=1.5)
+    noise = np.random.default_rng(1).normal(size=(900, 30))
+    task = task.held_by(
+        *(np.c_[block, more] for block, more in zip(task.blocks, np.hsplit(noise, 2), strict=True))
+    )
+    stopped, whole = (task.train("splitnet", rounds=20, stop_after=after) for after in (3, 0))
+    assert stopped.result.status == "converged" and spent(stopped) < spent(whole) / 2
+    assert stopped.result.test_error < 0.7 * whole.result.test_error
+    assert spent(task.train("splitnet", codec="q1", stop_after=3, budget=12_000)) <= 12_000
+
+
 def test_a_bad_setting_is_named():
     with pytest.raises(InputError, match="'local_steps' of splitnet must be at least 1"):
         SplitNet(local_steps=0)

@@ -5,6 +5,7 @@ import pytest
 from jobs import problem, spent
 
 from colonnade import InputError, check_protocol
+from colonnade.protocol.rivals import stacking
 from colonnade.protocol.rivals.stacking import Stacking
 
 
@@ -24,6 +25,15 @@ def test_a_learner_on_top_finds_what_a_sum_cannot_for_the_same_bytes(classes):
 
 def test_with_a_learner_on_top_it_conforms():
     check_protocol(Stacking(full_strength=True, meta="learner"), rows=200)
+
+
+def test_the_adaptive_codec_is_finer_for_knowing_the_labels(monkeypatch):
+    task, errors = problem(agents=1, rows=2000, noise=0.05), []
+    exact = task.train("stacking").result.combiner.gram
+    for _ in range(2):
+        errors.append(abs(task.train("stacking", codec="a2").result.combiner.gram - exact))
+        monkeypatch.setattr(stacking, "given_labels", lambda me, rows: me.codec)
+    assert errors[0] < errors[1] / 5
 
 
 def test_an_unknown_meta_learner_is_refused():

@@ -72,6 +72,16 @@ def test_masks_arrive_whole_in_about_their_entropy(share):
     assert len(data) <= 1.05 * entropy * len(values) / 8 + 6
 
 
+def test_it_grows_as_many_trees_as_keep_gaining():
+    result = problem(agents=2, rows=500, noise=0).train("trees", depth=1, rate=0.5, bins=16).result
+    assert result.status == "converged" and result.facts["trees"] > 100
+
+
+def test_a_budget_of_bits_is_refused_with_what_to_use():
+    with pytest.raises(InputError, match="cannot be held to --predict-bits.*frugal"):
+        problem().train("trees", predict_bits=16)
+
+
 def test_a_bad_setting_is_named():
     with pytest.raises(InputError, match="'depth' of trees must be 1 to 12"):
         VerticalTrees(depth=0)
