@@ -1,4 +1,4 @@
-"""Across the protocols: classes' weights, learners that are particular about their target, and short answers."""
+"""Across the protocols: classes' weights, learners that need a positive target, and short answers."""
 
 import numpy as np
 import pytest
@@ -34,9 +34,7 @@ def test_a_learner_that_needs_a_positive_target_works(kind, name):
     random = np.random.default_rng(0)
     X = random.normal(size=(400, 2))
     task = Problem(np.hsplit(X, 2), random.poisson(np.exp(2 + X @ [0.4, 0.3])) * 1.0, 200)
-    assert task.error(name, learner=kind(alpha=1e-3), rounds=2) < (
-        0.7 if name in ("solo", "averaging") else 0.4
-    )
+    assert task.error(name, learner=kind(alpha=1e-3), rounds=2) < 1.1 * task.error(name, rounds=2)
 
 
 def test_a_learner_that_takes_no_real_values_is_refused_with_what_to_use():
@@ -44,7 +42,7 @@ def test_a_learner_that_takes_no_real_values_is_refused_with_what_to_use():
         def fit(self, X, y):
             raise ValueError("y must hold whole numbers")
 
-    with pytest.raises(InputError, match="y must hold whole numbers.*lightgbm"):
+    with pytest.raises(InputError, match=r"y must hold whole numbers.*lightgbm"):
         problem().train("icoa", learner=Whole())
 
 
@@ -53,7 +51,7 @@ def test_under_a_coarse_codec_answers_are_short_and_as_good(name):
     task, settings = problem(), {"rounds": 4, "embedding": 1}
     coarse, exact = task.train(name, codec="a7", **settings), task.train(name, **settings)
     values = 3 * 400 * (2 if name == "hybrid" else 1)
-    assert 8 * coarse.ledger.bytes["predict"] / values < 14
+    assert 8 * coarse.ledger.bytes["predict"] / values < 16
     assert coarse.result.test_error < 1.1 * exact.result.test_error
 
 

@@ -78,7 +78,7 @@ def test_it_grows_as_many_trees_as_keep_gaining():
 
 
 def test_a_budget_of_bits_is_refused_with_what_to_use():
-    with pytest.raises(InputError, match="cannot be held to --predict-bits.*frugal"):
+    with pytest.raises(InputError, match=r"cannot be held to --predict-bits.*frugal"):
         problem().train("trees", predict_bits=16)
 
 
