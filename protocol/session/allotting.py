@@ -40,6 +40,7 @@ class _Piece:
     agent: int
     columns: slice
     values: np.ndarray
+    odds: bool = False
     _books: dict[int, tuple[Codebook, float]] = field(default_factory=dict)
 
     @cached_property
@@ -51,9 +52,12 @@ class _Piece:
     def at(self, rung: int) -> tuple[Codebook, float]:
         """The book, and the share of the columns' variance that it loses."""
         if rung not in self._books:
-            book = Codebook.learn(self.values, self.ladder[rung])
-            lost = np.square(book.rounded(self.values) - self.values).mean()
-            self._books[rung] = book, float(lost / (self.values.var(axis=0).mean() or 1))
+            book = Codebook.learn(self.values, self.ladder[rung], self.odds)
+            exact, rounded = book.as_compared(self.values), book.as_compared(book.rounded(self.values))
+            self._books[rung] = (
+                book,
+                float(np.square(rounded - exact).mean() / (exact.var(axis=0).mean() or 1)),
+            )
         return self._books[rung]
 
     def finer(self, rung: int) -> Iterator[int]:
@@ -79,6 +83,8 @@ def allot(outputs: dict[int, np.ndarray], scores: Scores, bits: float, room: flo
     layouts = [[_Piece(i, slice(j, j + 1), z[:, [j]]) for i, z in outputs.items() for j in range(z.shape[1])]]
     if any(z.shape[1] > 1 for z in outputs.values()):
         layouts.append([_Piece(i, slice(None), z) for i, z in outputs.items()])
+    if all(z.shape[1] == exact.shape[1] > 1 for z in outputs.values()):  # they may be log-odds of the classes
+        layouts.append([_Piece(i, slice(None), z, odds=True) for i, z in outputs.items()])
     best, least, size = dict[int, Coding](), math.inf, len(ranking)
     while size and moved(team := {i: trial[i] for i in sorted(ranking[:size])}) <= least:
         for layout in layouts:

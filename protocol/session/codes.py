@@ -7,7 +7,7 @@ planned with. Rows like those of training take `mean_bits`. A single symbol belo
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -154,9 +154,10 @@ class Codebook(Codec):
     low: float
     step: float
     places: np.ndarray | None = None  # levels x width, a byte each
+    odds: bool = False  # rows are log-odds of classes, and are near if their likelier classes are alike
 
     @classmethod
-    def learn(cls, values: ArrayLike, levels: int) -> "Codebook":
+    def learn(cls, values: ArrayLike, levels: int, odds: bool = False) -> "Codebook":
         """At most so many points, placed to lose little of these rows in squared error."""
         rows = np.asarray(values, float)
         rows = rows.reshape(len(rows), -1)
@@ -165,11 +166,11 @@ class Codebook(Codec):
         if rows.shape[1] == 1 and min(levels, len(distinct)) > MOST_PLACED:
             book = _evenly_spaced(rows, min(levels, MOST_LEVELS), whole)
         else:
-            points = distinct if len(distinct) <= levels else _means(some, levels)
+            points = distinct if len(distinct) <= levels else _means(some, levels, odds)
             low, step = _as_sent(points.min(), np.ptp(points) / 255, whole)
             places = np.unique(np.rint((points - low) / step).clip(0, 255).astype(np.uint8), axis=0)
-            book = cls(Code(len(places)), low, step, places)
-        return cls(Code.learn(book.symbols(some), book.code.levels), book.low, book.step, book.places)
+            book = cls(Code(len(places)), low, step, places, odds)
+        return replace(book, code=Code.learn(book.symbols(some), book.code.levels))
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -191,7 +192,18 @@ class Codebook(Codec):
         rows = np.asarray(values, float).reshape(-1, self.width)
         if self.places is None:
             return np.rint((rows[:, 0] - self.low) / self.step).clip(0, self.code.levels - 1).astype(np.int64)
-        return _nearest(rows, self.points)
+        return _nearest(self.as_compared(rows), self._compared_points)
+
+    def as_compared(self, rows: np.ndarray) -> np.ndarray:
+        return _softened(rows, self._temperature) if self.odds else rows
+
+    @cached_property
+    def _compared_points(self) -> np.ndarray:
+        return self.as_compared(self.points)
+
+    @cached_property
+    def _temperature(self) -> float:
+        return _temperature(self.points)
 
     def rounded(self, values: ArrayLike) -> np.ndarray:
         """The rows as they will arrive."""
@@ -209,14 +221,17 @@ class Codebook(Codec):
     def to_bytes(self) -> bytes:
         """The codebook itself, for the other end."""
         code, places = self.code.to_bytes(), b"" if self.places is None else self.places.tobytes()
-        return _GRID.pack(self.low, self.step) + entropy.varint(len(code)) + code + places
+        return _GRID.pack(self.low, self.step) + entropy.varint(2 * len(code) + self.odds) + code + places
 
     @classmethod
     def from_bytes(cls, data: bytes | np.ndarray) -> "Codebook":
-        length, at = entropy.read_varint(data := bytes(data), _GRID.size)
+        head, at = entropy.read_varint(data := bytes(data), _GRID.size)
+        length, odds = divmod(head, 2)
         code, places = Code.from_bytes(data[at : at + length]), np.frombuffer(data[at + length :], np.uint8)
         low, step = _GRID.unpack_from(data)
-        return cls(code, low, step, places.reshape(code.levels, -1).copy() if places.size else None)
+        return cls(
+            code, low, step, places.reshape(code.levels, -1).copy() if places.size else None, bool(odds)
+        )
 
     @staticmethod
     def most_bytes(levels: int, width: int) -> int:
@@ -244,8 +259,19 @@ def _evenly_spaced(rows: np.ndarray, levels: int, whole: bool) -> Codebook:
     return min(books, key=lambda book: np.square(book.rounded(rows) - rows).sum())
 
 
-def _means(rows: np.ndarray, count: int) -> np.ndarray:
+def _temperature(odds: np.ndarray) -> float:
+    return float(odds.std(axis=1).mean()) or 1.0
+
+
+def _softened(odds: np.ndarray, temperature: float) -> np.ndarray:
+    """Probabilities, flattened so that the runners-up count too, since another agent may favour them."""
+    shares = np.exp((odds - odds.max(axis=1, keepdims=True)) / temperature)
+    return shares / shares.cumsum(axis=1)[:, -1:]
+
+
+def _means(values: np.ndarray, count: int, odds: bool) -> np.ndarray:
     """Lloyd's k-means. It starts from rows drawn by their squared distance from earlier ones."""
+    rows = _softened(values, _temperature(values)) if odds else values
     random, points = np.random.default_rng(0), np.empty((count, rows.shape[1]))
     distances = np.square(rows - rows.mean(axis=0)).sum(axis=1) + rows.var(axis=0).sum()
     for point in points:
@@ -255,10 +281,15 @@ def _means(rows: np.ndarray, count: int) -> np.ndarray:
     for _ in range(40 if rows.shape[1] == 1 else 10):
         points = points[np.lexsort(points.T)]
         nearest = _nearest(rows, points)
-        counts = np.bincount(nearest, minlength=count)
-        sums = np.column_stack([np.bincount(nearest, column, count) for column in rows.T])
-        points[counts > 0] = sums[counts > 0] / counts[counts > 0, None]
-    return points
+        points = _centres(nearest, rows)
+    return _centres(nearest, values)
+
+
+def _centres(cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of the cells that have any rows."""
+    counts = np.bincount(cells)
+    sums = np.column_stack([np.bincount(cells, column) for column in rows.T])
+    return sums[counts > 0] / counts[counts > 0, None]
 
 
 def _nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:

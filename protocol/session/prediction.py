@@ -192,7 +192,7 @@ async def ask(
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
         roll.has = summed.permitted(part, roll.has)
-        if summed.applies(link, part, roll.has, guarded=guard is not None):
+        if summed.applies(link, part, roll.has, guarded=bool(guard and part.consensus)):
             scores = await summed.ask(link, part, roll.has, roll.called)
             said = Prediction(part.scale.decode(scores), scores, roll.has, {})
         else:

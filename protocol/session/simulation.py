@@ -41,6 +41,12 @@ class Examples:
     def rows(self) -> np.ndarray:
         return np.arange(len(self))
 
+    def only(self, rows: np.ndarray) -> "Examples":
+        """With these training rows."""
+        weights = None if self.weights is None else self.weights[rows]
+        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        return replace(self, outcomes=self.outcomes[rows], weights=weights, groups=groups)
+
     def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
         train, test = np.split(self.rows, [len(self.outcomes)])
         names = list(map(str, range(self.classes)))
@@ -95,6 +101,8 @@ def simulate(
     Every agent has every row. `journals` are the agents', and perhaps then the fusion rank's.
     """
     check_agents(len(learners))
+    if examples.weights is not None and not (weighed := examples.weights > 0).all():
+        examples, training = examples.only(weighed), [frame[weighed] for frame in training]
     job = replace(job, align="known" if job.labels_at == "all" else "rows")
     job = job if examples.weights is None else replace(job, weighting="given")
     kept = [*(journals or [Journal() for _ in learners]), Journal()]
