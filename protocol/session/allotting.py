@@ -82,9 +82,8 @@ def allot(outputs: dict[int, np.ndarray], scores: Scores, bits: float, room: flo
     ranking = _ranked(trial, moved, max(1, int(bits / _most_bits([2]))))
     layouts = [[_Piece(i, slice(j, j + 1), z[:, [j]]) for i, z in outputs.items() for j in range(z.shape[1])]]
     if any(z.shape[1] > 1 for z in outputs.values()):
-        layouts.append([_Piece(i, slice(None), z) for i, z in outputs.items()])
-    if all(z.shape[1] == exact.shape[1] > 1 for z in outputs.values()):  # they may be log-odds of the classes
-        layouts.append([_Piece(i, slice(None), z, odds=True) for i, z in outputs.items()])
+        odds = all(z.shape[1] == exact.shape[1] for z in outputs.values())  # a value for each class
+        layouts.append([_Piece(i, slice(None), z, odds) for i, z in outputs.items()])
     best, least, size = dict[int, Coding](), math.inf, len(ranking)
     while size and moved(team := {i: trial[i] for i in sorted(ranking[:size])}) <= least:
         for layout in layouts:

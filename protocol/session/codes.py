@@ -154,7 +154,7 @@ class Codebook(Codec):
     low: float
     step: float
     places: np.ndarray | None = None  # levels x width, a byte each
-    odds: bool = False  # rows are log-odds of classes, and are near if their likelier classes are alike
+    odds: bool = False  # rows hold a score for each class, and are near if their likelier classes are alike
 
     @classmethod
     def learn(cls, values: ArrayLike, levels: int, odds: bool = False) -> "Codebook":
@@ -260,7 +260,7 @@ def _evenly_spaced(rows: np.ndarray, levels: int, whole: bool) -> Codebook:
 
 
 def _temperature(odds: np.ndarray) -> float:
-    return float(odds.std(axis=1).mean()) or 1.0
+    return 2 * float(odds.std(axis=1).mean()) or 1.0
 
 
 def _softened(odds: np.ndarray, temperature: float) -> np.ndarray:

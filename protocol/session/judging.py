@@ -112,7 +112,8 @@ class Examinee:
         if self.job.monitor and self.test is not None and _judged_alone(self.job, me, me.rank):
             own, held_out = me.best_alone
             link.send(FUSION, OWN_ERROR, [self._loss(me, held_out)])
-            link.send(FUSION, ANSWER, self.test.outputs(own.replying("probabilities") if me.classes else own))
+            scores = self.test.outputs(own.replying("probabilities") if me.classes else own)
+            link.send(FUSION, ANSWER, self.part.own.scores(self.test) if self.part.own else scores)
 
     def _loss(self, me: Agent, held_out: np.ndarray) -> float:
         name = self.job.lead_metric(me.classes)

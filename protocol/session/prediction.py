@@ -21,6 +21,7 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict
 from colonnade.protocol.session import summed
+from colonnade.protocol.session.blend import Blend, OwnModel
 from colonnade.protocol.session.codes import Coding
 from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
@@ -64,6 +65,7 @@ class AgentPart:
     away: tuple[int, ...] = ()  # members that were lost too late to train without them
     coding: Coding | None = None  # under a budget of bits; with no books, the agent is never asked
     habits: Habits | None = None  # of its columns, for the guard
+    own: OwnModel | None = None  # the label holder's, of the true labels, under noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,7 @@ class FusionPart:
     away: tuple[int, ...] = ()
     codings: list[Coding] | None = None  # by member
     consensus: Consensus | None = None  # of the members' outputs, for the guard
+    blend: Blend | None = None  # with the label holder's own model
 
 
 class PredictingParty:
@@ -157,6 +160,8 @@ async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | No
     gaps = _carries_gaps(part) and rows.present.any() and not rows.present.all()
     with link.among(part.members):
         link.send(FUSION, HAS, doubts + (_SOME if gaps else pack_tightly(rows.present)))
+        if part.own:
+            part.own.answer(link, rows)
         kind, wants = await link.receive_any(FUSION, [WANTS, summed.WANTED])
         if kind == summed.WANTED:
             return await summed.answer(link, part, rows, wants)
@@ -191,12 +196,14 @@ async def ask(
     ]
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
+        own = await part.blend.hear(link, roll.has) if part.blend else None
         roll.has = summed.permitted(part, roll.has)
         if summed.applies(link, part, roll.has, guarded=bool(guard and part.consensus)):
             scores = await summed.ask(link, part, roll.has, roll.called)
             said = Prediction(part.scale.decode(scores), scores, roll.has, {})
         else:
             said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
+    said = part.blend.apply(part.scale, own, said) if part.blend else said
     if guard:
         guard.tally(count, {ranks[i] - 1: rows for i, rows in roll.set_aside.items()})
     if part.members is None:
