@@ -36,6 +36,7 @@ class Wishes:
     target: float | None = None
     versus: str | None = None
     extras: Extras = field(default_factory=Extras)
+    relinked: bool = False  # the frames are to be replayed on another link
 
 
 def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chapter]:
@@ -61,6 +62,7 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
                 _agents(details),
                 _cells(details),
             ]
+        if finished and (wishes.relinked or not any(record.routed for record in results.records)):
             made.append(_times(results, panels, details, wishes.extras))
     if results.swept:
         made.append(Chapter("All runs", tables=[tables.runs(panels)]))
@@ -245,7 +247,8 @@ def _times(results: Results, panels: list[Panel], details: list[Detail], extras:
     section.words.append(
         "These times are modelled, not measured: the critical path through each run's messages, where every "
         "party sends one frame at a time and receives one at a time. Computing takes no time, and monitoring "
-        "is left out. Prediction is of all the test rows at once. Bytes on the links are those expected in "
+        "is left out, as are graphs and waiting. "
+        "Prediction is of all the test rows at once. Bytes on the links are those expected in "
         "training, with packets' headers and all that is sent again. Choose another link with --link."
     )
     if results.swept:

@@ -60,7 +60,7 @@ def chapter(results: Results, panels: list[Panel], metrics: Sequence[str], extra
     if results.swept and len({_BITS.of(record) for record in sound} - {None}) > 1:
         limited = "predict_bits" in varied(results.records) and not results.along
         _BITS.plot(section, arrange(results, metrics, "predict_bits") if limited else panels, extras)
-    clocked = any(record.network.get("clock") for record in sound)  # if not, the links' chapter has the time
+    clocked = any(record.routed for record in sound)  # if not, the links' chapter has the time
     for quantity in (*[_TIME] * clocked, _ENERGY) if results.swept else ():
         quantity.plot(section, panels, extras)
     columns = [each.column for each in (_BITS, _TIME, _ENERGY, _HOPS, _BUSIEST)]

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from colonnade.experiments.report.panels import Panel, Point
-from colonnade.experiments.run.links import Links
 from colonnade.experiments.store.disk import inert
 from colonnade.experiments.store.folder import RunFolder
+from colonnade.protocol.network.channels import Links
 from colonnade.protocol.wire.ledger import PHASES, Entry
 
 MOST, ENOUGH = 10, 4  # runs that a page shows in detail: a figure of them all must fit on a printed page

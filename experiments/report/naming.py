@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from colonnade.experiments.run.links import Links
 from colonnade.experiments.run.network import duration
+from colonnade.protocol.network.channels import Links
 
 SHIPS, HINDSIGHT = "ships attributes", "best in hindsight"
 _SYMBOLS = {"alpha": "α", "delta": "δ", "label_epsilon": "ε"}

@@ -49,7 +49,7 @@ def write_report(
     panels = arrange(results, metrics)
     warnings = masthead.warnings(results) + _lacking(panels, metrics)
     sections = contents.sections(
-        results, panels, contents.Wishes(metrics, target, versus, extras or Extras())
+        results, panels, contents.Wishes(metrics, target, versus, extras or Extras(), link is not None)
     )
     names = [name for p in panels for name in (p.title, *(series.label for series in p.series))]
     for summary in (record.summary for record in results.records if record.folder):

@@ -18,7 +18,6 @@ from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import HOP_BYTES, PREDICT_BYTES, Measure
-from colonnade.experiments.run.links import Links, Network, links_of
 from colonnade.experiments.run.network import described, modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.folder import RunFolder
@@ -26,6 +25,8 @@ from colonnade.experiments.study.schema import Data, Run, Study, load_study
 from colonnade.experiments.sweep.folder import PLANNED, Failure, SweepFolder
 from colonnade.experiments.sweep.listing import Listed, read_listing
 from colonnade.protocol import registry
+from colonnade.protocol.network.channels import Channel, Links
+from colonnade.settings.job import links_of
 
 _UNSTATED = ("seed", "protocol", "table", "metric", "monitor", "audit", "baseline")
 _CONDITIONS = (
@@ -94,6 +95,10 @@ class Record:
         return found if "joules" in found else {}
 
     @property
+    def routed(self) -> bool:
+        return _routed(self.network)
+
+    @property
     def predict_bits(self) -> float | None:
         each = self.bytes_as(PREDICT_BYTES)
         return each and 8 * each
@@ -135,7 +140,7 @@ class Record:
 class Results:
     path: Path
     study: Study
-    network: Network
+    network: Channel
     records: list[Record]
     swept: bool
     along: str | None = None  # the setting that the reader wants along the lines
@@ -223,7 +228,8 @@ def _finished(id: str, settings: dict[str, Any], run: RunFolder, links: Links) -
         if not name.startswith("model/"):  # a part of the model may be on its agent's disk
             run.read(name)
     times = run.summary.get("network", {})
-    if not described(links).items() <= times.items():
+    # A graph's hops and a clock's waits belong to the run's own links; these times are a plain star's.
+    if _routed(times) or not described(links).items() <= times.items():
         times = modelled(run.events(), links)
     rows = run.history()
     history, led = (
@@ -231,6 +237,11 @@ def _finished(id: str, settings: dict[str, Any], run: RunFolder, links: Links) -
         for of in ("error", "metric")
     )
     return Record(id, settings, run.summary["status"], "", run, history, led, times, links)
+
+
+def _routed(network: dict[str, Any]) -> bool:
+    """Whether a run had a clock or a graph, so that its time is more than a replay of its frames."""
+    return bool(network.get("clock") or network.get("edges"))
 
 
 def _unfinished(id: str, settings: dict[str, Any], path: Path) -> Record:

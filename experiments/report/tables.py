@@ -12,8 +12,8 @@ from colonnade.experiments.report.panels import Panel, Point, Series
 from colonnade.experiments.report.records import Record
 from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.report.target import reach
-from colonnade.experiments.run.links import PRESETS, Network
 from colonnade.experiments.run.network import duration, modelled
+from colonnade.protocol.network.channels import PRESETS, Channel
 from colonnade.protocol.wire.ledger import PHASES
 
 
@@ -165,7 +165,7 @@ def run_phases(detail: Detail) -> ResultTable:
     )
 
 
-def times(panels: list[Panel], network: Network) -> ResultTable:
+def times(panels: list[Panel], network: Channel) -> ResultTable:
     rows = [
         [
             *place,
