@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.run import launch, launchers
+from colonnade.experiments import launchers
+from colonnade.experiments.run import launch
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY
 from colonnade.experiments.sweep import Tally
