@@ -26,7 +26,8 @@ def clock(data: Path, scratch: Path) -> Iterator[Row]:
     warm_up = ["friedman1", "--rows=200", "--agents=4", "--rounds=1"]
 
     def seconds(ranks: int, *flags: str) -> float:
-        return run(*california(data, *flags), ranks=ranks, warm_up=warm_up).seconds
+        done = run(*california(data, *flags), ranks=ranks, warm_up=warm_up)
+        return done.seconds if ranks else done.processor  # a rank's waiting is part of its time
 
     for ranks, where in ((0, "in one process"), (5, "over MPI")):
         plain, timed = side_by_side(partial(seconds, ranks), partial(seconds, ranks, "--patience=1e9"))

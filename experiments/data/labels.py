@@ -173,6 +173,10 @@ class Labels:
             return rows >= self.own
         method, column = parse_split(self._study.run.split)
         tested = random_test_rows(len(rows), test_size, seed)
+        if method == "random" and self._data.align == "psi" and self._data.keep == "all":
+            # Drawn by place, an agent's own test rows would show it where the IDs that it lacks lie.
+            digests = [hashlib.sha256(f"{seed}:{id}".encode()).digest() for id in np.asarray(self.ids)[rows]]
+            return np.asarray(np.array(digests).argsort().argsort() < tested.sum())
         if method == "random" or not (count := int(tested.sum())):
             return tested
         random = generator(seed, "test rows", method)
