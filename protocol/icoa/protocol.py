@@ -16,6 +16,7 @@ from colonnade.protocol.icoa.ensembles import ExactEnsemble, SampledEnsemble
 from colonnade.protocol.icoa.estimators import HeldOutEstimator, SampledEstimator
 from colonnade.protocol.icoa.paper import COMBINED, MOMENTS, RESIDUAL, STEP, PaperEnsemble, PaperEstimator
 from colonnade.protocol.icoa.schedule import Schedule
+from colonnade.protocol.rivals import summing
 from colonnade.protocol.rivals.coding import briefly, is_coarse
 
 FIRST = Kind("first residual", "up", sampled=False)  # monitoring only, for equation 28
@@ -40,6 +41,7 @@ class Icoa(Protocol):
         peers.VERDICT,
         correction.FINAL_OUTPUTS,
         MULTIPLES,
+        summing.WEIGHT,
     )
 
     def __post_init__(self) -> None:
@@ -67,9 +69,11 @@ class Icoa(Protocol):
             await paper.agent(party, own, schedule)
         else:
             await peers.agent(party, own, self._ensemble(me, schedule), schedule)
-        if self.combiner == "crowd":
-            correction.send(me, own.model, schedule.size)
-        return briefly(me, own.model) if coarse else own.model
+        model = briefly(me, own.model) if coarse else own.model
+        if self.combiner == "weights":
+            return await summing.take_weight(me, model)
+        correction.send(me, model, schedule.size)
+        return model
 
     async def fusion(self, me: Fusion) -> Combiner:
         schedule = await self._plan(me)
@@ -78,19 +82,20 @@ class Icoa(Protocol):
                 first = gram(await me.gather(FIRST), me.weights) * me.spread**2
             me.facts["delta_opt"] = float(optimal_delta(first.diagonal().max(), schedule.size))
             me.facts["bound"] = error_bound(first, schedule.size)
+        outputs = None
         if self.topology == "star":
             party = cast(Fusion, CoarseParty(me)) if self._sends_multiples(me) else me
             weighted = await paper.fusion(party, ensemble := self._ensemble(me, schedule), schedule)
             if not is_coarse(
                 me
             ):  # a coarse residual's rounding error would be taken for a part of the output
-                me.hold_outputs(me.y[ensemble.rows] - ensemble.offset - ensemble.residuals)
+                outputs = me.y[ensemble.rows] - ensemble.offset - ensemble.residuals
             me.status = party.status
         else:
             weighted = await peers.fusion(me, schedule)
         if self.combiner == "crowd":
             return await correction.receive(me, weighted, schedule.size, crowd=True)
-        return weighted
+        return summing.give_weights(me, weighted, outputs)
 
     def _estimator(self, me: Agent, schedule: Schedule, coarse: CoarseParty | None) -> PaperEstimator:
         if self.delta != "auto":
@@ -126,4 +131,5 @@ class Icoa(Protocol):
             else sent * (agents - 1)
         )
         told = peers.cost(me, schedule.rounds) if self.topology == "peers" else 0
-        return told + agents * each + (correction.cost(me, schedule.size) if self.combiner == "crowd" else 0)
+        closing = correction.cost(me, schedule.size) if self.combiner == "crowd" else summing.cost(me)
+        return told + agents * each + closing

@@ -17,6 +17,7 @@ from colonnade import (
     stored_as,
 )
 from colonnade.fusion.stack import gram, mix, stack
+from colonnade.protocol.rivals import summing
 from colonnade.protocol.rivals.coding import briefly, given_labels
 from colonnade.scores import class_emphasis, log_odds
 
@@ -50,7 +51,7 @@ class Stacking(Protocol):
     full_strength: bool = False  # the agents' fits are those of the best single agent
     meta: str = "linear"  # or "learner", which lets the agents' outputs interact
 
-    kinds = (OUTPUTS,)
+    kinds = (OUTPUTS, summing.WEIGHT)
 
     def __post_init__(self) -> None:
         if self.meta not in ("linear", "learner"):
@@ -61,16 +62,17 @@ class Stacking(Protocol):
         model, held_out = me.best_alone if self.full_strength else (me.alone, me.held_out)
         rows, centre = me.sample(size), held_out.mean(axis=0)
         me.send(FUSION, OUTPUTS, held_out[rows] - centre, rows, given_labels(me, rows))
-        return briefly(me, model + -centre)
+        model = briefly(me, model + -centre)
+        return await summing.take_weight(me, model) if self._only_adds(size) else model
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
         rows, codec = me.sample(size), given_labels(me, me.sample(size))
         outputs = np.array([await me.receive(agent, OUTPUTS, codec) for agent in me.agents])
-        me.hold_outputs(outputs)
         base = weighted_sum(me, outputs, rows)
-        if self.meta == "linear" or size < FEWEST_ROWS:
-            return base
+        if self._only_adds(size):
+            return summing.give_weights(me, base, outputs)
+        me.hold_outputs(outputs)
         total = base.offset + mix(base.weights, outputs)
         top, fitted = me.cross_fit(
             me.labels[rows], rows, features=np.hstack([*outputs, total]), classify=True, stop_early=True
@@ -81,6 +83,9 @@ class Stacking(Protocol):
             np.array([total, fitted]), me.y[rows], prior, np.eye(len(prior)), base.logistic, weights
         )
         return LearnedStack(base, top, *blend)
+
+    def _only_adds(self, size: int) -> bool:
+        return self.meta == "linear" or size < FEWEST_ROWS
 
 
 def weighted_sum(me: Fusion, outputs: np.ndarray, rows: np.ndarray) -> WeightedSum:
@@ -96,4 +101,4 @@ def weighted_sum(me: Fusion, outputs: np.ndarray, rows: np.ndarray) -> WeightedS
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:
-    return len(me.agents) * me.size(OUTPUTS, size)
+    return len(me.agents) * me.size(OUTPUTS, size) + summing.cost(me)
