@@ -3,13 +3,16 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2
 
-.PHONY: run test lint test-openmpi test-lowest test-install bench accuracy benchmark slurm namespaces
+.PHONY: run test test-long lint test-openmpi test-lowest test-install bench accuracy benchmark slurm namespaces
 
 run: .venv/.run ## The main job over MPI: minimax weights, then the crowd
 	$(BIN)/colonnade run friedman1 --learner poly4 --alpha 10 --combiner crowd
 
 test: .venv/.dev
 	$(BIN)/python $(PYTEST)
+
+test-long: .venv/.dev ## The exhaustive forms of the tests
+	$(BIN)/python $(PYTEST) -m exhaustive
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,13 +30,14 @@ test-install: .venv/.dev ## The last commit, installed from a wheel and from git
 	$(BIN)/python -m pytest -q tests/install/check.py
 
 bench: .venv/.bench
-	$(BIN)/python benchmarks/speed.py --data $(DATA)
+	$(BIN)/python benchmarks/speed.py --data $(DATA) $(if $(ONLY),--only $(ONLY))
 
 accuracy: .venv/.run
 	$(BIN)/python benchmarks/accuracy.py --data $(DATA)
 
 benchmark: .venv/.run ## The headline table and figure
 	$(BIN)/colonnade benchmark --data $(DATA) --out runs/benchmark
+	$(BIN)/python benchmarks/targets.py runs/benchmark/results.json
 
 slurm: .venv/.dev ## A sweep on a real one-node Slurm; needs root and Debian's Slurm packages
 	bash tests/slurm/trial.sh $(BIN)/python $(DATA)/../tools/slurm-up.sh

@@ -5,6 +5,7 @@ A draw depends on the seed and on what it is for, never on the order in which th
 
 import hashlib
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,11 @@ class Fault:
     amount: float | None = None  # its N, P, K, V or SD
 
 
+def folded(name: str) -> str:
+    """A party's name, whatever its letter case, padding or Unicode form."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 def chance(seed: int, *identity: object) -> float:
     """A number from 0 up to 1, drawn evenly."""
     return int.from_bytes(hashlib.blake2b(repr((seed, identity)).encode(), digest_size=6).digest()) / 2**48
@@ -67,7 +73,7 @@ def _parse(text: str, kind: str, names: Sequence[str], draw: tuple[int, str, int
             f"unknown fault {text!r}{suggestion(kind, FORMS)}; choose {', '.join(FORMS.values())}"
         )
     rest, strikes_all = text.partition(":")[2].strip(), "WHO" not in FORMS[kind]
-    if kind == "stuck" and rest and (":" not in rest or rest.lower() in map(str.lower, names)):
+    if kind == "stuck" and rest and (":" not in rest or folded(rest) in map(folded, names)):
         return Fault(kind, _whom(rest, text, names, draw))
     who, _, number = rest.rpartition(":")
     amount, (allowed, meaning) = _number(number), _AMOUNTS[kind]
@@ -77,10 +83,10 @@ def _parse(text: str, kind: str, names: Sequence[str], draw: tuple[int, str, int
 
 
 def _whom(who: str, text: str, names: Sequence[str], draw: tuple[int, str, int]) -> tuple[int, ...]:
-    ranks = {name.lower(): rank for rank, name in enumerate(names, 1)}
-    if who.lower() in ranks:
-        return (ranks[who.lower()],)
-    if who.lower() == FUSION_NAME and draw[1] not in OF_SENSORS:
+    ranks = {folded(name): rank for rank, name in enumerate(names, 1)}
+    if folded(who) in ranks:
+        return (ranks[folded(who)],)
+    if folded(who) == FUSION_NAME and draw[1] not in OF_SENSORS:
         return (FUSION,)
     share = _number(who)
     # A bare 1 could as well mean the first agent, or one agent, as all of them.

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
-from colonnade.protocol.network.faults import FUSION_NAME
+from colonnade.protocol.network.faults import FUSION_NAME, folded
 from colonnade.protocol.wire.kinds import FUSION
 
 Edge = tuple[str, str] | tuple[str, str, float | None]  # two names, and perhaps the metres between them
@@ -105,18 +105,18 @@ def _geometric(nodes: int, radius: str, seed: int, side: float) -> Graph:
 
 
 def _listed(edges: Sequence[Edge], names: Sequence[str], metres: float) -> Graph:
-    ranks = {name.lower(): rank for rank, name in enumerate([FUSION_NAME, *names])}
+    ranks = {folded(name): rank for rank, name in enumerate([FUSION_NAME, *names])}
     if len(ranks) <= len(names):
         raise InputError(f"with a file of edges, no agent can be called {FUSION_NAME!r}")
     lengths: dict[tuple[int, int], float] = {}
     for one, other, *stated in edges:
         for name in (one, other):
-            if name.strip().lower() not in ranks:
+            if folded(name) not in ranks:
                 raise InputError(
                     f"--graph has an edge to {name!r}, which is neither {FUSION_NAME!r} nor an agent"
                     f"{suggestion(name, names) or f'; the first is called {names[0]!r}'}"
                 )
-        low, high = sorted(ranks[name.strip().lower()] for name in (one, other))
+        low, high = sorted(ranks[folded(name)] for name in (one, other))
         length = metres if not stated or stated[0] is None else float(stated[0])
         if not 0 <= length <= 1e8:
             raise InputError(f"--graph: the edge from {one} to {other} cannot be {length:g} metres long")

@@ -28,6 +28,7 @@ from colonnade.protocol.session import (
     bits,
     formats,
     handshake,
+    holder,
     labels,
     masking,
     pacing,
@@ -43,6 +44,7 @@ from colonnade.protocol.session.playing import WATCHED, Played, Player
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.shuffle import Shuffle
 from colonnade.protocol.wire.in_process import Start, run_in_process
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import Event, Ledger
@@ -54,6 +56,7 @@ EVENTS = Kind("ledger", "up", "bytes")
 KINDS = (
     *(*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *attempts.KINDS),
     *(*prediction.KINDS, *bits.KINDS, WATCHED, OWN_ERROR, COLLECT, EVENTS),
+    *(*holder.KINDS, audit.PAPERS),
 )
 
 
@@ -116,7 +119,7 @@ class Result:
     exchange: Protocol | None = None
     judgement: Judgement | None = None
     notes: tuple[str, ...] = ()
-    exposure: dict[str, list[Any]] | None = None  # of `columns` and of `labels`, each by agent
+    exposure: dict[str, Any] | None = None  # see `audit.as_fusion`
     kept: FusionPart | None = None  # earlier releases kept only the combiner, the scale and the exchange
     lost: tuple[Absence, ...] = ()
     usage: Usage | None = None  # of setup and training, if they ran under a clock
@@ -197,7 +200,7 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
     fitter.journal.commit()
     news = site.keep(examinee)
     if sent and audited:
-        news["exposure"] = audit.of_columns(sent, *audited, job.seed)
+        await audit.as_agent(job, sent, knowledge, audited)
     await hand_in(link, news)
     site.finish()
 
@@ -219,12 +222,13 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
         met.welcome(np.zeros_like(kept))
         return await _stop(clock)
     split, journal = checked_split(), site.journal()
-    met.welcome(kept)
+    shuffle, split = Shuffle.for_training(job, split, present, journal)
+    met.welcome(shuffle.order)
     sent = audit.Transcript(link, len(split.train), lambda: player.latest._last_sample) if job.audit else None
     view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, journal)
     knowledge, protocol = view.knowledge, masking.protocol_of(job, len(split.classes), link.parties - 1)
     if sent:
-        sent.train_rows = knowledge.rows
+        sent.train_rows, sent.test_rows = knowledge.rows, len(split.test)
     part = FusionPart(None, view.scale, masking.exchange_of(protocol))
     examiner = Examiner(link, job, part, view.outcomes, split.test_outcomes)
     fitter = Fitter(Rows(np.empty((knowledge.rows, 0))), site.learner, job.seed, journal)
@@ -240,11 +244,12 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
     _pass_judgement(
         result, await examiner.finish(player.judged(ending), result.combiner), examiner, knowledge
     )
-    of_labels = audit.of_labels(sent, knowledge, view.outcomes, job.seed) if sent else []
+    if result.judgement and result.judgement.prediction:
+        result.judgement.prediction = shuffle.undone(result.judgement.prediction)
+    if sent:
+        result.exposure = await audit.as_fusion(job, sent, knowledge, (view.outcomes, split.test_outcomes))
     ledger, news = await collect(link)
     result.notes += _check_cost(ledger, job)
-    if sent:
-        result.exposure = {"columns": [theirs["exposure"] for theirs in news], "labels": of_labels}
     return Report(result, ledger, news)
 
 

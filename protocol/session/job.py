@@ -61,6 +61,7 @@ class Job:
     lifetime: int | None = None
     guard: bool = False
     masked: bool = False
+    own_files: bool = False  # whether any agent has a file that the others cannot read
     seal: bytes = b""  # a digest of all that the parties must have in common
 
     def protocol_for(self, classes: int) -> Protocol:

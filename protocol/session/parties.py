@@ -21,7 +21,9 @@ from colonnade.agents.model import Model
 from colonnade.protocol.session import streams
 from colonnade.protocol.session.budget import Budget, Cost, check_alpha
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
+from colonnade.protocol.session.noise import private_generator
 from colonnade.protocol.session.pacing import BudgetSpent
+from colonnade.protocol.session.rationing import affordable
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire.codecs import encode
@@ -125,7 +127,7 @@ class Party:
 
     def private_random(self, *stream: int | str) -> np.random.Generator:
         """A stream that no other party can know, and that a resumed run draws again."""
-        return streams.generator(self._fitter.journal.secret, "protocol", *stream)
+        return private_generator(self._fitter.journal.secret, "protocol", *stream)
 
     def sample(self, size: int, draw: int = 0) -> np.ndarray:
         """`size` training rows, the same on every party for the same `draw`."""
@@ -332,6 +334,8 @@ class Fusion(Party):
             return self.labels[rows]
         codec, in_order = label_codec(self.classes, min(bits, 16)), np.sort(rows)
         return self._as_asked(self.send(lacking, VALUES, self.labels[in_order], in_order, codec), rows)
+
+    affordable = staticmethod(affordable)
 
     def labels_size(self, rows: np.ndarray, bits: int = 8) -> int:
         """The exact bytes of `send_labels`, for each agent that lacks them."""

@@ -10,7 +10,7 @@ from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Model
 from colonnade.fusion.combiners import Combiner
 from colonnade.protocol.network.clock import Clock
-from colonnade.protocol.session import bits
+from colonnade.protocol.session import bits, holder
 from colonnade.protocol.session.attempts import Ending, carry_on
 from colonnade.protocol.session.budget import Budget, Reserve
 from colonnade.protocol.session.job import Job
@@ -103,17 +103,19 @@ class Player:
         me = self._me(budget, (remember if link.clock else judge.watch) if job.monitor else None)
         if link.clock:
             await link.clock.begin_round()
-        with bits.reserving(link, job, protocol):
+        with bits.reserving(link, job, protocol), holder.reserving(link, job):
             model = await self._play(me, budget)
         if link.round == 1:
             await me.end_round(model)
         rounds = link.round - 1
         if isinstance(judge, Examiner):
             await judge.settle(model, me._held)
+            await holder.settle(me, judge)
             if me._missed_monitor:  # it wanted the monitor's frames round after round, for those models
                 unwatched.clear()
             return Played(me, model, judge.part, rounds, budget.status(me.status, rounds), unwatched)
         await judge.settle(model)
+        await holder.settle(me, judge)
         return Played(me, model, judge.part, rounds, "", unwatched)
 
     async def _play(self, me: Agent | Fusion, budget: Budget) -> Any:

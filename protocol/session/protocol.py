@@ -24,7 +24,6 @@ class Protocol:
     takes_budget: ClassVar[bool] = True  # false where it sends the same few bytes whatever the budget
     takes_codec: ClassVar[bool] = True  # false where the run's codec makes no difference to it
     keeps_predict_bits: ClassVar[bool] = False  # its own exchange meets `me.predict_bits`
-    carries_gaps: ClassVar[bool] = False  # its exchange runs once for all rows, and reads `me.present`
     maskable: ClassVar[bool] = False  # its agents' values leave them only through `me.add_up`
     reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"
 
