@@ -44,7 +44,8 @@ def _taken(kind: type[Part], stored: dict[str, Any], file: str, trust: Collectio
     fields = {
         field.name: stored.pop(field.name) for field in dataclasses.fields(kind) if field.name in stored
     }
-    return kind(**fields | {"exchange": _opened(fields.get("exchange"), file, trust)})
+    fields["exchange"] = _opened(fields.get("exchange"), file, trust)
+    return kind(**fields)
 
 
 def _named(exchange: Protocol | None) -> dict[str, Any] | None:

@@ -26,9 +26,14 @@ from colonnade.plugins import search_folder
 from colonnade.protocol import registry
 from colonnade.protocol.session import masking
 from colonnade.protocol.session.budget import check_alpha
+from colonnade.settings import SETTINGS
 from colonnade.settings.study import qualified
 
 T = TypeVar("T")
+# Numbers that "none" turns off. The results leave their cells empty then, so that their columns stay numbers.
+_AMOUNTS = [
+    name for name, own in SETTINGS.items() if own.about.optional and own.alternatives[0] in (int, float)
+]
 
 
 class PlannedRun(Listed, frozen=True, kw_only=True):
@@ -140,7 +145,8 @@ class _Planner:
         learners = [agent.learner for agent in study.agent]
         learner = learners[0] if all(other == learners[0] for other in learners) else learners
         main = {"protocol": name, "learner": learner, "agents": len(learners), "seed": study.run.seed}
-        labels = {"labels_at": study.data.labels_at or "all", "label_epsilon": study.data.label_epsilon}
+        main["labels_at"] = study.data.labels_at or "all"
+        amounts = {key: study.values[name] for name in _AMOUNTS for key in (name, qualified(name))}
         given = replace(given, data=replace(given.data, labels_at=study.data.labels_at))
         return PlannedRun(
             id,
@@ -150,7 +156,7 @@ class _Planner:
             name,
             spelt.changed | ({} if learner == Learner().source else {"learner": learner}),
             {"agents": len(learners)} | _conditions(given),
-            in_force=spelt.in_force | main | labels,
+            in_force=amounts | spelt.in_force | main,
             study=study,
             title=_title(combination, kept),
         )

@@ -57,7 +57,7 @@ def test_a_sweep_has_a_column_for_each_cost(inline):
     run_study("friedman1", "out", sweep=lists, jobs=1, graph="star", **flags)
     rows = rows_of("out/results.csv")
     assert [(row["agents_lost"], row["predict_bits"]) for row in rows] == [
-        (lost, bits) for lost in "01" for bits in ("none", "40")
+        (lost, bits) for lost in "01" for bits in ("", "40.0")
     ]
     for row in rows:
         summary = RunFolder(Path("out/runs", row["id"])).summary

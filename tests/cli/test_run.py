@@ -88,7 +88,7 @@ def test_a_stored_model_predicts_as_the_run_did(inline, protocol, task):
     else:
         error = np.mean([row["prediction"] for row in rows_of("all.csv")] != frame["price"])
     assert error == pytest.approx(summary["train_error"], rel=1e-9)
-    assert (summary["test_error"], summary["ships_attributes"]) == (None, protocol == "pooled")
+    assert (summary["test_error"], summary["ships_attributes"]) == (None, protocol in ("pooled", "hybrid"))
 
     frame[::-7].iloc[:, ::-1].rename(columns=str.upper).to_csv("few.csv", index=False, sep=";")
     inline("predict", "run", "few.csv", "--out", "few out.csv")

@@ -39,7 +39,7 @@ def column_groups(model: "VerticalEstimator", frame: pd.DataFrame, seed: int) ->
     width, partition = frame.shape[1], parse_partition(str(model.partition))
     names = list(getattr(model, "feature_names_in_", []))
     if partition.method == "prefix" and (agents is None or isinstance(agents, Integral)):
-        return by_prefix(list(map(str, names or range(width))), agents)
+        return by_prefix(list(map(str, names or range(width))), None if agents is None else int(agents))
     if agents is None:
         listed = len(model.learner) if isinstance(model.learner, list | tuple | Mapping) else 0
         agents = listed if listed > 1 else min(AGENTS, width)
@@ -134,7 +134,7 @@ def edges_of(graph: Any) -> list[Edge] | None:
                 raise KeyError(graph.columns[2:].tolist())
             graph = graph.to_numpy(object).tolist()
         return [
-            (str(one), str(other), None if pd.isna(metres) else float(metres))
+            (str(one), str(other), None if metres is None or pd.isna(metres) else float(metres))
             for one, other, metres in ((*edge, None) if len(edge) == 2 else edge for edge in graph)
         ]
     except (OSError, KeyError, TypeError, ValueError) as error:

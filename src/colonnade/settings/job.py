@@ -68,7 +68,8 @@ def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Jo
     """The job of a `settled` study. A field of `Job` that has a setting's name gets that setting's value."""
     data, names = study.data, [agent.name for agent in study.agent]
     fields, network = {field.name for field in dataclasses.fields(Job)}, network_of(study, edges)
-    terms = {key: value for key, value in study.values.items() if key in fields} | {
+    terms: dict[str, Any] = {key: value for key, value in study.values.items() if key in fields}
+    terms |= {
         "protocol": cache(lambda task: protocol_of(study, task)),
         "codec": codec_of(study),
         "budget": budget_of(study),
