@@ -34,12 +34,17 @@ class Graph:
         A route has the fewest hops, and among those the fewest metres. It may begin or end at a dead node,
         but does not pass through one.
         """
-        ends, lengths = np.array(list(self.metres), np.int32), np.array(list(self.metres.values()))
-        weights = np.tile(1 + lengths / (2 * lengths.sum() + 1), 2)
-        nearer, farther = np.vstack([ends, ends[:, ::-1]]).T
+        nearer, farther, weights = self._arcs
         usable = (nearer == root) | ~np.isin(nearer, list(dead))
         matrix = csr_matrix((weights[usable], (nearer[usable], farther[usable])), (self.nodes, self.nodes))
         return csgraph.dijkstra(matrix, indices=root, return_predecessors=True)[1].tolist()
+
+    @cached_property
+    def _arcs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each edge both ways. All the metres together weigh less than one hop."""
+        ends, lengths = np.array(list(self.metres), np.int32), np.array(list(self.metres.values()))
+        one, other = np.vstack([ends, ends[:, ::-1]]).T
+        return one, other, np.tile(1 + lengths / (2 * lengths.sum() + 1), 2)
 
     @cached_property
     def uplinks(self) -> tuple[int, ...]:

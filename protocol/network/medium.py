@@ -17,7 +17,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Usage
@@ -37,7 +38,19 @@ class Transit:
     arrive: Action
     identity: tuple[object, ...] = ()  # from which its losses are drawn
     sheltered: bool = False  # from parties' faults, as the handshake is, since it needs everyone
-    hops: int = 0
+    hops: int = 0  # so far
+    route: list[int] | None = None  # the nodes still to come, the next one last
+
+
+class _Hop(NamedTuple):
+    """What one link does to a frame of one size."""
+
+    length: float  # seconds for which it occupies each end
+    silence: float  # that the duty cycle then imposes on the sender
+    delay: float
+    latency: float
+    on_air: float  # bytes
+    joules_a_bit: float  # to send
 
 
 class Medium:
@@ -51,6 +64,7 @@ class Medium:
         self._sending, self._receiving = [0.0] * nodes, [0.0] * nodes  # when each end is next free
         self._latest = defaultdict[tuple[int, int], float](float)  # no frame overtakes another on a hop
         self._towards = cache(lambda root, dead: network.graph and network.graph.towards(root, dead))
+        self._hop = lru_cache(2**16)(self._describe_hop)
 
     @property
     def next_time(self) -> float | None:
@@ -78,44 +92,64 @@ class Medium:
             hop()
 
     def reaches_fusion(self, rank: int) -> bool:
-        return rank not in self.dead and (rank == FUSION or self._next(rank, FUSION, self.dead) >= 0)
+        return rank not in self.dead and (rank == FUSION or bool(self._route(rank, FUSION, self.dead)))
 
-    def _next(self, node: int, end: int, dead: frozenset[int]) -> int:
-        hops = self._towards(end, dead)
-        return hops[node] if hops else end
+    def _route(self, node: int, end: int, dead: frozenset[int]) -> list[int]:
+        """Empty if there is none. The fusion rank's routes are those to it, turned round."""
+        start, root = (end, node) if node == FUSION else (node, end)
+        if not (hops := self._towards(root, dead)):
+            return [end]
+        path = [start]
+        while path[-1] != root:
+            if (onward := hops[path[-1]]) < 0:
+                return []
+            path.append(onward)
+        return path[:-1] if node == FUSION else path[:0:-1]
 
     def _forward(self, frame: Transit, node: int) -> None:
         end = self.network.links.site(frame.receiver)
-        dead = frozenset() if frame.sheltered else self.dead
         if node == end:
             frame.arrive()
-        elif (frame.hops and node in dead) or (onward := self._next(node, end, dead)) < 0:
             return
-        elif onward != end and onward in self._offline and not frame.sheltered:
+        dead = frozenset() if frame.sheltered else self.dead
+        if frame.hops and node in dead:
+            return
+        if not frame.route or (frame.route[-1] != end and frame.route[-1] in dead):
+            frame.route = self._route(node, end, dead)
+        if not frame.route:
+            return
+        if (onward := frame.route[-1]) != end and onward in self._offline and not frame.sheltered:
             self._offline[onward].append(partial(self._forward, frame, node))
         else:
             retries = self.network.retries(frame.identity, frame.hops)
             frame.hops += 1
-            self._transmit(frame, node, onward, retries)
+            self._transmit(frame, node, frame.route.pop(), retries)
+
+    def _describe_hop(self, node: int, onward: int, size: int, sheltered: bool) -> _Hop | None:
+        network = self.network
+        if (link := network.links.between(node, onward, size)) is None:
+            return None
+        slow = 1 if sheltered else max(network.slowness.get(node, 1), network.slowness.get(onward, 1))
+        metres = network.graph.length(node, onward) if network.graph else network.radio.metres
+        length, delay = slow * link.length(size), slow * link.delay(size)
+        air = link.expected_bytes(size), network.radio.sending(metres)
+        return _Hop(length, length * (1 / link.duty - 1), delay, slow * link.latency, *air)
 
     def _transmit(self, frame: Transit, node: int, onward: int, retries: int) -> None:
-        network, usage, site = self.network, self.usage, self.network.links.site(node)
-        if (link := network.links.between(node, onward, frame.size)) is None:
+        if (hop := self._hop(node, onward, frame.size, frame.sheltered)) is None:
             return self._forward(frame, onward)
-        slow = 1 if frame.sheltered else max(network.slowness.get(node, 1), network.slowness.get(onward, 1))
-        start, length = max(self.now, self._sending[site]), slow * link.length(frame.size)
-        self._sending[site] = start + length / link.duty
-        reach, on_air = start + slow * link.delay(frame.size), link.expected_bytes(frame.size)
-        metres = network.graph.length(node, onward) if network.graph else network.radio.metres
-        usage.sent(node, onward, frame.size, on_air, network.radio.sending(metres))
+        usage, site = self.usage, self.network.links.site(node)
+        start = max(self.now, self._sending[site])
+        self._sending[site], reach = start + hop.length + hop.silence, start + hop.delay
+        usage.sent(node, onward, frame.size, hop.on_air, hop.joules_a_bit)
         if retries:
             usage.retries += 1
             again = partial(self._transmit, frame, node, onward, retries - 1)
-            self.at(reach + length + slow * link.latency, FRAMES, node, again)
+            self.at(reach + hop.length + hop.latency, FRAMES, node, again)
         elif frame.sheltered or onward not in self.dead:
-            usage.received(onward, frame.size, on_air, network.radio.electronics)
+            usage.received(onward, frame.size, hop.on_air, self.network.radio.electronics)
             reach = self._latest[node, onward] = max(reach, self._latest[node, onward])
-            self.at(reach, FRAMES, node, partial(self._take_in, frame, onward, length))
+            self.at(reach, FRAMES, node, partial(self._take_in, frame, onward, hop.length))
 
     def _take_in(self, frame: Transit, node: int, length: float) -> None:
         site = self.network.links.site(node)
