@@ -39,7 +39,7 @@ def chosen(rows: int, departures: np.ndarray, classes: int, stopped: bool) -> di
     `departures` has each column's share of rows that differ from its median.
     """
     least = int(np.clip(rows // 80, 2, 20))
-    columns = np.count_nonzero(departures * rows >= least)  # the others cannot fill a leaf
+    columns = int(np.sum(departures * rows >= least))  # the others cannot fill a leaf
     return {
         "num_iterations": 1000 if stopped else 50,
         "learning_rate": 0.2,

@@ -7,7 +7,7 @@ the budget is spent. The cuts stay with the agent, which answers with the same l
 
 import math
 from bisect import bisect_right
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Pooled(Protocol):
     kinds = (OFFER, REQUEST, COLUMNS)
     keeps_budget = True
     reads_labels = False
-    reference = "pooled"
+    reference: ClassVar[str | None] = "pooled"
 
     def __post_init__(self) -> None:
         if self.bits is not None and not 1 <= self.bits <= MOST_BITS:
