@@ -252,7 +252,7 @@ def _evenly_spaced(rows: np.ndarray, levels: int, whole: bool) -> Codebook:
     least, most = rows.min(), rows.max()
     levels = min(levels, int(most - least) + 1) if whole else levels
     spare = 0 if whole else (most - least) * min(levels / 1024, 0.5)
-    ranges = [(least - spare, most + spare), *(np.quantile(rows, [tail, 1 - tail]) for tail in (1e-3, 1e-2))]
+    ranges = np.vstack([[least - spare, most + spare], np.quantile(rows, [[0.001, 0.999], [0.01, 0.99]])])
     books = [
         Codebook(Code(levels), *_as_sent(low, (high - low) / (levels - 1), whole)) for low, high in ranges
     ]

@@ -323,7 +323,7 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
     for i in roll.called:
         link.send(i + 1, WANTS, _wants(heard[has[:, i], i]))
     until = link.now + (link.patience or math.inf)
-    for i in heard.any(axis=0).nonzero()[0].tolist():
+    for i in np.flatnonzero(heard.any(axis=0)).tolist():
         coding, rows = part.codings[i] if part.codings else None, heard[:, i]
         values = await link.receive_within(i + 1, ANSWER, max(until - link.now, 0), coding)
         if values is None:
