@@ -1,5 +1,6 @@
 """Scoring a stored run on new labelled rows. It predicts as `predict` does; only then are labels opened."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,23 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.matching import align
+from colonnade.experiments.data.matching import label_places
 from colonnade.experiments.data.tables.column import fold
+from colonnade.experiments.data.tables.keys import spoken
 from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.judge.intervals import Scored, deal, metric_interval
-from colonnade.experiments.run.predicting import Answers, reading_options
+from colonnade.experiments.run.listeners import Keeper
+from colonnade.experiments.run.opening import reading_options
+from colonnade.experiments.run.predicting import Answers
 from colonnade.experiments.run.request import Request
+from colonnade.experiments.run.streaming import stream
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.metrics import NAMES, measure
+from colonnade.protocol.wire.mpi import World
 
 BLOCKS, FEWER_BLOCKS, MANY_ROWS = 50, 25, 20_000
+WINDOWS = 10  # of a stream, by default
+WORSE, FEWEST_ROWS = 2.0, 20  # times the earlier error, on at least so many rows, for a note
 
 
 def check_labels(request: Request, labels: Path | None) -> None:
@@ -27,9 +35,16 @@ def check_labels(request: Request, labels: Path | None) -> None:
 
 
 def evaluate(
-    request: Request, answers: Answers, labels: Path | None, reader: Callable[..., Table] = read_table
+    request: Request,
+    answers: Answers,
+    labels: Path | None,
+    reader: Callable[..., Table] = read_table,
+    window: int | None = None,
 ) -> dict[str, Any]:
-    """The metrics of the `answers` to a request. Without `labels`, they are in the request's one table."""
+    """The metrics of the `answers` to a request. Without `labels`, they are in the request's one table.
+
+    A stream's are also given `over_time`, for each `window` of rows.
+    """
     run = RunFolder(request.run)
     summary, data, notes = run.summary, run.study().data, list(answers.facts["notes"])
     options = reading_options(msgspec.to_builtins(data.read), request)
@@ -41,11 +56,13 @@ def evaluate(
             "that has it with --labels FILE"
         )
     classes, outcomes = summary["classes"], _outcomes(table, summary["target"], summary["classes"])
-    places = _places(table, answers, str(data.id) if by_id else None)
-    rows = np.flatnonzero((places >= 0) & ~np.isnan(outcomes[places]))
+    many = summary["target"] if data.many else None
+    places = label_places(table, answers.ids, answers.facts["rows"], data.id if by_id else None, many)
+    answered = pd.notna(answers.columns["prediction"])  # a stream's bad rows are not
+    rows = np.flatnonzero((places >= 0) & ~np.isnan(outcomes[places]) & answered)
     if not len(rows):
         raise InputError(f"no row that was predicted has a label in {table.name}")
-    if unlabelled := len(places) - len(rows):
+    if unlabelled := int(answered.sum()) - len(rows):
         notes.append(f"{unlabelled:,} of the {len(places):,} predicted rows have no label, and are left out")
     if unanswered := int((~np.isnan(outcomes)).sum()) - len(rows):
         notes.append(f"{unanswered:,} labelled row(s) of {table.name} were not predicted, and are left out")
@@ -54,34 +71,78 @@ def evaluate(
     metrics = measure(scored.outcomes, scored.predicted, scored.probabilities)
     if classes and not np.ptp(scored.outcomes):
         notes.append("all these rows are of one class, so there is nothing to rank")
-    return {
+    lead = summary.get("metric") or NAMES[summary["task"]][0]
+    found = {key: value for key, value in answers.facts.items() if key != "notes"} | {
         "rows": len(rows),
-        "metric": summary.get("metric") or NAMES[summary["task"]][0],
+        "metric": lead,
         "metrics": metrics,
         "intervals": {name: metric_interval(scored, name, blocks) for name in metrics},
         "threshold": request.threshold,
-        "bytes": answers.facts["bytes"],
-        "notes": list(dict.fromkeys([*notes, *table.notes])),
     }
+    if "bad_rows" in answers.facts:
+        window = window or math.ceil(len(places) / WINDOWS)
+        found["over_time"] = _over_time(scored, rows, window, answers)
+        notes += _worsening(scored, rows, window)
+    return found | {"notes": list(dict.fromkeys([*notes, *table.notes]))}
 
 
-def _places(table: Table, answers: Answers, id: str | None) -> np.ndarray:
-    """Where each answered row is among the labels, or -1."""
-    if id:
-        return align(table.ids(id), np.asarray(answers.ids), table, "the predicted rows")
-    if len(table) != answers.facts["rows"]:
-        raise InputError(
-            f"{table.name} has {len(table):,} rows and the table {answers.facts['rows']:,}; without IDs, "
-            "labels are matched row by row"
+def evaluate_stream(
+    request: Request,
+    world: World | None,
+    deadline: float,
+    labels: Path | None,
+    window: int | None,
+    note: Callable[[str], None],
+) -> dict[str, Any] | None:
+    """Answer the rows as a stream, and score them when it ends. Under MPI agents get None."""
+    scores_here = not (world and world.rank)
+    keeper = Keeper([RunFolder(request.run).summary["target"]] if scores_here and not labels else [], note)
+    if (facts := stream(request, world, deadline, keeper)) is None:
+        return None
+    if not facts["rows"]:
+        raise InputError("the stream had no rows to score")
+    return evaluate(request, keeper.answers(facts), labels, keeper.read, window)
+
+
+def _over_time(scored: Scored, rows: np.ndarray, window: int, answers: Answers) -> list[dict[str, Any]]:
+    """Rows count from 1. A window with no label is left out."""
+    windows = []
+    for some in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows // window)) + 1):
+        start = int(rows[some[0]] // window * window)
+        shares = None if scored.probabilities is None else scored.probabilities[some]
+        windows.append(
+            {
+                "from": start + 1,
+                "to": min(start + window, answers.facts["rows"]),
+                "id": None if answers.ids is None else spoken(answers.ids[rows[some[0]]]),
+                "rows": len(some),
+                "metrics": measure(scored.outcomes[some], scored.predicted[some], shares),
+            }
         )
-    return np.arange(len(table))
+    return windows
+
+
+def _worsening(scored: Scored, rows: np.ndarray, window: int) -> list[str]:
+    """Whether the last window's error is both far and clearly above that of the rows before it."""
+    misses = scored.outcomes - scored.predicted
+    losses = np.square(misses) if scored.probabilities is None else (misses != 0).astype(float)
+    before, last = np.split(losses, [rows.searchsorted(rows[-1] - window, "right")])
+    if min(len(before), len(last)) < FEWEST_ROWS or last.mean() <= WORSE * before.mean():
+        return []
+    if last.mean() - before.mean() < 3 * np.sqrt(last.var() / len(last) + before.var() / len(before)):
+        return []
+    error = "mean squared error" if scored.probabilities is None else "error rate"
+    return [
+        f"the {error} of the last {len(last):,} rows is {last.mean():.4g}, against {before.mean():.4g} "
+        "before them; it may be time to train again"
+    ]
 
 
 def _scored(answers: Answers, rows: np.ndarray, outcomes: np.ndarray, classes: list[str]) -> Scored:
     said = answers.columns["prediction"][rows]
     if not classes:
-        return Scored(outcomes, said, None)
-    shares = np.column_stack([answers.columns[f"probability_{name}"][rows] for name in classes])
+        return Scored(outcomes, said.astype(float), None)
+    shares = np.column_stack([answers.columns[f"probability_{name}"][rows] for name in classes]).astype(float)
     return Scored(outcomes.astype(int), pd.Index(classes, dtype=object).get_indexer(said), shares)
 
 

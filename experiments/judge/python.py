@@ -1,5 +1,6 @@
 """The commands as functions of Python, with DataFrames for files."""
 
+import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -10,18 +11,23 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.estimators.inputs import as_list
+from colonnade.experiments.data.matching import id_columns
+from colonnade.experiments.data.tables.keys import JOINT
 from colonnade.experiments.data.tables.table import Table
 from colonnade.experiments.judge.evaluation import evaluate
+from colonnade.experiments.judge.python_stream import Stream
 from colonnade.experiments.judge.saving import save_run
 from colonnade.experiments.run.predicting import Answers, predict
-from colonnade.experiments.run.request import Request
+from colonnade.experiments.run.request import CONDITIONS, Request
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import open_study
 from colonnade.experiments.sweep import run_sweep
+from colonnade.plugins import suggestion
 
 __all__ = ["open_run", "run_study", "save_run"]
 
 Frames: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
+_SWITCHES = ("monitor", "silence")
 
 
 def run_study(
@@ -65,49 +71,73 @@ class StoredRun:
 
     def __init__(self, path: Path, trust: list[str]) -> None:
         folder = RunFolder(path)
-        self.path, self.summary, self._trust, self._id = path, folder.summary, trust, folder.study().data.id
+        self.path, self.summary, self._trust, data = path, folder.summary, trust, folder.study().data
+        self._id, self._by_order = data.id, data.align == "order"
 
     def __repr__(self) -> str:
         return f"open_run({str(self.path)!r})"
 
     def predict(
-        self, X: Frames, *, without: str | Collection[str] = (), threshold: float | None = None
+        self,
+        X: Frames,
+        *,
+        without: str | Collection[str] = (),
+        threshold: float | None = None,
+        **conditions: Any,
     ) -> pd.DataFrame:
         """The columns that `colonnade predict` writes, from one DataFrame or a dict with one for each party.
 
         One frame keeps its index. Parties are lined up by the run's ID, as a column or an index of that name,
-        and the result is indexed by those IDs. A party that is not in the dict is absent.
+        and the result is indexed by those IDs. A party that is not in the dict is absent. `conditions`
+        are further flags of the command, such as `guard=True`, `fault="stuck:bank"` or `monitor=False`.
         """
-        request, frames = self._request(X, without, threshold)
+        request, frames = self._request(X, without, threshold, conditions)
         answers = self._answers(request, frames)
         _warn(answers.facts["notes"])
         table = pd.DataFrame(answers.columns)
-        if classes := self.summary["classes"]:
-            numbers = pd.to_numeric(pd.Series(classes, classes), errors="coerce")
-            if numbers.notna().all() and numbers.is_unique:
-                table["prediction"] = table["prediction"].map(numbers)
-        if not isinstance(X, Mapping):
-            return table.set_axis(X.index)
+        if numbers := self._class_numbers():
+            table["prediction"] = table["prediction"].map(numbers)
+        if not isinstance(X, Mapping) or answers.ids is None:
+            return table.set_axis((next(iter(X.values())) if isinstance(X, Mapping) else X).index)
         given: dict[str, Any] = {}  # each ID as it was given, by the text that it was matched as
+        names = list(id_columns(str(self._id), answers.ids))
         for name, frame in frames.items():
-            if self._id in frame.columns:
-                given |= dict(
-                    zip(Table.from_frame(frame, name).ids(str(self._id)), frame[self._id], strict=True)
-                )
-        return table.iloc[:, 1:].set_axis(
-            pd.Index([given.get(id, id) for id in table.iloc[:, 0]], name=self._id)
+            if set(names) <= set(frame.columns):
+                own = zip(*(frame[column] for column in names), strict=True)
+                given |= dict(zip(Table.from_frame(frame, name).ids(str(self._id)), own, strict=True))
+        keys = pd.DataFrame([given.get(id) or id.split(JOINT) for id in answers.ids], columns=names)
+        return table.iloc[:, len(names) :].set_axis(keys.set_index(names).index)
+
+    def stream(
+        self, *, without: str | Collection[str] = (), threshold: float | None = None, **conditions: Any
+    ) -> Stream:
+        """Open a stream, which answers one row at a time. `conditions` are as for `predict`.
+
+        Its guard is on unless `guard=False`, and `predict_bits` has agents stay silent to meet that budget.
+        """
+        request = self._conditioned(
+            Request(self.path, ["rows"], None, as_list(without)), threshold, conditions
         )
+        return Stream(request, [agent["name"] for agent in self.summary["agents"]], self._class_numbers())
 
     def evaluate(
-        self, X: Frames, y: Any = None, *, without: str | Collection[str] = (), threshold: float | None = None
+        self,
+        X: Frames,
+        y: Any = None,
+        *,
+        without: str | Collection[str] = (),
+        threshold: float | None = None,
+        **conditions: Any,
     ) -> pd.DataFrame:
         """Each metric's `value`, and its 95% interval from `low` to `high`.
 
         `y` follows one frame's rows, which by default hold it. With a dict it is a Series by ID.
         """
-        request, frames = self._request(X, without, threshold)
+        request, frames = self._request(X, without, threshold, conditions)
         target, labels = self.summary["target"], None
-        if isinstance(X, Mapping):
+        if isinstance(X, Mapping) and self._by_order and y is not None:
+            frames[str(labels := Path("y"))] = pd.DataFrame({target: pd.Series(y).to_numpy()})
+        elif isinstance(X, Mapping):
             if not isinstance(y, pd.Series):
                 raise InputError("with a frame for each party, y must be a Series with the IDs as its index")
             frames[str(labels := Path("y"))] = _with_ids(y.to_frame(target))
@@ -123,7 +153,7 @@ class StoredRun:
         return pd.DataFrame(rows, list(found["metrics"]), ["value", "low", "high"], dtype=float)
 
     def _request(
-        self, X: Frames, without: str | Collection[str], threshold: float | None
+        self, X: Frames, without: str | Collection[str], threshold: float | None, conditions: dict[str, Any]
     ) -> tuple[Request, dict[str, pd.DataFrame]]:
         """A request whose files are the keys of these frames."""
         parties = X if isinstance(X, Mapping) else {"X": X}
@@ -137,7 +167,27 @@ class StoredRun:
             ]
             frames = {str(Path(f"X[{name!r}]")): _with_ids(frame) for name, frame in X.items()}
             sources = [f"{name}={file}" for name, file in zip(X, frames, strict=True)]
-        return Request(self.path, sources, without=absent, trust=self._trust, threshold=threshold), frames
+        return self._conditioned(Request(self.path, sources, None, absent), threshold, conditions), frames
+
+    def _conditioned(self, request: Request, threshold: float | None, conditions: dict[str, Any]) -> Request:
+        given = {key: _plain(value) for key, value in conditions.items() if value is not None}
+        switches = {key: bool(given.pop(key)) for key in _SWITCHES if key in given}
+        if unknown := next((key for key in given if key not in CONDITIONS), None):
+            known = [*CONDITIONS, *_SWITCHES]
+            raise InputError(
+                f"unknown argument {unknown!r}{suggestion(unknown, known)}; choose from {', '.join(known)}"
+            )
+        given |= {"fault": as_list(given["fault"])} if "fault" in given else {}
+        given |= {"graph": str(given["graph"])} if "graph" in given else {}
+        return dataclasses.replace(
+            request, trust=self._trust, threshold=threshold, conditions=given, **switches
+        )
+
+    def _class_numbers(self) -> dict[str, Any]:
+        """Classes that are all spelt as numbers are given back as numbers."""
+        classes = self.summary["classes"]
+        numbers = pd.to_numeric(pd.Series(classes, classes, dtype=object), errors="coerce")
+        return numbers.to_dict() if numbers.notna().all() and numbers.is_unique else {}
 
     def _answers(self, request: Request, frames: dict[str, pd.DataFrame]) -> Answers:
         answers = predict(request, None, 0, _reader(frames))
@@ -147,7 +197,7 @@ class StoredRun:
 
 def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
     """An index without a name may be a mere count, so only one that has a name can hold the IDs."""
-    return frame.reset_index() if frame.index.name not in (None, *frame.columns) else frame
+    return frame if {None, *frame.columns} & set(frame.index.names) else frame.reset_index()
 
 
 def _reader(frames: dict[str, pd.DataFrame]) -> Any:

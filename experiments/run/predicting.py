@@ -1,183 +1,159 @@
-"""Predicting from a run folder. Each agent opens only its own part of the model and its own file."""
+"""Predicting a batch from a run folder. Each agent opens only its own part of the model and its own file."""
 
-import contextlib
-import os
 import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cache, reduce
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
-import pandas as pd
 
-from colonnade.agents.columns import Encoder, TextColumn
+from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.experiments.data.discretion import discreetly, without_cells
-from colonnade.experiments.data.matching import align, near_misses, samples
-from colonnade.experiments.data.ranges import range_notes
-from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.options import ReadOptions, overlaid
+from colonnade.experiments.data.discretion import without_cells
+from colonnade.experiments.data.matching import align, near_misses, same_length, samples
+from colonnade.experiments.data.new_rows import new_columns
 from colonnade.experiments.data.tables.table import Table, read_table
-from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
-from colonnade.experiments.run.request import Request, check_layout, check_out
-from colonnade.experiments.run.training import check_ranks
-from colonnade.experiments.store import parts
+from colonnade.experiments.run.answers import answer_columns, as_csv, decided, with_ids
+from colonnade.experiments.run.opening import Call, Guest, Host, Invitation, reading_options
+from colonnade.experiments.run.request import STANDARD, Request
 from colonnade.experiments.store.disk import write_file
-from colonnade.experiments.store.folder import RunFolder, part_name, read_verified
-from colonnade.plugins import search_folder
-from colonnade.protocol import registry
-from colonnade.protocol.session import driver, formats, handshake
-from colonnade.protocol.session.handshake import WELCOME, Handshake
+from colonnade.protocol.network.clock import clocked
+from colonnade.protocol.session import driver, handshake
+from colonnade.protocol.session.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.handshake import HELLO, Handshake
 from colonnade.protocol.session.job import Columns
-from colonnade.protocol.session.prediction import answer, ask, ready, stay_away
+from colonnade.protocol.session.prediction import answer, ask, ready
+from colonnade.protocol.session.shuffle import Shuffle
+from colonnade.protocol.session.streaming import is_off_air
+from colonnade.protocol.session.totals import Totals
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Link, Post
 
-# How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
-# file lacks would lose a row in silence.
-_CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
-_METHODS = ("known", "ids", "psi")
-# An agent cannot read the summary, so it is told: the start of its part's checksum, which of the sources is
-# its own, the method of alignment, whether it answers for rows that it lacks, and whether it may quote cells.
-# The name of an exchange that its part does not hold may follow.
-_INVITATION = struct.Struct("<16sHB??")
+_COUNT = struct.Struct("<I")  # of an agent's rows, where files are matched by their order
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
     columns: dict[str, np.ndarray]  # as they are written
     ids: np.ndarray | None
-    facts: dict[str, Any]  # `rows`, `bytes`, `alignment_bytes` and `notes`
+    facts: dict[str, Any]  # see `Host.facts`
 
 
 def predict(
     request: Request, world: mpi.World | None, deadline: float, reader: Callable[..., Table] = read_table
 ) -> Answers | None:
     """The predictions, which are also written if the request has an `out`. Under MPI agents get None."""
-    read = cache(reader)
-    if request.trust:
-        search_folder(os.getcwd())
+    call, read = Call(request, world, streams=False), cache(reader)
 
     async def party(rank: int, post: Post) -> Any:
-        link = driver.connect(rank, agents, post)
-        return await (_fusion(request, link, read, world) if rank == FUSION else _agent(request, link, read))
+        link = driver.connect(rank, call.agents, post)
+        return await (_fusion(call, link, read) if rank == FUSION else _agent(call, link, read))
 
-    agents = world.size - 1 if world else len(RunFolder(request.run).summary["agents"])
-    answers = driver.drive(party, agents + 1, world, deadline)
+    answers = driver.drive(party, call.agents + 1, world, deadline)
     if answers and request.out:
         write_file(request.out.resolve(), as_csv(answers.columns))  # through a link, which must stay one
     return answers
 
 
-def reading_options(trained: Mapping[str, Any], request: Request, agent: str = "") -> ReadOptions:
-    carried = {key: value for key, value in trained.items() if key in _CARRIED}
-    own = [options for name, options in request.own_read if fold(name) == fold(agent)]
-    return msgspec.convert(reduce(overlaid, own, overlaid(carried, request.read)), ReadOptions)
+async def _agent(call: Call, link: Link, read: Any) -> None:
+    totals, notes, rows = Totals(link), list[str](), None
+    invitation = await Invitation.receive(call, link)
+    if guest := invitation.guest:
+        with guest.discreetly():
+            table, columns = _own_columns(call.request, read, guest)
+        rows = await _agreed_rows(link, guest, columns)
+        notes = without_cells(table) if guest.flags.discreet else table.notes
+        ready(link, guest.about["classes"], guest.part.exchange)
+
+    async def stretch() -> None:
+        if guest and rows is not None:
+            await answer(link, guest.part, rows, AgentGuard(guest.part.habits) if guest.flags.guard else None)
+
+    await clocked(link, invitation.network, stretch())
+    await totals.hand_in(notes, call.request.monitor, invitation.flags.unseen)
 
 
-async def _agent(request: Request, link: Link, read: Any) -> None:
-    told = (await link.receive(FUSION, WELCOME)).tobytes()
-    if not told:
-        link.phase = "predict"
-        await stay_away(link)
-        await driver.hand_in(link, [])
-        return
-    checksum, source, number, answers_all, discreet = _INVITATION.unpack_from(told)
-    path, method = request.run / part_name(link.rank), _METHODS[number]
-    part, about = parts.load_agent(read_verified(path, checksum.hex()), str(path), request.trust)
-    if implied := told[_INVITATION.size :].decode():
-        part = replace(part, exchange=registry.protocol_class(implied)())
-    with discreetly([*about["columns"], about["id"]]) if discreet else contextlib.nullcontext():
-        table, columns = _own_columns(request, read, source, method, part.encoder, about)
-    places, _ = await handshake.greet(link, method, b"", columns)
-    holding = columns.holding(places, answers_all)
-    ready(link, about["classes"], part.exchange)
-    await answer(link, part, part.encoder.rows(holding.frame, holding.present))
-    await driver.hand_in(link, without_cells(table) if discreet else table.notes)
+def _own_columns(request: Request, read: Any, guest: Guest) -> tuple[Table, Columns]:
+    by_position = request.shared or guest.method == "order"
+    table = read(guest.file, guest.options, by_position)
+    frame, ids = new_columns(table, guest.about, guest.part.encoder, keyed=not by_position)
+    if by_position:
+        return table, Columns(frame, np.arange(len(frame)))
+    if guest.method != "known":
+        return table, Columns(frame, ids=ids)
+    wanted = _roster(request, read, guest.about["labels id"])
+    return table, Columns(frame, align(np.asarray(ids), wanted, table, str(request.ids), may_lack_all=True))
 
 
-def _own_columns(
-    request: Request, read: Any, source: int, method: str, encoder: Encoder, about: dict[str, Any]
-) -> tuple[Table, Columns]:
-    table = read(request.file(source), reading_options(about["read"], request, about["name"]), request.shared)
-    frame, _ = table.features(list(about["columns"]), about["columns"])
-    _note_unseen(table, frame, encoder, about["columns"])
-    table.notes += range_notes(table.name, frame, about.get("ranges", {}))
-    if request.shared:
-        columns = Columns(frame, np.arange(len(table)))
-    elif method == "known":
-        wanted = _roster(request, read, about["labels id"])
-        columns = Columns(
-            frame, align(table.ids(about["id"]), wanted, table, str(request.ids), may_lack_all=True)
-        )
-    else:
-        columns = Columns(frame, ids=table.ids(about["id"]))
-    return table, columns
-
-
-def _note_unseen(table: Table, frame: pd.DataFrame, encoder: Encoder, kinds: dict[str, str]) -> None:
-    for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
-        if len(column) > 1 and column.isna().all() and kinds[name] != "ignored":
-            table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
-        if isinstance(known, TextColumn) and (
-            count := (column.notna() & ~column.isin(known.categories)).sum()
-        ):
-            table.notes.append(
-                f"{table.name}: column {name!r} has {count:,} value(s) of a rare or unseen category"
-            )
+async def _agreed_rows(link: Link, guest: Guest, columns: Columns) -> Rows:
+    if guest.method == "order":
+        link.send(FUSION, HELLO, _COUNT.pack(len(columns.frame)))
+    method = "known" if guest.method == "order" else guest.method
+    places, _ = await handshake.greet(link, method, b"", columns, profiled=False)
+    holding = columns.holding(places, guest.flags.answers_all)
+    rows = guest.breaker(guest.part.encoder.rows(holding.frame, holding.present))
+    if (network := guest.network) and (network.offline or link.rank in network.crashes):
+        on_air = [not is_off_air(network, link.rank, row) for row in range(len(rows))]
+        return Rows(rows.coded, rows.present & on_air)
+    return rows
 
 
 def _roster(request: Request, read: Any, id: str) -> np.ndarray:
     return read(request.ids, reading_options({}, request)).ids(id)
 
 
-async def _fusion(request: Request, link: Link, read: Any, world: mpi.World | None) -> Answers:
-    run = RunFolder(request.run)
-    summary, study = run.summary, run.study()
-    names = [agent["name"] for agent in summary["agents"]]
-    check_ranks(len(names), world)
-    sources, id = request.assign(names), study.data.id
-    part = parts.load_fusion(run.read(part_name(FUSION)), str(run.path / part_name(FUSION)), request.trust)
-    check_layout(request, summary, sources, id, separate=bool(study.data.labels))
-    check_out(request, summary, study)
-    implied = None if part.exchange else formats.implied_exchange(part.combiner)
-    part = replace(part, exchange=part.exchange or implied)
-    method = request.align or (study.data.align if study.data.align == "psi" else None)
-    method = "known" if request.shared or (request.ids and not method) else method or "ids"
-    for rank in range(1, len(names) + 1):
-        checksum = bytes.fromhex(summary["files"][part_name(rank)])
-        terms = (_METHODS.index(method), study.data.keep == "all", bool(study.data.labels_at))
-        invitation = _INVITATION.pack(checksum, sources.get(rank, 0), *terms)
-        invitation += registry.name_of(implied).encode() if implied else b""
-        link.send(rank, WELCOME, invitation if rank in sources else b"")
-
-    ids, rows = _roster(request, read, str(id)) if request.ids else None, None
-    if request.shared:
-        table = read(request.file(0), reading_options(msgspec.to_builtins(study.data.read), request), True)
-        rows = np.arange(len(table))
-        ids = table.written(id) if id and fold(id) in map(fold, table.columns) else None
-    met = Handshake(link, method, list(sources))
-    present = await met.hear(b"", ids if rows is None else rows, ids)
-    notes = _overlap_notes(request, met, present, sources, names)
-    met.welcome(np.ones(present.shape[1], bool))
+async def _fusion(call: Call, link: Link, read: Any) -> Answers:
+    totals, host, request, names = Totals(link), Host(call), call.request, call.names
+    part, agents = host.part, range(1, link.parties)
+    _check_batch(call)
+    host.invite(link)
+    met, present = await _meet(host, link, read)
+    notes, count = _overlap_notes(request, met, present, host.sources, names), present.shape[1]
+    shuffle = Shuffle.for_prediction(host.method, present)
+    met.welcome(shuffle.order)
     ready(link, part.scale.classes, part.exchange)
-    prediction = await ask(link, part, present.shape[1])
-    ledger, news = await driver.collect(link)
+    guard = FusionGuard(part.consensus) if host.flags.guard else None
+    asking = ask(link, part, count, set(agents) - set(host.sources), guard)
+    prediction, usage = await clocked(link, call.network, asking)
+    notes += guard.notes(names) if guard else []
+    notes += host.nobody_notes(int((~prediction.contributed.any(axis=1)).sum()))
+    facts = host.facts(count, await totals.collect(agents, request.monitor, host.flags.unseen), usage, notes)
+    prediction = decided(shuffle.undone(prediction), part.scale, request.threshold)
+    columns = answer_columns(prediction, part.scale, call.run.summary["classes"], names)
+    return Answers(with_ids(columns, call.trained.data.id, met.ids), met.ids, facts)
 
-    if nobody := int((~prediction.contributed.any(axis=1)).sum()):
-        notes.append(
-            f"{nobody:,} row(s) had no agent to answer, and got the training mean or commonest class"
+
+def _check_batch(call: Call) -> None:
+    request, stored = call.request, call.trained.run.predict_bits
+    if request.reads_standard_input or str(request.out) == STANDARD:
+        raise InputError(
+            "standard input and output, written as -, go with --stream; for a batch, name a file"
         )
-    if request.threshold is not None:
-        flagged = part.scale.probabilities(prediction.scores)[:, 1] >= request.threshold
-        prediction = replace(prediction, outcomes=flagged.astype(int))
-    columns = with_ids(answer_columns(prediction, part.scale, summary["classes"], names), id, met.ids)
-    notes = list(dict.fromkeys([*(note for theirs in news for note in theirs), *notes]))
-    facts = {"rows": present.shape[1], "bytes": ledger.bytes, "alignment_bytes": ledger.apart["alignment"]}
-    return Answers(columns, met.ids, facts | {"notes": notes})
+    if (bits := request.conditions.get("predict_bits")) and not (stored and stored <= bits):
+        raise InputError(
+            f"a batch meets --predict-bits by codes that are learned in training, and this run has none for "
+            f"{bits:g} bits; train with that flag, or add --stream, which meets it by silence"
+        )
+
+
+async def _meet(host: Host, link: Link, read: Any) -> tuple[Handshake, np.ndarray]:
+    """The handshake so far, and which rows each agent has."""
+    request, data = host.call.request, host.call.trained.data
+    ids, rows = _roster(request, read, str(data.id)) if request.ids else None, None
+    if request.shared:
+        table = read(request.file(0), reading_options(msgspec.to_builtins(data.read), request), True)
+        rows, ids = np.arange(len(table)), table.written_ids(data.id)
+    elif host.method == "order":
+        counts = {
+            str(request.file(source)): _COUNT.unpack((await link.receive(rank, HELLO)).tobytes())[0]
+            for rank, source in host.sources.items()
+        }
+        rows = np.arange(same_length(counts))
+    met = Handshake(link, "known" if host.method == "order" else host.method, list(host.sources))
+    return met, await met.hear(b"", ids if rows is None else rows, ids, profiled=False)
 
 
 def _overlap_notes(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,11 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.files import PARQUET, UNREAD, WORKBOOKS
 from colonnade.experiments.store.folder import SUMMARY
-from colonnade.experiments.study.schema import Study
 from colonnade.plugins import suggestion
+from colonnade.settings import Study
+
+CONDITIONS = ("predict_bits", "guard", "fault", "graph", "patience", "link", "rows_per_day")  # keys of [run]
+STANDARD = "-"  # in place of a file: standard input, or standard output
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Request:
     own_read: Sequence[tuple[str, Mapping[str, Any]]] = ()  # agents, and options for their files alone
     align: str | None = None  # how files are matched; by default as in training
     threshold: float | None = None  # the probability from which the second of two classes is predicted
+    monitor: bool = True  # whether the agents' notes on their files are gathered
+    conditions: Mapping[str, Any] = field(default_factory=dict)  # those that this call sets anew
+    silence: bool = True  # whether a stream meets the budget of bits, or gives a batch's answers
 
     def assign(self, names: list[str]) -> dict[int, int]:
         """For each agent's rank, which of the sources is its own, in their order. The absent have none."""
@@ -67,23 +74,32 @@ class Request:
         return Path(self.sources[0] if self.shared else self.sources[source].partition("=")[2]).expanduser()
 
     @property
+    def reads_standard_input(self) -> bool:
+        return STANDARD in (str(self.ids), *(str(self.file(source)) for source in range(len(self.sources))))
+
+    @cached_property
     def shared(self) -> bool:
         return len(self.sources) == 1 and ("=" not in self.sources[0] or Path(self.sources[0]).exists())
 
 
-def check_layout(
-    request: Request, summary: dict[str, Any], sources: dict[int, int], id: str | None, separate: bool
-) -> None:
-    if request.align and request.shared:
+def check_layout(request: Request, summary: dict[str, Any], study: Study, by_order: bool) -> None:
+    if by_order and request.ids:
+        raise InputError("--ids names rows by their IDs, and --align order has none; give one or the other")
+    if request.align in ("ids", "psi") and request.shared:
         raise InputError("--align goes with AGENT=FILE; one table is answered row by row")
     if request.threshold is not None and len(summary["classes"]) != 2:
         raise InputError("--threshold is for a run with two classes")
     if request.threshold is not None and not 0 <= request.threshold <= 1:
         raise InputError(f"--threshold is a probability, from 0 to 1, not {request.threshold:g}")
-    if not request.shared and not id:
-        raise InputError("the run was trained without --id, so files cannot be matched up; give one table")
+    if not (request.shared or by_order or study.data.id):
+        raise InputError(
+            "the run was trained without --id, so files cannot be matched; give one table or --align order"
+        )
+
+
+def check_one_table(summary: dict[str, Any], sources: dict[int, int], study: Study) -> None:
     held = [name for rank in sources for name in set(map(fold, summary["agents"][rank - 1]["columns"]))]
-    if request.shared and separate and (twice := sorted(name for name in held if held.count(name) > 1)):
+    if study.data.labels and (twice := sorted(name for name in held if held.count(name) > 1)):
         raise InputError(
             f"two agents' files had a column {twice[0]!r}, so one table cannot serve; use AGENT=FILE"
         )

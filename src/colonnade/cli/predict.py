@@ -2,7 +2,8 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,11 +13,17 @@ from colonnade.cli import options
 from colonnade.errors import InputError
 
 if TYPE_CHECKING:
-    from colonnade.experiments.run.predicting import Answers
     from colonnade.experiments.run.request import Request
+    from colonnade.protocol.wire.mpi import World
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Files = Annotated[list[str], Argument(metavar="DATA|AGENT=FILE...", help="One table, or a file an agent.")]
+Files = Annotated[
+    list[str],
+    Argument(
+        metavar="DATA|AGENT=FILE...",
+        help="One table, or a file an agent. With --stream, - is standard input.",
+    ),
+]
 Without = Annotated[list[str] | None, Option(metavar="AGENT", help="An absent agent. Repeatable.")]
 Roster = Annotated[Path | None, Option(metavar="FILE", help="The IDs to answer for. With it, no ID travels.")]
 Trust = Annotated[
@@ -27,19 +34,45 @@ OwnRead = Annotated[
     Option("--read", metavar="AGENT.KEY=VALUE", help="A reading option for one file. Repeatable."),
 ]
 Align = Annotated[
-    Literal["ids", "psi"] | None, Option(help="How the files' rows are matched. [default: as in training]")
+    Literal["ids", "psi", "order"] | None,
+    Option(help="How the files' rows are matched. [default: as in training]"),
 ]
 Threshold = Annotated[
     float | None, Option(metavar="P", help="Predict the second of two classes from this probability up.")
 ]
+Stream = Annotated[bool, Option("--stream", help="Answer the rows one at a time, as they come.")]
+Silence = Annotated[
+    bool,
+    Option("--silence/--no-silence", help="Whether a stream's agents stay silent to meet --predict-bits."),
+]
+Monitor = Annotated[bool, Option("--monitor/--no-monitor", help="Gather the agents' notes on their files.")]
+
+# The study's keys that a call may set anew, with what they are by default.
+_CONDITIONS = {
+    "predict_bits": "the run's",
+    "guard": "on in a stream, and else as in the run",
+    "fault": "the run's loss and slow",
+    "graph": "the run's",
+    "patience": "in a stream, the run's",
+    "link": "the run's",
+    "rows_per_day": "the run's",
+}
+
+
+def _under_conditions(command: options.Command) -> options.Command:
+    return options.takes(_CONDITIONS, "conditions")(command)
 
 
 @options.reads_tables
+@_under_conditions
 def predict(
     context: Context,
     run: Folder,
     data: Files,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="Where the predictions go.")],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="Where the predictions go. [default for a stream: standard output]"),
+    ] = None,
     without: Without = None,
     ids: Roster = None,
     trust: Trust = None,
@@ -49,29 +82,40 @@ def predict(
     transport: options.Transport = None,
     deadline: options.Deadline = None,
     as_json: Annotated[bool, Option("--json", help="Print the rows, bytes and notes as JSON.")] = False,
+    stream: Stream = False,
+    silence: Silence = True,
+    monitor: Monitor = True,
     *,
+    conditions: dict[str, Any],
     read: dict[str, Any],
 ) -> int:
     """Predict new rows with a run's model."""
     from colonnade.cli.terminal import show_notes
-    from colonnade.experiments.data.tables.options import addressed
-    from colonnade.experiments.run.request import Request
+    from colonnade.experiments.run import listeners, predicting, streaming
+    from colonnade.experiments.run.request import STANDARD
 
-    own = [addressed(text) for text in own_read or ()]
-    request = Request(run, data, out, without or (), ids, read, trust or (), own, align, threshold)
-    answers = _answers(context, request, transport, deadline)
-    if isinstance(answers, int):
-        return answers
-    facts = answers.facts
+    if not (out or stream):
+        raise InputError("name the file for the predictions with --out FILE.csv")
+    out, stdout = None if stream and str(out) == STANDARD else out, sys.stdout
+    request = _request(locals(), out)
+
+    def work(world: "World | None", deadline: float) -> dict[str, Any] | None:
+        if not stream:
+            answers = predicting.predict(request, world, deadline)
+            return answers.facts if answers else None
+        with ExitStack() as files:
+            return streaming.stream(request, world, deadline, listeners.Writer(out or stdout, files, _note))
+
+    if isinstance(facts := _on_ranks(context, request, transport, deadline, work), int):
+        return facts
     show_notes(facts["notes"])
-    sent = f"{facts['bytes']['predict'] / facts['rows']:.3g} bytes a row"
-    print(
-        json.dumps(facts, indent=2) if as_json else f"Wrote {facts['rows']:,} predictions to {out} ({sent})."
-    )
+    wrote = f"Wrote {facts['rows']:,} predictions to {out or 'standard output'} ({_cost(facts)})."
+    print(json.dumps(facts, indent=2) if as_json else wrote, file=sys.stdout if out else sys.stderr)
     return 0
 
 
 @options.reads_tables
+@_under_conditions
 def evaluate(
     context: Context,
     run: Folder,
@@ -88,40 +132,68 @@ def evaluate(
     transport: options.Transport = None,
     deadline: options.Deadline = None,
     as_json: Annotated[bool, Option("--json", help="Print the metrics and intervals as JSON.")] = False,
+    stream: Stream = False,
+    window: Annotated[
+        int | None, Option(metavar="ROWS", min=1, help="For a stream's error over time. [default: a tenth]")
+    ] = None,
+    silence: Silence = True,
+    monitor: Monitor = True,
     *,
+    conditions: dict[str, Any],
     read: dict[str, Any],
 ) -> int:
     """Score a run's model on new labelled rows, with 95% intervals."""
-    from colonnade.cli.terminal import aligned, number, show_notes, span
-    from colonnade.experiments.data.tables.options import addressed
+    from colonnade.cli.terminal import show_notes
     from colonnade.experiments.judge import evaluation
-    from colonnade.experiments.run.request import Request
-    from colonnade.metrics import TITLES
+    from colonnade.experiments.run import predicting
 
-    own = [addressed(text) for text in own_read or ()]
-    request = Request(run, data, None, without or (), ids, read, trust or (), own, align, threshold)
+    if window and not stream:
+        raise InputError("--window goes with --stream, whose rows have an order")
+    request = _request(locals(), None)
     evaluation.check_labels(request, labels)
-    answers = _answers(context, request, transport, deadline)
-    if isinstance(answers, int):
-        return answers
-    found = evaluation.evaluate(request, answers, labels)
+
+    def work(world: "World | None", deadline: float) -> dict[str, Any] | None:
+        if stream:
+            return evaluation.evaluate_stream(request, world, deadline, labels, window, _note)
+        answers = predicting.predict(request, world, deadline)
+        return evaluation.evaluate(request, answers, labels) if answers else None
+
+    if isinstance(found := _on_ranks(context, request, transport, deadline, work), int):
+        return found
     show_notes(found["notes"])
-    names = sorted(found["metrics"], key=lambda name: name != found["metric"])
-    table = [(f"On {found['rows']:,} rows", "", "95% interval")] + [
-        (f"  {TITLES[name]}", number(found["metrics"][name]), span(found["intervals"][name]))
-        for name in names
-    ]
-    print(json.dumps(found, indent=2) if as_json else "\n".join(aligned(table, "<><")))
+    print(json.dumps(found, indent=2) if as_json else "\n".join(_scores(found)))
     return 0
 
 
-def _answers(
-    context: Context, request: "Request", transport: str | None, deadline: float | None
-) -> "Answers | int":
-    """The fusion rank gets the answers. An agent, or a process that launched the ranks, gets its status."""
-    from colonnade.experiments.run import launch, predicting
+def _request(flags: dict[str, Any], out: Path | None) -> "Request":
+    """From the flags that both commands have."""
+    from colonnade.experiments.data.tables.options import addressed
+    from colonnade.experiments.run.request import Request
+
+    same = ("ids", "read", "align", "threshold", "monitor", "conditions", "silence")
+    return Request(
+        flags["run"],
+        flags["data"],
+        out,
+        flags["without"] or (),
+        trust=flags["trust"] or (),
+        own_read=[addressed(text) for text in flags["own_read"] or ()],
+        **{name: flags[name] for name in same},
+    )
+
+
+def _on_ranks(
+    context: Context,
+    request: "Request",
+    transport: str | None,
+    deadline: float | None,
+    work: "Callable[[World | None, float], dict[str, Any] | None]",
+) -> dict[str, Any] | int:
+    """The fusion rank gets the work's result. An agent, or a process that launched the ranks, its status."""
+    from colonnade.experiments.run import launch
+    from colonnade.experiments.run.feeds import input_for_ranks
     from colonnade.experiments.store.folder import RunFolder
-    from colonnade.experiments.study.schema import Run
+    from colonnade.settings import Run
 
     if deadline is not None and not deadline > 0:
         raise InputError(f"--deadline must be above 0, not {deadline:g}")
@@ -130,7 +202,43 @@ def _answers(
     names = [] if world else [agent["name"] for agent in RunFolder(request.run).summary["agents"]]
     if on_ranks and not world:
         request.assign(names)
-        return launch.relaunch(len(names) + 1, context.obj)
+        with input_for_ranks(request) as environment:
+            return launch.relaunch(len(names) + 1, context.obj, environment)
     launch.share_threads(world.size if world else len(names) + 1)
     with redirect_stdout(sys.stderr):  # what a user's learner prints is no part of the result
-        return predicting.predict(request, world, deadline or Run().deadline) or 0
+        return work(world, deadline or Run().deadline) or 0
+
+
+def _note(message: str) -> None:
+    from colonnade.cli.terminal import show_notes
+
+    show_notes([message])
+
+
+def _cost(facts: dict[str, Any]) -> str:
+    cost, network = f"{facts['predict_bits'] / 8:.3g} bytes a row", facts.get("network")
+    if network and "latency" in network:
+        return f"{cost}, each answered in {network['latency']['mean']:.3g} virtual seconds on average"
+    return f"{cost}, in {network['virtual_seconds']:.3g} virtual seconds" if network else cost
+
+
+def _scores(found: dict[str, Any]) -> list[str]:
+    from colonnade.cli.terminal import aligned, number, printable, span
+    from colonnade.metrics import TITLES
+
+    lead = found["metric"]
+    table = [(f"On {found['rows']:,} rows", "", "95% interval")] + [
+        (f"  {TITLES[name]}", number(found["metrics"][name]), span(found["intervals"][name]))
+        for name in sorted(found["metrics"], key=lambda name: name != lead)
+    ]
+    if "over_time" not in found:
+        return aligned(table, "<><")
+    windows = [("Over time", TITLES[lead], "")] + [
+        (
+            f"  rows {window['from']:,} to {window['to']:,}",
+            number(window["metrics"].get(lead)),
+            printable(f"from {window['id']}") if window["id"] else "",
+        )
+        for window in found["over_time"]
+    ]
+    return [*aligned(table, "<><"), "", *aligned(windows, "<><"), "", f"The stream took {_cost(found)}."]

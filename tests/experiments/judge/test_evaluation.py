@@ -42,7 +42,13 @@ def by_scikit_learn(truth, said):
         return {name: getattr(metrics, function)(truth, predicted) for name, function in functions.items()}
     two = shares.shape[1] == 2
     known, scores = (truth == "mid", shares[:, 1]) if two else (pd.get_dummies(truth), shares)
+    how = {"pos_label": "mid"} if two else {"average": "macro"}
+    curves = [metrics.roc_curve(truth == name, said[f"probability_{name}"]) for name in sorted(set(truth))]
     return {
+        "precision": metrics.precision_score(truth, predicted, zero_division=0, **how),
+        "recall": metrics.recall_score(truth, predicted, **how),
+        "f1": metrics.f1_score(truth, predicted, **how),
+        "ks": np.mean([np.abs(hits - alarms).max() for alarms, hits, _ in curves]),
         "error": 1 - metrics.accuracy_score(truth, predicted),
         "auc": metrics.roc_auc_score(truth, scores, multi_class="ovr"),
         "average_precision": metrics.average_precision_score(known, scores),

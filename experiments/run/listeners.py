@@ -1,0 +1,74 @@
+"""Where a stream's answers go: to a CSV file as they come, or into memory to be scored."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from colonnade.experiments.data.tables.lines import Row
+from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.run.feeds import Turn
+from colonnade.experiments.run.predicting import Answers
+from colonnade.experiments.run.streaming import Listener
+from colonnade.experiments.store.disk import inert, writing
+
+
+class Writer(Listener):
+    """Each answer is flushed. A file is opened for the first, so a refusal leaves an old one as it was."""
+
+    def __init__(self, out: Path | TextIO, files: ExitStack, note: Callable[[str], None]) -> None:
+        self._out, self._files, self._note = out, files, note
+        self._file: TextIO | None = None
+
+    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        with writing(self._out if isinstance(self._out, Path) else Path("standard output")):
+            if self._file is None:
+                self._file = self._open()
+                self._csv = csv.writer(self._file, lineterminator="\n")
+                self._csv.writerow(map(inert, answer))
+            self._csv.writerow(map(inert, answer.values()))
+            self._file.flush()
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def _open(self) -> TextIO:
+        if not isinstance(self._out, Path):
+            return self._out
+        self._out.parent.mkdir(parents=True, exist_ok=True)
+        return self._files.enter_context(open(self._out, "w", encoding="utf-8", newline=""))
+
+
+class Keeper(Listener):
+    """Keeps the answers, and the labels that came with the rows, since a pipe cannot be read again."""
+
+    def __init__(self, labels: Collection[str], note: Callable[[str], None]) -> None:
+        self.wanted, self._note = labels, note
+        self._columns, self._labels = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
+        self._ids: list[str | None] = []
+
+    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        self._ids.append(turn.id)
+        for name, value in answer.items():
+            self._columns[name].append(value)
+        for name in self.wanted:
+            self._labels[name].append(turn.lead.get(name) if isinstance(turn.lead, Row) else None)
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def answers(self, facts: dict[str, Any]) -> Answers:
+        columns = {name: np.array(values, object) for name, values in self._columns.items()}
+        ids = np.array([id or "" for id in self._ids], object) if any(self._ids) else None
+        return Answers(columns, ids, facts)
+
+    def read(self, path: Path, options: Any, *more: Any) -> Table:
+        """The labels: those that were kept, or else those of their own file."""
+        if not self.wanted:
+            return read_table(path, options, *more)
+        return Table.from_frame(pd.DataFrame(self._labels), str(path), options)

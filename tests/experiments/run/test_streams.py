@@ -1,0 +1,301 @@
+"""Streams: the batch's answers a row at a time, silence, bad rows, failing agents, and real ranks."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import TESTS, command_line
+from outside_count import counted_launch
+from samples import houses, predictions, rows_of, write_parties
+
+from colonnade import FUSION, InputError, Kind, check_protocol
+from colonnade.cli import dispatch
+from colonnade.experiments.judge.python import open_run
+from colonnade.protocol import registry
+from colonnade.protocol.rivals.averaging import Averaging
+
+STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
+FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
+TRAINED_ON = 300
+
+
+def sensors(rows, classes=False):
+    """Four sensors of one quantity, which wanders slowly."""
+    random, time = np.random.default_rng(100), np.arange(rows)
+    level = np.sin(time / 17) + np.sin(time / 41)
+    table = pd.DataFrame({name: level + random.normal(0, 0.05, rows) for name in "abcd"}).round(4)
+    y = (level + random.normal(0, 0.2, rows)).round(4)
+    return table.assign(t=time, y=np.where(y > 0, "high", "low") if classes else y)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Each run is trained once."""
+    folder = tmp_path_factory.mktemp("runs")
+
+    def run(protocol="stacking", *flags):
+        out = folder / "-".join([protocol, *flags]).replace(":", "")
+        if not out.exists():
+            classes = "regression" not in registry.protocol_class(protocol).tasks
+            sensors(TRAINED_ON, classes).to_csv(table := folder / f"{classes}.csv", index=False)
+            study = ["--target", "y", "--id", "t", "--agents", "4", "--learner", "linear", "--no-monitor"]
+            study += ["--protocol", protocol, "--test-size", "0", "--transport", "local", *flags]
+            assert dispatch(["run", str(table), *study, "--out", str(out)]) == 0
+        return out
+
+    return run
+
+
+@pytest.fixture
+def new(inline, trained):
+    """Writes so many later rows to new.csv, and returns a function that streams them."""
+
+    def write(rows, protocol="stacking", *training):
+        run = trained(protocol, *training)
+        inline.__dict__["_capsys"].readouterr()
+        sensors(TRAINED_ON + rows)[TRAINED_ON:].to_csv("new.csv", index=False)
+
+        def stream(*flags, file="new.csv", mode=("--stream",)):
+            facts = inline("predict", run, file, *mode, *flags, "--out", "out.csv", "--json")
+            return pd.read_csv("out.csv"), facts
+
+        return stream
+
+    return write
+
+
+def same(first, second):
+    pd.testing.assert_frame_equal(first, second, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*((name,) for name in registry.NAMES), ("averaging", "--masked"), ("stacking", "--predict-bits", "16")],
+    ids=" ".join,
+)
+def test_every_protocol_gives_the_batchs_answers_and_keeps_a_budget_by_silence(new, case):
+    stream = new(40, *case)
+    gaps = pd.read_csv("new.csv")
+    gaps.loc[3:5, "a"] = gaps.loc[5:6, "c"] = None
+    gaps[:10].to_csv("gaps.csv", index=False)
+    same(stream("--no-guard", "--no-silence", file="gaps.csv")[0], stream(file="gaps.csv", mode=())[0])
+    if "--masked" not in case:
+        bits = max(stream("--no-silence", file="gaps.csv")[1]["predict_bits"] / 2, 24)
+        answers, facts = stream("--predict-bits", bits)
+        assert facts["predict_bits"] <= bits
+        assert answers["prediction"].notna().all()
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_stored_runs_of_every_format_stream_as_they_predicted(inline, stored, monkeypatch):
+    monkeypatch.syspath_prepend(TESTS / "stored" / "format-1")
+    inline(
+        "predict", stored, stored.parent / "new.csv", "--stream", "--out", "p.csv", "--trust", "capped:Cap"
+    )
+    for row, expected in zip(rows_of("p.csv"), rows_of(stored.with_suffix(".csv")), strict=True):
+        for name, cell in expected.items():
+            assert row[name] == cell or float(row[name]) == pytest.approx(float(cell), rel=1e-5)
+
+
+def test_silence_costs_little_error_and_no_answer_depends_on_a_later_row(new):
+    stream = new(200)
+    truth = pd.read_csv("new.csv")["y"]
+    (loud, full), (quiet, facts) = stream(), stream("--predict-bits", 40)
+    assert facts["predict_bits"] <= 40 < full["predict_bits"] / 4
+    assert np.std(quiet["prediction"] - truth) < 1.15 * np.std(loud["prediction"] - truth)
+    assert not facts["notes"]
+    pd.read_csv("new.csv")[:57].to_csv("cut.csv", index=False)
+    assert stream("--predict-bits", 40, file="cut.csv")[0].equals(quiet[:57])
+
+    pd.read_csv("new.csv").sample(100, random_state=0).to_csv("shuffled.csv", index=False)
+    assert "silence kept back" in stream("--predict-bits", 24, file="shuffled.csv")[1]["notes"][0]
+
+
+@pytest.mark.parametrize("protocol", ["stacking", "splitnet"])
+def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inline, protocol):
+    stream, crash = new(60, protocol), ("--fault", "crash:agent2:10")
+    answers, facts = stream("--predict-bits", 64, *crash)
+    counted = answers["contributors"].str.contains("agent2")
+    assert counted[:11].all() and not counted[10 + facts["silent_rows"] :].any()
+    assert answers["contributors"].str.contains("agent1;.*agent3;agent4").all()
+    assert "agent2 has not been heard for 32 rows" in inline.stderr
+    # With no silence, its first missing answer shows it.
+    assert stream(*crash)[0]["contributors"].str.contains("agent2").tolist() == [True] * 10 + [False] * 50
+
+
+def test_heartbeats_are_counted(new):
+    _, facts = new(70, "solo")()
+    asked, spare = 70 * (2 + 4), 3 * (3 + 2 * 2)  # each of three is told once, and heard on two rows
+    assert facts["bytes"]["predict"] == asked + spare
+
+
+def test_the_network_sets_each_answers_latency_and_patience_bounds_it(new):
+    stream, link = new(6), ("--link", "8kbit/s,10ms")
+    plain, (chain, facts) = stream()[0], stream("--graph", "chain", *link)
+    same(chain.drop(columns="latency"), plain)
+    assert chain["latency"].tolist() == pytest.approx([4 * (0.010 + 0.006)] * 6)  # the last agent's hops
+    assert facts["network"]["hop_bytes"] == 6 * 6 * (1 + 2 + 3 + 4)
+    lossy, counted = stream("--graph", "chain", "--fault", "loss:0.3", *link)
+    assert lossy["latency"].mean() > chain["latency"].mean() and counted["network"]["retries"] > 0
+
+    slow = ("--fault", "slow:agent4:100", *link)
+    waiting, hurried = stream(*slow)[0], stream(*slow, "--patience", 0.1)[0]
+    assert waiting["latency"].min() > 3 * hurried["latency"].max()
+    same(hurried.drop(columns="latency"), stream("--without", "agent4")[0])
+    batch, facts = stream("--graph", "chain", "--fault", "crash:agent1:2", *link, mode=())
+    assert batch["contributors"].str.contains("agent1").sum() == 2 and facts["network"]["virtual_seconds"] > 0
+
+
+def test_a_stuck_sensor_is_set_aside_and_named_unless_the_guard_is_off(new, inline):
+    stream, stuck = new(40), ("--fault", "stuck:agent3:50")
+    guarded, facts = stream(*stuck)
+    assert "set agent3 aside" in facts["notes"][0] and "the guard has set agent3 aside" in inline.stderr
+    same(guarded, stream("--without", "agent3")[0])
+    same(guarded, stream(*stuck, "--guard", mode=())[0])
+    same(stream(*stuck, "--no-guard")[0], broken := stream(*stuck, mode=())[0])
+    assert (broken["prediction"] - guarded["prediction"]).abs().min() > 1
+
+
+def test_a_bad_row_gets_a_message_and_an_empty_answer(new, inline):
+    stream = new(6)
+    sound, lines = stream()[0], Path("new.csv").read_text().splitlines()
+    lines[1], lines[4] = "1,2", "warm" + lines[4][lines[4].index(",") :]
+    Path("bad.csv").write_text("\n".join(lines))
+    answers, facts = stream(file="bad.csv")
+    assert answers["prediction"].isna().tolist() == [True, False, False, True, False, False]
+    assert answers["prediction"].dropna().equals(sound["prediction"].drop([0, 3]))
+    assert (facts["bad_rows"], answers["t"][3]) == (2, sound["t"][3])
+    assert all(words in inline.stderr for words in ("line 2: '1,2' has 2 cell", "line 5", "'warm'"))
+
+
+def test_parties_files_are_matched_as_they_come(inline):
+    inline("run", write_parties(Path("p")), "--out", "run")
+    kept = {"bank": slice(12), "shop": slice(3, 12), "town": slice(0, 12, 2)}
+    write_parties(Path("p"), lambda name, frame: frame[kept.get(name, slice(12))])
+    Path("wanted.csv").write_text("id\n002\n007\n099\n")
+    for flags in [(), ("--ids", "wanted.csv")]:
+        inline("predict", "run", *FILES, *flags, "--out", "batch.csv")
+        facts = inline("predict", "run", *FILES, *flags, "--stream", "--out", "stream.csv", "--json")
+        same(pd.read_csv("stream.csv"), pd.read_csv("batch.csv"))
+        assert bool(facts["alignment_bytes"]) != bool(flags)
+    stream = ("predict", "run", *FILES, "--stream", "--out", "stream.csv")
+    assert "p/town.csv ends after 6" in inline.refusal(*stream, "--align", "order")
+    assert "--ids" in inline.refusal(*stream, "--align", "psi")
+    write_parties(Path("p"), lambda name, frame: frame[::-1] if name == "shop" else frame)
+    assert "those of p/shop.csv do not rise" in inline.refusal(*stream)
+
+
+def test_evaluate_gives_the_error_over_time(new, trained, inline):
+    answers = new(120)()[0]
+    table = pd.read_csv("new.csv")
+    table.loc[90:, "y"] += 1
+    table.to_csv("new.csv", index=False)
+    found = inline("evaluate", trained(), "new.csv", "--stream", "--window", 30, "--json")
+    errors = np.square(answers["prediction"] - table["y"]).to_numpy().reshape(4, 30).mean(axis=1)
+    assert [window["metrics"]["mse"] for window in found["over_time"]] == pytest.approx(errors)
+    assert found["metrics"]["mse"] == pytest.approx(errors.mean())
+    assert "train again" in found["notes"][0]
+
+
+def test_without_monitoring_the_answers_are_the_same_and_nothing_else_is_sent(new):
+    stream = new(5)
+    for mode in [(), ("--stream",)]:
+        (answers, facts), (quiet, less) = stream(mode=mode), stream("--no-monitor", mode=mode)
+        assert answers.equals(quiet)
+        total = facts["bytes"]["setup"] + facts["bytes"]["predict"]
+        assert less["bytes"] == facts["bytes"] | {"monitor": 0, "total": total}
+
+
+def test_a_stream_in_python_takes_rows_of_any_shape(inline):
+    inline("run", write_parties(Path("p")), "--out", "run")
+    (table := houses()[:4]).to_csv("new.csv", index=False)
+    inline("predict", "run", "new.csv", "--out", "all.csv")
+    inline("predict", "run", "new.csv", "--without", "town", "--out", "some.csv")
+    with open_run("run").stream() as stream:
+        rows = [
+            table.iloc[0],
+            table.iloc[1].to_dict(),
+            table[2:3],
+            {"bank": table.iloc[3], "shop": table[3:]},
+        ]
+        said = [stream.predict(row)["prediction"] for row in rows]
+        assert said == pytest.approx([*predictions("all.csv")[:3], predictions("some.csv")[3]])
+        with pytest.warns(UserWarning, match="row 5.*'income'"):
+            assert stream.predict({"visits": 1, "colour": "red", "area": 1})["prediction"] is None
+        with pytest.raises(InputError, match="one row at a time"):
+            stream.predict(table)
+        with pytest.warns(UserWarning, match="1 bad row|town lacks 1"):
+            assert stream.close()["rows"] == 5
+    with pytest.raises(InputError, match="closed"):
+        stream.predict(rows[0])
+    with pytest.raises(InputError, match="no agent 'mall'"):
+        open_run("run").stream(without="mall")
+
+
+@pytest.mark.parametrize("conditions", [{}, {"graph": "chain", "fault": "loss:0.1"}], ids=["plain", "timed"])
+def test_memory_does_not_grow_with_the_rows(trained, conditions):
+    rows, held = sensors(160).to_dict("records"), []
+    with open_run(trained()).stream(predict_bits=64, **conditions) as stream:
+        tracemalloc.start()
+        for number, row in enumerate(rows, 1):
+            stream.predict(row)
+            held += [tracemalloc.get_traced_memory()[0]] * (number % 80 == 0)
+        tracemalloc.stop()
+    assert held[1] - held[0] < 80 * 200  # a list of one row's frames would take 2,000 bytes
+
+
+class LooksBack(Averaging):
+    """Sends each row's output as the mean of it and the one before."""
+
+    kinds = (Kind("smoothed", "up"),)
+
+    async def predict_agent(self, me, model):
+        outputs = me.outputs(model)
+        me.send(FUSION, self.kinds[0], 0.9 * outputs + 0.1 * np.r_[outputs[:1], outputs[:-1]])
+
+    async def predict_fusion(self, me, model):
+        return (await me.gather(self.kinds[0])).mean(axis=0)
+
+
+def test_check_protocol_catches_a_batch_that_depends_on_its_order():
+    LooksBack.tasks = ("regression",)
+    with pytest.raises(AssertionError, match="order"):
+        check_protocol(LooksBack, rows=60)
+
+
+@pytest.mark.mpi
+def test_ranks_give_the_same_answers_and_the_ledger_is_what_mpi_carried(new, trained):
+    flags = ("--predict-bits", 48, "--graph", "chain", "--fault", "loss:0.1", "--fault", "crash:agent4:5")
+    answers, facts = new(50, "frugal")(*flags)
+    command = ["-m", "colonnade", "predict", trained("frugal"), "new.csv", "--stream", "--out", "mpi.csv"]
+    printed, seen = counted_launch(5, [sys.executable, *command, *flags, "--json"])
+    assert pd.read_csv("mpi.csv").equals(answers)
+    assert json.loads(printed) == facts
+    assert sum(size for key, size in seen.items() if key[2] == "bytes") == facts["bytes"]["total"]
+
+
+@pytest.mark.parametrize("transport", ["local", pytest.param("mpi", marks=pytest.mark.mpi)])
+def test_each_row_of_standard_input_is_answered_before_the_next_is_written(inline, transport):
+    shutil.copytree(TESTS / "stored" / "format-2" / "stacking", "run")
+    header, *rows = (TESTS / "stored" / "format-2" / "new.csv").read_text().splitlines(keepends=True)
+    line, environment = command_line("predict", "run", "-", "--stream", "--transport", transport)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(line, env=environment, text=True, bufsize=1, **pipes) as job:
+        job.stdin.write(header + rows[0])
+        said = [job.stdout.readline(), job.stdout.readline()]
+        job.stdin.write("no,row\n")
+        assert not job.stdout.readline().strip(",\n")
+        for row in rows[1:]:
+            job.stdin.write(row)
+            said.append(job.stdout.readline())
+        assert "standard input, line 3" in job.communicate()[1] and job.returncode == 0
+    Path("out.csv").write_text("".join(said))
+    assert predictions("out.csv") == pytest.approx(
+        predictions(TESTS / "stored" / "format-2" / "stacking.csv")
+    )
