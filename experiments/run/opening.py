@@ -46,8 +46,8 @@ from colonnade.settings.study import qualified
 _CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
 _LASTING = ("loss", "slow")  # the faults of a stored run that belong to its network, and so carry over
 _METHODS = ("known", "ids", "psi", "order")
-# After a byte of flags: the start of the part's checksum, the agent's source, the method of alignment, and the
-# rows for which it may stay silent, if it may. The name of an exchange that its part does not hold may follow.
+# After a byte of flags: the start of the part's checksum, the agent's source, the method of alignment, and
+# for how many rows it may stay silent. The name of an exchange that its part does not hold may follow.
 _INVITATION = struct.Struct("<13sHBI")
 
 

@@ -31,7 +31,6 @@ from colonnade.protocol.session.streaming import (
     StreamTerms,
 )
 from colonnade.protocol.session.summed import is_masked
-from colonnade.protocol.session.totals import Totals
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.in_process import run_in_process
 from colonnade.protocol.wire.kinds import FUSION
@@ -79,7 +78,7 @@ def stream(
 
 
 async def _agent(feed: Feed, link: StreamLink, files: ExitStack) -> None:
-    totals, invitation = Totals(link), await Invitation.receive(feed.call, link)
+    invitation = await Invitation.receive(feed.call, link)
 
     async def stretch() -> list[str]:
         if (guest := invitation.guest) is None or not takes_part(link.rank, guest.part):
@@ -90,7 +89,7 @@ async def _agent(feed: Feed, link: StreamLink, files: ExitStack) -> None:
             ]
 
     notes, _ = await clocked(link, invitation.network, stretch())
-    await totals.hand_in(notes, feed.call.request.monitor, invitation.flags.unseen)
+    await link.totals.hand_in(notes, feed.call.request.monitor, invitation.flags.unseen)
 
 
 async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
@@ -121,7 +120,7 @@ async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
 
 
 async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: Listener) -> dict[str, Any]:
-    totals, call, host = Totals(link), feed.call, Host(feed.call)
+    call, host = feed.call, Host(feed.call)
     terms = _terms(host, listener)
     rows = HostFeed(feed, host, link, files, listener.wanted)
     host.invite(link, terms.silent_rows if terms.bits else 0)
@@ -144,7 +143,7 @@ async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: List
             link.mark(rank, END)
 
     _, usage = await clocked(link, call.network, stretch())
-    ledger = await totals.collect(range(1, link.parties), call.request.monitor, host.flags.unseen)
+    ledger = await link.totals.collect(range(1, link.parties), call.request.monitor, host.flags.unseen)
     facts = host.facts(record.rows, ledger, usage, [*rows.notes, *record.notes()])
     if usage:
         facts["network"]["latency"] = {

@@ -26,6 +26,7 @@ from colonnade.protocol.session.handshake import NEWS
 from colonnade.protocol.session.prediction import HAS, WANTS
 from colonnade.protocol.session.silence import Account, Movement
 from colonnade.protocol.session.summed import WANTED
+from colonnade.protocol.session.totals import Totals
 from colonnade.protocol.wire import frames
 from colonnade.protocol.wire.codecs import F16, Codec, Floats, Integers, Raw, Varints, decode
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -63,6 +64,7 @@ class _Heard:
 class StreamLink(Link):
     def __init__(self, rank: int, agents: int, post: Post) -> None:
         super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, DEALT))
+        self.totals = Totals(self)
         self.account: Account | None = None  # an agent's, under a budget
         self.thrifty, self.silent_rows = False, 0
         self.off_air = False  # whether this agent has failed, for this row
@@ -197,11 +199,12 @@ class StreamLink(Link):
         if self._packed is not None:
             self._packed = frame
             return
-        if self.phase == "predict" and self.account:
-            self.account.balance -= len(frame)
         if self.phase == "predict" and receiver == FUSION:
             self.unheard[self.ranks[self.rank]] = 0
+        before = self.totals.sent["predict"]
         super()._put(receiver, kind, values, frame)
+        if self.account:  # retries too
+            self.account.balance -= self.totals.sent["predict"] - before
 
     async def _receive(
         self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, seconds: float | None = None

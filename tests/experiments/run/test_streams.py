@@ -205,11 +205,11 @@ def test_evaluate_gives_the_error_over_time(new, trained, inline):
 
 def test_without_monitoring_the_answers_are_the_same_and_nothing_else_is_sent(new):
     stream = new(5)
-    for mode in [(), ("--stream",)]:
+    for mode, markers in [((), 0), (("--stream",), 4)]:  # a byte tells each agent that the stream has ended
         (answers, facts), (quiet, less) = stream(mode=mode), stream("--no-monitor", mode=mode)
         assert answers.equals(quiet)
-        total = facts["bytes"]["setup"] + facts["bytes"]["predict"]
-        assert less["bytes"] == facts["bytes"] | {"monitor": 0, "total": total}
+        total = facts["bytes"]["setup"] + facts["bytes"]["predict"] + markers
+        assert less["bytes"] == facts["bytes"] | {"monitor": markers, "total": total}
 
 
 def test_a_stream_in_python_takes_rows_of_any_shape(inline):
