@@ -15,9 +15,9 @@ from colonnade.experiments.data.matching import id_columns
 from colonnade.experiments.data.tables.keys import JOINT
 from colonnade.experiments.data.tables.table import Table
 from colonnade.experiments.judge.evaluation import evaluate
-from colonnade.experiments.judge.python_stream import Stream
 from colonnade.experiments.judge.saving import save_run
 from colonnade.experiments.run.predicting import Answers, predict
+from colonnade.experiments.run.python_stream import Stream
 from colonnade.experiments.run.request import CONDITIONS, Request
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import open_study
