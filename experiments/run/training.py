@@ -24,7 +24,7 @@ from colonnade.experiments.store.disk import csv_text
 from colonnade.experiments.store.staging import Staging
 from colonnade.experiments.study.resolve import learner_of, plugin_names, resolve, settings_identity
 from colonnade.experiments.study.schema import Study, as_toml
-from colonnade.protocol.session import driver
+from colonnade.protocol.session import driver, masking
 from colonnade.protocol.session.budget import check_alpha
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.importance import importances
@@ -211,6 +211,8 @@ class _FusionOnDisk(driver.FusionSite):
             as_run(run.study, self.split.task),
             run.job.protocol_for(len(self.split.classes)),
         )
+        if run.job.masked:
+            masking.check(protocol, len(run.study.agent))
         settings = settings_identity(self.study)
         self.survey = make_survey(run.sources, settings, met.profiles, present, self.split, protocol)
         self.survey["notes"] += mismatches

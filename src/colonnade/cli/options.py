@@ -1,7 +1,7 @@
 """Flags, made from the declared settings."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Annotated, Any, Literal
 
@@ -27,13 +27,13 @@ def option(name: str, usual: str | None = None, grouped: bool = False) -> Any:
     )
 
 
-def parameter(name: str, grouped: bool = False) -> inspect.Parameter:
+def parameter(name: str, grouped: bool = False, usual: str | None = None) -> inspect.Parameter:
     """What a command's signature needs for a setting's flag. Its value is None unless the flag is given."""
     setting = SETTINGS[name]
     first = setting.item or setting.alternatives[0]
     kind: Any = first if first in (bool, int, float) else str
     kind = list[kind] if _repeats(setting) else kind
-    annotation = Annotated[kind | None, option(name, grouped=grouped)]
+    annotation = Annotated[kind | None, option(name, usual, grouped)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
@@ -44,9 +44,11 @@ def parsed(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: parse(value) if (parse := parsers.get(name)) else value for name, value in given.items()}
 
 
-def takes(settings: Iterable[str], into: str, grouped: bool = False) -> Callable[[Command], Command]:
+def takes(
+    settings: Iterable[str], into: str, grouped: bool = False, usual: Mapping[str, str] = {}
+) -> Callable[[Command], Command]:
     """Add these settings' flags to a command, which gets those that were given as its argument `into`."""
-    added = [parameter(name, grouped) for name in settings]
+    added = [parameter(name, grouped, usual.get(name)) for name in settings]
 
     def add(command: Command) -> Command:
         @wraps(command)

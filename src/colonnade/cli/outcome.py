@@ -132,6 +132,8 @@ def _rates(summary: Summary) -> Iterator[str]:
     if (size := summary["predict_bytes_per_row"]) is not None:
         limit = f" of a budget of {bits:g}" if (bits := summary.get("predict_bits_budget")) else ""
         yield f"Prediction: {_rounded(size)} bytes a row ({_rounded(8 * size)} bits{limit})"
+        if bits and 8 * size > bits and summary["rows"]["test"] < 1000:
+            yield "That budget is for batches of 1,000 rows or more; in a smaller one the headers weigh more"
 
 
 def _network(summary: Summary) -> Iterator[str]:

@@ -53,7 +53,7 @@ def _study(data: str, flags: dict[str, Any]) -> Study:
         flags["agent"] = options.column_lists(flags["agent"])
     given = defaultdict(list, {qualified(k): [located(k, value, Path.cwd())] for k, value in flags.items()})
     for key, value in map(_setting, settings):
-        given["protocol" if key == "name" else key].append(value)
+        given["protocol" if key == "name" else key].append(located(key, value, Path.cwd()))
     chosen = {key: the_one(f"--{key.replace('_', '-')}", values) for key, values in given.items()}
     files = defaultdict(list)
     for file in tests:

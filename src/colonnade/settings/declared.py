@@ -16,6 +16,7 @@ IN_MEMORY = "(given in Python)"  # in a study, in place of a file
 
 POSITIVE = Rule("a finite number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("a finite number from 0 up", lambda value: 0 <= value < math.inf)
+COUNT = Rule("a whole number from 1 to 10^15", lambda count: 1 <= count <= 10**15)
 SHARE = Rule("a share from 0 to below 1", lambda value: 0 <= value < 1)
 
 Parameter = partial(About, estimator=True)
@@ -27,7 +28,7 @@ Radio = partial(Parameter, condition=True, anywhere=True, rule=NOT_NEGATIVE)
 
 def names_edges(graph: str) -> bool:
     """Whether a graph is a file, and not one of the shapes."""
-    return not re.fullmatch(r"none|star|chain|grid|(tree|geometric)(:.*)?", graph.strip().lower())
+    return not re.fullmatch(r"|none|star|chain|grid|(tree|geometric)(:.*)?", graph.strip().lower())
 
 
 def _learners(flags: list[str]) -> str | list[str]:
@@ -224,7 +225,7 @@ class Run(Section, frozen=True):
         ),
     ] = None
     lifetime: Annotated[
-        int | None, Feature("Predictions to cost together with training.", "N", rule=POSITIVE)
+        int | None, Feature("Predictions to cost together with training.", "N", rule=COUNT)
     ] = None
     rows_per_day: Annotated[
         float, Condition("Their rate, for the batteries' days.", "N", rule=POSITIVE, anywhere=True)

@@ -77,6 +77,7 @@ def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Jo
         "labels_at": data.labels_at or "all",
         "holder": names.index(data.label_holder) + 1 if data.label_holder else None,
         "align": data.align if data.align in _BY_ID else "rows" if data.labels_at else "known",
+        "own_files": any(agent.file for agent in study.agent),
         "network": network if network.timed else None,
         "sensor_faults": network.sensor_faults,
     }

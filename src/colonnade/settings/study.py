@@ -117,7 +117,7 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
         if "protocol" in given:
             protocol["name"] = given.pop("protocol")
         for key, value in given.items():
-            name = key.rpartition(".")[2]
+            name = _UNQUALIFIED.get(key, key)
             holder = (
                 data if name in Data.__struct_fields__ else run if name in Run.__struct_fields__ else protocol
             )
@@ -160,6 +160,9 @@ def qualified(key: str) -> str:
     """The name of a setting in a form that no protocol `claims`, such as `run.patience`."""
     setting = SETTINGS.get(key)
     return f"{setting.section}.{key}" if setting and setting.about.anywhere else key
+
+
+_UNQUALIFIED = {qualified(name): name for name in SETTINGS}
 
 
 def overlaid(options: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
