@@ -1,29 +1,41 @@
-"""The labels that an agent works from. Where only the fusion rank has them, it decides who gets how many.
+"""The labels that an agent works from, and the sample: the rows whose cells travel.
 
-The labels sent are always those of the first rows of one shared order. Where their share of the budget cannot
-pay for all, a quarter of it goes first. The rest goes only to the agents that learned something from that,
-and is the finer the more they learned.
+Both are the first rows of one order, which every party works out for itself. Where only the fusion rank has
+the labels and the budget cannot send them all, every agent gets a few, and then the chair gets more.
 """
 
-from bisect import bisect_right
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Stepped
-from colonnade.protocol.frugal.messages import LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, WEIGHTS_BITS
-from colonnade.protocol.frugal.tuning import FIT_ROWS, LABEL_BITS
+from colonnade.protocol.frugal import messages as say
+from colonnade.protocol.frugal.goal import Goal
+from colonnade.protocol.frugal.tuning import (
+    CELL_BYTES,
+    FEWEST_LABELS,
+    FIRST_LABEL_SHARE,
+    LABEL_BITS,
+    LABEL_GROUPS,
+    LABEL_SHARE,
+    MOST_READ,
+    MOST_VALUES,
+    WEIGHT_BITS,
+)
+from colonnade.scores import indicators
 
-FEWEST = 8  # labels; a budget that buys fewer is refused
+
+def all_informed(me: Agent | Fusion) -> bool:
+    return all(map(me.knows_labels, me.agents))
 
 
 def _order(me: Agent | Fusion) -> np.ndarray:
     return me.random("labelled rows").permutation(me.n)
 
 
-def all_informed(me: Agent | Fusion) -> bool:
-    return all(map(me.knows_labels, me.agents))
+def _weights_codec(me: Agent | Fusion, labels: np.ndarray) -> Stepped:
+    most = Stepped.LEAST + len(labels) * WEIGHT_BITS // 8
+    return Stepped(4 / 2**WEIGHT_BITS, most, groups=labels if me.classes else None)
 
 
 @dataclass(eq=False)
@@ -33,106 +45,123 @@ class Known:
     rows: np.ndarray | None
     labels: np.ndarray
     weights: np.ndarray | None = None
-    shared: np.ndarray | None = None  # the places among them of the rows that the others have too, if not all
+    common: int = 0  # how many labels every agent was sent
 
     @classmethod
     def at_first(cls, me: Agent) -> "Known":
         if me.knows_labels(me.rank):
-            return cls(None, me.labels)
+            return cls(None, me.labels, common=me.n * all_informed(me))
         return cls(np.empty(0, int), np.empty(0, int) if me.classes else np.empty((0, 1)))
 
-    async def learn(self, me: Agent, stop: int, weighted: bool = False) -> None:
+    async def learn(self, me: Agent, stop: int, start: int, weighted: int) -> None:
         """The agent's side of `Teacher.teach`."""
-        if self.rows is None:
-            self.shared = _order(me)[:stop].copy()
-            return
-        rows = _order(me)[len(self.rows) : stop]
-        labels = await me.receive_labels(rows)
-        self.rows, self.labels = np.r_[self.rows, rows], np.concatenate([self.labels, labels])
-        if weighted:
-            roots = await me.receive(FUSION, ROW_WEIGHTS, _weights_codec(me, labels))
-            self.weights = np.r_[[] if self.weights is None else self.weights, roots**2 + 1e-9]
+        self.common = self.common or stop
+        if self.rows is not None:
+            self.rows = _order(me)[:stop].copy()
+            labels = await me.receive_labels(self.rows[start:])
+            self.labels = np.concatenate([self.labels[:start], labels])
+            if weighted:
+                roots = await me.receive(FUSION, say.ROW_WEIGHTS, _weights_codec(me, labels))
+                self.weights = np.r_[[] if self.weights is None else self.weights[:start], roots**2 + 1e-9]
 
 
-def _weights_codec(me: Agent | Fusion, labels: np.ndarray) -> Stepped:
-    most = Stepped.LEAST + len(labels) * WEIGHTS_BITS // 8
-    return Stepped(2.0**-WEIGHTS_BITS * 4, most, groups=labels if me.classes else None)
-
-
-@dataclass(eq=False)
 class Teacher:
     """The fusion rank's side."""
 
-    me: Fusion
-    allowance: float  # bytes
-    sent: int = 0  # rows
-    order: np.ndarray = field(init=False)
+    def __init__(self, me: Fusion) -> None:
+        self.me, self.order, self.bits, self.sent = me, _order(me), LABEL_BITS, 0
 
-    def __post_init__(self) -> None:
-        self.order = _order(self.me)
+    async def teach_all(self, room: float) -> np.ndarray:
+        """Send every agent labels within a share of so many bytes, and return their strengths."""
+        me, everyone = self.me, list(self.me.agents)
+        while self.bits < 8 and not me.classes and self._fit(everyone, self.bits + 1, LABEL_SHARE / 2 * room):
+            self.bits += 1
+        stop = me.n
+        if not self._fit(everyone, self.bits, LABEL_SHARE * room):
+            stop = me.affordable(lambda stop: self.price(everyone, 0, stop), me.n, FIRST_LABEL_SHARE * room)
+        return await self._teach(everyone, 0, max(stop, min(FEWEST_LABELS, me.n)))
 
-    async def meet(self) -> np.ndarray:
-        """Send the labels, and hear the strengths. That of an agent that is left out is -1."""
+    async def teach_chair(self, chair: int, strength: float, room: float) -> float:
+        """More labels, for as many rows as so many bytes also buy the cells of. Returns its new strength."""
         me = self.me
-        bits = dict.fromkeys(me.agents, self._finest())
-        first, stop = self.reach(bits, 1 / 4), max(self.reach(bits), min(FEWEST, me.n))
-        # There is nothing to decide where every label can be paid for, and is exact or fine enough.
-        settled = stop == me.n and (me.classes or bits[1] > LABEL_BITS)
-        if settled or not FIT_ROWS <= first < me.n:
-            return await self._teach(bits, stop)
-        strengths = await self._teach(bits, first)
-        useful = (strengths * first > 1) | (strengths == strengths.max())
-        # Each further bit quarters the rounding's noise, which must stay well below the agent's own error.
-        finer = np.rint(-np.log2(1 - strengths.clip(0, 0.99)) / 2) + (strengths == strengths.max())
-        bits = {
-            rank: LABEL_BITS + int(finer[rank - 1])
-            for rank in me.agents
-            if useful[rank - 1] or me.knows_labels(rank)
-        }
-        return await self._teach(bits, max(self.reach(bits), first + 1))
+        if me.knows_labels(chair):
+            return strength
+        # Each further bit quarters the rounding's noise, which must stay well below the model's own error.
+        bits = LABEL_BITS + 1 + round(-np.log2(1 - min(strength, 0.99)) / 2)
+        start = self.sent if me.classes or bits <= self.bits else 0
+        self.bits, cells = max(bits, self.bits), CELL_BYTES * (len(me.agents) > 1)
+        stop = me.affordable(lambda stop: self.price([chair], start, stop) + cells * stop, me.n, room)
+        if stop <= start or stop < self.sent or self.price([chair], start, stop) > room:
+            return strength
+        return float((await self._teach([chair], start, stop))[0])
 
-    def price(self, bits: dict[int, int], stop: int) -> int:
-        """Of the labels up to that row, for these ranks at their bits, and of the strengths in return."""
-        me, rows = self.me, self.order[self.sent : stop]
-        each = me.size(LABELS_FOLLOW, 2) + me.size(STRENGTH, 1)
-        if me.weights is not None:
+    def price(self, ranks: list[int], start: int, stop: int, bits: int = 0) -> int:
+        """Of these rows' labels, and of the strengths in return."""
+        me, rows = self.me, self.order[start:stop]
+        each = me.labels_size(rows, bits or self.bits) if len(rows) else 0
+        if me.weights is not None and len(rows):
             weights = _weights_codec(me, me.labels[rows]).encode(np.sqrt(me.weights[rows]))
-            each += me.size(ROW_WEIGHTS, 0) + len(weights)
-        paying = Counter(fineness for rank, fineness in bits.items() if not me.knows_labels(rank))
-        return sum(count * (each + me.labels_size(rows, fineness)) for fineness, count in paying.items())
+            each += me.size(say.ROW_WEIGHTS, 0) + len(weights)
+        talk = me.size(say.LABELS_FOLLOW, 0) + say.word_bytes(stop, start, me.weights is not None)
+        lacking = sum(not me.knows_labels(rank) for rank in ranks)
+        return lacking * each + len(ranks) * (talk + me.size(say.STRENGTH, 1))
 
-    def reach(self, bits: dict[int, int], share: float = 1) -> int:
-        """Up to which row that share of the allowance pays for."""
-        room, low = share * self.allowance, self.sent
-        if np.isinf(room):
-            return self.me.n
-        # Pricing means encoding, so the search grows from below, and ends within a fiftieth.
-        while low < self.me.n and self.price(bits, high := min(2 * low + FEWEST, self.me.n)) <= room:
-            low = high
-        stops = range(low, min(2 * low + FEWEST, self.me.n), 1 + low // 50)[1:]
-        paid = bisect_right(stops, room, key=lambda stop: self.price(bits, stop))
-        return stops[paid - 1] if paid else low
+    def _fit(self, ranks: list[int], bits: int, room: float) -> bool:
+        """Whether every label does."""
+        return self.me.affordable(lambda stop: self.price(ranks, 0, stop, bits), self.me.n, room) == self.me.n and (
+            np.isinf(room) or self.price(ranks, 0, self.me.n, bits) <= room
+        )
 
-    def _finest(self) -> int:
-        """The most bits at which half of the allowance pays for every row, or else the fewest."""
-        me, bits = self.me, LABEL_BITS
-        while not me.classes and bits < 8 and self.reach(dict.fromkeys(me.agents, bits + 1), 1 / 2) == me.n:
-            bits += 1
-        return bits
-
-    async def _teach(self, bits: dict[int, int], stop: int) -> np.ndarray:
-        me, rows, ranks = self.me, self.order[self.sent : stop], list(bits)
-        if np.isfinite(self.allowance):
-            self.allowance -= self.price(bits, stop)
-        me.send(ranks, LABELS_FOLLOW, [stop] if me.weights is None else [stop, 1])
-        for fineness in sorted(set(bits.values())):
-            me.send_labels([rank for rank in ranks if bits[rank] == fineness], rows, fineness)
+    async def _teach(self, ranks: list[int], start: int, stop: int) -> np.ndarray:
+        me, rows = self.me, self.order[start:stop]
+        me.send(ranks, say.LABELS_FOLLOW, say.words(stop, start, me.weights is not None))
+        me.send_labels(ranks, rows, self.bits)
         if me.weights is not None:
-            lacking = [rank for rank in ranks if not me.knows_labels(rank)]
-            me.send(
-                lacking, ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=_weights_codec(me, me.labels[rows])
-            )
-        self.sent, strengths = stop, np.full(len(me.agents), -1.0)
+            lacking, codec = [rank for rank in ranks if not me.knows_labels(rank)], _weights_codec(me, me.labels[rows])
+            me.send(lacking, say.ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=codec)
+        self.sent = stop
         me.facts |= {"labelled_rows": stop, "labelled_agents": ranks}
-        strengths[np.array(ranks) - 1] = (await me.gather(STRENGTH, ranks))[:, 0]
-        return strengths
+        return (await me.gather(say.STRENGTH, ranks))[:, 0]
+
+
+class Sample:
+    """Where all have the labels, a rare class comes early in the order, and weights make up for that."""
+
+    def __init__(self, me: Agent, known: Known) -> None:
+        most = max(MOST_VALUES // ((len(me.agents) + MOST_READ + me.width) * me.width), 1)
+        self._classes, self._counts = me.classes, None
+        if me.classes and all_informed(me):
+            self._counts = np.bincount(me.labels)
+            turns = me.random("sample").exponential(size=me.n) * np.sqrt(self._counts)[me.labels]
+            self.rows = turns.argsort(kind="stable")[:most].copy()
+        else:
+            self.rows = _order(me)[:most].copy()
+        self.places = self.rows if known.rows is None else np.arange(min(len(known.rows), most))
+        self.labels, self.folds = known.labels[self.places], me.folds()[self.rows]
+        self.shared = known.common >= len(self.rows)  # whether every agent has all of its labels
+        self.whole = len(self.places) == len(known.labels)  # whether it has every row that this agent fitted
+        self._sent_weights = None if known.weights is None else known.weights[self.places]
+        self._own_weights = None if me.weights is None else me.weights[self.rows]
+        # Cells are cheaper to send given the labels, but only those that both ends hold to the last bit.
+        self.groups = np.zeros(len(self.rows), int)
+        if me.classes:
+            self.groups[: known.common] = 1 + self.labels[: known.common]
+        elif all_informed(me):
+            borders = np.quantile(self.labels, np.arange(1, LABEL_GROUPS) / LABEL_GROUPS, method="lower")
+            self.groups = borders.searchsorted(self.labels[:, 0])
+
+    def __len__(self) -> int:
+        """The rows that this agent has labels for."""
+        return len(self.labels)
+
+    def weights(self, stop: int) -> np.ndarray:
+        """For a fit to the first rows. `me` adds the user's weights, where it has them."""
+        weights, labels = np.ones(stop), self.labels[:stop]
+        if self._counts is not None:
+            weights = self._counts[labels] / np.bincount(labels)[labels]
+        return weights if self._sent_weights is None else weights * self._sent_weights[:stop]
+
+    def goal(self, stop: int) -> Goal:
+        y = indicators(self.labels[:stop], self._classes) if self._classes else self.labels[:stop]
+        weights = self.weights(stop) * (1 if self._own_weights is None else self._own_weights[:stop])
+        return Goal.of(y, weights, bool(self._classes))

@@ -1,101 +1,349 @@
-"""The best model that a budget can buy.
+"""The best model that a budget of bytes, and of bits for a prediction, can buy.
 
-Fits to the labels cost no bytes, so every agent starts with one and says how strong it is. That alone gives
-weights. The strongest agent then takes the chair, since its own signals need not travel. It buys the others'
-held-out outputs for a sample of rows, and whatever else pays: refits, factors of interactions, and advice.
+Every agent fits the labels, which costs no bytes, and the strongest takes the chair. Each of the others sorts
+its rows into the cells of a small tree, fitted to its model's outputs, and sends the cells of a sample. The
+chair learns the labels from those cells and its own columns. If bytes are left once the sample has every row,
+agents fit what the chair still gets wrong, and describe those fits in the same way. If a prediction has few
+bits, the chair merges the cells that gain least for theirs.
 """
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Fusion, PredictingAgent, PredictingFusion, Protocol
-from colonnade.protocol.frugal import final_model
+from colonnade import (
+    FUSION,
+    Agent,
+    Codebook,
+    Fusion,
+    Grouped,
+    Integers,
+    PredictingAgent,
+    PredictingFusion,
+    Protocol,
+    Stepped,
+)
+from colonnade.protocol.frugal import budgets, handover, released
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.agent_fits import AgentFits, FirstFit
-from colonnade.protocol.frugal.chair import Chair
-from colonnade.protocol.frugal.exchanges import Caller, serve
-from colonnade.protocol.frugal.labels import FEWEST, Known, Teacher, all_informed
-from colonnade.protocol.frugal.parts import AgentShare, FusionShare
-from colonnade.protocol.frugal.strength import guess, origin
-from colonnade.protocol.frugal.tuning import LABEL_BITS, LABEL_SHARE
+from colonnade.protocol.frugal import tuning as tuned
+from colonnade.protocol.frugal.combining import Combining, Merging, bits_of
+from colonnade.protocol.frugal.describing import COLUMNS, OUTPUT, Describer, Description
+from colonnade.protocol.frugal.first_fit import FirstFit
+from colonnade.protocol.frugal.labels import Known, Sample, Teacher, all_informed
+from colonnade.protocol.frugal.masked import MaskedFrugal
+from colonnade.protocol.frugal.prediction import AgentModel, Answer, FusionModel, evenly
+from colonnade.scores import probabilities
+
+_NAMING = 5  # bytes of the words that name a description's signals, at the end
+_SIXTEENTHS = 16
 
 
 class Frugal(Protocol):
-    kinds = say.KINDS
-    keeps_budget = True
+    kinds = (*say.KINDS, *released.KINDS)
+    keeps_budget = keeps_predict_bits = True
     reads_labels = False  # it decides for itself who gets which
     takes_codec = False  # it picks its own for each message
 
-    async def agent(self, me: Agent) -> AgentShare:
+    async def agent(self, me: Agent) -> AgentModel:
         known, own = Known.at_first(me), None
         while True:
             if own is not None or not all_informed(me):
                 kind, words = await me.receive_any(FUSION, [say.LABELS_FOLLOW, say.CHAIR])
                 if kind == say.CHAIR and own is not None:
                     break
-                await known.learn(me, *words.tolist())
-            own = FirstFit.fit(me, known) if own is None or known.rows is not None else own
+                await known.learn(me, *say.read(words, 3))
+            own = FirstFit.fit(me, known)
             own = own._replace(strength=me.send(FUSION, say.STRENGTH, [own.strength])[0])
-        chair, *left = words.tolist() or [0]
-        strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
-        share = own.share(me)
-        await me.end_round(share)
+        chair, amount, sixteenths = say.read(words, 3)
         if not chair:
-            return share
-        fits = AgentFits(me, known, own)
+            return handover.guessed_agent(me, own, amount)
+        strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
+        await me.end_round(handover.guessed_agent(me, own))
+        describer = Describer(me, Sample(me, known), own)
         if strengths is None:
-            share = await serve(fits, chair)
+            model = await serve(describer, chair, coded=bool(amount))
         else:
-            share = await Chair(Caller(fits, left[0] if left else np.inf), strengths).preside()
-        await me.end_round(share)
-        return share
+            combining = Combining(me, describer.sample, strengths, own.start)
+            model = await Chair(describer, combining, amount or np.inf, sixteenths / _SIXTEENTHS or None).lead()
+        await me.end_round(model)
+        return model
 
-    async def fusion(self, me: Fusion) -> FusionShare:
-        strengths = await _meet(me)
-        logistic = bool(me.classes)
-        start = origin(np.average(me.y, axis=0, weights=me.weights), logistic)
-        stand_in = guess(strengths.clip(0), start, logistic)
-        share, chair = (
-            FusionShare(stand_in, stand_in, list(me.agents), everyone=True),
-            _appoint(me, strengths),
-        )
-        await me.end_round(share)
-        kind, short, rows = say.INTERIM if chair else say.FINAL, len(me.agents) > 1, 0
-        while kind == say.INTERIM:
-            kind, values = await me.receive_any(chair, [say.INTERIM, say.FINAL])
-            share, short, rows = final_model.read_report(values, strengths.clip(0), start, logistic)
-            await me.end_round(share)
-        me.status = "budget" if short or me.facts.get("labelled_rows", me.n) != me.n else "converged"
-        me.facts |= {"chair": chair or None, "sample_rows": rows} | share.describe()
-        return share
+    async def fusion(self, me: Fusion) -> FusionModel:
+        taken, bits = budgets.divide(me)
+        strengths, chair = await _meet(me, taken, bits)
+        short = me.facts.get("labelled_rows", me.n) < me.n
+        me.status = "budget" if short else "converged"
+        me.facts |= {"chair": chair or None, "sample_rows": 0, "combiner": "weights"}
+        if chair:
+            await me.end_round(handover.guessed_fusion(me, strengths, np.zeros(len(strengths))))
+            model = await handover.take_over(me, chair, strengths, coded=bits is not None)
+            await me.end_round(model)
+        else:
+            counts = handover.guessed_counts(strengths, me.width, bits)
+            for rank in me.agents:
+                me.send(rank, say.CHAIR, say.words(0, counts[rank - 1]))
+            model = handover.guessed_fusion(me, strengths, counts)
+            me.status = "budget" if len(me.agents) > 1 and me.n >= tuned.LEAST_ROWS and np.isfinite(me.left) else me.status
+        me.facts["weights"] = model.weights.tolist()
+        return model
 
-    async def predict_agent(self, me: PredictingAgent, model: AgentShare) -> None:
+    async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
         await model.answer(me)
 
-    async def predict_fusion(self, me: PredictingFusion, model: FusionShare) -> np.ndarray:
+    async def predict_fusion(self, me: PredictingFusion, model: Any) -> np.ndarray:
         return await model.ask(me)
 
-
-async def _meet(me: Fusion) -> np.ndarray:
-    """Send labels if they must be sent, and hear the strengths."""
-    parting = len(me.agents) * me.size(say.CHAIR, 0)
-    if all_informed(me):
-        me.require(len(me.agents) * me.size(say.STRENGTH, 1) + parting)
-        return (await me.gather(say.STRENGTH))[:, 0]
-    teacher = Teacher(me, LABEL_SHARE * (me.left - parting))
-    me.require(teacher.price(dict.fromkeys(me.agents, LABEL_BITS), min(FEWEST, me.n)) + parting)
-    return await teacher.meet()
+    def masked_form(self) -> Protocol:
+        return MaskedFrugal()
 
 
-def _appoint(me: Fusion, strengths: np.ndarray) -> int:
-    """Name the chair, or 0 if the budget leaves it nothing to do. The labels' holder comes first."""
-    agents = len(me.agents)
+async def _meet(me: Fusion, taken: float, bits: float | None) -> tuple[np.ndarray, int]:
+    """Hear the strengths, after any labels, and appoint the chair. It is 0 if the budget leaves it no work."""
+    agents, coded = len(me.agents), bits is not None
+    naming = agents * (me.size(say.CHAIR, 0) + 3 * coded)
+    teacher = None if all_informed(me) else Teacher(me)
+    if teacher:
+        me.require(int(taken) + naming + teacher.price(list(me.agents), 0, min(tuned.FEWEST_LABELS, me.n)))
+        strengths = await teacher.teach_all(me.left - taken - naming)
+    else:
+        me.require(int(taken) + naming + agents * me.size(say.STRENGTH, 1))
+        strengths = (await me.gather(say.STRENGTH))[:, 0]
     chair = max(me.agents, key=lambda rank: (me.knows_labels(rank), strengths[rank - 1]))
-    naming = (agents - 1) * (me.size(say.CHAIR, 0) + 1 + (chair > 127)) + me.size(say.CHAIR, 2)
-    left = me.left - naming - me.size(say.STRENGTHS, agents) - final_model.last_messages_size(me)
-    if agents == 1 or left < agents * say.LEAST_SHOW:
-        me.send(me.agents, say.CHAIR, [])
-        return 0
-    me.send([rank for rank in me.agents if rank != chair], say.CHAIR, [chair])
-    me.send(chair, say.CHAIR, [chair] if np.isinf(left) else [chair, min(int(left), say.MOST_BYTES)])
+    naming = agents * (me.size(say.CHAIR, 0) + say.word_bytes(chair, coded)) + me.size(say.CHAIR, 2)
+    naming += me.size(say.STRENGTHS, agents)
+
+    def spare() -> float:
+        left = me.left - taken - naming
+        least = tuned.LEAST_BYTES * min(agents - 1, tuned.FEWEST_ASKED) * (1 + me.width // 8)
+        return left - handover.closing_bytes(me, left, coded) - least
+
+    if teacher and spare() > 0:
+        strengths[chair - 1] = await teacher.teach_chair(chair, strengths[chair - 1], spare())
+    labelled = teacher.sent if teacher and not me.knows_labels(chair) else me.n
+    if agents == 1 or spare() < 0 or labelled < tuned.LEAST_ROWS or (bits is not None and bits < tuned.GUESSED_BITS):
+        return strengths, 0
+    left = me.left - taken - naming
+    me.send([rank for rank in me.agents if rank != chair], say.CHAIR, say.words(chair, coded))
+    me.send(chair, say.CHAIR, say.words(chair, left if np.isfinite(left) else 0, _SIXTEENTHS * (bits or 0)))
     me.send(chair, say.STRENGTHS, strengths)
-    return chair
+    return strengths, chair
+
+
+async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
+    """An agent's side of all that `Chair` asks."""
+    me, sample, sent = describer.me, describer.sample, dict[int, int]()
+    while True:
+        order, words = await me.receive_any(chair, [say.DESCRIBE, say.REFIT, say.DONE])
+        if order == say.DONE:
+            return describer.model(handover.wanted_of(words), chair, sent if coded else None)
+        if order == say.REFIT:
+            target = await me.receive(chair, say.TARGET, _target_codec(sample))
+            wrong, bend = sample.goal(len(sample)).newton(target) if me.classes else (target, np.ones(len(target)))
+            me.send(chair, say.FOUND, say.words(describer.refit(wrong, bend)))
+            continue
+        stop, count, number, most = say.read(words, 4)
+        if number not in describer.trees:
+            tree, table = describer.grow(number, count)
+            me.send(chair, say.TABLE, table.ravel(), codec=budgets.table_codec(table))
+            if (count := tree.count) == 1:
+                continue
+            if coded:
+                me.send(chair, say.BIRTHS, tree.births, codec=Integers(count))
+        start = sent.get(number, 0)
+        cells, codec = describer.cells(number, count)[start:stop], Grouped(count, sample.groups[start:])
+        while most and len(cells) and (size := len(codec.encode(cells))) > most:
+            cells = cells[: int(0.99 * len(cells) * most / size)]
+        sent[number] = start + len(cells)
+        me.send(chair, say.CELLS, cells, sample.rows[start : sent[number]], codec)
+
+
+def _target_codec(sample: Sample, step: float = 0) -> Stepped:
+    """For two classes the scores travel, given the labels: rounded residuals would lose a rare class's odds."""
+    most = Stepped.LEAST + len(sample) * tuned.TARGET_BITS // 8
+    return Stepped(step, most, groups=sample.groups[: len(sample)])
+
+
+class Chair:
+    """The chair sees every frame from its appointment on, so it alone keeps the budget."""
+
+    def __init__(self, describer: Describer, combining: Combining, allowance: float, bits: float | None) -> None:
+        self.me, self.sample = describer.me, describer.sample
+        self.describer, self.combining, self.bits = describer, combining, bits
+        self.held = [self._own(0)]
+        self.short = False  # whether more bytes would have bought more
+        self._answer_bytes = budgets.answer_bytes(allowance, self.me.width)
+        self._end = self.me.left - allowance if np.isfinite(allowance) else 0.0
+        self._end += handover.closing_bytes(self.me, allowance, bits is not None)
+        self._rates: dict[tuple[int, int], float] = {}  # bytes for each bit of a cell's number, by rank and tree
+        strongest = np.argsort(-combining.strengths, kind="stable") + 1
+        self.others = [rank for rank in strongest.tolist() if rank != self.me.rank]
+
+    async def lead(self) -> AgentModel:
+        most = budgets.most_cells(len(self.sample), self.me.width, self.bits)
+        await self._first_trees(most)
+        if self.bits is not None and not self._has_every_row():
+            self._fit_the_bits()
+        await self._more_rows()
+        if self._has_every_row() and await self._second_trees(most):
+            await self._refits(most)
+        self.short |= not self._has_every_row()
+        self._fit_the_bits()
+        model = handover.hand_over(self.combining, self.held, self.bits, self._answer_bytes, self.short)
+        own = self.describer.model([(each.number, 0) for each in self.held if each.rank == self.me.rank], 0, None)
+        return replace(own, as_chair=model)
+
+    async def _first_trees(self, most: int) -> None:
+        """A tree from each agent. Under a budget of bits both, on few rows, so that it can choose among them."""
+        coded, rows = self.bits is not None, len(self.sample)
+        if self.bits is not None:
+            self.others = self.others[: int(self.bits)]
+
+        def plan() -> tuple[list[tuple[int, int]], int, int]:
+            trees = [(rank, kind) for rank in self.others for kind in self._kinds(rank)[: 1 + coded]]
+            room = self.left / len(trees) - _NAMING * (coded or len(trees) <= tuned.MOST_READ)
+            count, stop = budgets.cells_and_rows(self.me, room, most, rows, coded)
+            return trees, count, stop
+
+        if plan()[2] < rows:  # an agent that knows nothing alone is worth asking only if bytes are plentiful
+            self.others = [rank for rank in self.others if self.combining.strengths[rank - 1]] or self.others
+        while len(self.others) > 1 and plan()[2] < tuned.LEAST_ROWS:
+            self.others = self.others[: int(0.9 * len(self.others))]
+        trees, count, stop = plan()
+        self.short = count < most
+        if coded and stop < rows:
+            stop = max(int(tuned.PILOT_SHARE * stop), min(stop, tuned.JUDGED_ROWS // 2))
+        for rank, kind in trees if stop >= min(tuned.LEAST_ROWS, rows) else ():
+            await self._new_tree(rank, kind, count, stop)
+
+    async def _more_rows(self) -> None:
+        """As many as the rest of the bytes buy, at what a row has cost so far."""
+        bought = [each for each in self.held if each.rank != self.me.rank]
+        start, rows = min(len(each.cells) for each in self.held), len(self.sample)
+        each_exchange = 2 * self.me.size(say.DESCRIBE, 0) + say.word_bytes(rows, 255, 1, self.left)
+        rates = [self._rates[each.rank, each.number] * np.log2(len(each.table)) for each in bought]
+        stop = int(min(start + (self.left - len(bought) * each_exchange) / (sum(rates) + 1e-9), rows))
+        if stop <= start or (stop < rows and stop - start < max(tuned.LEAST_ROWS, start // 20)):
+            return
+        for done, each in enumerate(bought):
+            room = self.left - (len(bought) - done) * each_exchange
+            room -= 0.9 * (stop - start) * sum(rates[done + 1 :])
+            if room < Stepped.LEAST:
+                return
+            self.me.send(each.rank, say.DESCRIBE, say.words(stop, len(each.table), each.number, room))
+            more = await self._cells(each.rank, len(each.table), start)
+            self.held[self.held.index(each)] = replace(each, cells=np.r_[each.cells, more])
+            stop = start + len(more)
+
+    async def _second_trees(self, most: int) -> bool:
+        """The other tree of each agent's fit. Returns whether there was room for them at their finest."""
+        trees = [(rank, kind) for rank in self.others for kind in self._kinds(rank) if (rank, kind) not in self._rates]
+        if trees:
+            rows, coded = len(self.sample), self.bits is not None
+            room = self.left / len(trees) - _NAMING
+            fits = (count for count in range(most, 1, -1) if budgets.tree_bytes(self.me, count, rows, coded) <= room)
+            count = next(fits, 0)
+            self.short |= count < most
+            for rank, kind in trees if count >= min(tuned.FEWEST_FURTHER, most) else ():
+                await self._new_tree(rank, kind, count, rows)
+        return not self.short
+
+    async def _refits(self, most: int) -> None:
+        """Sweeps in which one agent after another fits what the weighted sum gets wrong."""
+        me, rows, count = self.me, len(self.sample), max(most // 2, 2)
+        if me.width > 1 or not self.sample.shared or not me.regresses:
+            return
+        goal, fits, before = self.sample.goal(rows), dict.fromkeys(me.agents, 1), np.inf
+        price = me.size(say.TARGET, 0, _target_codec(self.sample)) + 2 * me.size(say.FOUND, 1)
+        price += 2 * (budgets.tree_bytes(me, count, rows, self.bits is not None) + _NAMING)
+        for _ in range(tuned.MOST_REFITS):
+            scores = self.combining.weigh(self.held).scores
+            crowded = self.bits is not None and bits_of(self._bought()) > tuned.SPARE_BITS * self.bits
+            if crowded or goal.loss(scores) > (1 - tuned.REFIT_GAIN) * before:
+                return
+            before = goal.loss(scores)
+            for rank in [me.rank, *self.others]:
+                if rank != me.rank and price > self.left:
+                    self.short = True
+                    return
+                known, (wrong, bend) = len(self.held), goal.newton(scores)
+                if rank == me.rank:
+                    self.held += [self._own(fits[rank])] if self.describer.refit(wrong, bend) else []
+                elif await self._refit(rank, scores if me.classes else wrong, float(wrong.std())):
+                    fits[rank] += 1
+                    for kind in self._kinds(rank):
+                        await self._new_tree(rank, 2 * (fits[rank] - 1) + kind, count, rows)
+                if new := self.held[known:]:
+                    fits[rank] += rank == me.rank
+                    values = new[-1].values
+                    scores = scores + values * np.vdot(goal.weights * bend, wrong * values) / (
+                        np.vdot(goal.weights * bend, values**2) + 1e-100
+                    )
+
+    async def _refit(self, rank: int, target: np.ndarray, spread: float) -> bool:
+        step = tuned.TARGET_STEP * (1 if self.me.classes else spread)
+        self.me.send(rank, say.REFIT, [])
+        self.me.send(rank, say.TARGET, target, self.sample.rows, _target_codec(self.sample, step))
+        return bool(len(await self.me.receive(rank, say.FOUND)))
+
+    async def _new_tree(self, rank: int, number: int, count: int, stop: int) -> None:
+        me = self.me
+        me.send(rank, say.DESCRIBE, say.words(stop, count, number))
+        table = (await me.receive(rank, say.TABLE, Stepped())).reshape(-1, me.width)
+        self._rates[rank, number] = 0.0
+        if len(table) > 1:
+            births = await me.receive(rank, say.BIRTHS) if self.bits is not None else None
+            cells = await self._cells(rank, len(table), 0)
+            size = len(Grouped(len(table), self.sample.groups).encode(cells))
+            self._rates[rank, number] = size / stop / np.log2(len(table))
+            self.held.append(Description(rank, number, cells, table, births))
+
+    async def _cells(self, rank: int, count: int, start: int) -> np.ndarray:
+        return (await self.me.receive(rank, say.CELLS, Grouped(count, self.sample.groups[start:]))).astype(int)
+
+    def _fit_the_bits(self) -> None:
+        """The answer takes the bits that keep its rounding small beside the error, and the cells the rest."""
+        if self.bits is None:
+            return
+        most = budgets.most_answers(self._answer_bytes, self.me.width, self.bits / 2)
+        if bits_of(self._bought()) + np.log2(most + 1) > self.bits:
+            merging = Merging(self.combining, self.held)
+            goal = merging.goal
+            levels = next(_fine_enough(merging.scores[: len(goal.y)], goal.y, goal.logistic, most), most)
+            self.held = merging.within(self.bits - np.log2(levels + 1) - 0.002)
+
+    def _kinds(self, rank: int) -> list[int]:
+        """The trees worth having of an agent's fit, the better first. Few agents' cells can be read."""
+        if self.me.width > (1 if self.bits is not None else tuned.MANY_CLASSES):
+            return [OUTPUT]
+        if self.others.index(rank) >= tuned.MOST_READ // 2:
+            return [OUTPUT]
+        return [COLUMNS, OUTPUT] if self.me.width == 1 else [OUTPUT, COLUMNS]
+
+    def _own(self, fit: int) -> Description:
+        outputs = self.describer.fits[fit].outputs[: len(self.sample)]
+        return Description(self.me.rank, 2 * fit + OUTPUT, np.arange(len(outputs)), outputs)
+
+    def _bought(self) -> list[Description]:
+        return [each for each in self.held if each.rank != self.me.rank]
+
+    def _has_every_row(self) -> bool:
+        return len(self.held) > 1 and all(len(each.cells) == len(self.sample) for each in self.held)
+
+    @property
+    def left(self) -> float:
+        """Bytes, with those of the last messages set aside."""
+        bought = self._bought()
+        plain = 0 if self.bits is not None else sum(each.number == OUTPUT for each in bought)
+        return self.me.left - self._end - _NAMING * (len(bought) - plain)
+
+
+def _fine_enough(scores: np.ndarray, y: np.ndarray, logistic: bool, most: int) -> Iterator[int]:
+    """Levels of an answer, from the fewest, whose rounding adds little to the error of these scores."""
+    exact = probabilities(scores) if logistic else scores
+    for levels in np.unique(np.geomspace(2, most, 12).astype(int)).tolist():
+        answer = Answer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
+        lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
+        if lost <= tuned.ANSWER_NOISE * np.square(y - exact).sum():
+            yield levels

@@ -10,12 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.storable import stored_as
-
-TUNING_ROWS, TUNING_CENTRES = 1500, 100  # that choose the stretch
-MOST_ROWS, CENTRES = 30_000, 240  # of the last fit
-_RIDGES = np.logspace(-4, 3, 15)
-_CHUNK = 4096  # rows at a time
+from colonnade import stored_as
+from colonnade.protocol.frugal.tuning import (
+    CENTRES,
+    CHUNK,
+    REACHES,
+    RIDGES,
+    SURFACE_ROWS,
+    TUNING_CENTRES,
+    TUNING_ROWS,
+)
 
 
 @stored_as("frugal surface")
@@ -28,8 +32,8 @@ class Surface:
     heights: np.ndarray  # centres x width
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
-        starts = range(0, signals.shape[1], _CHUNK)
-        return np.vstack([self.nearness(signals[:, at : at + _CHUNK]) @ self.heights for at in starts])
+        starts = range(0, signals.shape[1], CHUNK)
+        return np.vstack([self.nearness(signals[:, at : at + CHUNK]) @ self.heights for at in starts])
 
     def nearness(self, signals: np.ndarray) -> np.ndarray:
         points, centres = (np.hstack(self.stretch[:, None, None] * each) for each in (signals, self.centres))
@@ -41,8 +45,8 @@ class Surface:
     def slopes(self, signals: np.ndarray) -> np.ndarray:
         """Of each of its outputs, in the same column of each signal."""
         parts = []
-        for at in range(0, signals.shape[1], _CHUNK):
-            near = self.nearness(part := signals[:, at : at + _CHUNK])
+        for at in range(0, signals.shape[1], CHUNK):
+            near = self.nearness(part := signals[:, at : at + CHUNK])
             parts.append(near @ (self.centres * self.heights) - part * (near @ self.heights))
         return self.stretch[:, None, None] ** 2 * np.concatenate(parts, axis=1)
 
@@ -53,8 +57,8 @@ class Fitted(NamedTuple):
     held_out: np.ndarray
 
 
-def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Fitted:
-    """`weights` is a column. `shares` is a first guess at how much each signal matters."""
+def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray) -> Fitted:
+    """`weights` is a column."""
     spread = np.sqrt(signals.var(axis=1).sum(axis=1)) + 1e-9
     few = signals[:, :TUNING_ROWS]
 
@@ -67,18 +71,18 @@ def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray, sh
     def spread_by(shares: np.ndarray, reach: float) -> np.ndarray:
         return reach * np.sqrt(shares / (shares.sum() + 1e-100)) / spread
 
-    best = best_of(*(tried(spread_by(shares, reach)) for reach in (0.6, 1.5)))
+    best = best_of(*(tried(spread_by(np.ones(len(signals)), reach)) for reach in REACHES))
     for _ in range(2):
         leaning = np.sqrt((weights[:TUNING_ROWS] * best.surface.slopes(few) ** 2).mean(axis=(1, 2))) * spread
         shares = leaning**1.5
         best = best_of(best, tried(spread_by(shares, float(np.linalg.norm(best.surface.stretch * spread)))))
-    best = best_of(best, *(tried(best.surface.stretch * factor) for factor in (0.6, 1.6)))
+    best = best_of(best, *(tried(best.surface.stretch * factor) for factor in REACHES))
     if len(target) > 4 * TUNING_CENTRES:
-        fitted = slice(MOST_ROWS)
+        fitted = slice(SURFACE_ROWS)
         best = _ridge(signals[:, fitted], target[fitted], weights[fitted], best.surface.stretch, CENTRES)
-    if len(target) <= MOST_ROWS:
+    if len(target) <= SURFACE_ROWS:
         return best
-    return best._replace(held_out=np.vstack([best.held_out, best.surface(signals[:, MOST_ROWS:])]))
+    return best._replace(held_out=np.vstack([best.held_out, best.surface(signals[:, SURFACE_ROWS:])]))
 
 
 def _ridge(
@@ -90,7 +94,7 @@ def _ridge(
     basis = np.linalg.inv(np.linalg.cholesky(among + 1e-7 * np.eye(len(among)))).T
     rooted = near * np.sqrt(weights)
     sizes, axes = np.linalg.eigh(basis.T @ (rooted.T @ rooted) @ basis)
-    features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + _RIDGES)
+    features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + RIDGES)
     moments = features.T @ (weights * target)
     fitted = np.tensordot(features, gains[:, :, None] * moments[:, None], 1)  # rows x ridges x width
     leverage = (weights * (np.square(features) @ gains)).clip(max=1 - 1e-6)[:, :, None]

@@ -24,6 +24,7 @@ MOVED = {
     "protocol.boost": "protocol.rivals.boost",
     "protocol.crowd": "protocol.crowd.paper",
     "protocol.frugal": "protocol.frugal.protocol",
+    "protocol.frugal.parts": "protocol.frugal.released",
     "protocol.icoa": "protocol.icoa.protocol",
     "protocol.labels": "protocol.session.scale",
     "protocol.pooled": "protocol.rivals.pooled",

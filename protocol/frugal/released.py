@@ -1,4 +1,4 @@
-"""A trained frugal model, and how it predicts.
+"""How the frugal models of format 2 predict. Nothing trains these any more, and they must not change.
 
 Where a weighted sum is enough, every agent answers the fusion rank, in one step. Otherwise they send their
 signals to the chair, which answers for all in a second step. Advisers get the chair's scores and some
@@ -10,23 +10,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from colonnade import FUSION, Model, PredictingAgent, PredictingFusion
-from colonnade.fusion.combiners import WeightedSum
-from colonnade.protocol.frugal.messages import SCORES, SIGNAL, STAND_IN
+from colonnade import FUSION, Kind, Model, PredictingAgent, PredictingFusion, WeightedSum, stored_as
+from colonnade.fusion.stack import mix
+from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.surface import Surface
-from colonnade.protocol.frugal.tuning import DOUBT
-from colonnade.protocol.frugal.weighing import mix
-from colonnade.scores import probabilities
-from colonnade.storable import stored_as
 
+STAND_IN = Kind("stand-in", "down", "control")  # whether to answer alone; nothing, to go on as usual
+SIGNAL = Kind("signal", "across", codec="f16")
+SCORES = Kind("scores", "up", codec="f16")
+KINDS = (STAND_IN, SIGNAL, SCORES)
 
-def evidence(scores: np.ndarray, prior: np.ndarray | None) -> np.ndarray:
-    """For classes, the log-odds that these scores add to the prior's. Without a prior, the scores."""
-    if prior is None:
-        return scores
-    shares, prior = probabilities(scores), prior.clip(1e-6, 1 - 1e-6)
-    ratio = np.log(DOUBT + (1 - DOUBT) * shares / prior)
-    return ratio - np.log(DOUBT + (1 - DOUBT) * (1 - shares) / (1 - prior)) if len(prior) == 1 else ratio
+DOUBT = 0.03  # as these models were trained
 
 
 @stored_as("frugal signal")
@@ -96,7 +90,7 @@ class AgentShare:
         signals = [Signal(1.0, Model.zero(me.width))] * words[0] if len(words) else self.signals
         main = self.in_context.main if isinstance(self.in_context, SecondModel) else None
         needs_own = any(signal.own for signal in (*signals, main) if signal)
-        own = evidence(me.outputs(self.own), self.prior) if needs_own else 0.0
+        own = evidence(me.outputs(self.own), self.prior, DOUBT) if needs_own else 0.0
         said = [signal.of(me, own) for signal in signals]
         if len(words) or not self.chair:
             for values in said:
@@ -127,7 +121,7 @@ class AgentShare:
         if isinstance(second := self.in_context, SecondModel):
             context = contexts.pop(me.rank) + ([second.main.of(me, own)] if second.main else [])
             scores = me.outputs(second.model, features=np.hstack(context))
-            total += desk.blend[2] * evidence(scores, self.prior)
+            total += desk.blend[2] * evidence(scores, self.prior, DOUBT)
         for rank, context in contexts.items():
             for values in (*context, total):
                 me.send(rank, SIGNAL, values)
@@ -145,22 +139,13 @@ class FusionShare:
     layered: bool = False  # whether there is more than a weighted sum
     everyone: bool = False  # whether agents of no weight answer too, not having been told
 
-    def describe(self) -> dict[str, object]:
-        answering = int(np.count_nonzero(self.usual.weights))
-        if not self.layered:
-            return {"combiner": "weights", "weights": self.usual.weights.tolist()}
-        return {
-            "combiner": "chair" if answering == 1 else "chair + advisers",
-            "weights": self.stand_in.weights.tolist(),
-        }
-
     async def ask(self, me: PredictingFusion) -> np.ndarray:
         present, combiner = [rank - 1 for rank in me.agents], self.usual
         asked = present if self.everyone else np.flatnonzero(combiner.weights).tolist()
-        if not set(self.needed) <= set(me.agents):
+        if standing_in := not set(self.needed) <= set(me.agents):
             combiner, asked = self.stand_in, self.stand_in.choose(present)
         for agent in present if len(present) < len(combiner.weights) else ():
-            me.send(agent + 1, STAND_IN, [] if combiner is self.usual else [agent in asked])
+            me.send(agent + 1, STAND_IN, [agent in asked] if standing_in else [])
         outputs = {agent: await me.receive(agent + 1, SCORES) for agent in asked}
         total = combiner.total(outputs) if outputs else np.tile(combiner.offset, (me.n, 1))
         return combiner.finish(total)

@@ -1,0 +1,196 @@
+"""What the chair makes of the descriptions that it holds. Nothing here costs a byte.
+
+It weighs their values. Then it fits the labels again, with its learner, from its own columns and the others'
+cells, and lays a smooth surface over what the sum leaves. Each is kept if rows that it did not see gain by it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from colonnade import Agent, Model, WeightedSum
+from colonnade.fusion.stack import gram, mix
+from colonnade.protocol.frugal.describing import Description
+from colonnade.protocol.frugal.first_fit import guess
+from colonnade.protocol.frugal.goal import Goal
+from colonnade.protocol.frugal.labels import Sample
+from colonnade.protocol.frugal.prediction import Layers
+from colonnade.protocol.frugal.surface import fit_surface
+from colonnade.protocol.frugal.tuning import (
+    COARSER,
+    JUDGED_ROWS,
+    LAYER_GAIN,
+    LEAST_ROWS,
+    MANY_CLASSES,
+    MOST_READ,
+    OVERLAPS,
+    PART_BITS,
+)
+
+
+class Sum(NamedTuple):
+    weights: WeightedSum
+    scores: np.ndarray
+
+
+def bits_of(descriptions: list[Description]) -> float:
+    """The most that these cells take for a row, with a gap for each agent."""
+    fewest: dict[int, int] = {}
+    for each in descriptions:
+        fewest[each.rank] = min(len(each.table), fewest.get(each.rank, len(each.table)))
+    gaps = sum(math.log2(1 + 1 / count) - PART_BITS for count in fewest.values())
+    return gaps + sum(math.log2(len(each.table)) + PART_BITS for each in descriptions)
+
+
+class Combining:
+    def __init__(self, me: Agent, sample: Sample, strengths: np.ndarray, start: np.ndarray) -> None:
+        self.me, self.sample, self.strengths, self.start = me, sample, strengths, start
+
+    def level(self, held: list[Description], most: float = np.inf) -> tuple[list[Description], Goal]:
+        """The descriptions and the labels of the rows that all of them reach."""
+        rows = int(min(most, *(len(each.cells) for each in held)))
+        return [each.first(rows) for each in held], self.sample.goal(rows)
+
+    def weigh(self, held: list[Description]) -> Sum:
+        held, goal = self.level(held)
+        channels = np.array([each.values for each in held])
+        weights, offset = goal.weigh(channels, self._guess(held, channels, goal), self.start)
+        summed = WeightedSum(weights, offset, gram(channels, goal.weights), goal.logistic)
+        return Sum(summed, offset + mix(weights, channels))
+
+    def _guess(self, held: list[Description], channels: np.ndarray, goal: Goal) -> np.ndarray:
+        """From the strengths, at the overlap that suits the rows. A fit's finest tree stands for it."""
+        best = {(each.rank, each.number // 2): place for place, each in enumerate(held) if each.cuts_columns}
+        best |= {(each.rank, each.number // 2): place for place, each in enumerate(held) if not each.cuts_columns}
+        agents = np.array([rank - 1 for rank, fit in best if not fit], int)
+        firsts, guesses = [place for (_, fit), place in best.items() if not fit], []
+        some = slice(JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
+        few = goal.take(some)
+        for overlap in OVERLAPS:
+            weights = np.zeros(len(held))
+            weights[firsts] = guess(self.strengths[agents], self.start, goal.logistic, overlap).weights
+            summed = mix(weights, channels[:, some])
+            (scale,), offset = few.weigh(summed[None], np.ones(1), self.start)
+            guesses.append((few.loss(offset + scale * summed), scale * weights))
+        return min(guesses, key=lambda each: each[0])[1]
+
+    def layers(self, held: list[Description], summed: Sum) -> tuple[Layers | None, np.ndarray]:
+        """Those that gain, and the held-out scores with them."""
+        (held, goal), scores = self.level(held), summed.scores
+        layers = self._reading(held, summed)
+        if self.me.width > MANY_CLASSES or len(scores) < LEAST_ROWS or all(each.rank == self.me.rank for each in held):
+            return None, scores
+        cells, values = [each.cells for each in held], [*(each.values for each in held), scores]
+        learner, learned = self._learn(layers.features(cells, values))
+        wrong, bend = goal.newton(scores)
+        curve = fit_surface(layers.signals(cells, values), wrong, (goal.weights * bend)[:, None])
+        channels, options = np.array([scores, learned, curve.held_out]), []
+        for used in ([0], [0, 1], [0, 2], [0, 1, 2]):
+            blend, offset = np.zeros(3), np.zeros(self.me.width)
+            guessed = np.array([1 - 0.5 * (1 in used), 0.5, 1 - 0.5 * (1 in used)])
+            blend[used], offset = goal.weigh(channels[used], guessed[used], offset)
+            options.append((goal.loss(offset + mix(blend, channels)) * (1 + LAYER_GAIN * len(used)), blend, offset))
+        _, blend, offset = min(options, key=lambda each: each[0])
+        if not blend[1:].any():
+            return None, scores
+        kept = replace(layers, learner=learner if blend[1] else None, surface=curve.surface if blend[2] else None)
+        return replace(kept, blend=blend - np.eye(3)[0], offset=offset), offset + mix(blend, channels)
+
+    def _reading(self, held: list[Description], summed: Sum) -> Layers:
+        """The descriptions of the agents that weigh most; and the sum, if that holds more than they do."""
+        stakes = Counter[int]()
+        for each, weight in zip(held, summed.weights.weights, strict=True):
+            stakes[each.rank] += abs(weight) * each.values.std()
+        read = sorted(range(len(held)), key=lambda i: (held[i].number // 2, -stakes[held[i].rank]))[:MOST_READ]
+        rounded = {(each.rank, each.number // 2) for each in held if not each.cuts_columns}
+        located = [i for i in read if held[i].cuts_columns]
+        curved = [i for i in read if i not in located or (held[i].rank, held[i].number // 2) not in rounded]
+        curved += [-1] * (len(read) < len(held))
+        # On fewer rows than its own model was fitted to, that model knows more than it could learn again.
+        afresh = self.sample.whole and len(summed.scores) == len(self.sample)
+        return Layers(located, [i for i in curved if i < 0 or not afresh or held[i].rank != self.me.rank], curved)
+
+    def _learn(self, features: np.ndarray) -> tuple[Model, np.ndarray]:
+        sample, rows = self.sample, len(features)
+        return self.me.cross_fit(
+            sample.labels[:rows],
+            sample.rows[:rows],
+            weights=sample.weights(rows),
+            features=features,
+            classify=True,
+            folds=sample.folds[:rows],
+            stop_early=True,
+        )
+
+
+
+class Merging:
+    """Merges cells and drops trees until a row takes few enough bits: always what loses least for a bit.
+
+    What coarser cells of an agent would lose is how far the chair's answer moves when each row takes its
+    descriptions from another row in the same coarse cells. That needs no labels and no further fit.
+    """
+
+    def __init__(self, combining: Combining, held: list[Description]) -> None:
+        self.me, self.held = combining.me, held
+        summed = combining.weigh(held)
+        self.weights, (self.layers, self.scores) = summed.weights, combining.layers(held, summed)
+        judged, self.goal = combining.level(held, JUDGED_ROWS)
+        self.rows = combining.sample.rows[: len(self.goal.y)]
+        self.cells, self.values = [each.cells for each in judged], [each.values for each in judged]
+        self.summed = summed.scores[: len(self.rows)]
+        self.answers = self._answers([], np.arange(0))
+
+    def within(self, bits: float) -> list[Description]:
+        own = [each for each in self.held if each.rank == self.me.rank]
+        kept: dict[int, list[Description]] = {}
+        for each in self.held:
+            if each.rank != self.me.rank:
+                kept.setdefault(each.rank, []).append(each)
+        lost, steps = dict.fromkeys(kept, 0.0), dict[int, tuple[float, float, list[Description]]]()
+        while kept and (excess := sum(map(bits_of, kept.values())) - bits) > 0:
+            for rank in kept.keys() - steps.keys():
+                options = ((self._loss(rank, fewer), fewer) for fewer in _coarser(kept[rank], excess))
+                priced = [
+                    ((loss - lost[rank]) / (bits_of(kept[rank]) - bits_of(fewer)), loss, fewer)
+                    for loss, fewer in options
+                ]
+                steps[rank] = min(priced, key=lambda step: step[0])
+            rank = min(steps, key=lambda rank: (steps[rank][0], rank))
+            _, lost[rank], kept[rank] = steps.pop(rank)
+            kept = {rank: theirs for rank, theirs in kept.items() if theirs}
+            steps = steps if excess > 2 * math.log2(COARSER) else {}  # the last steps are no longer than needed
+        return [*own, *(each for theirs in kept.values() for each in theirs)]
+
+    def _loss(self, rank: int, coarse: list[Description]) -> float:
+        order = np.lexsort([np.zeros(len(self.rows)), *(each.cells[: len(self.rows)] for each in coarse)])
+        together = np.array([np.zeros(len(order)), *(each.cells[order] for each in coarse)])
+        starts = np.flatnonzero(np.r_[True, np.diff(together).any(axis=0)])
+        following, donors = np.arange(1, len(order) + 1), np.empty_like(order)
+        following[np.r_[starts[1:], len(order)] - 1] = starts
+        donors[order] = order[following]
+        places = [place for place, each in enumerate(self.held) if each.rank == rank]
+        return float(self.goal.weights @ np.square(self._answers(places, donors) - self.answers).sum(axis=1))
+
+    def _answers(self, places: list[int], donors: np.ndarray) -> np.ndarray:
+        """With the descriptions at these places taken from other rows."""
+        cells, values, total = self.cells.copy(), self.values.copy(), self.summed
+        for place in places:
+            cells[place], values[place] = cells[place][donors], values[place][donors]
+            total = total + self.weights.weights[place] * (values[place] - self.values[place])
+        if self.layers:
+            total = total + self.layers.of(self.me, cells, [*values, total], self.rows)
+        return self.weights.finish(total)
+
+
+def _coarser(theirs: list[Description], excess: float) -> Iterator[list[Description]]:
+    """An agent's descriptions, with each in turn a step coarser, and each in turn left out."""
+    for place, each in enumerate(theirs):
+        count = min(int(len(each.table) / 2 ** min(math.log2(COARSER), excess)), len(each.table) - 1)
+        if count > 1:
+            yield [*theirs[:place], each.cut_to(count), *theirs[place + 1 :]]
+        yield [*theirs[:place], *theirs[place + 1 :]]

@@ -1,0 +1,118 @@
+"""What an agent can tell the chair about the sample's rows, and what the chair holds of it.
+
+An agent has one or more fits, and each fit has two trees. One cuts its output, and so rounds it. The other
+cuts the agent's columns, and so also says where the row lies: two rows with one output may react differently
+to another agent's columns. Tree 2k is that on the columns of fit k, and tree 2k + 1 that on its output.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from colonnade import Agent, Model
+from colonnade.protocol.frugal.cells import Tree, means, merged
+from colonnade.protocol.frugal.first_fit import FirstFit, evidence
+from colonnade.protocol.frugal.goal import Goal
+from colonnade.protocol.frugal.labels import Sample
+from colonnade.protocol.frugal.prediction import AgentModel, Frame, Signal, evenly
+from colonnade.protocol.frugal.tuning import CLASS_STEP, EVIDENCE, FINE_STEPS, FINEST_STEP
+
+COLUMNS, OUTPUT = range(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """The cells of one tree for the sample's first rows. The chair's own outputs count as a cell for each row."""
+
+    rank: int
+    number: int
+    cells: np.ndarray
+    table: np.ndarray  # the mean output in each cell
+    births: np.ndarray | None = None  # as in `Tree`; without them, cells cannot be merged
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.table[self.cells]
+
+    @property
+    def cuts_columns(self) -> bool:
+        return self.number % 2 == COLUMNS
+
+    def first(self, rows: int) -> "Description":
+        return replace(self, cells=self.cells[:rows])
+
+    def cut_to(self, count: int) -> "Description":
+        assert self.births is not None
+        into, sizes = merged(self.births, count), np.bincount(self.cells, minlength=len(self.table)) + 0.5
+        births = self.births[self.births < count - 1]
+        return replace(self, cells=into[self.cells], table=means(into, self.table, sizes), births=births)
+
+
+class Fit(NamedTuple):
+    signal: Signal
+    outputs: np.ndarray  # for the sample, each from a model that did not see its row
+
+
+def step_for(outputs: np.ndarray, logistic: bool) -> float:
+    """To which an agent rounds these outputs, where bits are free. It keeps cells' numbers exact."""
+    if logistic and outputs.shape[1] > 1:
+        return CLASS_STEP
+    return float(np.clip(outputs.std() / FINE_STEPS, FINEST_STEP, 1))
+
+
+class Describer:
+    """An agent's fits and trees."""
+
+    def __init__(self, me: Agent, sample: Sample, own: FirstFit) -> None:
+        self.me, self.sample = me, sample
+        scores = own.held_out[sample.places]
+        if len(unlabelled := sample.rows[len(scores) :]):
+            scores = np.vstack([scores, me.outputs(own.model, unlabelled)])
+        self.fits = [Fit(Signal(own.model, own.prior), evidence(scores, own.prior))]
+        self.trees: dict[int, tuple[Tree, np.ndarray]] = {}  # by number, with the sample's finest cells
+
+    def grow(self, number: int, count: int) -> tuple[Tree, np.ndarray]:
+        """A new tree of at most so many cells, and its table."""
+        signal, outputs = self.fits[number // 2]
+        target = evenly(outputs, signal.prior is not None)
+        columns = self.me.coded.take(self.sample.rows) if number % 2 == COLUMNS else None
+        tree = Tree.grow(columns, target, count)
+        self.trees[number] = tree, tree.cells(target if columns is None else columns.values)
+        return tree, means(self.trees[number][1], outputs)
+
+    def cells(self, number: int, count: int) -> np.ndarray:
+        tree, finest = self.trees[number]
+        return merged(tree.births, count)[finest]
+
+    def refit(self, wrong: np.ndarray, bend: np.ndarray) -> bool:
+        """Fit what the chair gets wrong, and keep the fit if rows that it did not see bear it out."""
+        me, sample = self.me, self.sample
+        if not me.regresses:
+            return False
+        model, outputs = me.cross_fit(
+            wrong, sample.rows, weights=bend * sample.weights(len(wrong)), folds=sample.folds, stop_early=True
+        )
+        goal = Goal.of(wrong, bend * sample.goal(len(wrong)).weights, False)
+        outputs = goal.levelled(outputs, sample.folds)
+        centre = np.average(outputs, 0, goal.weights)
+        agreement = goal.weights * (wrong * (outputs - centre))[:, 0]
+        if found := bool(agreement.sum() > EVIDENCE * np.linalg.norm(agreement) + 1e-9):
+            self.fits.append(Fit(Signal(model + -centre, None), outputs - centre))
+        return found
+
+    def model(self, wanted: list[tuple[int, int]], chair: int, seen: dict[int, int] | None) -> AgentModel:
+        """With a signal for each tree's number and count of cells. A count of 0 asks for the output itself.
+
+        Under a budget of bits, `seen` says for how many rows each tree's cells were sent.
+        """
+        signals = [self.fits[number // 2].signal for number, _ in wanted]
+        for place, (number, count) in enumerate(wanted):
+            if count:
+                tree = self.trees[number][0].cut_to(count)
+                signals[place] = replace(signals[place], tree=tree, cuts_columns=number % 2 == COLUMNS)
+        if seen is not None and wanted:
+            cells = [self.cells(number, count)[: seen[number]] for number, count in wanted]
+            return AgentModel(signals, Frame.of_cells([count for _, count in wanted], cells), chair)
+        width = sum(1 if count else self.me.width for _, count in wanted)
+        return AgentModel(signals, Frame(width, step_for(self.fits[0].outputs, bool(self.me.classes))), chair)

@@ -1,0 +1,277 @@
+"""A trained model, and how it predicts.
+
+Each agent sends the chair one frame of signals: cells, and where bits are free its outputs too. The chair
+answers the fusion rank. Without the chair, each agent sends only its first signal, to the fusion rank, which
+weighs them. A gap in a frame marks a row that its agent lacks, so absences cost no further frames.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from colonnade import (
+    FUSION,
+    Agent,
+    Code,
+    Codebook,
+    Coding,
+    Model,
+    PredictingAgent,
+    PredictingFusion,
+    Rounded,
+    WeightedSum,
+    stored_as,
+)
+from colonnade.protocol.frugal.cells import Tree
+from colonnade.protocol.frugal.first_fit import evidence
+from colonnade.protocol.frugal.messages import SIGNALS
+from colonnade.protocol.frugal.surface import Surface
+from colonnade.scores import probabilities
+
+Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
+
+_GAP = -1024.0  # in a frame's first column; outputs stop just short of it
+
+
+def evenly(scores: np.ndarray, logistic: bool) -> np.ndarray:
+    """Scores on a scale where equal steps matter about equally: for classes, that of probabilities' roots."""
+    if not logistic:
+        return scores
+    roots = np.sqrt(probabilities(scores))
+    return np.arcsin(roots) if scores.shape[1] == 1 else roots
+
+
+@stored_as("frugal frame")
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """How so many values a row travel: as cells in stored codes, or else rounded to a step."""
+
+    width: int
+    step: float = 1.0
+    coding: Coding | None = None
+
+    @classmethod
+    def of_cells(cls, counts: list[int], seen: list[np.ndarray] | None = None) -> "Frame":
+        """With the frequencies of the cells `seen`, if both ends have seen some. The first has a gap too."""
+        books = []
+        for place, count in enumerate(counts):
+            gap = int(place == 0)
+            code = Code(count + gap) if seen is None else Code.learn(seen[place] + gap, count + gap)
+            books.append(Codebook(code, -float(gap), 1.0))
+        return cls(len(counts), coding=Coding(books))
+
+    def send(self, me: PredictingAgent, to: int, values: np.ndarray, present: np.ndarray) -> None:
+        values = values.clip(_GAP + 1, -_GAP - 1)
+        if not present.all():  # the commonest values are the cheapest filling
+            values[~present] = np.median(values[present], axis=0) if present.any() else 0
+            values[~present, 0] = _GAP
+        me.send(to, SIGNALS, values, codec=self.coding or Rounded(self.step, self.width))
+
+    async def receive(self, me: PredictingAgent | PredictingFusion, source: int) -> tuple[np.ndarray, np.ndarray]:
+        values = (await me.receive(source, SIGNALS, self.coding)).reshape(me.n, self.width)
+        present = values[:, 0] > (-1 if self.coding else _GAP)
+        return values * present[:, None].astype(float), present
+
+
+@stored_as("frugal output or cell")
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A model's output, or with a tree the row's cell."""
+
+    model: Model
+    prior: np.ndarray | None  # of the classes, if the output is to be the evidence of the model's log-odds
+    tree: Tree | None = None
+    cuts_columns: bool = False  # or else the output
+
+    def of(self, me: PredictingAgent) -> np.ndarray:
+        if self.tree and self.cuts_columns:
+            return self.tree.cells(me.coded.values)[:, None]
+        output = evidence(me.outputs(self.model), self.prior)
+        return self.tree.cells(evenly(output, self.prior is not None))[:, None] if self.tree else output
+
+
+@stored_as("frugal answer")
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """How the chair's scores travel: `evenly`, as the nearest point of a codebook or the nearest step."""
+
+    frame: Frame
+    logistic: bool
+    book: Codebook | None = None
+
+    @classmethod
+    def by(cls, book: Codebook, logistic: bool) -> "Answer":
+        return cls(Frame.of_cells([book.code.levels]), logistic, book)
+
+    def rounded(self, scores: np.ndarray) -> np.ndarray:
+        even, step = evenly(scores, self.logistic), self.frame.step
+        return self.book.symbols(even)[:, None] if self.book else step * np.rint(even / step)
+
+    def meaning(self, rounded: np.ndarray) -> np.ndarray:
+        """In the units of the labels. No class is ruled out by rounding."""
+        even = self.book.points[rounded[:, 0].astype(int)] if self.book else rounded
+        if not self.logistic:
+            return even
+        roots = np.hstack([np.cos(even), np.sin(even)]) if even.shape[1] == 1 else even
+        shares = np.square(roots) + ((self.book.step if self.book else self.frame.step) / 4) ** 2
+        return (shares / shares.sum(axis=1, keepdims=True))[:, -even.shape[1] :]
+
+
+def _weighed(weights: WeightedSum, heard: Heard, rows: int) -> np.ndarray:
+    """On each row, those that are there make up for the others."""
+    total = np.zeros((rows, 1)) + weights.offset
+    if not heard:
+        return total
+    there = np.column_stack([present for _, present in heard.values()])
+    if there.all():
+        return weights.total({key: values for key, (values, _) in heard.items()})
+    teams, which = np.unique(there, axis=0, return_inverse=True)
+    for number, team in enumerate(teams):
+        theirs = which.ravel() == number
+        if said := {key: heard[key][0][theirs] for key, has in zip(heard, team, strict=True) if has}:
+            total[theirs] = weights.total(said)
+    return total
+
+
+@stored_as("frugal stand-in")
+@dataclass(frozen=True, eq=False)
+class StandIn:
+    """The weighted sum of the agents' first signals, for rows that the chair lacks."""
+
+    weights: WeightedSum  # by agent from 0; one of weight 0 sends nothing
+    tables: list[np.ndarray] = field(default_factory=list)  # by agent, if those signals are cells
+
+    def frame(self, rank: int, width: int) -> Frame:
+        return Frame.of_cells([len(self.tables[rank - 1])]) if self.tables else Frame(width)
+
+    def scores(self, heard: Heard, rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """From frames by rank. Also returns which rows anybody has."""
+        firsts = {
+            rank - 1: (self.tables[rank - 1][said[:, 0].astype(int)] if self.tables else said[:, :width], has)
+            for rank, (said, has) in heard.items()
+        }
+        anybody = np.any([np.zeros(rows, bool), *(has for _, has in heard.values())], axis=0)
+        return _weighed(self.weights, firsts, rows), anybody
+
+
+@stored_as("frugal input")
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Where in an agent's frame the chair finds a description: its cell, its output, or both. -1 is neither."""
+
+    rank: int
+    cell: int
+    output: int
+    table: np.ndarray | None  # each cell's value
+
+
+@stored_as("frugal layers")
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """What the chair adds to the weighted sum. Inputs go by their places, and the sum is the last of them."""
+
+    located: list[int]  # the inputs whose cells are read
+    learned: list[int]  # those whose values its learner reads
+    curved: list[int]  # those whose values the surface reads
+    learner: Model | None = None
+    surface: Surface | None = None
+    blend: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of the sum, the learner and the surface
+    offset: np.ndarray | float = 0.0
+
+    def features(self, cells: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
+        return np.column_stack([*(cells[i] for i in self.located), *(values[i] for i in self.learned)])
+
+    def signals(self, cells: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
+        places = [cells[i][:, None] for i in self.located] if values[0].shape[1] == 1 else []
+        return np.array([*places, *(values[i] for i in self.curved)], float)
+
+    def of(self, me: Agent | PredictingAgent, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
+        total = self.offset + self.blend[0] * values[-1]
+        if self.learner:
+            total += self.blend[1] * me.outputs(self.learner, rows, self.features(cells, values))
+        if self.surface:
+            total += self.blend[2] * self.surface(self.signals(cells, values))
+        return total
+
+
+@stored_as("frugal chair")
+@dataclass(frozen=True, eq=False)
+class ChairModel:
+    frames: list[tuple[int, Frame]]  # of the other agents that are asked, by rank
+    inputs: list[Input]
+    weights: WeightedSum  # of the inputs
+    layers: Layers | None
+    stand_in: StandIn
+    answer: Answer
+
+    async def preside(self, me: PredictingAgent, own: np.ndarray) -> None:
+        heard = {rank: await frame.receive(me, rank) for rank, frame in self.frames if rank in me.agents}
+        scores, anybody = self._scores(me, heard | {me.rank: (own, me.present)}), me.present
+        if not me.present.all():  # as the fusion rank would answer, had the chair no row at all
+            standing_in, others = self.stand_in.scores(heard, me.n, me.width)
+            scores, anybody = np.where(me.present[:, None], scores, standing_in), me.present | others
+        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), anybody)
+
+    def _scores(self, me: PredictingAgent, heard: Heard) -> np.ndarray:
+        """Rows that lack any input get only the sum. The layers read cells' values, as in training."""
+        cells, coarse, fine = [], [], Heard()
+        for place, each in enumerate(self.inputs):
+            if each.rank in heard:
+                said, has = heard[each.rank]
+                output = said[:, each.output : each.output + me.width]
+                cells.append(said[:, each.cell].astype(int))
+                coarse.append(output if each.table is None else each.table[cells[-1]])
+                fine[place] = coarse[-1] if each.output < 0 else output, has
+        total = _weighed(self.weights, fine, me.n)
+        if not self.layers or len(fine) < len(self.inputs):
+            return total
+        whole = np.all([has for _, has in heard.values()], axis=0)
+        summed = self.weights.total(dict(enumerate(coarse)))
+        return total + whole[:, None] * self.layers.of(me, cells, [*coarse, summed])
+
+
+@stored_as("frugal agent")
+@dataclass(frozen=True, eq=False)
+class AgentModel:
+    signals: list[Signal]  # none for an agent that is not asked
+    frame: Frame
+    chair: int = 0
+    as_chair: ChairModel | None = None
+
+    carries_gaps = True
+
+    async def answer(self, me: PredictingAgent) -> None:
+        if self.as_chair:
+            await self.as_chair.preside(me, np.hstack([signal.of(me) for signal in self.signals]))
+        elif self.signals and self.chair in me.agents:
+            self.frame.send(me, self.chair, np.hstack([signal.of(me) for signal in self.signals]), me.present)
+        elif self.signals:
+            tree = self.signals[0].tree
+            frame = Frame.of_cells([tree.count]) if tree else replace(self.frame, width=me.width)
+            frame.send(me, FUSION, self.signals[0].of(me), me.present)
+
+
+@stored_as("frugal fusion")
+@dataclass(frozen=True, eq=False)
+class FusionModel:
+    stand_in: StandIn
+    prior: np.ndarray  # the answer for a row that nobody has
+    chair: int = 0
+    answer: Answer | None = None
+
+    carries_gaps = True
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of each agent's first signal."""
+        return self.stand_in.weights.weights
+
+    async def ask(self, me: PredictingFusion) -> np.ndarray:
+        if self.answer and self.chair in me.agents:
+            said, anybody = await self.answer.frame.receive(me, self.chair)
+            return np.where(anybody[:, None], self.answer.meaning(said), self.prior)
+        asked = [rank for rank in me.agents if self.weights[rank - 1]]
+        heard = {rank: await self.stand_in.frame(rank, me.width).receive(me, rank) for rank in asked}
+        scores, anybody = self.stand_in.scores(heard, me.n, me.width)
+        finished = self.answer.meaning(self.answer.rounded(scores)) if self.answer else self.stand_in.weights.finish(scores)
+        return np.where(anybody[:, None], finished, self.prior)
