@@ -26,7 +26,7 @@ _HALF = 2  # bytes
 def divide(me: Fusion) -> tuple[float, float | None]:
     """The bytes that predictions take out of the budget, and the bits of one, headers aside. None is free.
 
-    The loss falls about with the logarithm of the training bytes, and with the inverse of a prediction's bits.
+    The loss falls about with the logarithm of the training bytes, and the inverse of a prediction's bits.
     A lifetime's budget is divided so that one more byte would do as much for either.
     """
     bits, taken, headers = me.predict_bits, 0.0, HEADER_BITS * len(me.agents)
@@ -77,11 +77,13 @@ def cells_and_rows(me: Agent, room: float, most: int, rows: int, merging: bool) 
         if tree_bytes(me, count, min(rows, ROWS_A_SQUARE * count**2 // me.width), merging) <= room
     )
     count = next(enough, 2)
-    return count, bisect_right(range(1, rows + 1), room, key=lambda stop: tree_bytes(me, count, stop, merging))
+    return count, bisect_right(
+        range(1, rows + 1), room, key=lambda stop: tree_bytes(me, count, stop, merging)
+    )
 
 
 def answer_bytes(allowance: float, width: int) -> int:
-    """What is kept back for the codebook of the chair's answer; and as much again for the stand-in's tables."""
+    """Kept back for the codebook of the chair's answer; and as much again for the stand-in's tables."""
     usual = Codebook.most_bytes(USUAL_ANSWERS * max(width // 2, 1), width)
     wanted = np.clip(usual, *(share * min(allowance, say.LARGEST_WORD) for share in ANSWER_SHARES))
     return int(np.clip(wanted, Codebook.most_bytes(2, width), Codebook.most_bytes(MOST_ANSWERS, width)))
@@ -89,5 +91,7 @@ def answer_bytes(allowance: float, width: int) -> int:
 
 def most_answers(size: float, width: int, bits: float) -> int:
     """The levels of a codebook of so many bytes, whose symbols take so many bits with a gap."""
-    paid = bisect_right(range(1, MOST_ANSWERS + 1), size, key=lambda levels: Codebook.most_bytes(levels, width))
+    paid = bisect_right(
+        range(1, MOST_ANSWERS + 1), size, key=lambda levels: Codebook.most_bytes(levels, width)
+    )
     return max(min(paid, int(2 ** min(bits - 0.002, 30)) - 1), 2)

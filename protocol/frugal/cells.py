@@ -31,7 +31,9 @@ class Tree:
     """Cuts lie in the order in which they were made."""
 
     columns: np.ndarray  # that it reads
-    ranks: list[np.ndarray]  # for each of them that is text: its categories' places in a line, then any other's
+    ranks: list[
+        np.ndarray
+    ]  # for each of them that is text: its categories' places in a line, then any other's
     directions: np.ndarray  # cuts x columns
     thresholds: np.ndarray
     children: np.ndarray  # cuts x 2: a later cut, or -1 less the number of a leaf
@@ -42,10 +44,15 @@ class Tree:
     def grow(cls, columns: Coded | None, target: np.ndarray, count: int) -> "Tree":
         """On the columns, or with none on the target itself, which is then cut across its widest spread."""
         breadth = 1 if columns is None else max(len(columns.widths), 1)
-        rows = slice(min(TREE_ROWS, max(TREE_VALUES // (breadth * target.shape[1]), 2 * LEAST_IN_CELL * count)))
+        rows = slice(
+            min(TREE_ROWS, max(TREE_VALUES // (breadth * target.shape[1]), 2 * LEAST_IN_CELL * count))
+        )
         target, read = target[rows], (columns or Coded.of(target)).take(rows)
         line = target @ _widest(target)
-        ranks = [_ranked(x, line) if width else np.empty(0) for x, width in zip(read.values.T, read.widths, strict=True)]
+        ranks = [
+            _ranked(x, line) if width else np.empty(0)
+            for x, width in zip(read.values.T, read.widths, strict=True)
+        ]
         X = _as_numbers(read.values, ranks)
 
         def best_cut(rows: np.ndarray) -> tuple[float, np.ndarray, float]:
@@ -56,7 +63,10 @@ class Tree:
             gain, column, threshold = _best_cut(X[rows], target[rows])
             return gain, np.eye(1, X.shape[1], column)[0], threshold
 
-        leaves, links = [np.arange(len(X))], [(-1, 0)]  # a leaf's link is its parent, and on which side it lies
+        leaves, links = (
+            [np.arange(len(X))],
+            [(-1, 0)],
+        )  # a leaf's link is its parent, and on which side it lies
         options, cuts, births = [best_cut(leaves[0])], [], list[int]()
         children, least = np.zeros((count, 2), int), 1e-9 * options[0][0]
         while len(leaves) < count and options[at := int(np.argmax([each[0] for each in options]))][0] > least:
@@ -108,9 +118,13 @@ def _best_cut(X: np.ndarray, target: np.ndarray) -> tuple[float, int, float]:
     sums = (target - target.mean(axis=0))[order[:-1]].cumsum(axis=0)
     gains = np.square(sums).sum(axis=2) * len(X) / (left * (len(X) - left))
     middles = ordered[:-1] / 2 + ordered[1:] / 2
-    gains *= (middles > ordered[:-1]) & (middles < ordered[1:]) & (np.minimum(left, len(X) - left) >= LEAST_IN_CELL)
+    gains *= (
+        (middles > ordered[:-1])
+        & (middles < ordered[1:])
+        & (np.minimum(left, len(X) - left) >= LEAST_IN_CELL)
+    )
     # Of equal cuts the first column's is taken, whatever the last bits of their sums.
-    column, row = divmod(int(np.argmax(gains.T >= gains.max() * (1 - 1e-9))), len(gains))
+    column, row = divmod(int(np.argmax(gains.max() * (1 - 1e-9) <= gains.T)), len(gains))
     return float(gains[row, column]), column, float(middles[row, column])
 
 

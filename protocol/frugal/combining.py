@@ -1,7 +1,7 @@
 """What the chair makes of the descriptions that it holds. Nothing here costs a byte.
 
 It weighs their values. Then it fits the labels again, with its learner, from its own columns and the others'
-cells, and lays a smooth surface over what the sum leaves. Each is kept if rows that it did not see gain by it.
+cells, and lays a smooth surface over what the sum leaves. Each is kept if held-out rows gain by it.
 """
 
 import math
@@ -65,7 +65,9 @@ class Combining:
     def _guess(self, held: list[Description], channels: np.ndarray, goal: Goal) -> np.ndarray:
         """From the strengths, at the overlap that suits the rows. A fit's finest tree stands for it."""
         best = {(each.rank, each.number // 2): place for place, each in enumerate(held) if each.cuts_columns}
-        best |= {(each.rank, each.number // 2): place for place, each in enumerate(held) if not each.cuts_columns}
+        best |= {
+            (each.rank, each.number // 2): place for place, each in enumerate(held) if not each.cuts_columns
+        }
         agents = np.array([rank - 1 for rank, fit in best if not fit], int)
         firsts, guesses = [place for (_, fit), place in best.items() if not fit], []
         some = slice(JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
@@ -82,7 +84,11 @@ class Combining:
         """Those that gain, and the held-out scores with them."""
         (held, goal), scores = self.level(held), summed.scores
         layers = self._reading(held, summed)
-        if self.me.width > MANY_CLASSES or len(scores) < LEAST_ROWS or all(each.rank == self.me.rank for each in held):
+        if (
+            self.me.width > MANY_CLASSES
+            or len(scores) < LEAST_ROWS
+            or all(each.rank == self.me.rank for each in held)
+        ):
             return None, scores
         cells, values = [each.cells for each in held], [*(each.values for each in held), scores]
         learner, learned = self._learn(layers.features(cells, values))
@@ -93,11 +99,15 @@ class Combining:
             blend, offset = np.zeros(3), np.zeros(self.me.width)
             guessed = np.array([1 - 0.5 * (1 in used), 0.5, 1 - 0.5 * (1 in used)])
             blend[used], offset = goal.weigh(channels[used], guessed[used], offset)
-            options.append((goal.loss(offset + mix(blend, channels)) * (1 + LAYER_GAIN * len(used)), blend, offset))
+            options.append(
+                (goal.loss(offset + mix(blend, channels)) * (1 + LAYER_GAIN * len(used)), blend, offset)
+            )
         _, blend, offset = min(options, key=lambda each: each[0])
         if not blend[1:].any():
             return None, scores
-        kept = replace(layers, learner=learner if blend[1] else None, surface=curve.surface if blend[2] else None)
+        kept = replace(
+            layers, learner=learner if blend[1] else None, surface=curve.surface if blend[2] else None
+        )
         return replace(kept, blend=blend - np.eye(3)[0], offset=offset), offset + mix(blend, channels)
 
     def _reading(self, held: list[Description], summed: Sum) -> Layers:
@@ -105,14 +115,18 @@ class Combining:
         stakes = Counter[int]()
         for each, weight in zip(held, summed.weights.weights, strict=True):
             stakes[each.rank] += abs(weight) * each.values.std()
-        read = sorted(range(len(held)), key=lambda i: (held[i].number // 2, -stakes[held[i].rank]))[:MOST_READ]
+        read = sorted(range(len(held)), key=lambda i: (held[i].number // 2, -stakes[held[i].rank]))[
+            :MOST_READ
+        ]
         rounded = {(each.rank, each.number // 2) for each in held if not each.cuts_columns}
         located = [i for i in read if held[i].cuts_columns]
         curved = [i for i in read if i not in located or (held[i].rank, held[i].number // 2) not in rounded]
         curved += [-1] * (len(read) < len(held))
         # On fewer rows than its own model was fitted to, that model knows more than it could learn again.
         afresh = self.sample.whole and len(summed.scores) == len(self.sample)
-        return Layers(located, [i for i in curved if i < 0 or not afresh or held[i].rank != self.me.rank], curved)
+        return Layers(
+            located, [i for i in curved if i < 0 or not afresh or held[i].rank != self.me.rank], curved
+        )
 
     def _learn(self, features: np.ndarray) -> tuple[Model, np.ndarray]:
         sample, rows = self.sample, len(features)
@@ -125,7 +139,6 @@ class Combining:
             folds=sample.folds[:rows],
             stop_early=True,
         )
-
 
 
 class Merging:
@@ -163,7 +176,9 @@ class Merging:
             rank = min(steps, key=lambda rank: (steps[rank][0], rank))
             _, lost[rank], kept[rank] = steps.pop(rank)
             kept = {rank: theirs for rank, theirs in kept.items() if theirs}
-            steps = steps if excess > 2 * math.log2(COARSER) else {}  # the last steps are no longer than needed
+            steps = (
+                steps if excess > 2 * math.log2(COARSER) else {}
+            )  # the last steps are no longer than needed
         return [*own, *(each for theirs in kept.values() for each in theirs)]
 
     def _loss(self, rank: int, coarse: list[Description]) -> float:
@@ -174,7 +189,11 @@ class Merging:
         following[np.r_[starts[1:], len(order)] - 1] = starts
         donors[order] = order[following]
         places = [place for place, each in enumerate(self.held) if each.rank == rank]
-        return float(self.goal.weights @ np.square(self._answers(places, donors) - self.answers).sum(axis=1))
+        moved = np.square(self._answers(places, donors) - self.answers).sum(axis=1)
+        paired = self.goal.weights * (
+            donors != np.arange(len(donors))
+        )  # a row alone in its cells shows nothing
+        return float(paired @ moved / (paired.sum() + 1e-9))
 
     def _answers(self, places: list[int], donors: np.ndarray) -> np.ndarray:
         """With the descriptions at these places taken from other rows."""

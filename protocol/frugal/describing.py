@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import Agent, Model
+from colonnade import Agent
 from colonnade.protocol.frugal.cells import Tree, means, merged
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence
 from colonnade.protocol.frugal.goal import Goal
@@ -23,7 +23,7 @@ COLUMNS, OUTPUT = range(2)
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """The cells of one tree for the sample's first rows. The chair's own outputs count as a cell for each row."""
+    """The cells of one tree for the sample's first rows. The chair's own has a cell for each row."""
 
     rank: int
     number: int

@@ -1,4 +1,4 @@
-"""An agent's fit to the labels, which costs no bytes, and what one number from each agent says of their weights.
+"""An agent's fit to the labels, which costs no bytes, and the weights that one number from each suggests.
 
 An agent calibrates its model on its own held-out outputs. That ties the size of its outputs to their
 agreement with the labels, so a single number, its strength, gives both.
@@ -65,7 +65,9 @@ class FirstFit(NamedTuple):
         return cls(slope * model + shift, prior, start, held_out, max(float(strength), 0.0) * useful)
 
 
-def guess(strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = OVERLAPS[0]) -> WeightedSum:
+def guess(
+    strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = OVERLAPS[0]
+) -> WeightedSum:
     """The best weights for agents of these strengths.
 
     At an `overlap` of 0 the agents know independent things, and at 1 the weaker know nothing that the

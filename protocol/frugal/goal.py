@@ -48,16 +48,20 @@ class Goal:
         misses /= (np.bincount(folds, counted)[:, None] + 1e-9) * len(np.unique(folds))
         return held_out + misses[folds]
 
-    def weigh(self, channels: np.ndarray, guess: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def weigh(
+        self, channels: np.ndarray, guess: np.ndarray, start: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Weights and an offset, drawn to a multiple of the guess as far as the rows leave room for doubt."""
         count, width = len(channels), self.y.shape[1]
         summed = mix(guess, channels)
         noise = 1.0 if self.logistic else self.loss(start + summed)
         loosely = noise * np.r_[1, np.full(width, 0.1)]
-        scale, offset = stack(summed[None], self.y, np.r_[1, start], np.diag(loosely), self.logistic, self.weights)
+        scale, offset = stack(
+            summed[None], self.y, np.r_[1, start], np.diag(loosely), self.logistic, self.weights
+        )
         if count == 1:
             return scale * guess, offset
-        # How far the weights stray from the guess is found by marginal likelihood, with the loss as a parabola.
+        # How far the weights stray from it is found by marginal likelihood, with the loss as a parabola.
         scores = offset + scale * summed
         fitted = probabilities(scores) if self.logistic else scores
         centred = channels - np.average(channels, 1, self.weights)[:, None]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Codebook, Fusion, Stepped, WeightedSum
+from colonnade import FUSION, Agent, Codebook, Consensus, Fusion, Stepped, WeightedSum
 from colonnade.protocol.frugal import budgets
 from colonnade.protocol.frugal import messages as say
 from colonnade.protocol.frugal.cells import Tree, means
@@ -56,9 +56,11 @@ def wanted_of(words: np.ndarray) -> Wanted:
 def hand_over(
     combining: Combining, held: list[Description], bits: float | None, room: float, short: bool
 ) -> ChairModel:
-    """Tell the agents what to send, and the fusion rank how to read it. `room` is for the answer's codebook."""
+    """Tell the agents what to send, and the fusion rank how to read it. `room` is for each of its codes."""
     me, logistic = combining.me, bool(combining.me.classes)
-    held = sorted(held, key=lambda each: (each.rank, each.number // 2, -len(each.table) if bits else each.cuts_columns))
+    held = sorted(
+        held, key=lambda each: (each.rank, each.number // 2, -len(each.table) if bits else each.cuts_columns)
+    )
     summed = combining.weigh(held)
     layers, scores = combining.layers(held, summed)
     if not layers and bits is None:  # where a row lies is of no use to a sum
@@ -77,11 +79,17 @@ def hand_over(
         if rank != me.rank and theirs:
             seen = [each.cells for each in held if each.rank == rank]
             coded = bits is not None
-            frames.append((rank, Frame.of_cells([c for _, c in theirs], seen) if coded else Frame(_width(theirs, me))))
+            frames.append(
+                (rank, Frame.of_cells([c for _, c in theirs], seen) if coded else Frame(_width(theirs, me)))
+            )
 
     firsts = list({each.rank: each for each in reversed(held)}.values())[::-1]
     error = combining.sample.goal(len(scores)).loss(scores) ** 0.5
-    step = (ROOT_STEP if me.width == 1 else CLASS_STEP / 32) if logistic else max(error / ANSWER_STEPS, FINEST_STEP)
+    step = (
+        (ROOT_STEP if me.width == 1 else CLASS_STEP / 32)
+        if logistic
+        else max(error / ANSWER_STEPS, FINEST_STEP)
+    )
     head = [short + 2 * bool(layers), *divmod(len(scores), _EXACT), np.floor(np.log2(step))]
     report = me.send(FUSION, say.REPORT, np.r_[head, _stand_in(combining, firsts)])
     stand_in, answer = _read(me, report, combining.strengths)
@@ -95,7 +103,14 @@ def hand_over(
         codec = Stepped(values.std() / 32 if values.size else 0, int(room))
         values = me.send(FUSION, say.TABLES, values, codec=codec)
         stand_in, answer = _with_tables(stand_in, sizes, values, me), Answer.by(book, logistic)
-    return ChairModel(frames, inputs, summed.weights, layers, stand_in, answer)
+    # Outputs reach further than a few cells' values do, and would all seem broken beside them.
+    alike = bits is not None or not short
+    consensus = (
+        Consensus.learn({each.rank - 1: each.values for each in combining.level(firsts, JUDGED_ROWS)[0]})
+        if alike
+        else None
+    )
+    return ChairModel(frames, inputs, summed.weights, layers, stand_in, answer, consensus)
 
 
 async def take_over(me: Fusion, chair: int, strengths: np.ndarray, coded: bool) -> FusionModel:
@@ -108,7 +123,10 @@ async def take_over(me: Fusion, chair: int, strengths: np.ndarray, coded: bool) 
         stand_in = _with_tables(stand_in, sizes, await me.receive(chair, say.TABLES, Stepped()), me)
     layered, short = divmod(int(report[0]), 2)
     me.status = "budget" if short else me.status
-    me.facts |= {"sample_rows": int(report[1] * _EXACT + report[2]), "combiner": "chair" if layered else "weights"}
+    me.facts |= {
+        "sample_rows": int(report[1] * _EXACT + report[2]),
+        "combiner": "chair" if layered else "weights",
+    }
     return FusionModel(stand_in, me.prior, chair, answer)
 
 
@@ -166,7 +184,9 @@ def guessed_counts(strengths: np.ndarray, width: int, bits: float | None) -> np.
         return np.zeros(len(strengths), int)
     asked = max(min(int(bits / (GUESSED_BITS + np.log2(width))), np.count_nonzero(strengths)), 1)
     counts = np.ones(len(strengths), int)
-    counts[np.argsort(-strengths, kind="stable")[:asked]] = min(2 ** min(bits / asked - 0.002, 30) - 1, 4 * MOST_CELLS)
+    counts[np.argsort(-strengths, kind="stable")[:asked]] = min(
+        2 ** min(bits / asked - 0.002, 30) - 1, 4 * MOST_CELLS
+    )
     return counts
 
 
@@ -184,11 +204,15 @@ def _guessed_cells(me: Agent | Fusion, strength: float, count: int) -> tuple[Tre
 def guessed_agent(me: Agent, own: FirstFit, count: int = 0) -> AgentModel:
     tree = _guessed_cells(me, own.strength, count)[0] if count else None
     signals = [Signal(own.model, own.prior, tree)] if own.strength and count != 1 else []
-    return AgentModel(signals, Frame(me.width, step_for(np.sqrt(own.strength) * np.array([[-1], [1]]), False)))
+    return AgentModel(
+        signals, Frame(me.width, step_for(np.sqrt(own.strength) * np.array([[-1], [1]]), False))
+    )
 
 
 def guessed_fusion(me: Fusion, strengths: np.ndarray, counts: np.ndarray) -> FusionModel:
     logistic = bool(me.classes)
     start = origin(np.average(me.y, axis=0, weights=me.weights), logistic)
-    tables = [_guessed_cells(me, *each)[1] for each in zip(strengths, counts, strict=True)] if counts.any() else []
+    tables = (
+        [_guessed_cells(me, *each)[1] for each in zip(strengths, counts, strict=True)] if counts.any() else []
+    )
     return FusionModel(StandIn(guess(strengths * (counts != 1), start, logistic), tables), me.prior)

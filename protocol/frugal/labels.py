@@ -108,16 +108,19 @@ class Teacher:
 
     def _fit(self, ranks: list[int], bits: int, room: float) -> bool:
         """Whether every label does."""
-        return self.me.affordable(lambda stop: self.price(ranks, 0, stop, bits), self.me.n, room) == self.me.n and (
-            np.isinf(room) or self.price(ranks, 0, self.me.n, bits) <= room
-        )
+        return self.me.affordable(
+            lambda stop: self.price(ranks, 0, stop, bits), self.me.n, room
+        ) == self.me.n and (np.isinf(room) or self.price(ranks, 0, self.me.n, bits) <= room)
 
     async def _teach(self, ranks: list[int], start: int, stop: int) -> np.ndarray:
         me, rows = self.me, self.order[start:stop]
         me.send(ranks, say.LABELS_FOLLOW, say.words(stop, start, me.weights is not None))
         me.send_labels(ranks, rows, self.bits)
         if me.weights is not None:
-            lacking, codec = [rank for rank in ranks if not me.knows_labels(rank)], _weights_codec(me, me.labels[rows])
+            lacking, codec = (
+                [rank for rank in ranks if not me.knows_labels(rank)],
+                _weights_codec(me, me.labels[rows]),
+            )
             me.send(lacking, say.ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=codec)
         self.sent = stop
         me.facts |= {"labelled_rows": stop, "labelled_agents": ranks}

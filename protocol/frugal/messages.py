@@ -1,4 +1,4 @@
-"""All that frugal sends. The words of a control message are listed beside it; zeros at the end are left off."""
+"""All that frugal sends. A control message's words are listed beside it; zeros at the end are left off."""
 
 import numpy as np
 
@@ -26,7 +26,9 @@ CELLS = Kind("cells", "across", "votes")
 REFIT = Kind("refit", "across", "control")
 TARGET = Kind("target", "across")
 FOUND = Kind("found", "across", "control")  # whether the refit found anything
-DONE = Kind("done", "across", "control")  # a tree and its cells for each signal; no cells for the output itself
+DONE = Kind(
+    "done", "across", "control"
+)  # a tree and its cells for each signal; no cells for the output itself
 
 # Prediction.
 SIGNALS = Kind("signals", "any", "scalars")

@@ -15,6 +15,7 @@ from colonnade import (
     Code,
     Codebook,
     Coding,
+    Consensus,
     Model,
     PredictingAgent,
     PredictingFusion,
@@ -67,7 +68,9 @@ class Frame:
             values[~present, 0] = _GAP
         me.send(to, SIGNALS, values, codec=self.coding or Rounded(self.step, self.width))
 
-    async def receive(self, me: PredictingAgent | PredictingFusion, source: int) -> tuple[np.ndarray, np.ndarray]:
+    async def receive(
+        self, me: PredictingAgent | PredictingFusion, source: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         values = (await me.receive(source, SIGNALS, self.coding)).reshape(me.n, self.width)
         present = values[:, 0] > (-1 if self.coding else _GAP)
         return values * present[:, None].astype(float), present
@@ -144,20 +147,21 @@ class StandIn:
     def frame(self, rank: int, width: int) -> Frame:
         return Frame.of_cells([len(self.tables[rank - 1])]) if self.tables else Frame(width)
 
-    def scores(self, heard: Heard, rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """From frames by rank. Also returns which rows anybody has."""
-        firsts = {
+    def firsts(self, heard: Heard, width: int) -> Heard:
+        """From frames by rank, to values by agent."""
+        return {
             rank - 1: (self.tables[rank - 1][said[:, 0].astype(int)] if self.tables else said[:, :width], has)
             for rank, (said, has) in heard.items()
         }
-        anybody = np.any([np.zeros(rows, bool), *(has for _, has in heard.values())], axis=0)
-        return _weighed(self.weights, firsts, rows), anybody
+
+    def scores(self, heard: Heard, rows: int, width: int) -> np.ndarray:
+        return _weighed(self.weights, self.firsts(heard, width), rows)
 
 
 @stored_as("frugal input")
 @dataclass(frozen=True, eq=False)
 class Input:
-    """Where in an agent's frame the chair finds a description: its cell, its output, or both. -1 is neither."""
+    """Where in an agent's frame the chair finds a description's cell and its output. -1 is nowhere."""
 
     rank: int
     cell: int
@@ -185,7 +189,13 @@ class Layers:
         places = [cells[i][:, None] for i in self.located] if values[0].shape[1] == 1 else []
         return np.array([*places, *(values[i] for i in self.curved)], float)
 
-    def of(self, me: Agent | PredictingAgent, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
+    def of(
+        self,
+        me: Agent | PredictingAgent,
+        cells: list[np.ndarray],
+        values: list[np.ndarray],
+        rows: np.ndarray | None = None,
+    ) -> np.ndarray:
         total = self.offset + self.blend[0] * values[-1]
         if self.learner:
             total += self.blend[1] * me.outputs(self.learner, rows, self.features(cells, values))
@@ -203,14 +213,23 @@ class ChairModel:
     layers: Layers | None
     stand_in: StandIn
     answer: Answer
+    consensus: Consensus | None  # of the agents' first signals, for the guard
 
     async def preside(self, me: PredictingAgent, own: np.ndarray) -> None:
         heard = {rank: await frame.receive(me, rank) for rank, frame in self.frames if rank in me.agents}
-        scores, anybody = self._scores(me, heard | {me.rank: (own, me.present)}), me.present
-        if not me.present.all():  # as the fusion rank would answer, had the chair no row at all
-            standing_in, others = self.stand_in.scores(heard, me.n, me.width)
-            scores, anybody = np.where(me.present[:, None], scores, standing_in), me.present | others
-        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), anybody)
+        firsts = self.stand_in.firsts(heard, me.width) | {me.rank - 1: (own[:, : me.width], me.present)}
+        trusted = np.zeros((me.n, len(self.stand_in.weights.weights)), bool)
+        for agent, (_, has) in firsts.items():
+            trusted[:, agent] = has
+        trusted &= ~me.doubted(
+            self.consensus, {agent: values for agent, (values, _) in firsts.items()}, trusted
+        )
+        heard = {rank: (said, trusted[:, rank - 1]) for rank, (said, _) in heard.items()}
+        present = trusted[:, me.rank - 1]
+        scores = self._scores(me, heard | {me.rank: (own, present)})
+        if not present.all():  # as the fusion rank would answer, had the chair no row at all
+            scores = np.where(present[:, None], scores, self.stand_in.scores(heard, me.n, me.width))
+        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), trusted.any(axis=1))
 
     def _scores(self, me: PredictingAgent, heard: Heard) -> np.ndarray:
         """Rows that lack any input get only the sum. The layers read cells' values, as in training."""
@@ -240,6 +259,11 @@ class AgentModel:
 
     carries_gaps = True
 
+    @property
+    def checker(self) -> int:
+        """The rank that holds the agents' outputs against each other."""
+        return self.chair
+
     async def answer(self, me: PredictingAgent) -> None:
         if self.as_chair:
             await self.as_chair.preside(me, np.hstack([signal.of(me) for signal in self.signals]))
@@ -262,6 +286,11 @@ class FusionModel:
     carries_gaps = True
 
     @property
+    def checker(self) -> int:
+        """The rank that holds the agents' outputs against each other."""
+        return self.chair
+
+    @property
     def weights(self) -> np.ndarray:
         """Of each agent's first signal."""
         return self.stand_in.weights.weights
@@ -272,6 +301,11 @@ class FusionModel:
             return np.where(anybody[:, None], self.answer.meaning(said), self.prior)
         asked = [rank for rank in me.agents if self.weights[rank - 1]]
         heard = {rank: await self.stand_in.frame(rank, me.width).receive(me, rank) for rank in asked}
-        scores, anybody = self.stand_in.scores(heard, me.n, me.width)
-        finished = self.answer.meaning(self.answer.rounded(scores)) if self.answer else self.stand_in.weights.finish(scores)
+        scores = self.stand_in.scores(heard, me.n, me.width)
+        anybody = np.any([np.zeros(me.n, bool), *(has for _, has in heard.values())], axis=0)
+        finished = (
+            self.answer.meaning(self.answer.rounded(scores))
+            if self.answer
+            else self.stand_in.weights.finish(scores)
+        )
         return np.where(anybody[:, None], finished, self.prior)

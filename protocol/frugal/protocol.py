@@ -66,7 +66,9 @@ class Frugal(Protocol):
             model = await serve(describer, chair, coded=bool(amount))
         else:
             combining = Combining(me, describer.sample, strengths, own.start)
-            model = await Chair(describer, combining, amount or np.inf, sixteenths / _SIXTEENTHS or None).lead()
+            model = await Chair(
+                describer, combining, amount or np.inf, sixteenths / _SIXTEENTHS or None
+            ).lead()
         await me.end_round(model)
         return model
 
@@ -85,7 +87,11 @@ class Frugal(Protocol):
             for rank in me.agents:
                 me.send(rank, say.CHAIR, say.words(0, counts[rank - 1]))
             model = handover.guessed_fusion(me, strengths, counts)
-            me.status = "budget" if len(me.agents) > 1 and me.n >= tuned.LEAST_ROWS and np.isfinite(me.left) else me.status
+            me.status = (
+                "budget"
+                if len(me.agents) > 1 and me.n >= tuned.LEAST_ROWS and np.isfinite(me.left)
+                else me.status
+            )
         me.facts["weights"] = model.weights.tolist()
         return model
 
@@ -100,7 +106,7 @@ class Frugal(Protocol):
 
 
 async def _meet(me: Fusion, taken: float, bits: float | None) -> tuple[np.ndarray, int]:
-    """Hear the strengths, after any labels, and appoint the chair. It is 0 if the budget leaves it no work."""
+    """Hear the strengths, after any labels, and appoint the chair. It is 0 if it would have no work."""
     agents, coded = len(me.agents), bits is not None
     naming = agents * (me.size(say.CHAIR, 0) + 3 * coded)
     teacher = None if all_informed(me) else Teacher(me)
@@ -122,7 +128,12 @@ async def _meet(me: Fusion, taken: float, bits: float | None) -> tuple[np.ndarra
     if teacher and spare() > 0:
         strengths[chair - 1] = await teacher.teach_chair(chair, strengths[chair - 1], spare())
     labelled = teacher.sent if teacher and not me.knows_labels(chair) else me.n
-    if agents == 1 or spare() < 0 or labelled < tuned.LEAST_ROWS or (bits is not None and bits < tuned.GUESSED_BITS):
+    if (
+        agents == 1
+        or spare() < 0
+        or labelled < tuned.LEAST_ROWS
+        or (bits is not None and bits < tuned.GUESSED_BITS)
+    ):
         return strengths, 0
     left = me.left - taken - naming
     me.send([rank for rank in me.agents if rank != chair], say.CHAIR, say.words(chair, coded))
@@ -140,7 +151,9 @@ async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
             return describer.model(handover.wanted_of(words), chair, sent if coded else None)
         if order == say.REFIT:
             target = await me.receive(chair, say.TARGET, _target_codec(sample))
-            wrong, bend = sample.goal(len(sample)).newton(target) if me.classes else (target, np.ones(len(target)))
+            wrong, bend = (
+                sample.goal(len(sample)).newton(target) if me.classes else (target, np.ones(len(target)))
+            )
             me.send(chair, say.FOUND, say.words(describer.refit(wrong, bend)))
             continue
         stop, count, number, most = say.read(words, 4)
@@ -160,7 +173,7 @@ async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
 
 
 def _target_codec(sample: Sample, step: float = 0) -> Stepped:
-    """For two classes the scores travel, given the labels: rounded residuals would lose a rare class's odds."""
+    """For two classes the scores travel, given the labels: rounded residuals lose a rare class's odds."""
     most = Stepped.LEAST + len(sample) * tuned.TARGET_BITS // 8
     return Stepped(step, most, groups=sample.groups[: len(sample)])
 
@@ -168,7 +181,9 @@ def _target_codec(sample: Sample, step: float = 0) -> Stepped:
 class Chair:
     """The chair sees every frame from its appointment on, so it alone keeps the budget."""
 
-    def __init__(self, describer: Describer, combining: Combining, allowance: float, bits: float | None) -> None:
+    def __init__(
+        self, describer: Describer, combining: Combining, allowance: float, bits: float | None
+    ) -> None:
         self.me, self.sample = describer.me, describer.sample
         self.describer, self.combining, self.bits = describer, combining, bits
         self.held = [self._own(0)]
@@ -176,7 +191,9 @@ class Chair:
         self._answer_bytes = budgets.answer_bytes(allowance, self.me.width)
         self._end = self.me.left - allowance if np.isfinite(allowance) else 0.0
         self._end += handover.closing_bytes(self.me, allowance, bits is not None)
-        self._rates: dict[tuple[int, int], float] = {}  # bytes for each bit of a cell's number, by rank and tree
+        self._rates: dict[
+            tuple[int, int], float
+        ] = {}  # bytes for each bit of a cell's number, by rank and tree
         strongest = np.argsort(-combining.strengths, kind="stable") + 1
         self.others = [rank for rank in strongest.tolist() if rank != self.me.rank]
 
@@ -191,11 +208,13 @@ class Chair:
         self.short |= not self._has_every_row()
         self._fit_the_bits()
         model = handover.hand_over(self.combining, self.held, self.bits, self._answer_bytes, self.short)
-        own = self.describer.model([(each.number, 0) for each in self.held if each.rank == self.me.rank], 0, None)
+        own = self.describer.model(
+            [(each.number, 0) for each in self.held if each.rank == self.me.rank], self.me.rank, None
+        )
         return replace(own, as_chair=model)
 
     async def _first_trees(self, most: int) -> None:
-        """A tree from each agent. Under a budget of bits both, on few rows, so that it can choose among them."""
+        """A tree from each agent. Under a budget of bits both, on few rows, to choose among them."""
         coded, rows = self.bits is not None, len(self.sample)
         if self.bits is not None:
             self.others = self.others[: int(self.bits)]
@@ -238,11 +257,20 @@ class Chair:
 
     async def _second_trees(self, most: int) -> bool:
         """The other tree of each agent's fit. Returns whether there was room for them at their finest."""
-        trees = [(rank, kind) for rank in self.others for kind in self._kinds(rank) if (rank, kind) not in self._rates]
+        trees = [
+            (rank, kind)
+            for rank in self.others
+            for kind in self._kinds(rank)
+            if (rank, kind) not in self._rates
+        ]
         if trees:
             rows, coded = len(self.sample), self.bits is not None
             room = self.left / len(trees) - _NAMING
-            fits = (count for count in range(most, 1, -1) if budgets.tree_bytes(self.me, count, rows, coded) <= room)
+            fits = (
+                count
+                for count in range(most, 1, -1)
+                if budgets.tree_bytes(self.me, count, rows, coded) <= room
+            )
             count = next(fits, 0)
             self.short |= count < most
             for rank, kind in trees if count >= min(tuned.FEWEST_FURTHER, most) else ():
@@ -300,7 +328,9 @@ class Chair:
             self.held.append(Description(rank, number, cells, table, births))
 
     async def _cells(self, rank: int, count: int, start: int) -> np.ndarray:
-        return (await self.me.receive(rank, say.CELLS, Grouped(count, self.sample.groups[start:]))).astype(int)
+        return (await self.me.receive(rank, say.CELLS, Grouped(count, self.sample.groups[start:]))).astype(
+            int
+        )
 
     def _fit_the_bits(self) -> None:
         """The answer takes the bits that keep its rounding small beside the error, and the cells the rest."""

@@ -10,7 +10,7 @@ from jobs import Problem, problem, spent, training
 from colonnade import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.models import dumps, loads
-from colonnade.protocol.frugal.strength import guess
+from colonnade.protocol.frugal.first_fit import guess
 from colonnade.protocol.session.job import Holding
 
 
