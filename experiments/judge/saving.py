@@ -18,12 +18,12 @@ from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.store import folder, parts
 from colonnade.experiments.store.staging import Staging
 from colonnade.experiments.study.resolve import settings_identity
-from colonnade.experiments.study.schema import AgentSpec, Data, Study, as_toml
 from colonnade.protocol.session.driver import Report
 from colonnade.protocol.session.job import Split, task_of
+from colonnade.settings import AgentSpec, Data, Study
 from colonnade.settings.declared import IN_MEMORY
 from colonnade.settings.job import job_of
-from colonnade.settings.study import qualified
+from colonnade.settings.study import as_toml, qualified
 
 
 def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = False) -> None:

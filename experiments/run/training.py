@@ -23,7 +23,6 @@ from colonnade.experiments.store.checkpoints import AgentCheckpoints, Checkpoint
 from colonnade.experiments.store.disk import csv_text
 from colonnade.experiments.store.staging import Staging
 from colonnade.experiments.study.resolve import learner_of, plugin_names, resolve, settings_identity
-from colonnade.experiments.study.schema import Study, as_toml
 from colonnade.protocol.session import driver, masking
 from colonnade.protocol.session.budget import check_alpha
 from colonnade.protocol.session.handshake import Handshake
@@ -33,6 +32,8 @@ from colonnade.protocol.session.judging import Examinee, Reading
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Post
+from colonnade.settings import Study
+from colonnade.settings.study import as_toml
 
 
 class Observer:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.run import launch
-from colonnade.experiments.study.schema import Study
 from colonnade.experiments.sweep.earlier import apart_from_earlier
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.groups import run_on_groups
@@ -19,6 +18,7 @@ from colonnade.experiments.sweep.results import result_rows
 from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.sweep.workers import run_on_workers
 from colonnade.protocol.wire.mpi import World
+from colonnade.settings import Study
 
 __all__ = ["SweepObserver", "Tally", "review", "run_sweep", "sweep", "sweep_on_ranks"]
 

@@ -21,9 +21,10 @@ from colonnade.errors import InputError
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY, SUMMARY, UNFINISHED, RunFolder
 from colonnade.experiments.store.staging import IDENTITY
-from colonnade.experiments.study.schema import as_toml, load_study
+from colonnade.experiments.study.schema import load_study
 from colonnade.experiments.sweep.listing import PLANNED, listing_text, read_listing
 from colonnade.experiments.sweep.plan import Plan
+from colonnade.settings.study import as_toml
 
 RUNS, FAILURES, LOCKS = "runs", "failures", ".locks"
 RESULTS = "results.csv"

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.resolve import learner_of, resolve, settings_identity
-from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol import registry
 from colonnade.protocol.session.protocol import Protocol
+from colonnade.settings import AgentSpec, Study
 from colonnade.settings.job import budget_of, codec_of
 
 

@@ -17,8 +17,6 @@ from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.resolve import protocol_name
-from colonnade.experiments.study.schema import AgentSpec, Data, Run, Study
 from colonnade.experiments.sweep.combinations import Combination, Combinations
 from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_parties, spelt_protocol
 from colonnade.experiments.sweep.listing import Listed
@@ -26,7 +24,8 @@ from colonnade.plugins import search_folder
 from colonnade.protocol import registry
 from colonnade.protocol.session import masking
 from colonnade.protocol.session.budget import check_alpha
-from colonnade.settings import SETTINGS
+from colonnade.settings import SETTINGS, AgentSpec, Data, Run, Study
+from colonnade.settings.job import protocol_name
 from colonnade.settings.study import qualified
 
 T = TypeVar("T")

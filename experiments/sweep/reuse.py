@@ -22,8 +22,8 @@ from colonnade.experiments.data import builtin
 from colonnade.experiments.data.sources import Sources
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.schema import AgentSpec, Study
 from colonnade.protocol.session.job import Columns
+from colonnade.settings import AgentSpec, Study
 
 FIT_BYTES = 200e6
 FILE_BYTES = 20e6  # of the kept tables' files; the latest table stays whatever its size

@@ -6,7 +6,7 @@ from typing import Any
 
 from colonnade.cli.terminal import Barred, aligned, printable, progress_bar, show_notes
 from colonnade.experiments.run.training import Observer
-from colonnade.experiments.study.schema import Study
+from colonnade.settings import Study
 
 
 class Watcher(Barred, Observer):

@@ -4,21 +4,19 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Context, Option
 
 from colonnade.cli.study_flags import takes_a_study
 from colonnade.errors import InputError
-
-if TYPE_CHECKING:
-    from colonnade.experiments.study.schema import Study
+from colonnade.settings import Study
 
 
 @takes_a_study
 def run(
     context: Context,
-    study: "Study",
+    study: Study,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder. Without it nothing is kept.")
     ] = None,
