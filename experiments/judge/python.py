@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
@@ -104,7 +105,8 @@ class StoredRun:
         for name, frame in frames.items():
             if set(names) <= set(frame.columns):
                 own = zip(*(frame[column] for column in names), strict=True)
-                given |= dict(zip(Table.from_frame(frame, name).ids(str(self._id)), own, strict=True))
+                ids = Table.from_frame(frame, name).identifiers(str(self._id), repeats=True)
+                given |= dict(zip(np.asarray(ids), own, strict=True))
         keys = pd.DataFrame([given.get(id) or id.split(JOINT) for id in answers.ids], columns=names)
         return table.iloc[:, len(names) :].set_axis(keys.set_index(names).index)
 

@@ -6,7 +6,7 @@ An agent cannot read the summary, so the fusion rank invites it with the little 
 import contextlib
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
@@ -190,6 +190,9 @@ class Host:
         facts = {"rows": rows, **totals, "predict_bits": 8 * totals["bytes"]["predict"] / max(rows, 1)}
         facts["notes"] = list(dict.fromkeys([*totals["notes"], *notes]))
         return facts | ({"network": usage.summary(self.call.names)} if usage else {})
+
+    def spare(self, ranks: Collection[int]) -> None:
+        self.sources = {rank: source for rank, source in self.sources.items() if rank not in ranks}
 
     def forgo_codes(self) -> None:
         self.part, self.flags = replace(self.part, codings=None), self.flags._replace(uncoded=True)

@@ -29,6 +29,7 @@ from colonnade.protocol.session.streaming import (
     Answer,
     FusionStream,
     StreamTerms,
+    worth_asking,
 )
 from colonnade.protocol.session.summed import is_masked
 from colonnade.protocol.wire import mpi
@@ -37,6 +38,10 @@ from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Post
 
 DAY = 86_400  # seconds
+_STALE = (
+    "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
+    "enough; raise --predict-bits, or add --no-silence"
+)
 
 
 class Listener:
@@ -112,11 +117,7 @@ async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
         except InputError as error:
             rows, problem = absent, guest.said(str(error))
         await agent.answer(guest.breaker(rows), problem)
-    stale = (
-        "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
-        "enough; raise --predict-bits, or add --no-silence"
-    )
-    return [*feed.notes(), *own.notes(), *[stale] * agent.is_stale]
+    return [*feed.notes(), *own.notes(), *[_STALE] * agent.is_stale]
 
 
 async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: Listener) -> dict[str, Any]:
@@ -144,6 +145,8 @@ async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: List
 
     _, usage = await clocked(link, call.network, stretch())
     ledger = await link.totals.collect(range(1, link.parties), call.request.monitor, host.flags.unseen)
+    if 2 * ledger["notes"].count(_STALE) <= fusion.speakers:  # the least of them are meant to say little
+        ledger["notes"] = [note for note in ledger["notes"] if note != _STALE]
     facts = host.facts(record.rows, ledger, usage, [*rows.notes, *record.notes()])
     if usage:
         facts["network"]["latency"] = {
@@ -169,8 +172,20 @@ def _terms(host: Host, listener: Listener) -> StreamTerms:
             raise InputError(f"{reason} to meet --predict-bits by")
         listener.note(f"{reason}, and may pass the run's --predict-bits")
         bits = None
-    if bits and stored and bits > stored:
+    # A frame is whole bytes, so coarse codes save little, unless an output is many values.
+    if (
+        bits
+        and host.part.codings
+        and (bits > (stored or bits) or all(own.width <= 1 for own in host.part.codings))
+    ):
         host.forgo_codes()
+    if bits and (
+        spared := set(members := host.members) - set(worth_asking(host.part, members, host.call.agents, bits))
+    ):
+        host.spare(spared)
+        listener.note(
+            f"to meet --predict-bits, only {len(host.members):,} of the {len(members):,} agents are asked"
+        )
     if not host.members:
         raise InputError("none of the agents that the model asks is left, so every answer would be the same")
     rows = silent_rows(bits, len(host.members))

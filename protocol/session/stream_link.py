@@ -23,7 +23,7 @@ from numpy.typing import ArrayLike
 
 from colonnade.protocol.session import driver
 from colonnade.protocol.session.handshake import NEWS
-from colonnade.protocol.session.prediction import HAS, WANTS
+from colonnade.protocol.session.prediction import ANSWER, HAS, WANTS
 from colonnade.protocol.session.silence import Account, Movement
 from colonnade.protocol.session.summed import WANTED
 from colonnade.protocol.session.totals import Totals
@@ -63,7 +63,9 @@ class _Heard:
 
 class StreamLink(Link):
     def __init__(self, rank: int, agents: int, post: Post) -> None:
-        super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, DEALT))
+        super().__init__(
+            rank, agents + 1, post, dict.fromkeys((ANSWER, HAS, WANTS, *driver.KINDS, GRANT, DEALT))
+        )
         self.totals = Totals(self)
         self.account: Account | None = None  # an agent's, under a budget
         self.thrifty, self.silent_rows = False, 0
@@ -85,9 +87,11 @@ class StreamLink(Link):
             self.account.begin_row()
 
     def mark(self, receiver: int, marker: bytes = SILENT) -> None:
-        phase, self.phase = self.phase, "monitor"
-        super()._put(receiver, "marker", 0, marker)
-        self.phase = phase
+        if self.clock is None and not marker:  # there is nothing to count or to time
+            self.post(self.ranks[receiver], marker)
+            return
+        with self.during("monitor"):
+            super()._put(receiver, "marker", 0, marker)
 
     def send_between_rows(self, receiver: int, kind: Kind, values: ArrayLike | bytes) -> None:
         super().send(receiver, kind, values)
@@ -97,7 +101,7 @@ class StreamLink(Link):
         frame = await self._take(source, "a row")
         assert frame is not None
         if len(frame) < frames.SHORT_HEADER:
-            self._enter(source, "monitor", "marker", frame)
+            self.totals.received["monitor"] += len(frame)
             return frame
         return self._open(source, frame, kinds, None)
 
@@ -131,7 +135,7 @@ class StreamLink(Link):
         """At first every agent is taken to have the row, and to be wanted."""
         place = self._place(self._sends, receiver)
         said = self._said.get(place)
-        same = (said.kind, said.frame) == (kind, mask) if said else kind is not WANTED and not mask
+        same = said.kind is kind and said.frame == mask if said else kind is not WANTED and not mask
         if self.off_air:  # under a budget, its silence looks like any other
             self.mark(receiver, SILENT if self.is_missed_later else OFF_AIR)
         elif self.problem:
@@ -165,7 +169,7 @@ class StreamLink(Link):
     ) -> np.ndarray:
         place = self._place(self._sends, receiver)
         said, codec, movement = self._said.get(place), self._codec(kind, codec), None
-        said = said if said and said.kind == kind else None
+        said = said if said and said.kind.name == kind.name else None
         if isinstance(codec, Integers) and np.size(values) <= _FEW_VOTES:
             codec = Varints()
         if self.account and kind.form not in _STEERING and not isinstance(values, bytes):
@@ -239,7 +243,7 @@ class StreamLink(Link):
         if frame is None:
             return None
         if frame == OFF_AIR:
-            self._enter(source, "monitor", "marker", frame)
+            self.totals.received["monitor"] += len(frame)
             self._wait_until(self._began + (self.patience or 0))
             return None
         if frame:

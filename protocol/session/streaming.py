@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade.agents.model import Rows
-from colonnade.fusion.combiners import Combiner
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session import silence
 from colonnade.protocol.session.guard import AgentGuard, FusionGuard
@@ -44,6 +43,15 @@ def is_off_air(network: Network | None, rank: int, row: int) -> bool:
     return network is not None and (
         row >= network.crashes.get(rank, row + 1) or network.is_offline(rank, -1, row)
     )
+
+
+def worth_asking(part: FusionPart, ranks: list[int], agents: int, bits: float) -> list[int]:
+    """Those of these ranks that a stream with this budget asks."""
+    if part.exchange or part.codings or part.blend:
+        return ranks
+    members = list(part.members or range(1, agents + 1))
+    chosen = silence.most_telling(part.combiner, list(map(members.index, ranks)), bits, len(part.scale.prior))
+    return [members[place] for place in chosen]
 
 
 class AgentStream:
@@ -111,17 +119,20 @@ class FusionStream:
         return said
 
     @property
+    def speakers(self) -> int:
+        """How many agents have answered under a budget."""
+        return len(self._speakers)
+
+    @property
     def dead(self) -> set[int]:
         """The agents, from 0, that have not been heard when they must have been."""
         return {rank - 1 for rank in self._agents if self._link.unheard[rank] >= self.silent_rows}
 
     def _share_out(self, bits: float) -> None:
         """The first row shows who answers, and to whom. The shares change only when another agent joins."""
-        link, combiner = self._link, self._part.combiner
-        members = self._part.members or range(1, link.parties)
-        stated = combiner.describe().get("weights") if isinstance(combiner, Combiner) else None
-        known = dict(zip(members, stated, strict=False)) if isinstance(stated, list) else {}
-        weights = {agent: float(np.abs(known.get(agent, 1)).sum()) for agent in sorted(self._speakers)}
+        link, speakers = self._link, sorted(self._speakers)
+        places = [list(self._part.members or range(1, link.parties)).index(rank) for rank in speakers]
+        weights = dict(zip(speakers, silence.influences(self._part.combiner, places), strict=True))
         costs = {agent: cost for agent in weights if (cost := link.cost_of(agent))}
         shares = silence.allowances(bits, weights, costs, self._agents)
         with link.during("predict" if self._granted else "setup"):

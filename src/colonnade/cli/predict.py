@@ -57,10 +57,7 @@ _CONDITIONS = {
     "link": "the run's",
     "rows_per_day": "the run's",
 }
-
-
-def _under_conditions(command: options.Command) -> options.Command:
-    return options.takes(_CONDITIONS, "conditions")(command)
+_under_conditions = options.takes(_CONDITIONS, "conditions", usual=_CONDITIONS)
 
 
 @options.reads_tables
