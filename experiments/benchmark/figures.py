@@ -1,95 +1,74 @@
-"""The benchmark's figures: the mean gap closed by budget, and a panel for each table."""
+"""The benchmark's figures: the gap closed against the training budget, and against a prediction's bits."""
 
-import math
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Mapping, Sequence
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, NullLocator
 
-from colonnade.experiments.benchmark.standings import PLACES, UNLIMITED, Standings, budget_name
+from colonnade.experiments.benchmark.limits import BY_BITS, BY_BUDGET, PLACES, Limits
+from colonnade.experiments.benchmark.standings import Standings
 from colonnade.experiments.report import axes as common
 from colonnade.experiments.report import naming, style
 from colonnade.experiments.report.tradeoff import ALONE, ENDS, POOLED
 
-LOWEST = -100  # per cent; a method that is further below would flatten all the others
+LOWEST = -50  # per cent; a method that is further below would flatten all the others
 
 
-def mean(standings: Standings) -> Figure:
-    figure = style.new_figure(3.1)
-    ladder, lines = standings.ladder(), dict[str, Artist]()
-    places = [*ladder[:-1], 10 * ladder[-2]]
-    for axes, (labels_at, title) in zip(figure.subplots(1, len(PLACES)), PLACES.items(), strict=True):
-        gaps = []
-        for method in standings.measured.methods:
-            found, look = (
-                [standings.mean(method, labels_at, at) for at in ladder if standings.ran(method, at)],
-                _look(standings, method),
-            )
-            own, halves = [each.gap for each in found], [each.interval or 0 for each in found]
-            low, high = (
-                [gap + side * half for gap, half in zip(own, halves, strict=True)] for side in (-1, 1)
-            )
-            axes.vlines(
-                places[: len(own)], low, high, color=look["color"], linewidth=0.6, alpha=0.6, zorder=1.5
-            )
-            (lines[method],) = axes.plot(places[: len(own)], own, **look)
-            gaps += own
-        axes.set(xscale="log", title=title, xlabel="Budget for setup and training")
-        axes.set_xticks(places, ["none" if at == UNLIMITED else budget_name(at) for at in ladder])
-        axes.xaxis.set_minor_locator(NullLocator())
-        ends = _ends(axes, gaps)
-    figure.axes[0].set_ylabel(f"Mean gap closed over {len(standings.blocks)} tables (%)")
-    _legend(figure, standings, lines, ends)
+def against_budget(standings: Standings, groups: Mapping[str, Sequence[str]]) -> Figure:
+    ladders = {PLACES[place]: {at.training: at for at in own} for place, own in BY_BUDGET.items()}
+    return _figure(standings, groups, ladders, "Budget for setup and training")
+
+
+def against_bits(standings: Standings, groups: Mapping[str, Sequence[str]]) -> Figure:
+    ladders = {
+        f"Training budget: {own[0].training}": {at.prediction: at for at in own} for own in BY_BITS.values()
+    }
+    return _figure(standings, groups, ladders, "Budget for one prediction")
+
+
+def _figure(
+    standings: Standings,
+    groups: Mapping[str, Sequence[str]],
+    ladders: Mapping[str, Mapping[str, Limits]],
+    label: str,
+) -> Figure:
+    """A row of panels for each group of tables, and a column for each ladder of limits."""
+    figure = style.new_figure(2.3 * len(groups) + 0.3)
+    grid = figure.subplots(len(groups), len(ladders), squeeze=False)
+    lines: dict[str, Artist] = {}
+    for row, (group, tables) in zip(grid, groups.items(), strict=True):
+        for axes, (title, ladder) in zip(row, ladders.items(), strict=True):
+            lines |= _panel(axes, standings, tables, ladder)
+            axes.set_title(f"{group} ({len(tables)} table{'s' * (len(tables) > 1)})\n{title}", fontsize=8)
+        row[0].set_ylabel("Mean gap closed (%)")
+    for axes in grid[-1]:
+        axes.set_xlabel(label)
+    names = {name: standings.label(name, f", {naming.HINDSIGHT}") for name in standings.measured.methods}
+    names |= {ALONE: ALONE, POOLED: "all the data, pooled"}
+    common.legend(figure, [(lines[name], shown) for name, shown in names.items() if name in lines])
     return figure
 
 
-def panels(standings: Standings, cases: Sequence[tuple[str, str]]) -> Figure:
-    """A panel for each table and place of the labels in `cases`, against the bytes that were really sent."""
-    columns = min(4, len(cases))
-    rows, lines = math.ceil(len(cases) / columns), dict[str, Artist]()
-    figure = style.new_figure(1.9 * rows + 0.3)
-    both = len({labels_at for _, labels_at in cases}) > 1
-    sizes = [fmean(entry.bytes) for entry in standings.measured.entries if entry.table in dict(cases)]
-    for number, (table, labels_at) in enumerate(cases, 1):
-        axes, gaps = figure.add_subplot(rows, columns, number), list[float]()
-        axes.set(xscale="log", xlim=(400, 2 * max(sizes)))
-        ticks = [size for size in (1e3, 1e5, 1e7) if size < 2 * max(sizes)]
-        axes.set_xticks(ticks, map(naming.size, ticks))
-        axes.set_xticks([size for size in (1e4, 1e6) if size < 2 * max(sizes)], minor=True)
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        for method in standings.measured.methods:
-            own = standings.curve(method, table, labels_at)
-            look: dict = _look(standings, method) | {"markersize": 3, "linewidth": 1}
-            if own:
-                (lines[method],) = axes.plot(*zip(*own, strict=True), **look)
-            gaps += [gap for _, gap in own]
-        where = f"\n{PLACES[labels_at].lower().replace('the ', '')}" * both
-        axes.set_title(table.replace("_", " ") + where, fontsize=8)
-        ends = _ends(axes, gaps, LOWEST if labels_at == "fusion" else 0)
-    figure.supylabel("Gap closed (%)")
-    for axes in figure.axes[-columns:]:
-        axes.set_xlabel("Bytes sent")
-    _legend(figure, standings, lines, ends)
-    return figure
-
-
-def _look(standings: Standings, method: str) -> dict:
-    place = list(standings.measured.methods).index(method)
-    look = style.series(place) | {"zorder": 2 if standings.measured.methods[method].tuned else 3}
-    return look | (
-        {"linestyle": style.DASHES[-1]} if place == len(style.DASHES) else {}
-    )  # only the first is solid
-
-
-def _ends(axes: Axes, gaps: Sequence[float], lowest: float = LOWEST) -> dict[str, Artist]:
-    low, high = max(min(0, *gaps), lowest), max(100, *gaps)
-    axes.set_ylim(low - 0.05 * (high - low), high + 0.06 * (high - low))
-    return {name: axes.axhline(gap, **ENDS[name]) for name, gap in ((ALONE, 0), (POOLED, 100))}
-
-
-def _legend(figure: Figure, standings: Standings, lines: dict[str, Artist], ends: dict[str, Artist]) -> None:
-    entries = [(lines[name], standings.label(name)) for name in standings.measured.methods if name in lines]
-    common.legend(figure, [*entries, (ends[ALONE], ALONE), (ends[POOLED], "all the data, pooled")])
+def _panel(
+    axes: Axes, standings: Standings, tables: Sequence[str], ladder: Mapping[str, Limits]
+) -> dict[str, Artist]:
+    """A line breaks where a method was not measured."""
+    methods, lines, gaps = list(standings.measured.methods), dict[str, Artist](), [0.0, 100.0]
+    steps = [standings.together(methods, tables, limits) for limits in ladder.values()]
+    for place, method in enumerate(methods):
+        if own := {x: step[method] for x, step in enumerate(steps) if method in step}:
+            look = style.series(place) | {"zorder": 2 if place else 3}
+            look |= {"linestyle": style.DASHES[-1]} if place == len(style.DASHES) else {}  # only one is solid
+            means = [own[x].mean if x in own else float("nan") for x in range(len(steps))]
+            (lines[method],) = axes.plot(means, **look)
+            for x, each in own.items():
+                half = each.interval or 0
+                axes.vlines(
+                    x, each.mean - half, each.mean + half, color=look["color"], linewidth=0.6, alpha=0.6
+                )
+                gaps.append(each.mean)
+    low, high = max(min(gaps), LOWEST), max(gaps)
+    axes.set(xlim=(-0.2, len(steps) - 0.8), ylim=(low - 0.05 * (high - low), high + 0.06 * (high - low)))
+    axes.set_xticks(range(len(steps)), list(ladder))
+    return lines | {name: axes.axhline(gap, **ENDS[name]) for name, gap in ((ALONE, 0), (POOLED, 100))}

@@ -1,5 +1,6 @@
 """The benchmark's results, as they ship in the package and as each run of it writes them."""
 
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -7,29 +8,50 @@ from typing import Any
 import msgspec
 
 from colonnade.errors import InputError
+from colonnade.experiments.benchmark.limits import Limits
 
 RESULTS = "results.json"
 
 
-class Measurement(msgspec.Struct, omit_defaults=True):
-    """One setting of one method on one table. The lists are by seed."""
+class Exposure(msgspec.Struct):
+    """The R² of an agent's most exposed column, as a mean over the agents. A floor is what was known."""
+
+    fusion: float
+    fusion_floor: float
+    anyone: float  # to the party that learns most
+    anyone_floor: float
+
+
+class Cell(msgspec.Struct, omit_defaults=True):
+    """One method on one table within some limits, at the setting that did best on the first split.
+
+    The lists are by seed, from 0, and as long as were measured. They are empty if the method refused to run.
+    """
 
     method: str
     table: str
-    labels_at: str
-    settings: dict[str, Any]  # those that are no defaults; a budget is in bytes
-    errors: list[float]  # the MSE or the Brier score
-    bytes: list[int]
-    predict_bytes: float | None = None  # for each row
-    column_exposure: float | None = None  # this and the next: on the first seed, where a table shows them
-    label_exposure: float | None = None
+    limits: Limits
+    settings: dict[str, Any] = {}
+    errors: list[float] = []  # the MSE or the Brier score
+    bytes: list[int] = []  # of setup and training
+    bits: list[float] = []  # of one prediction
+    exposure: Exposure | None = None  # on the first split
+    refusal: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, Limits]:
+        return self.method, self.table, self.limits
+
+    def within(self, limits: Limits) -> bool:
+        """A run that was given a prediction budget keeps it, though on few test rows headers may show."""
+        bits = min(max(self.bits), self.limits.bits or max(self.bits))
+        return max(self.bytes) <= limits.bytes and bits <= (limits.bits or bits)
 
 
 class Ends(msgspec.Struct):
-    """One table, and the errors between which its gap lies. The lists are by seed."""
+    """The errors between which a table's gap lies. The lists are by seed."""
 
     sha256: str
-    natural: bool  # its agents are its own, and it is in no mean
     constant: list[float]  # of predicting without any column, which also tells one split from another
     alone: list[float]
     pooled: list[float]
@@ -37,45 +59,42 @@ class Ends(msgspec.Struct):
 
 class Entrant(msgspec.Struct):
     version: str  # of Colonnade, when it was measured
+    tasks: list[str]
     ships_attributes: bool
-    tuned: bool  # its settings are chosen in hindsight; otherwise it has one run for each budget
-    runs: int
-    most: int | None = None  # the largest budget that it was run with, unless it was also run without one
+    masked: bool
+    tuned: bool  # it has settings, which are chosen in hindsight
 
 
 class Measurements(msgspec.Struct):
-    seeds: list[int]
     tables: dict[str, Ends]
-    methods: dict[str, Entrant]
-    entries: list[Measurement]
-    format: int = 1
+    methods: dict[str, Entrant] = {}
+    cells: list[Cell] = []
+    format: int = 2
+
+    @property
+    def seeds(self) -> int:
+        return min(len(ends.alone) for ends in self.tables.values())
 
     def text(self) -> str:
-        """JSON with a line for each table, method and entry."""
+        """JSON with a line for each table, method and cell."""
 
         def lines(items: Any) -> str:
             inner = [{key: items[key]} for key in items] if isinstance(items, dict) else [[i] for i in items]
             return ",\n".join(msgspec.json.encode(item).decode()[1:-1] for item in inner)
 
         return (
-            f'{{"format":{self.format},"seeds":{self.seeds},\n"tables":{{\n{lines(self.tables)}}},\n'
-            f'"methods":{{\n{lines(self.methods)}}},\n"entries":[\n{lines(self.entries)}]}}\n'
+            f'{{"format":{self.format},\n"tables":{{\n{lines(self.tables)}}},\n'
+            f'"methods":{{\n{lines(self.methods)}}},\n"cells":[\n{lines(self.cells)}]}}\n'
         )
 
-    def part(self, tables: list[str], seeds: int) -> "Measurements":
-        """On these tables and the first so many seeds."""
+    def on(self, tables: Iterable[str]) -> "Measurements":
+        ends = {name: self.tables[name] for name in tables}
+        return Measurements(ends, self.methods, [cell for cell in self.cells if cell.table in ends])
 
-        def cut(item: Any, *names: str) -> Any:
-            return msgspec.structs.replace(item, **{name: getattr(item, name)[:seeds] for name in names})
-
-        ends = {name: cut(self.tables[name], "constant", "alone", "pooled") for name in tables}
-        entries = [cut(entry, "errors", "bytes") for entry in self.entries if entry.table in tables]
-        return Measurements(self.seeds[:seeds], ends, self.methods, entries)
-
-    def joined(self, fresh: "Measurements") -> "Measurements":
-        """With the methods of `fresh` in place of any of the same name."""
-        kept = [entry for entry in self.entries if entry.method not in fresh.methods]
-        return Measurements(self.seeds, self.tables, self.methods | fresh.methods, kept + fresh.entries)
+    def joined(self, methods: dict[str, Entrant], cells: list[Cell]) -> "Measurements":
+        """With these methods in place of any of the same name."""
+        kept = [cell for cell in self.cells if cell.method not in methods]
+        return Measurements(self.tables, self.methods | methods, kept + cells)
 
 
 def shipped() -> Measurements:

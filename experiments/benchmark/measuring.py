@@ -1,75 +1,142 @@
-"""Running the benchmark's sweep, in three passes that each skip what the folder already holds.
+"""Running the benchmark, in passes that each skip what the folder already holds.
 
-1. Every setting is run on the first seed.
-2. Each method's best there, for each table, place of the labels and budget, is run on the other seeds.
-3. The settings that the tables show are run once more on the first seed, with an audit.
+1. The ends of the gap are measured on every table and split.
+2. Where there is a gap, every setting of a method runs on the first split.
+3. Its best there, for each table and limits, runs on the other splits.
+4. At the headline's limits, that setting runs once more on the first split, with an audit.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from msgspec.structs import replace
 
-from colonnade.errors import InputError
-from colonnade.experiments.benchmark import collecting
-from colonnade.experiments.benchmark.collecting import SettingRuns
-from colonnade.experiments.benchmark.measured import Measurement, Measurements
-from colonnade.experiments.benchmark.standings import BUDGETS, PLACES, UNLIMITED, Standings
-from colonnade.experiments.benchmark.studies import natural_tables
-from colonnade.experiments.report.measures import EXPOSURE, LABEL_EXPOSURE, Measure
-from colonnade.experiments.study.schema import Study
+from colonnade.errors import ExpectedError, InputError
+from colonnade.experiments.benchmark import studies
+from colonnade.experiments.benchmark.limits import Limits
+from colonnade.experiments.benchmark.measured import Cell, Ends, Exposure
+from colonnade.experiments.benchmark.studies import Method, Settings, Table
+from colonnade.experiments.report import naming
+from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.sweep import SweepObserver, Tally
 from colonnade.experiments.sweep.folder import Failure, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import Plan, PlannedRun, make_plan
 from colonnade.experiments.sweep.workers import run_on_workers
 
+Summary = dict[str, Any]
 
-@dataclass(eq=False)
+
 class Campaign:
-    study: Study
-    hashes: Mapping[str, str]  # of the tables' files
-    out: Path
-    jobs: int = 1
-    observer: SweepObserver | None = None
-    earlier: Measurements | None = None  # to which the study's methods are added
-    crashes: list[str] = field(default_factory=list)
+    def __init__(
+        self,
+        data: Path,
+        tables: Sequence[Table],
+        seeds: int,
+        out: Path,
+        jobs: int = 1,
+        observer: SweepObserver | None = None,
+    ) -> None:
+        self.tables, self.seeds, self.jobs, self.observer = {t.name: t for t in tables}, seeds, jobs, observer
+        self._hashes = {table.file(data): file_hash(table.file(data)) for table in tables}
+        self._plan, self._folder = (
+            make_plan(studies.solo_study(data, tables, seeds)),
+            SweepFolder(out / "sweep"),
+        )
+        self._solo = {(run.table, run.study.run.seed): run for run in self._plan.listed}
+        self.sha256 = dict(zip(self.tables, self._hashes.values(), strict=True))
+        self.crashes: list[str] = []
 
-    def __post_init__(self) -> None:
-        self.plan, self.folder = make_plan(self.study), SweepFolder(self.out / "sweep")
-        self.seeds, natural = list(self.study.sweep["seed"]), natural_tables()
-        self.trials = [
-            trial
-            for trial in collecting.trials_of(self.plan.listed)
-            if not (trial.table in natural and trial.settings and trial.runs[0].study.run.monitor)
-        ]
-
-    def measure(self) -> Measurements:
-        self.run(self.plan, self.folder, [trial.runs[0] for trial in self.trials])
-        self.check_splits(1)
-        self.run(self.plan, self.folder, [run for trial in self.finalists() for run in trial.runs])
-        self.check_splits(len(self.seeds))
-        measured = self.collected()
-        self.audit(measured)
-        return measured
-
-    def warnings(self, measured: Measurements) -> list[str]:
-        found = [
-            f"{len(self.crashes):,} run(s) crashed, and the first was {first}" for first in self.crashes[:1]
-        ]
-        have = {(entry.method, entry.table) for entry in measured.entries}
-        for method in measured.methods:
-            if lacking := [table for table in measured.tables if (method, table) not in have]:
-                found.append(f"{method} has no result on {', '.join(lacking)}, and closes nothing there.")
+    def ends(self) -> dict[str, Ends]:
+        method = Method("pooled", "pooled", [], apart=True)
+        pooled = {place: self._planned(method, Limits("none"), {}, *place) for place in self._solo}
+        self._run([*self._solo.values(), *pooled.values()])
+        found = {table: Ends(self.sha256[table], [], [], []) for table in self.tables}
+        for table, ends in found.items():
+            for seed in range(self.seeds):
+                alone, whole = (self._summary(runs[table, seed]) for runs in (self._solo, pooled))
+                if not (alone and whole):
+                    raise ExpectedError(
+                        f"the two ends of the gap on {table} were not measured; see {self._folder.path}"
+                    )
+                ends.constant.append(squared_error(alone["constant"]))
+                ends.alone.append(squared_error(alone["best_agent"]["metrics"]))
+                ends.pooled.append(squared_error(whole["metrics"]))
         return found
 
-    def run(self, plan: Plan, folder: SweepFolder, runs: Sequence[PlannedRun]) -> None:
+    def cells(
+        self, methods: Sequence[Method], limits: Sequence[Limits], ends: Mapping[str, Ends]
+    ) -> list[Cell]:
+        """On the tables of `ends`. A cell in which a run crashed is left out, since it was not measured."""
+        tasks = {method: method.entrant().tasks for method in methods}
+        grids = {
+            (method, at, table): [(each, self._planned(method, at, each, table)) for each in method.grid(at)]
+            for table in ends
+            for method in methods
+            for at in limits
+            if self.tables[table].task in tasks[method] and method.grid(at)
+        }
+        self._run([run for grid in grids.values() for _, run in grid])
+        cells, chosen = [], []
+        for (method, at, table), grid in grids.items():
+            failures = [
+                found for _, run in grid if isinstance(found := self._folder.outcome(run.id), Failure)
+            ]
+            if any(map(_crashed, failures)):
+                continue
+            errors = [(_error(self._summary(run)), place) for place, (_, run) in enumerate(grid)]
+            error, best = min(errors)
+            if error == math.inf:
+                cells.append(
+                    Cell(method.label, table, at, refusal=failures[0].error if failures else "diverged")
+                )
+                continue
+            cells.append(cell := Cell(method.label, table, at, grid[best][0]))
+            runs = [self._planned(method, at, cell.settings, table, seed) for seed in range(self.seeds)]
+            chosen.append((cell, runs))
+        self._run([run for _, runs in chosen for run in runs[1:]])
+        for cell, runs in chosen:
+            self._fill(cell, runs, ends[cell.table])
+        return cells
+
+    def audit(self, methods: Sequence[Method], cells: Iterable[Cell]) -> None:
+        """Fills in these cells' exposure, on the tables that four agents share in blocks."""
+        named = {method.label: method for method in methods}
+        cells = [cell for cell in cells if cell.errors and not self.tables[cell.table].prefix]
+        runs = [
+            self._planned(named[c.method], c.limits, c.settings | {"audit": True}, c.table) for c in cells
+        ]
+        self._run(runs)
+        for cell, run in zip(cells, runs, strict=True):
+            if summary := self._summary(run):
+                cell.exposure = exposure(summary)
+
+    def _planned(
+        self, method: Method, limits: Limits, settings: Settings, table: str, seed: int = 0
+    ) -> PlannedRun:
+        solo, keys = self._solo[table, seed], method.keys(limits, settings)
+        study = solo.study.override(keys)
+        told = {key: value for key, value in keys.items() if key not in ("protocol", "monitor")}
+        return replace(
+            solo,
+            id=identify(study, lambda path: self._hashes.get(path) or file_hash(path)),
+            study=study,
+            method=method.label,
+            protocol=method.protocol,
+            settings=told | {"seed": seed},
+            changed=told,
+            in_force=solo.in_force | keys,
+            title=f"{table}: {method.label}: {naming.settings(told | {'seed': seed})}",
+        )
+
+    def _run(self, runs: Sequence[PlannedRun]) -> None:
         """A setting that a budget or a table rules out is refused, which is no fault. A crash is noted."""
         if not runs:
             return
-        tally = Tally(folder, plan, [run.id for run in runs], self.observer)
+        tally = Tally(self._folder, Plan(self._plan.study, list(runs), []), (), self.observer)
         tasks = [replace(task, keep_model=False) for task in tally.begin()]
         try:
             run_on_workers(tally, tasks, self.jobs)
@@ -77,89 +144,54 @@ class Campaign:
             tally.finish()
         self.crashes += [f"{run}: {failure.error}" for run, failure in tally.failed if _crashed(failure)]
 
-    def finalists(self) -> list[SettingRuns]:
-        """A method with one setting for each budget keeps them all."""
-        entrants = collecting.entrants(self.trials, self.folder)
-        best: dict[tuple[str, str, str, float], tuple[float, SettingRuns]] = {}
-        budgets = {*BUDGETS, UNLIMITED, *(trial.settings.get("budget", UNLIMITED) for trial in self.trials)}
-        for trial in self.trials:
-            for entry in trial.entries(self.folder, 1):
-                for budget in (at for at in budgets if entry.bytes[0] <= at):
-                    key = (trial.method, trial.table, trial.labels_at, budget)
-                    if key not in best or entry.errors[0] < best[key][0]:
-                        best[key] = (entry.errors[0], trial)
-        chosen = {trial for _, trial in best.values()}
-        tuned = [method for method, entrant in entrants.items() if entrant.tuned]
-        started = [trial for trial in self.trials if trial.summaries(self.folder, 1)]
-        return [trial for trial in started if trial in chosen or trial.method not in tuned]
+    def _summary(self, run: PlannedRun) -> Summary | None:
+        return outcome if isinstance(outcome := self._folder.outcome(run.id), dict) else None
 
-    def check_splits(self, seeds: int) -> None:
-        """A constant's error on the test rows is the same only if the rows are."""
-        for trial in self.trials if self.earlier else ():
-            assert self.earlier
-            known = self.earlier.tables[trial.table].constant
-            for summary, constant in zip(trial.summaries(self.folder, seeds), known, strict=False):
-                if not math.isclose(collecting.squared_error(summary["constant"]), constant, rel_tol=2e-5):
-                    raise InputError(
-                        f"this installation splits {trial.table} otherwise than the shipped results did, on "
-                        f"seed {summary['seed']}; add --afresh to measure every method here"
-                    )
-
-    def collected(self) -> Measurements:
-        seeds, methods = len(self.seeds), collecting.entrants(self.trials, self.folder)
-        entries = [e for t in self.trials if t.method in methods for e in t.entries(self.folder, seeds)]
-        if not entries:
-            raise InputError(f"no setting finished on every seed; see {self.folder.path / 'failures'}")
-        tables = (
-            self.earlier.tables
-            if self.earlier
-            else {
-                table: collecting.ends_of(
-                    [t for t in self.trials if t.table == table],
-                    self.folder,
-                    seeds,
-                    sha256,
-                    table in natural_tables(),
+    def _fill(self, cell: Cell, runs: Sequence[PlannedRun], ends: Ends) -> None:
+        for summary, constant in zip(map(self._summary, runs), ends.constant, strict=False):
+            if not summary or _error(summary) == math.inf:
+                return
+            # A constant's error on the test rows is the same only if the rows are. Where a budget cuts the
+            # labels short, the constant itself is another.
+            shared = summary["labels_at"] == "all"
+            if shared and not math.isclose(squared_error(summary["constant"]), constant, rel_tol=2e-5):
+                raise InputError(
+                    f"this installation splits {cell.table} otherwise than the shipped results did, on "
+                    f"seed {summary['seed']}; add --afresh to measure every method here"
                 )
-                for table, sha256 in self.hashes.items()
-            }
-        )
-        fresh = Measurements(self.seeds, tables, methods, entries)
-        return replace(fresh, entries=Standings(fresh).useful())
+            cell.errors.append(_error(summary))
+            cell.bytes.append(summary["cost"])
+            cell.bits.append(round(8 * summary["predict_bytes_per_row"], 1))
 
-    def audit(self, measured: Measurements) -> None:
-        """Fills in the exposure of the entries that are shown, and what they send at prediction."""
-        first = {(t.method, t.table, t.labels_at): t.runs[0] for t in self.trials}
-        entries = list({id(entry): entry for entry in _shown(Standings(measured))}.values())
-        entries.sort(key=lambda entry: list(measured.tables).index(entry.table))
-        runs = [_audited(first[entry.method, entry.table, entry.labels_at], entry) for entry in entries]
-        folder = SweepFolder(self.out / "audit")
-        self.run(Plan(self.study, runs, []), folder, runs)
-        for entry, run in zip(entries, runs, strict=True):
-            if isinstance(summary := folder.outcome(run.id), dict):
-                entry.predict_bytes = entry.predict_bytes or round(summary["predict_bytes_per_row"], 1)
-                entry.column_exposure = Measure(EXPOSURE).of(summary)
-                entry.label_exposure = Measure(LABEL_EXPOSURE).of(summary)
+
+def squared_error(metrics: Mapping[str, Any]) -> float:
+    error = metrics.get("brier", metrics.get("mse"))
+    return math.inf if error is None else float(f"{error:.6g}")
+
+
+def _error(summary: Summary | None) -> float:
+    return squared_error(summary["metrics"]) if summary else math.inf
+
+
+def exposure(summary: Summary) -> Exposure | None:
+    viewers = summary["exposure"]["viewers"]
+    to_fusion, to_anyone = [], []
+    for name in (agent["name"] for agent in summary["agents"]):
+        seen = {viewer: own[name] for viewer, own in viewers.items() if name in own}
+        seen = {viewer: found for viewer, found in seen.items() if found["worst"] is not None}
+        if "fusion" in seen:
+            to_fusion.append(seen["fusion"])
+            to_anyone.append(max(seen.values(), key=lambda found: found["worst"]))
+    if not to_fusion:
+        return None
+    return Exposure(
+        *(
+            round(fmean(each[key] for each in own), 3)
+            for own in (to_fusion, to_anyone)
+            for key in ("worst", "floor")
+        )
+    )
 
 
 def _crashed(failure: Failure) -> bool:
     return "Traceback" in failure.record or failure.error.startswith("its ")
-
-
-def _shown(standings: Standings) -> Iterable[Measurement]:
-    for method in standings.measured.methods:
-        for labels_at in PLACES:
-            for budget in BUDGETS:
-                yield from filter(None, standings.mean(method, labels_at, budget).entries)
-
-
-def _audited(run: PlannedRun, entry: Measurement) -> PlannedRun:
-    settings = {
-        "rounds" if key == collecting.STOPPED else key: value for key, value in entry.settings.items()
-    }
-    study = replace(run.study, protocol={"name": run.study.protocol["name"]} | settings)
-    study = study.override({"audit": True, "monitor": False})
-    title = f"{entry.table}: audit of {entry.method}, labels at {entry.labels_at}"
-    return replace(
-        run, id=identify(study), study=study, settings=entry.settings, changed=entry.settings, title=title
-    )

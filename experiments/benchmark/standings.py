@@ -1,126 +1,140 @@
-"""From errors to the gap closed, and from all of a method's settings to its figure within a budget."""
+"""From errors to the gap closed: on one table, and as a mean and a median over a group of them."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
-from colonnade.experiments.benchmark.measured import Measurement, Measurements
+from colonnade.experiments.benchmark import studies
+from colonnade.experiments.benchmark.limits import Limits
+from colonnade.experiments.benchmark.measured import Cell, Ends, Measurements
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import gap_closed, half_width
 
-PLACES = {"all": "Shared labels", "fusion": "Labels at the fusion rank"}
-BUDGETS = (1000, 10_000, 100_000)  # those of the tables
-UNLIMITED = math.inf
+ASIDE, DEVELOPMENT, SENSORS = "Set aside", "Development", "Sensors"
+
+
+def has_gap(ends: Ends) -> bool:
+    kept = 1 - studies.least_gap()
+    return all(pooled < kept * alone for alone, pooled in zip(ends.alone, ends.pooled, strict=True))
 
 
 @dataclass(frozen=True)
 class Standing:
-    """The gap closed on each seed, in per cent, and the settings that closed it: one for each table."""
+    """A method on some tables, all on the same splits."""
 
-    gaps: list[float]
-    entries: list[
-        Measurement | None
-    ]  # None where the method does better to send nothing, or has nothing to send
+    gaps: list[list[float]]  # in per cent, by table and then by seed
+    cells: list[Cell | None]  # by table; None where it cannot run, or does better to send nothing
 
     @property
-    def gap(self) -> float:
-        return fmean(self.gaps)
+    def seeds(self) -> int:
+        return len(self.gaps[0])
+
+    @property
+    def mean(self) -> float:
+        return fmean(map(fmean, self.gaps))
+
+    @property
+    def median(self) -> float:
+        return median(map(fmean, self.gaps))
 
     @property
     def interval(self) -> float | None:
-        return half_width(self.gaps)
+        return half_width([fmean(own) for own in zip(*self.gaps, strict=True)])
+
+    @property
+    def ran(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def bytes(self) -> float | None:
+        return self._typical(lambda cell: cell.bytes)
+
+    @property
+    def bits(self) -> float | None:
+        return self._typical(lambda cell: cell.bits)
+
+    def _typical(self, of: Callable[[Cell], Sequence[float]]) -> float | None:
+        return median(fmean(of(cell)[: self.seeds]) for cell in self.ran) if self.ran else None
 
 
 class Standings:
     def __init__(self, measured: Measurements) -> None:
-        self.measured = measured
-        self.blocks = [name for name, ends in measured.tables.items() if not ends.natural]
-        self.natural = [name for name, ends in measured.tables.items() if ends.natural]
-        self._entries: dict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
-        for entry in measured.entries:
-            self._entries[entry.method, entry.table, entry.labels_at].append(entry)
+        self.measured, self.tables = measured, studies.tables()
+        self.counted = [name for name, ends in measured.tables.items() if has_gap(ends)]
+        self._cells: dict[tuple[str, str], dict[Limits, Cell]] = defaultdict(dict)
+        for cell in measured.cells:
+            self._cells[cell.method, cell.table][cell.limits] = cell
 
-    def label(self, method: str, mark: str = f", {naming.HINDSIGHT}") -> str:
+    def groups(self) -> dict[str, list[str]]:
+        """The tables that are averaged together. A method of one task adds groups of just that task."""
+        found: dict[str, list[str]] = {ASIDE: [], DEVELOPMENT: [], SENSORS: []}
+        for table in map(self.tables.__getitem__, self.counted):
+            found[ASIDE if table.aside else SENSORS if table.prefix else DEVELOPMENT].append(table.name)
+        tasks = sorted({own.tasks[0] for own in self.measured.methods.values() if len(own.tasks) == 1})
+        for title, names in list(found.items()):
+            for task in tasks:
+                if (own := [name for name in names if self.tables[name].task == task]) != names:
+                    found[f"{title}, {task} only"] = own
+        return {title: names for title, names in found.items() if names}
+
+    def label(self, method: str, mark: str = "†") -> str:
         entrant = self.measured.methods[method]
         return naming.marked(method + mark * entrant.tuned, entrant.ships_attributes)
 
-    def gaps(self, table: str, errors: Sequence[float]) -> list[float]:
-        ends = self.measured.tables[table]
-        gap = fmean(ends.alone) - fmean(ends.pooled)
-        return [gap_closed(error, pooled, gap) for error, pooled in zip(errors, ends.pooled, strict=True)]
+    def rivals(self, method: str) -> list[str]:
+        """The others that ship no attributes and mask nothing."""
+        methods = self.measured.methods.items()
+        return [name for name, own in methods if name != method and not (own.ships_attributes or own.masked)]
 
-    def settings(self, method: str, table: str, labels_at: str) -> list[Measurement]:
-        """Agents that have the labels need not use them, so a run that kept them apart serves there too."""
-        own, apart = self._entries[method, table, labels_at], self._entries[method, table, "fusion"]
-        return own + apart if labels_at == "all" and (self.measured.methods[method].tuned or not own) else own
+    def cell(self, method: str, table: str, limits: Limits) -> Cell | None:
+        return self._cells[method, table].get(limits)
 
-    def ran(self, method: str, budget: float, tables: Sequence[str] = (), labels_at: str = "all") -> bool:
-        """Whether it was measured with so large a budget, and on any of these tables."""
-        somewhere = any(self.settings(method, table, labels_at) for table in tables or self.blocks)
-        return somewhere and budget <= (self.measured.methods[method].most or UNLIMITED)
-
-    def on(self, method: str, table: str, labels_at: str, budget: float) -> Standing:
-        """A tuned method's best setting that keeps within the budget on every seed, or another's run at it.
-
-        With shared labels a rival may leave all to the best single agent, and so never closes less than
-        nothing. Without them that is not free, and a method that cannot run is left with a constant.
-        """
-        entrant, settings = self.measured.methods[method], self.settings(method, table, labels_at)
-        if entrant.tuned:
-            within = [entry for entry in settings if max(entry.bytes) <= budget]
-        else:
-            within = [entry for entry in settings if entry.settings.get("budget", UNLIMITED) == budget]
-        options = [Standing(self.gaps(table, entry.errors), [entry]) for entry in within]
-        if not options or entrant.tuned or entrant.ships_attributes:
+    def of(
+        self, method: str, tables: Sequence[str], limits: Limits, seeds: int | None = None
+    ) -> Standing | None:
+        """On as many splits as all these tables have, up to `seeds`. None if any table was not measured."""
+        if not tables or not all(self.cell(method, table, limits) for table in tables):
+            return None
+        cells = [self._best(method, table, limits) for table in tables]
+        measured = [own for table in tables if (own := self.cell(method, table, limits)) and own.errors]
+        count = min(len(self.measured.tables[table].alone) for table in tables)
+        count = min([count, seeds or count, *(len(cell.errors) for cell in (*cells, *measured) if cell)])
+        gaps = []
+        for table, cell in zip(tables, cells, strict=True):
             ends = self.measured.tables[table]
-            options.append(
-                Standing(self.gaps(table, ends.alone if labels_at == "all" else ends.constant), [None])
-            )
-        return max(options, key=lambda option: option.gap)
+            errors = cell.errors if cell else _unaided(ends, limits)
+            gap = fmean(ends.alone[:count]) - fmean(ends.pooled[:count])
+            gaps.append([gap_closed(errors[seed], ends.pooled[seed], gap) for seed in range(count)])
+        return Standing(gaps, cells)
 
-    def mean(self, method: str, labels_at: str, budget: float, tables: Sequence[str] = ()) -> Standing:
-        """Over the tables in blocks, unless others are named."""
-        each = [self.on(method, table, labels_at, budget) for table in tables or self.blocks]
-        by_seed = zip(*(standing.gaps for standing in each), strict=True)
-        return Standing(list(map(fmean, by_seed)), [standing.entries[0] for standing in each])
+    def together(self, methods: Sequence[str], tables: Sequence[str], limits: Limits) -> dict[str, Standing]:
+        """Those of these methods that were measured, on the splits that they all have."""
+        each = [own.seeds for method in methods if (own := self.of(method, tables, limits))]
+        return {m: own for m in methods if (own := self.of(m, tables, limits, min(each, default=None)))}
 
-    def error(self, method: str, table: str, labels_at: str, budget: float) -> float:
-        (entry,), ends = self.on(method, table, labels_at, budget).entries, self.measured.tables[table]
-        return fmean(entry.errors if entry else ends.alone if labels_at == "all" else ends.constant)
+    def _best(self, method: str, table: str, limits: Limits) -> Cell | None:
+        """Hindsight is on the first split. Only a method with settings may use a run made for other limits.
 
-    def curve(self, method: str, table: str, labels_at: str) -> list[tuple[float, float]]:
-        """The mean bytes and the gap closed of its setting for each budget."""
-        budgets = [budget for budget in self.ladder() if self.ran(method, budget, [table])]
-        each = [self.on(method, table, labels_at, budget) for budget in budgets]
-        return sorted({(fmean(entry.bytes), own.gap) for own in each for entry in own.entries if entry})
-
-    def ladder(self) -> list[float]:
-        """The budgets at which the figures compare: those that every untuned method was run at."""
-        untuned = [name for name, entrant in self.measured.methods.items() if not entrant.tuned]
-        stated = [
-            {
-                entry.settings.get("budget", UNLIMITED)
-                for entry in self.measured.entries
-                if entry.method == name
-            }
-            for name in untuned
-        ]
-        return sorted({*BUDGETS, UNLIMITED}.union(set.intersection(*stated) if stated else ()))
-
-    def useful(self) -> list[Measurement]:
-        """The entries without the tuned settings that a cheaper one of the same method does as well as."""
-        kept = []
-        for (method, table, _), entries in list(self._entries.items()):
-            best = -math.inf
-            for entry in sorted(entries, key=lambda entry: (max(entry.bytes), fmean(entry.errors))):
-                gap = fmean(self.gaps(table, entry.errors))
-                if gap > best or not self.measured.methods[method].tuned:
-                    kept.append(entry)
-                    best = gap
-        return kept
+        Agents that have the labels need not use them, so a run that kept them apart serves with shared ones.
+        A method with settings, or one that ships attributes, may also do better to send nothing.
+        """
+        entrant, own = self.measured.methods[method], self._cells[method, table]
+        cells = [own[limits]] if own[limits].errors else []
+        if entrant.tuned:
+            others = [
+                cell
+                for at, cell in own.items()
+                if cell.errors and at.labels_at in (limits.labels_at, "fusion")
+            ]
+            cells += [cell for cell in others if cell.within(limits)]
+        best = min(cells, key=lambda cell: cell.errors[0], default=None)
+        floor = _unaided(self.measured.tables[table], limits)[0]
+        return (
+            None if best and (entrant.tuned or entrant.ships_attributes) and best.errors[0] > floor else best
+        )
 
 
-def budget_name(budget: float) -> str:
-    return "no budget" if budget == UNLIMITED else naming.size(budget)
+def _unaided(ends: Ends, limits: Limits) -> list[float]:
+    """The errors with nothing sent. Without shared labels, not even the best single agent is free."""
+    return ends.alone if limits.labels_at == "all" else ends.constant

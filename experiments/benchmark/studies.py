@@ -1,79 +1,131 @@
-"""The benchmark's study, for the tables in a user's folder and the methods that are to be measured."""
+"""What the benchmark runs: the tables of `tables.toml`, and the methods of `methods.toml`."""
 
+import itertools
 import re
 import tomllib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from colonnade import __version__
 from colonnade.errors import InputError
+from colonnade.experiments.benchmark.limits import BUDGETS, Limits
+from colonnade.experiments.benchmark.measured import Entrant
 from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.data.tables.table import read_header
 from colonnade.experiments.study.schema import Study, from_tree
-from colonnade.plugins import search_folder
 from colonnade.protocol import registry
 
-QUICK_TABLES = 2  # the first so many, on the first seed
-_NEWCOMER = "newcomer"
+AGENTS, LEARNER = 4, "lightgbm"
+Settings = dict[str, Any]
 
 
-def _tree() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("study.toml").read_text("utf-8"))
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath(name).read_text("utf-8"))
 
 
-def table_files(data: Path, quick: bool) -> dict[str, Path]:
-    sections = _tree()["sweep"]["data"][: QUICK_TABLES if quick else None]
-    files = {Path(section["table"]).stem: data.absolute() / section["table"] for section in sections}
-    if missing := [file.name for file in files.values() if not file.is_file()]:
-        raise InputError(
-            f"{data} lacks {', '.join(missing)}; --data names the folder of the benchmark's tables"
-        )
-    return files
+@dataclass(frozen=True)
+class Table:
+    name: str
+    target: str
+    task: str
+    aside: bool = False
+    prefix: str | None = None
+    split: str | None = None
+    drop: Sequence[str] = ()
+
+    def file(self, data: Path) -> Path:
+        return data.absolute() / f"{self.name}.csv"
+
+    def section(self, data: Path) -> Settings:
+        """As a study's [[sweep.data]]."""
+        section: Settings = {"label": self.name, "table": str(self.file(data))}
+        section |= {"target": self.target, "task": self.task, "drop": list(self.drop)}
+        section |= {"split": self.split} if self.split else {}
+        section |= {"metric": "brier"} if self.task == "classification" else {}
+        if self.prefix:
+            agents: dict[str, list[str]] = {}
+            for column in read_header(self.file(data), ReadOptions()):
+                if column not in (self.target, *self.drop):
+                    start = re.match(self.prefix, column)
+                    agents.setdefault(start[0] if start else column, []).append(column)
+            section["agent"] = list(agents.values())
+        return section
 
 
-def natural_tables() -> list[str]:
-    return [Path(section["table"]).stem for section in _tree()["sweep"]["data"] if section.get("natural")]
+def tables() -> dict[str, Table]:
+    return {name: Table(name, **keys) for name, keys in _read("tables.toml")["tables"].items()}
 
 
-def benchmark_study(
-    data: Path, protocols: Sequence[str] = (), quick: bool = False, afresh: bool = True
-) -> Study:
-    """Of these protocols; and with `afresh`, of the study's own methods too."""
-    tree, files = _tree(), table_files(data, quick)
-    sweep = tree["sweep"]
-    search_folder(str(Path.cwd()))
-    tree["run"]["plugins"] = str(Path.cwd())
-    sweep["seed"] = sweep["seed"][: 1 if quick else None]
-    sweep["data"] = [_table(*pair) for pair in zip(sweep["data"], files.values(), strict=False)]
-    ours = [section for section in sweep["method"] if section.get("label") != _NEWCOMER]
-    entered = [section for name in dict.fromkeys(protocols) for section in _sections(name, sweep["method"])]
-    sweep["method"] = [*(ours if afresh else ()), *(s for s in entered if not (afresh and s in ours))]
-    sweep["method"] = [{"label": section["protocol"]} | section for section in sweep["method"]]
+def least_gap() -> float:
+    return _read("tables.toml")["least_gap"]
+
+
+def solo_study(data: Path, chosen: Sequence[Table], seeds: int) -> Study:
+    """The best single agent on each table and split. Every other run is one of these with other settings."""
+    tree = {
+        "data": {"agents": AGENTS, "learner": LEARNER},
+        "protocol": {"name": "solo"},
+        "run": {"transport": "local", "plugins": str(Path.cwd())},
+        "sweep": {"seed": list(range(seeds)), "data": [table.section(data) for table in chosen]},
+    }
     return from_tree(tree, "the benchmark's study: ")
 
 
-def _table(section: dict[str, Any], file: Path) -> dict[str, Any]:
-    section = section | {"label": file.stem, "table": str(file)}
-    if section.pop("natural", False):
-        agents: dict[str, list[str]] = {}
-        for column in read_header(file, ReadOptions()):
-            if column not in (section["target"], *section.get("drop", ())):
-                agents.setdefault(re.split(r"[_\d]", column)[0], []).append(column)
-        section["agent"] = list(agents.values())
-    return section
+@dataclass(frozen=True, eq=False)
+class Method:
+    label: str
+    protocol: str
+    lines: list[Settings]
+    apart: bool = False  # its agents never use the labels, so one run serves wherever those are
+
+    def grid(self, limits: Limits) -> list[Settings]:
+        """Its settings to choose from within these limits, if it is entered there."""
+        found = []
+        for line in self.lines:
+            lists = {key: value if isinstance(value, list) else [value] for key, value in line.items()}
+            budgets, places = lists.pop("budget"), lists.pop("labels_at", [limits.labels_at])
+            if limits.budget in budgets and limits.labels_at in places:
+                found += [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+        return found
+
+    def keys(self, limits: Limits, settings: Settings) -> Settings:
+        """Those that make a study this method's."""
+        keys: Settings = {"protocol": self.protocol, "monitor": False} | settings
+        keys |= {"budget": limits.budget} if limits.budget != "none" else {}
+        keys |= {"predict_bits": limits.bits} if limits.bits else {}
+        return keys | ({"labels_at": "fusion"} if self.apart or limits.labels_at == "fusion" else {})
+
+    def entrant(self) -> Entrant:
+        protocol = registry.make_protocol(self.protocol, {})
+        return Entrant(
+            __version__,
+            list(protocol.tasks),
+            protocol.ships_attributes(),
+            masked=any(line.get("masked") for line in self.lines),
+            tuned=any(len(self.grid(Limits(budget))) > 1 for budget in BUDGETS),
+        )
 
 
-def _sections(name: str, sections: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A method of the study keeps its own settings. Any other gets the newcomer's."""
-    kind = registry.protocol_class(name)
+def methods() -> dict[str, Method]:
+    found: dict[str, Method] = {}
+    for line in _read("methods.toml")["methods"]:
+        protocol = line.pop("protocol")
+        label, apart = line.pop("label", protocol), line.pop("apart", False)
+        found.setdefault(label, Method(label, protocol, [], apart)).lines.append(line)
+    return found
+
+
+def entered(name: str) -> Method:
+    """A method of the benchmark keeps its own settings. Any other gets the newcomer's."""
     name = name if ":" in name else name.lower()
+    if name in methods():
+        return methods()[name]
+    kind = registry.protocol_class(name)
     if kind.reference == "alone":
         raise InputError(f"{name} is where the gap begins, so it closes none of it; enter another protocol")
-    own = [section for section in sections if section.get("protocol") == name]
-    known = {"budget", "codec", *registry.setting_types(kind)}
-    return own or [
-        {key: section[key] for key in section if key in known} | {"label": name, "protocol": name}
-        for section in sections
-        if section.get("label") == _NEWCOMER
-    ]
+    known = {"budget", *["codec"] * kind.takes_codec, *registry.setting_types(kind)}
+    lines = _read("methods.toml")["newcomer"]
+    return Method(name, name, [{key: line[key] for key in line if key in known} for line in lines])

@@ -24,6 +24,10 @@ def benchmark(
         bool, Option("--afresh", help="Beside --protocol, measure the other methods too.")
     ] = False,
     jobs: Annotated[int | None, Option(metavar="N", min=1, help="Runs at once. [default: the cores]")] = None,
+    seeds: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Splits of each table. [default: 3; with --protocol, as shipped]"),
+    ] = None,
 ) -> int:
     """Compare protocols by the accuracy that they get for their bytes, on the standard tables."""
     from colonnade.cli.sweep_display import SweepWatcher
@@ -49,10 +53,11 @@ def benchmark(
             afresh=afresh,
             jobs=jobs or launch.cores(),
             observer=watcher,
+            seeds=seeds,
         )
     for chapter in done.chapters:
         for table in chapter.tables:
-            if table.name.startswith("budgets") or (table.name == "targets" and not protocol):
+            if table.name.startswith("limits"):
                 columns, rows = table.shown()
                 titles = [f"{column.group} {column.title}".strip() for column in columns]
                 lines = aligned([titles, *rows], "".join(">" if column.show else "<" for column in columns))

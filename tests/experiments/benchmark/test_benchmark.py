@@ -1,6 +1,8 @@
 """The benchmark: its arithmetic on made-up results, the shipped ones, and a small one from end to end."""
 
 import csv
+import re
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -8,106 +10,141 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from colonnade.experiments.benchmark import measured, studies, targets
-from colonnade.experiments.benchmark.measured import Ends, Entrant, Measurement, Measurements
-from colonnade.experiments.benchmark.standings import BUDGETS, PLACES, UNLIMITED, Standings
+from colonnade.experiments.benchmark import limits, measured, studies
+from colonnade.experiments.benchmark.limits import Limits
+from colonnade.experiments.benchmark.measured import Cell, Ends, Entrant, Measurements
+from colonnade.experiments.benchmark.standings import ASIDE, Standings
 from colonnade.experiments.report import axes, style
 from colonnade.experiments.store.disk import file_hash
+from colonnade.experiments.study.resolve import check_protocol_section
+from colonnade.protocol import registry
+from colonnade.settings import Study
 
 ROOT = Path(__file__).parents[3]
+SMALL, LARGE, FREE = Limits("1kB"), Limits("10kB"), Limits("none")
+THREE = ["concrete", "churn", "adult"]
 
 
-def standings_of(*entries):
-    """On one table whose gap runs from 10 to 0, where a constant has 20."""
-    methods = {name: Entrant("0", False, name == "tuned", 1) for name in ("ours", "tuned")}
-    ends = Ends("", False, constant=[20, 20], alone=[10, 10], pooled=[0, 0])
-    return Standings(Measurements([0, 1], {"t": ends}, methods, list(entries)))
+def standings_of(*cells, **other_ends):
+    """On tables whose gap runs from 10 to 0 on two splits, where a constant has 20."""
+    methods = {
+        name: Entrant("0", ["regression", "classification"], False, False, name == "tuned")
+        for name in ("ours", "tuned")
+    }
+    ends = dict.fromkeys(THREE, Ends("", constant=[20, 20], alone=[10, 10], pooled=[0, 0]))
+    return Standings(Measurements(ends | other_ends, methods, list(cells)))
 
 
-def test_a_rival_has_one_setting_for_all_seeds_and_keeps_the_budget_on_each():
+def cell(method, at, errors, size=900, bits=50, table="concrete"):
+    return Cell(method, table, at, {}, errors, [size] * len(errors), [bits] * len(errors))
+
+
+def test_a_rival_may_use_any_run_that_keeps_the_limits_and_is_chosen_on_the_first_split():
     standings = standings_of(
-        Measurement("tuned", "t", "all", {"alpha": 1}, [1, 9], [500, 500]),
-        Measurement("tuned", "t", "all", {"alpha": 2}, [6, 2], [900, 900]),
-        Measurement("tuned", "t", "all", {"alpha": 3}, [0, 0], [900, 1001]),
-        Measurement("tuned", "t", "all", {"alpha": 4}, [3, 3], [2000, 2000]),
+        cell("tuned", SMALL, [6, 0]),
+        cell("tuned", LARGE, [4, 8], size=1000),
+        cell("tuned", FREE, [1, 1], size=10_001),
+        cell("tuned", Limits("10kB", 16), [7, 7], bits=17),
+        cell("tuned", Limits("10kB", 32), [9, 9], bits=30),
     )
-    found = standings.on("tuned", "t", "all", 1000)
-    assert (found.gaps, found.entries[0].settings) == (pytest.approx([40, 80]), {"alpha": 2})
-    assert standings.on("tuned", "t", "all", UNLIMITED).gap == 100
-    assert [entry.settings["alpha"] for entry in standings.useful()] == [1, 2, 3]
+    found = [
+        standings.of("tuned", ["concrete"], at).gaps[0] for at in (SMALL, LARGE, FREE, Limits("10kB", 32))
+    ]
+    assert found == [pytest.approx(gaps) for gaps in ([60, 20], [60, 20], [90, 90], [30, 30])]
 
 
 def test_an_untuned_method_gets_no_hindsight_and_no_floor():
+    apart = Limits("1kB", None, "fusion")
     standings = standings_of(
-        Measurement("ours", "t", "all", {"budget": 1000}, [2, 2], [900, 900]),
-        Measurement("ours", "t", "all", {"budget": 10_000}, [12, 12], [950, 950]),
-        Measurement("tuned", "t", "fusion", {}, [12, 12], [5000, 5000]),
+        *(cell("ours", at, errors) for at, errors in {SMALL: [2, 2], LARGE: [12, 12]}.items()),
+        cell("tuned", LARGE, [12, 12], size=5000),
+        cell("tuned", apart, []),
     )
-    assert standings.on("ours", "t", "all", 10_000).gap == pytest.approx(-20)
-    gaps = [standings.on("tuned", "t", at, budget).gap for at in PLACES for budget in (1000, 10_000)]
-    assert gaps == pytest.approx([0, 0, -100, -20])  # without the labels, one agent alone is not free
+    assert standings.of("ours", ["concrete"], LARGE).mean == pytest.approx(-20)
+    assert standings.of("tuned", ["concrete"], LARGE).mean == 0
+    assert standings.of("tuned", ["concrete"], apart).mean == -100  # there, one agent alone is not free
 
 
-def test_the_shipped_results_are_whole():
-    results = measured.shipped()
-    standings, study = Standings(results), studies._tree()["sweep"]
-    assert results.seeds == study["seed"] and (len(standings.blocks), len(standings.natural)) == (8, 2)
-    assert set(results.methods) == {section.get("protocol") for section in study["method"]} - {"solo", None}
-    for entry in results.entries:
-        assert len(entry.errors) == len(entry.bytes) == 3
-    for labels_at in PLACES:
-        assert standings.mean("pooled", labels_at, UNLIMITED).gap == pytest.approx(100)
-        for budget in BUDGETS:
-            entries = standings.mean("frugal", labels_at, budget).entries
-            assert all(max(entry.bytes) <= budget for entry in entries)
+def test_what_was_not_measured_is_in_no_mean_and_methods_share_their_splits():
+    ours = [cell("ours", LARGE, [error, 0], table=t) for t, error in zip(THREE, (1, 2, 9), strict=True)]
+    standings = standings_of(*ours, cell("tuned", LARGE, [5]), cell("tuned", SMALL, [5], table="churn"))
+    assert list(standings.together(["ours", "tuned"], THREE, LARGE)) == ["ours"]
+    assert standings.of("tuned", ["churn"], LARGE) is None
+    first = standings.of("ours", THREE, LARGE, seeds=1)
+    assert (first.mean, first.median, first.interval) == (pytest.approx(60), pytest.approx(80), None)
+    assert standings.of("ours", ["concrete"], LARGE).mean == pytest.approx(95)
+    assert standings.together(["ours", "tuned"], ["concrete"], LARGE)["ours"].mean == pytest.approx(90)
 
 
-def test_the_manual_states_the_shipped_verdicts():
-    text = (ROOT / "docs/benchmark.md").read_text()
-    for verdict in targets.verdicts(Standings(measured.shipped())):
-        assert verdict.found + " **missed**" * (verdict.met is False) in text
+def test_tables_set_aside_are_apart_and_those_without_a_gap_are_left_out():
+    gap, none = Ends("", [9, 9], [1, 1], [0.9, 0.9]), Ends("", [9, 9], [1, 1], [0.5, 0.96])
+    groups = standings_of(flights=gap, baseball=none, road_sensors=gap).groups()
+    assert groups == {ASIDE: ["flights"], "Development": THREE, "Sensors": ["road_sensors"]}
+
+
+def test_every_setting_of_the_grid_exists():
+    """One that did not would pass for a refusal, and weaken its method unnoticed."""
+    for method in studies.methods().values():
+        for at in limits.EVERY:
+            for settings in method.grid(at):
+                study = Study().override(method.keys(at, settings))
+                check_protocol_section(study, [registry.protocol_class(method.protocol)])
+                registry.make_protocol(method.protocol, study.protocol_settings)
+
+
+def test_the_shipped_results_are_of_this_grid_and_keep_their_limits():
+    results, methods = measured.shipped(), studies.methods()
+    assert list(results.tables) == list(studies.tables())
+    assert len({cell.key for cell in results.cells}) == len(results.cells)
+    for each in (each for each in results.cells if each.errors):
+        assert each.settings in methods[each.method].grid(each.limits)
+        assert len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.limits.bytes
+    standings = Standings(results)
+    assert standings.of("pooled", standings.counted, FREE).mean == pytest.approx(100)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/benchmark.md"])
+def test_the_manuals_tables_are_the_shipped_results(page):
+    script, text = runpy.run_path(str(ROOT / "benchmarks/headline.py")), (ROOT / page).read_text()
+    assert script["BLOCK"].search(text)
+    assert script["refreshed"](text, Standings(measured.shipped())) == text, "run benchmarks/headline.py"
 
 
 def test_the_shipped_hashes_are_those_of_the_public_tables():
     if not (data := ROOT.parent / "shared/data").is_dir():
         pytest.skip("needs ../shared/data")
-    hashes = {name: file_hash(file) for name, file in studies.table_files(data, quick=False).items()}
+    hashes = {name: file_hash(table.file(data)) for name, table in studies.tables().items()}
     assert hashes == {name: ends.sha256 for name, ends in measured.shipped().tables.items()}
 
 
-SMALL = """
-[data]
-agents = 2
-learner = "linear"
-[run]
-monitor = false
-transport = "local"
-[sweep]
-seed = [0, 1]
-labels_at = ["all", "fusion"]
-data = [{table = "plain.csv", target = "y"}]
-method = [
-    {protocol = "solo", labels_at = "all", monitor = true},
-    {protocol = "pooled", labels_at = "fusion"},
-    {protocol = "boost", labels_at = "all", codec = ["q1", "q6"], rounds = 2, monitor = true},
-    {label = "newcomer", budget = ["10", "10kB"], rounds = 2, depth = 3},
-]
-"""
+FILES = {
+    "tables.toml": """
+        least_gap = 0.05
+        [tables]
+        plain = { target = "y", task = "regression" }
+        signs = { target = "y", task = "classification" }
+    """,
+    "methods.toml": """
+        methods = [{ protocol = "boost", budget = "10kB", codec = ["q1", "q6"], rounds = 2 }]
+        newcomer = [{ budget = "10kB", alpha = [1, 500], depth = 3 }]
+    """,
+}
 
 
 @pytest.fixture
 def small(inline, monkeypatch):
-    """A benchmark of one table, with no targets and no pictures."""
-    X = np.random.default_rng(0).normal(size=(80, 4))
+    """A benchmark of a table of each task, with no pictures."""
+    X = np.random.default_rng(0).normal(size=(120, 4))
+    table, y = pd.DataFrame(X, columns=["a1", "b_x", "a2", "b_y"]), X @ [2, 1, 1, 2]
     Path("data").mkdir()
-    pd.DataFrame(X, columns=["a1", "b_x", "a2", "b_y"]).assign(y=X @ [2, 1, 1, 1] + X[:, 0] ** 2).to_csv(
-        "data/plain.csv", index=False
-    )
-    monkeypatch.setattr(studies, "_tree", lambda: tomllib.loads(SMALL))
-    monkeypatch.setattr(targets, "verdicts", lambda standings: [])
+    table.assign(y=y + X[:, 0] ** 2).to_csv("data/plain.csv", index=False)
+    table.assign(y=np.where(y > 0, "up", "down")).to_csv("data/signs.csv", index=False)
+    monkeypatch.setattr(studies, "_read", lambda name: tomllib.loads(FILES[name]))
+    monkeypatch.setattr(studies, "AGENTS", 2)
+    monkeypatch.setattr(studies, "LEARNER", "linear")
+    monkeypatch.setattr(limits, "EVERY", [LARGE])
     monkeypatch.setattr(style, "render", lambda figure: {"png": b"", "pdf": b""})
     monkeypatch.setattr(axes, "legend", lambda *_: None)
-    monkeypatch.syspath_prepend(ROOT / "examples")
     return lambda out, *flags: ("benchmark", "--data", "data", "--out", out, "--jobs", 1, *flags)
 
 
@@ -115,40 +152,61 @@ def runs_in(folder):
     return {path.parent.name: path.stat().st_mtime_ns for path in Path(folder).glob("*/runs/*/summary.json")}
 
 
-def test_measuring_resuming_and_entering(small, inline, monkeypatch):
-    inline(*small("ours"))
+def test_measuring_resuming_and_entering_the_manuals_own_protocol(small, inline, monkeypatch):
+    inline(*small("ours", "--seeds", 2))
     ours, done = measured.read(Path("ours/results.json")), runs_in("ours")
-    assert {name: (entrant.tuned, entrant.runs) for name, entrant in ours.methods.items()} == {
-        "pooled": (False, 2),
-        "boost": (True, 3),  # one codec loses on the first seed, and goes no further
-    }
-    inline(*small("ours"))
+    # On each table: two settings on the first split, the better on the second, and its audit.
+    assert sum(name.startswith("boost") for name in done) == 2 * (2 + 1 + 1)
+    inline(*small("ours", "--seeds", 2))
     assert runs_in("ours") == done
 
-    # A point read from a longer run's history is the run of that many rounds.
-    (short,) = (entry for entry in ours.entries if entry.settings.get("stopped_after") == 1)
-    flags = ("--target", "y", "--agents", 2, "--learner", "linear", "--rounds", 1, "--json", "--seed", 1)
-    again = inline("run", "data/plain.csv", "--protocol", "boost", "--codec", short.settings["codec"], *flags)
-    assert (again["test_error"], again["cost"]) == pytest.approx((short.errors[1], short.bytes[1]), rel=1e-5)
+    flags = (
+        "--target",
+        "y",
+        "--agents",
+        2,
+        "--learner",
+        "linear",
+        "--rounds",
+        2,
+        "--budget",
+        "10kB",
+        "--seed",
+        1,
+    )
+    plain = ours.cells[0]
+    again = inline(
+        "run", "data/plain.csv", "--protocol", "boost", "--codec", plain.settings["codec"], *flags, "--json"
+    )
+    assert (again["test_error"], again["cost"]) == pytest.approx((plain.errors[1], plain.bytes[1]), rel=1e-5)
 
+    example = re.search(
+        r"```python\n(.*?class Blend.*?)\n\n\n", (ROOT / "docs/writing-a-protocol.md").read_text(), re.S
+    )
+    Path("manuals_blend.py").write_text(example[1])
     monkeypatch.setattr(measured, "shipped", lambda: ours)
-    inline(*small("mine", "--protocol", "auction:Auction"))
-    assert {name.partition("-")[0] for name in runs_in("mine")} == {"auction"}
-    with open("mine/tables/budgets-all.csv", newline="") as file:
-        rows = {row["method"]: row for row in csv.DictReader(file) if row["budget"] == "10 kB"}
-    assert list(rows) == ["pooled (ships attributes)", "boost†", "auction:Auction"]
-    assert 50 < float(rows["auction:Auction"]["gap_closed"]) < 150
-    assert float(rows["auction:Auction"]["column_exposure"]) > 0.1
+    entering = small("mine", "--protocol", "manuals_blend:Blend")
+    inline(*entering)
+    assert {name.partition("-")[0] for name in runs_in("mine")} == {"blend"}
 
+    def rows(name):
+        with open(f"mine/tables/{name}.csv", newline="") as file:
+            return {row["method"]: row for row in csv.DictReader(file)}
+
+    assert list(rows("limits-development")) == ["boost†"]  # it does no classes, so it is in no mean over both
+    assert 50 < float(rows("limits-development-regression-only")["manuals_blend:Blend†"]["gap_closed"]) < 150
+    assert float(rows("exposure-development-regression-only")["manuals_blend:Blend†"]["fusion"]) > 0.1
+
+    assert "have 2 seed(s)" in inline.refusal(*entering, "--seeds", 3)
     ours.tables["plain"].constant[0] *= 1.01
-    assert "splits plain otherwise" in inline.refusal(*small("mine", "--protocol", "auction:Auction"))
+    assert "splits plain otherwise" in inline.refusal(*entering)
     Path("data/plain.csv").write_text(Path("data/plain.csv").read_text() + "0,0,0,0,0\n")
-    assert "another plain" in inline.refusal(*small("other", "--protocol", "auction:Auction"))
+    assert "another plain" in inline.refusal(*small("other", "--protocol", "manuals_blend:Blend"))
     assert not Path("other").exists()
 
 
-def test_a_natural_split_and_refusals(small, inline):
-    section = studies._table({"target": "y", "natural": True}, Path("data/plain.csv"))
+def test_a_tables_own_agents_and_refusals(small, inline):
+    section = studies.Table("plain", "y", "regression", prefix="[^_0-9]+").section(Path("data"))
     assert section["agent"] == [["a1", "a2"], ["b_x", "b_y"]]
     assert "not from this command" in inline.refusal(*small("data"))
     assert "unknown protocol" in inline.refusal(*small("out", "--protocol", "bost"))
