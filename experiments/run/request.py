@@ -32,6 +32,7 @@ class Request:
     monitor: bool = True  # whether the agents' notes on their files are gathered
     conditions: Mapping[str, Any] = field(default_factory=dict)  # those that this call sets anew
     silence: bool = True  # whether a stream meets the budget of bits, or gives a batch's answers
+    many: str | None = None  # only to be checked: each agent's part says what it does with repeated IDs
 
     def assign(self, names: list[str]) -> dict[int, int]:
         """For each agent's rank, which of the sources is its own, in their order. The absent have none."""
@@ -83,6 +84,8 @@ class Request:
 
 
 def check_layout(request: Request, summary: dict[str, Any], study: Study, by_order: bool) -> None:
+    if request.many and not study.data.many:
+        raise InputError("--many summarize is settled in training, and this run was trained without it")
     if by_order and request.ids:
         raise InputError("--ids names rows by their IDs, and --align order has none; give one or the other")
     if request.align in ("ids", "psi") and request.shared:

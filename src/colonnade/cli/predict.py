@@ -40,6 +40,7 @@ Align = Annotated[
 Threshold = Annotated[
     float | None, Option(metavar="P", help="Predict the second of two classes from this probability up.")
 ]
+Many = Annotated[Literal["summarize"] | None, options.option("many", usual="as in training")]
 Stream = Annotated[bool, Option("--stream", help="Answer the rows one at a time, as they come.")]
 Silence = Annotated[
     bool,
@@ -75,6 +76,7 @@ def predict(
     trust: Trust = None,
     own_read: OwnRead = None,
     align: Align = None,
+    many: Many = None,
     threshold: Threshold = None,
     transport: options.Transport = None,
     deadline: options.Deadline = None,
@@ -125,6 +127,7 @@ def evaluate(
     trust: Trust = None,
     own_read: OwnRead = None,
     align: Align = None,
+    many: Many = None,
     threshold: Threshold = None,
     transport: options.Transport = None,
     deadline: options.Deadline = None,
@@ -167,7 +170,7 @@ def _request(flags: dict[str, Any], out: Path | None) -> "Request":
     from colonnade.experiments.data.tables.options import addressed
     from colonnade.experiments.run.request import Request
 
-    same = ("ids", "read", "align", "threshold", "monitor", "conditions", "silence")
+    same = ("ids", "read", "align", "many", "threshold", "monitor", "conditions", "silence")
     return Request(
         flags["run"],
         flags["data"],
