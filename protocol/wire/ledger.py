@@ -9,6 +9,7 @@ PHASES = ("setup", "train", "predict", "monitor")
 BUDGETED = ("setup", "train")
 ALIGNMENT, LABELS = "alignment: ", "labels: "  # how the names of the kinds that carry these begin
 RETRY = "retry: "  # before the name of a frame that is sent again
+RESERVED = (ALIGNMENT, LABELS, RETRY)
 
 
 def kept_apart(kind: str, ends: tuple[int, int], holder: int | None) -> str | None:

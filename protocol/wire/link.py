@@ -6,11 +6,11 @@ Under a clock both pass through it, and it decides when a frame arrives and when
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,8 @@ from colonnade.protocol.wire.codecs import (
     parse_codec,
 )
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import BUDGETED, RETRY, Event, kept_apart
+from colonnade.protocol.wire.ledger import BUDGETED, RESERVED, RETRY, Event, kept_apart
+from colonnade.protocol.wire.waiting import Timekeeper, Wait, describe
 
 Post = Callable[[int, bytes], None]
 Tap = Callable[[tuple[int, ...], Kind, np.ndarray, np.ndarray | None], None]  # receivers, kind, values, rows
@@ -41,23 +42,6 @@ class ProtocolError(Exception):
 
 
 @dataclass(frozen=True)
-class Wait:
-    """A party's request for the next frame from `source`."""
-
-    rank: int
-    source: int
-    kind: str
-    round: int
-
-    def __await__(self) -> Generator["Wait", bytes, bytes]:
-        return (yield self)
-
-    def __str__(self) -> str:
-        waiter, source = describe(self.rank), describe(self.source)
-        return f"{waiter} waits for {self.kind!r} from {source} in round {self.round}"
-
-
-@dataclass(frozen=True)
 class Terms:
     """What all parties agree on before training, and so never send."""
 
@@ -66,36 +50,6 @@ class Terms:
     classes: int = 0
     codec: Codec = F32
     budget: int | None = None
-
-
-class Timekeeper(Protocol):
-    """One party's end of the clock. Ranks are those of the whole job."""
-
-    now: float
-    patience: float | None
-
-    def send(self, receiver: int, frame: bytes, phase: str) -> int:
-        """Returns how often the frame had to be sent again."""
-
-    def sent(self) -> None:
-        """Called once the frame is counted. A party may crash here."""
-
-    async def take(
-        self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False
-    ) -> tuple[int, bytes] | None:
-        """The first frame from any of the sources. None if that is later than `until`, or never comes."""
-
-    def idle(self, seconds: float) -> None: ...
-
-    def work(self, values: int) -> None:
-        """Take the time of a fit to so many values."""
-
-    async def begin_round(self) -> None:
-        """An agent may be offline for it."""
-
-
-def describe(rank: int) -> str:
-    return "the fusion rank (0)" if rank == FUSION else f"agent rank {rank}"
 
 
 @lru_cache(maxsize=16)  # in one process, every party asks for the same tree
@@ -131,17 +85,22 @@ class Link:
         self.dead: frozenset[int] = frozenset()  # at the fusion rank, those that crashed under a clock
         self.uplinks: tuple[int, ...] | None = None  # in a graph, each party's next hop to the fusion rank
         self.masks: Any = None  # this party's keys, while the session masks its sums
-        self._kinds = list(kinds)
+        self._kinds: list[Kind] = []
+        self._numbers: dict[str, list[int]] = {}  # by name, which a protocol may share with the session
+        self._declare(kinds)
         self._lost: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
 
-    def agree(self, terms: Terms, kinds: Iterable[Kind]) -> None:
+    def agree(self, terms: Terms, kinds: Sequence[Kind]) -> None:
         """Take on a protocol's terms and message kinds."""
-        self.terms = terms
-        known = list(self._kinds)
-        self._kinds += [kind for kind in kinds if kind not in known]
-        if len({kind.name for kind in self._kinds}) < len(self._kinds):
-            names = ", ".join(kind.name for kind in self._kinds)
-            raise ProtocolError(f"message kinds need distinct names, but they are: {names}")
+        self.terms, names = terms, [kind.name for kind in kinds]
+        if len(set(names)) < len(names):
+            raise InputError(f"a protocol's message kinds need distinct names, but are: {', '.join(names)}")
+        if reserved := [name for name in names if name.startswith(RESERVED)]:
+            raise InputError(
+                f"the message kind {reserved[0]!r} needs another name: the ledger reserves those that begin "
+                f"with {', '.join(map(repr, RESERVED))}"
+            )
+        self._declare(kinds)
 
     @contextmanager
     def during(self, phase: str) -> Iterator[None]:
@@ -304,7 +263,7 @@ class Link:
         return self.patience or math.inf if seconds is None else seconds
 
     def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
-        return frames.pack(self._kinds.index(kind), payload)
+        return frames.pack(cast(int, self._number(kind)), payload)
 
     def _put(self, receiver: int, kind: str, values: int, frame: bytes) -> None:
         event = Event(True, self.ranks[receiver], self.phase, self.round, kind, values, len(frame))
@@ -375,7 +334,7 @@ class Link:
 
     def _check(self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray) -> None:
         sending = f"{describe(self.rank)} sends {kind.name!r}"
-        if kind not in self._kinds:
+        if self._number(kind) is None:
             raise ProtocolError(f"{sending}, which is not among the protocol's `kinds`")
         for receiver in receivers:
             if not (0 <= receiver < self.parties and self._may_go(kind, receiver)):
@@ -393,6 +352,15 @@ class Link:
             most = rows * width if kind.form in ("rows", "votes") else few
             if values.size > most:
                 raise ProtocolError(f"{sending} with {values.size} values; {kind.form} hold at most {most}")
+
+    def _declare(self, kinds: Iterable[Kind]) -> None:
+        for kind in kinds:
+            if self._number(kind) is None:
+                self._numbers.setdefault(kind.name, []).append(len(self._kinds))
+                self._kinds.append(kind)
+
+    def _number(self, kind: Kind) -> int | None:
+        return next((at for at in self._numbers.get(kind.name, ()) if self._kinds[at] == kind), None)
 
     def _may_go(self, kind: Kind, receiver: int) -> bool:
         """What goes up may stop at any agent on its way, to be added to."""

@@ -223,3 +223,20 @@ def test_range_coding_returns_the_values(seed):
     values = random.choice(len(shares), random.choice([1, 2, 30, 3000]), p=shares)
     np.testing.assert_array_equal(entropy.decode(entropy.encode(values)), values)
     assert len(entropy.encode(values)) < 1.02 * entropy.estimate(values) + 4
+
+
+@pytest.mark.parametrize("name", ["answer", "hello", "plan", "finished"])
+def test_a_kind_may_have_a_name_that_the_session_uses(name):
+    kind = Kind(name, "up")
+
+    class Namesake(Protocol):
+        kinds = (kind,)
+
+        async def agent(self, me):
+            me.send(FUSION, kind, me.held_out)
+            return me.alone
+
+        async def fusion(self, me):
+            return WeightedSum(np.linalg.lstsq((await me.gather(kind))[:, :, 0].T, me.y[:, 0])[0])
+
+    assert problem().error(Namesake(), monitor=True) < 0.2

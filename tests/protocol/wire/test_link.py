@@ -3,6 +3,7 @@ import asyncio
 import numpy as np
 import pytest
 
+from colonnade.errors import InputError
 from colonnade.protocol.wire.codecs import parse_codec
 from colonnade.protocol.wire.frames import FrameError
 from colonnade.protocol.wire.in_process import Deadlock, run_in_process
@@ -84,9 +85,11 @@ def test_another_kind_than_the_one_awaited_is_an_error():
         play(receiving(1, UP), sending(0, SCALARS, [1]))
 
 
-def test_kinds_need_distinct_names():
-    with pytest.raises(ProtocolError, match="distinct names"):
-        Link(0, 2, print, [UP]).agree(Terms(), [Kind("up", "down")])
+@pytest.mark.parametrize(("names", "words"), [("a|a", "distinct names"), ("alignment: mine", "reserves")])
+def test_kinds_need_names_of_their_own(names, words):
+    kinds = [Kind(name, route) for name, route in zip(names.split("|"), ("up", "down"), strict=False)]
+    with pytest.raises(InputError, match=words):
+        Link(0, 2, None, []).agree(Terms(), kinds)
 
 
 def test_a_frame_damaged_on_the_way_is_an_error():
