@@ -33,15 +33,17 @@ def stack(
     precision: np.ndarray,
     logistic: bool,
     weights: np.ndarray | None = None,
+    by_class: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The channels' weights and offset of least loss (squared or logistic), given a Gaussian prior on both.
 
     `prior` holds the weights and then the offset, and `precision` is its matrix in units of summed loss.
+    With `by_class`, what the rows' weights give to whole classes goes to the offset; see `class_emphasis`.
     """
     count, rows, width = channels.shape
     design = np.concatenate([channels, np.broadcast_to(np.eye(width)[:, None], (width, rows, width))])
     flat = design.reshape(len(design), -1)
-    weights, shift = class_emphasis(y, weights) if logistic else (weights, np.zeros(width))
+    weights, shift = class_emphasis(y, weights) if logistic and by_class else (weights, np.zeros(width))
 
     def loss(theta: np.ndarray) -> float:
         penalty = (theta - prior) @ precision @ (theta - prior) / 2
