@@ -46,7 +46,8 @@ class NumberColumn:
     def coded(self, column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
         missing = np.isnan(values)
-        values = self.fences.tamed(values) if self.fences else values
+        if self.fences and self.fences.wild(values).any():
+            values = self.fences.tamed(values)
         return np.column_stack([np.where(missing, self.median, values), missing][: self.width])
 
     def coded_cell(self, value: float | None) -> tuple[float, ...]:

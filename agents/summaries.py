@@ -85,7 +85,7 @@ def summarize_frame(frame: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
 
 
 def _arrays(frame: pd.DataFrame, kinds: Mapping[str, str]) -> dict[str, np.ndarray]:
-    arrays, frame = {}, frame.rename(columns=str)
+    arrays, frame = dict[str, np.ndarray](), frame.rename(columns=str)
     for name, kind in kinds.items():
         if name not in frame.columns:
             raise InputError(f"there is no column {name!r} to summarize")
@@ -96,7 +96,8 @@ def _arrays(frame: pd.DataFrame, kinds: Mapping[str, str]) -> dict[str, np.ndarr
             elif kind == "duration":
                 column = pd.to_timedelta(column).dt.total_seconds()
             if kind == "text":
-                arrays[name] = np.where(column.isna(), None, column.astype(str).to_numpy(object))  # type: ignore[call-overload]
+                arrays[name] = column.astype(str).to_numpy(object, copy=True)
+                arrays[name][column.isna().to_numpy()] = None
             else:
                 arrays[name] = column.to_numpy(float, na_value=np.nan)
         except (TypeError, ValueError) as error:

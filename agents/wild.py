@@ -9,21 +9,25 @@ from colonnade.agents.fences import Fences
 NOTED = 3  # columns that get a note of their own
 
 
-def wild_cells(values: np.ndarray) -> np.ndarray:
-    return Fences.around(values[~np.isnan(values)]).wild(values)
+def wild_cells(values: np.ndarray, used: np.ndarray | bool = True) -> np.ndarray:
+    """A mask of those among the `used` ones."""
+    known = ~np.isnan(values) & used
+    return np.asarray(Fences.around(values if known.all() else values[known]).wild(values) & used)
 
 
 def wild_notes(
     file: str,
     columns: Mapping[str, np.ndarray],
+    used: np.ndarray | bool = True,
     places: Callable[[str, np.ndarray], str] | None = None,
     quote: bool = True,
 ) -> list[str]:
     """`places` says where some rows of a column are. Only the first few columns get a note each."""
-    found = {name: wild_cells(column) for name, column in columns.items() if column.dtype.kind == "f"}
-    names, notes = [name for name, wild in found.items() if wild.any()], []
+    numbers = {name: column for name, column in columns.items() if column.dtype.kind == "f"}
+    found = {name: np.flatnonzero(wild_cells(column, used)) for name, column in numbers.items()}
+    names, notes = [name for name, rows in found.items() if len(rows)], []
     for name in names[:NOTED]:
-        rows = np.flatnonzero(found[name])
+        rows = found[name]
         sample = f", such as {columns[name][rows[0]]:.6g}" if quote else ""
         where = f" ({places(name, rows)})" if places else ""
         notes.append(

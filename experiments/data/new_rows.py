@@ -10,7 +10,7 @@ import pandas as pd
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.experiments.data.own_columns import cases_of
+from colonnade.experiments.data.own_columns import ids_of, summaries_of
 from colonnade.experiments.data.ranges import FAR, MANY, VERY_FAR, range_note, range_notes
 from colonnade.experiments.data.tables.cells import CellReader
 from colonnade.experiments.data.tables.column import fold
@@ -45,7 +45,8 @@ def new_columns(
     for name, values in cells.items():
         if len(values) > 1 and kinds[name] != "ignored" and pd.isna(values).all():
             table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
-    arrays, ids = cases_of(table, cells, about["id"], many, keyed, quote=False)
+    ids = ids_of(table, about["id"], bool(many)) if keyed else None
+    arrays = summaries_of(table, cells, about["id"], many, keyed, quote=False) if many else cells
     frame = as_frame(dict(zip(about["columns"], arrays.values(), strict=True)), len(ids or table))
     for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
         if isinstance(known, TextColumn) and (

@@ -4,7 +4,7 @@ The rows of a test file follow those of the training file, which alone settles t
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,27 +35,23 @@ class ReadColumns(Columns):
     many: Recipe | None = None  # how the agent summarizes an ID's rows; it holds cells, so it stays at home
 
 
-def cases_of(
-    table: Table, arrays: Arrays, key: Key | None, many: Recipe | None, keyed: bool, quote: bool = True
-) -> tuple[Arrays, Ids | None]:
-    """What a model sees of a table's columns, and with `keyed` the IDs of those rows.
+def ids_of(table: Table, key: Key, summarized: bool) -> Ids:
+    """Those of the rows that a model sees."""
+    return table.identifiers(key, repeats=True).grouped()[0] if summarized else table.identifiers(key)
 
-    With a recipe each ID has one row of summaries. Without `keyed` it is repeated for each of the ID's rows,
-    so that the result still follows the table.
-    """
-    if not many:
-        return arrays, table.identifiers(key) if keyed and key else None
-    assert key
-    ids, groups = table.identifiers(key, repeats=True).grouped()
-    summaries = summarize(arrays, groups, many, quote)
-    return (summaries, ids) if keyed else ({name: own[groups] for name, own in summaries.items()}, None)
+
+def summaries_of(table: Table, cells: Arrays, key: Key, many: Recipe, keyed: bool, quote: bool) -> Arrays:
+    """A row for each of `ids_of`. Without `keyed`, each of the table's rows gets that of its ID."""
+    groups = table.identifiers(key, repeats=True).grouped()[1]
+    summaries = summarize(cells, groups, many, quote)
+    return summaries if keyed else {name: values[groups] for name, values in summaries.items()}
 
 
 class OwnColumns:
     def __init__(self, study: Study, agent: AgentSpec, labels: Labels | None) -> None:
         """An agent without `labels` lets no cell into a note or an error."""
         self._study, self._data, self._agent, self._labels = study, study.data, agent, labels
-        self._id = agent.id or study.data.id
+        self._id = agent.id or study.data.id or ""
         matched = study.data.align in ("ids", "psi")  # with the fusion rank's IDs, which it does not have
         self._offers, self._keyed = matched, matched or bool(agent.file and study.data.align != "order")
 
@@ -64,43 +60,39 @@ class OwnColumns:
         sayable = {*key_names(self._id), *(agent.columns or ()), *agent.drop}
         with contextlib.nullcontext() if labels else discreetly(sayable):
             files = [table for table in tables() if table]
-            table = files[0]
             sayable |= {name for file in files for name in file.columns}
-            repeats = self._repeats(table)
-            cells, kinds = table.arrays(self._names(table, repeats))
-            many = recipe_of(cells, kinds) if repeats else None
-            read = [cells, *(test.arrays(list(kinds), kinds)[0] for test in files[1:])]
-            cases = [
-                cases_of(file, own, self._id, many, self._keyed, quote=bool(labels))
-                for file, own in zip(files, read, strict=True)
-            ]
-            ids = [own for _, own in cases if own]
-            places = self._places(labels, files, ids) if labels else None
-            arrays = cases[0][0]
-            if files[1:]:
-                arrays = {name: np.r_[values, cases[1][0][name]] for name, values in arrays.items()}
-            frame, notes = as_frame(arrays, len(next(iter(arrays.values())))), list(table.notes)
-            notes += misleading.counter_notes(table.name, cells, kinds)
-            coded = misleading.coded_columns(cells, kinds, quote=bool(labels))
+            repeats = self._repeats(files[0])
+            names = self._names(files[0], repeats)
+            # Rows are matched before any column is read, so that the two never hold memory together.
+            places = self._places(labels, files, repeats) if labels else None
+            ids = self._offered(files, repeats) if self._offers else None
+            first, kinds = files[0].arrays(names)
+            parts = [first, *(test.arrays(names, kinds)[0] for test in files[1:])]
+            coded = misleading.coded_columns(first, kinds, quote=bool(labels))
+            notes = [note for file in files for note in file.notes]
+            notes += misleading.counter_notes(files[0].name, first, kinds)
+            plain = {name for name, kind in kinds.items() if kind == "number"} - {name for name, _ in coded}
+            notes += self._wild_notes(files, parts, plain, None if repeats else places)
+            if many := recipe_of(first, kinds) if repeats else None:
+                parts = [
+                    summaries_of(file, cells, self._id, many, self._keyed, quote=bool(labels))
+                    for file, cells in zip(files, parts, strict=True)
+                ]
+                kinds = {name: "text" if own.dtype == object else "number" for name, own in parts[0].items()}
+                notes.append(f"{files[0].name}: its rows are reduced to {len(kinds):,} summaries for each ID")
             if labels and places is not None:
                 own = slice(labels.own)
-                notes += misleading.leak_notes(table.name, cases[0][0], places[own], labels.values[own])
-            plain = {name for name, kind in kinds.items() if kind == "number"} - {name for name, _ in coded}
-            for file, values, start in zip(files, read, (0, len(table)), strict=False):
-                used = None if many or places is None else places - start
-                notes += self._wild_notes(file, {n: own for n, own in values.items() if n in plain}, used)
-            notes += [note for test in files[1:] for note in test.notes]
-        if many:
-            kinds = {name: "text" if values.dtype == object else "number" for name, values in arrays.items()}
-            notes.append(f"{table.name}: its rows are reduced to {len(kinds):,} summaries for each ID")
-        counted, folded = (
+                notes += misleading.leak_notes(files[0].name, parts[0], places[own], labels.values[own])
+        arrays = {name: np.r_[parts[0][name], parts[1][name]] for name in kinds} if parts[1:] else parts[0]
+        frame = as_frame(arrays, len(next(iter(arrays.values()))))
+        used, folded = (
             slice(None) if places is None else places[places >= 0],
-            set(map(fold, table.columns)),
+            set(map(fold, files[0].columns)),
         )
         profile = {
             "rows": len(frame),
             "columns": kinds,
-            "missing": {name: int(pd.isna(values)[counted].sum()) for name, values in arrays.items()},
+            "missing": {name: int(pd.isna(values)[used].sum()) for name, values in arrays.items()},
             "notes": notes if labels else [blanked(note, sayable) for note in notes],
             "coded": coded,
             "sha256": "+".join(file_hash(Path(file)) for file in (agent.file, agent.test) if file) or None,
@@ -108,10 +100,9 @@ class OwnColumns:
         }
         if self._data.align == "order":
             profile["lengths"] = list(map(len, files))
-        offered = self._offered(ids) if self._offers else None
-        if offered is not None and len(offered) > len(frame):  # each row is offered twice
+        if ids is not None and len(ids) > len(frame):  # each row is offered twice
             frame = pd.concat([frame, frame], ignore_index=True)
-        return ReadColumns(frame, places, offered, profile, many=many)
+        return ReadColumns(frame, places, ids, profile, many=many)
 
     def _repeats(self, table: Table) -> bool:
         """Whether the agent summarizes. One whose training file has each ID once keeps its columns."""
@@ -119,14 +110,16 @@ class OwnColumns:
             return False
         return not table.identifiers(self._id, repeats=True).is_distinct()
 
-    def _wild_notes(self, table: Table, columns: Arrays, used: np.ndarray | None) -> list[str]:
-        """On the `used` rows, where those are known. Any that lies outside the table is another file's."""
-        rows = np.arange(len(table)) if used is None else np.sort(used[(used >= 0) & (used < len(table))])
-        if len(rows) < len(table):
-            columns = {name: values[rows] for name, values in columns.items()}
-        return wild_notes(
-            table.name, columns, lambda name, wild: table.places(name, rows[wild]), quote=bool(self._labels)
-        )
+    def _wild_notes(
+        self, files: list[Table], parts: list[Arrays], names: set[str], places: np.ndarray | None
+    ) -> Iterator[str]:
+        """On the rows that are used, where those are known."""
+        used = np.full(sum(map(len, files)) + 1, places is None)  # the last stands for -1
+        if places is not None:
+            used[places] = True
+        for file, cells, own in zip(files, parts, np.split(used[:-1], [len(files[0])]), strict=False):
+            columns = {name: values for name, values in cells.items() if name in names}
+            yield from wild_notes(file.name, columns, own, file.places, quote=bool(self._labels))
 
     def _names(self, table: Table, repeats: bool) -> list[str]:
         agent, beside = self._agent, {fold(name): role for role, name in roles(self._study).items()}
@@ -156,7 +149,7 @@ class OwnColumns:
         dropped = {*map(table.find, agent.drop), *(name for name in key if name not in asked_for)}
         return [name for name in names if name not in dropped and fold(name) not in unwanted]
 
-    def _places(self, labels: Labels, files: list[Table], ids: list[Ids]) -> np.ndarray:
+    def _places(self, labels: Labels, files: list[Table], repeats: bool) -> np.ndarray:
         """Where each labelled row is among the agent's, or -1."""
         if not self._agent.file:
             return labels.rows
@@ -166,6 +159,7 @@ class OwnColumns:
                 same_length({name: length, file.name: len(file)})
             self._check_order(labels, files[0])
             return labels.rows
+        ids = [ids_of(file, self._id, repeats) for file in files]
         places = align(ids[0], labels.own_ids, files[0], names[0])
         if labels.test_ids is None:
             return places
@@ -186,9 +180,9 @@ class OwnColumns:
                 "so their order is not the same; leave out --align order, to match the rows by their IDs"
             )
 
-    def _offered(self, ids: list[Ids]) -> np.ndarray:
+    def _offered(self, files: list[Table], repeats: bool) -> np.ndarray:
         """The IDs by which its rows are matched, where it has no list of the labelled ones."""
-        mark = id_mark(self._study)
+        ids, mark = [ids_of(file, self._id, repeats) for file in files], id_mark(self._study)
         if ids[1:] or (self._data.test and mark):  # without a test file, any of its rows may be a test row
             return np.asarray(ids[0].followed_by(ids[-1], mark))
         return np.asarray(ids[0])

@@ -21,7 +21,7 @@ def training_ranges(frame: pd.DataFrame) -> dict[str, list[float]]:
     ranges = {}
     for name, column in frame.items():
         if column.dtype.kind == "f":
-            fences = Fences.around(column.dropna().to_numpy())
+            fences = Fences.around((column.dropna() if column.hasnans else column).to_numpy())
             if fences.least < fences.most:
                 ranges[str(name)] = [fences.least, fences.most]
     return ranges

@@ -1,6 +1,5 @@
 """Keys of several columns, files in the same order, several rows for an ID, weights of 0 and wild cells."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
