@@ -98,10 +98,12 @@ class BasisFit:
     basis: Basis
     coefficients: np.ndarray  # terms x outputs
 
-    @_one_thread()
     def predict(self, X: np.ndarray) -> np.ndarray:
-        chunks = _chunks(len(X), len(self.coefficients))
-        return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in chunks])
+        if len(X) == 1:  # too little for BLAS to share out, and a stream cannot spare the time to limit it
+            return self.basis.expand(X) @ self.coefficients
+        with _one_thread():
+            chunks = _chunks(len(X), len(self.coefficients))
+            return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in chunks])
 
 
 @_one_thread()

@@ -89,7 +89,13 @@ def _corrected(me: Fusion, sample: Sample, base: WeightedSum) -> CorrectedStack:
         )
     prior, weights = np.r_[1, np.zeros(2 + me.width)], None if me.weights is None else me.weights[rows]
     shares, offset = stack(
-        np.array([total, of_columns, of_both]), me.y[rows], prior, np.eye(len(prior)), base.logistic, weights
+        np.array([total, of_columns, of_both]),
+        me.y[rows],
+        prior,
+        np.eye(len(prior)),
+        base.logistic,
+        weights,
+        by_class=True,
     )
     return CorrectedStack(
         base, me.width, sample.columns.widths, shares[0], shares[1] * central + offset, shares[2] * correction

@@ -80,7 +80,13 @@ class Stacking(Protocol):
         prior = np.r_[1, 0, np.zeros(me.width)]
         weights = None if me.weights is None else me.weights[rows]
         blend = stack(
-            np.array([total, fitted]), me.y[rows], prior, np.eye(len(prior)), base.logistic, weights
+            np.array([total, fitted]),
+            me.y[rows],
+            prior,
+            np.eye(len(prior)),
+            base.logistic,
+            weights,
+            by_class=True,
         )
         return LearnedStack(base, top, *blend)
 
@@ -96,7 +102,9 @@ def weighted_sum(me: Fusion, outputs: np.ndarray, rows: np.ndarray) -> WeightedS
         np.r_[np.full(count, 1 / count), start],
         None if me.weights is None else me.weights[rows],
     )
-    weights, offset = stack(outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights)
+    weights, offset = stack(
+        outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights, by_class=True
+    )
     return WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
 
 

@@ -12,7 +12,7 @@ from colonnade.protocol.registry import NAMES, protocol_class
 REGRESSING = [name for name in NAMES if "regression" in protocol_class(name).tasks]
 
 
-@pytest.mark.parametrize("name", ["graded-crowd", "stacking", "pooled", "trees"])
+@pytest.mark.parametrize("name", ["graded-crowd", "stacking", "pooled", "trees", "frugal"])
 def test_balanced_weights_raise_a_rare_class_and_keep_its_ranking(name):
     random = np.random.default_rng(0)
     X = random.normal(size=(1600, 2))
