@@ -30,6 +30,7 @@ PROMISED = set(
 )
 FOLDERS = ("crowd", "frugal", "icoa", "rivals")
 SOURCES = [path for folder in FOLDERS for path in (ROOT / "protocol" / folder).rglob("*.py")]
+SOURCES.append(ROOT / "protocol/balance.py")
 
 
 def attributes_of_me(path):
@@ -48,13 +49,15 @@ def test_protocols_use_only_what_the_manual_promises():
 def test_protocols_import_only_what_is_public():
     """Beside each other, the arithmetic in `fusion`, and the table of old paths for stored models."""
     public = {"colonnade": colonnade, "colonnade.scores": scores, "colonnade.fusion.stack": stack}
-    own = tuple(f"colonnade.protocol.{folder}" for folder in FOLDERS)
+    own = [f"colonnade.protocol.{name}" for name in (*FOLDERS, "balance")]
+    allowed = (*own, "colonnade.fusion", "colonnade.moved")
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module in public:
                 assert {name.name for name in node.names} <= set(public[node.module].__all__), path
             elif isinstance(node, ast.ImportFrom) and node.module.startswith("colonnade"):
-                assert node.module.startswith((*own, "colonnade.fusion", "colonnade.moved")), path
+                for name in node.names:
+                    assert f"{node.module}.{name.name}".startswith(allowed), path
 
 
 def test_me_has_no_public_name_that_the_manual_lacks():
