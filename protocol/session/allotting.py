@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -27,6 +27,8 @@ LEVELS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 96, *(
 VECTOR_LEVELS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)
 ROWS_A_POINT = 4  # with fewer, a codebook of vectors only learns its sample by heart
 TRIAL_ROWS = 500  # that a choice is measured on
+STAKE_ROWS, FEWEST_STAKE_ROWS = 8000, 40  # that measure all pieces' stakes, and one's
+AT_ONCE = 32  # pieces
 CANDIDATES = 64  # agents that forward selection looks at; the others follow in the order of their own merit
 NEGLIGIBLE = 1e-7  # of the scores' variance: a gain that is not worth a bit
 
@@ -84,11 +86,15 @@ def allot(outputs: dict[int, np.ndarray], scores: Scores, bits: float, room: flo
     if any(z.shape[1] > 1 for z in outputs.values()):
         odds = all(z.shape[1] == exact.shape[1] for z in outputs.values())  # a value for each class
         layouts.append([_Piece(i, slice(None), z, odds) for i, z in outputs.items()])
+    stakes: dict[_Piece, float] = {}
     best, least, size = dict[int, Coding](), math.inf, len(ranking)
     while size and moved(team := {i: trial[i] for i in sorted(ranking[:size])}) <= least:
         for layout in layouts:
             pieces = [piece for piece in layout if piece.agent in team]
-            codings = _filled(pieces, _stakes(pieces, team, scores), bits, room)
+            # An agent's stake depends on who else is asked. Those of many columns cost too much to repeat.
+            if not (len(pieces) > 2 * len(team) and pieces[0] in stakes):
+                stakes.update(zip(pieces, _stakes(pieces, team, scores), strict=True))
+            codings = _filled(pieces, [stakes[piece] for piece in pieces], bits, room)
             if codings and (loss := moved({i: c.rounded(trial[i]) for i, c in codings.items()})) <= least:
                 best, least = codings, loss
         size = min(size - 1, round(size * 0.75))
@@ -113,14 +119,27 @@ def _ranked(
 
 def _stakes(pieces: list[_Piece], team: dict[int, np.ndarray], scores: Scores) -> list[float]:
     """How far the scores move when each piece is another row's, as a share of their variance."""
-    usual, stakes = scores(team), []
-    order = np.random.default_rng(0).permutation(len(usual))
-    for piece in pieces:
-        mixed = team[piece.agent].copy()
-        mixed[:, piece.columns] = mixed[order, piece.columns]
-        change = np.square(scores(team | {piece.agent: mixed}) - usual).mean()
-        stakes.append(float(change / (usual.var(axis=0).mean() or 1)))
-    return stakes
+    count = len(next(iter(team.values())))
+    random, rows = np.random.default_rng(0), min(count, max(STAKE_ROWS // len(pieces), FEWEST_STAKE_ROWS))
+    some, others = random.permutation(count)[:rows], random.permutation(count)[:rows]
+    usual, stakes = scores({i: z[some] for i, z in team.items()}), []
+    for start in range(0, len(pieces), AT_ONCE):
+        lot = pieces[start : start + AT_ONCE]
+        mixed = {i: np.tile(z[some], (len(lot), 1, 1)) for i, z in team.items()}
+        for place, piece in enumerate(lot):
+            mixed[piece.agent][place, :, piece.columns] = team[piece.agent][others, piece.columns]
+        changed = scores({i: z.reshape(len(lot) * rows, -1) for i, z in mixed.items()})
+        stakes += np.square(changed.reshape(len(lot), rows, -1) - usual).mean(axis=(1, 2)).tolist()
+    return [stake / float(usual.var(axis=0).mean() or 1) for stake in stakes]
+
+
+def _joined(books: list[Codebook]) -> list[Codebook]:
+    """Neighbouring columns of one point each share a book, which is shorter to send. Whole ones stay whole."""
+    kinds = groupby(books, lambda book: id(book) if book.code.levels > 1 else not (book.points % 1).any())
+    runs = [list(run) for _, run in kinds]
+    return [
+        Codebook.learn(np.hstack([book.points for book in run]), 1) if run[1:] else run[0] for run in runs
+    ]
 
 
 def _filled(pieces: list[_Piece], stakes: list[float], bits: float, room: float) -> dict[int, Coding]:
@@ -131,7 +150,7 @@ def _filled(pieces: list[_Piece], stakes: list[float], bits: float, room: float)
     steps: list[tuple[float, int, int, int]] = []
 
     def books(agent: int, changed: int = -1, rung: int = 0) -> list[Codebook]:
-        return [pieces[p].at(rung if p == changed else rungs[p])[0] for p in own[agent]]
+        return _joined([pieces[p].at(rung if p == changed else rungs[p])[0] for p in own[agent]])
 
     def cost(books: list[Codebook]) -> np.ndarray:
         coding = Coding(books)
@@ -146,7 +165,7 @@ def _filled(pieces: list[_Piece], stakes: list[float], bits: float, room: float)
             heapq.heappush(steps, (-stakes[place] * (lost - left) / more, place, rung, up))
 
     spent, costs = np.zeros(2), {agent: np.zeros(2) for agent in own}
-    for place in range(len(pieces)):
+    for place in np.argsort(stakes, kind="stable")[::-1][: math.ceil(2 * bits)].tolist():  # each takes a bit
         offer(place)
     while steps:
         _, place, rung, up = heapq.heappop(steps)

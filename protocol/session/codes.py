@@ -162,7 +162,8 @@ class Codebook(Codec):
         rows = np.asarray(values, float)
         rows = rows.reshape(len(rows), -1)
         some = rows[:: math.ceil(len(rows) / LEARNED_FROM)]
-        distinct, whole = np.unique(some, axis=0), not (rows % 1).any()  # votes and categories stay whole
+        distinct = np.unique(some)[:, None] if rows.shape[1] == 1 else np.unique(some, axis=0)
+        whole = not (rows % 1).any()  # votes and categories stay whole
         if rows.shape[1] == 1 and min(levels, len(distinct)) > MOST_PLACED:
             book = _evenly_spaced(rows, min(levels, MOST_LEVELS), whole)
         else:
@@ -278,9 +279,12 @@ def _means(values: np.ndarray, count: int, odds: bool) -> np.ndarray:
         reach = distances.cumsum()
         point[:] = rows[reach.searchsorted(random.random() * reach[-1])]
         distances = np.minimum(distances, np.square(rows - point).sum(axis=1))
+    nearest = np.zeros(0, int)
     for _ in range(40 if rows.shape[1] == 1 else 10):
         points = points[np.lexsort(points.T)]
-        nearest = _nearest(rows, points)
+        before, nearest = nearest, _nearest(rows, points)
+        if np.array_equal(before, nearest):
+            break
         points = _centres(nearest, rows)
     return _centres(nearest, values)
 

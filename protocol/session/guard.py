@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -96,17 +96,20 @@ class AgentGuard:
     def doubts(self, rows: Rows) -> np.ndarray:
         if (habits := self._habits) is None:
             return np.zeros(len(rows), bool)
-        numbers = rows.coded.values[:, habits.places]
-        wild = (numbers == habits.tamed[0]) | (numbers == habits.tamed[1])
-        doubted = (wild | (numbers < habits.low) | (numbers > habits.high)).any(axis=1) & rows.present
+        values = rows.coded.values
+        numbers = values.take(habits.places, axis=1)
+        doubted = ((numbers < habits.low) | (numbers > habits.high)).any(axis=1)
+        doubted |= (numbers[:, None] == habits.tamed).any(axis=(1, 2))
         if self._stream:
-            readings = np.column_stack([numbers, _fingerprints(rows.coded.values)])
-            for row in np.flatnonzero(rows.present):
+            readings = np.concatenate([numbers, _fingerprints(values)[:, None]], axis=1)
+            for row in rows.present.nonzero()[0].tolist():
                 doubted[row] |= self._stands_still(habits, readings[row])
-        return doubted
+        return doubted & rows.present
 
     def _stands_still(self, habits: Habits, reading: np.ndarray) -> bool:
-        self._last, self._run = reading, np.where(reading == self._last, self._run + 1, 1)
+        self._last, self._run = reading, self._run * (reading == self._last) + 1
+        if not (self._run > habits.longest_run).any():
+            return False
         allowed = np.where(reading == habits.commonest, habits.longest_rest, habits.longest_run)
         idle = np.abs(reading[:-1] - habits.filler[:-1]) < NEAR_MEDIAN * habits.spread
         still = (self._run > allowed) & (reading != habits.filler)
@@ -115,11 +118,18 @@ class AgentGuard:
 
 def _fingerprints(values: np.ndarray) -> np.ndarray:
     """A number for each row that changes when any value does. The order of the sum is fixed."""
-    total = np.zeros(len(values))
-    for start in range(0, len(values), SAMPLE):
-        block = values[start : start + SAMPLE] * np.sqrt(np.arange(values.shape[1]) + np.pi)
-        total[start : start + SAMPLE] = block.cumsum(axis=1)[:, -1] if block.size else 0
-    return total
+    if len(values) > SAMPLE:
+        return np.concatenate(
+            [_fingerprints(part) for part in np.array_split(values, len(values) // SAMPLE + 1)]
+        )
+    return (
+        (values * _factors(values.shape[1])).cumsum(axis=1)[:, -1] if values.size else np.zeros(len(values))
+    )
+
+
+@cache
+def _factors(count: int) -> np.ndarray:
+    return np.sqrt(np.arange(count) + np.pi)
 
 
 def _tamed(known: NumberColumn, column: np.ndarray) -> np.ndarray:

@@ -178,12 +178,6 @@ async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | No
                     link.send(FUSION, HAS, pack_tightly(rows.present))
 
 
-async def stay_away(link: Link) -> None:
-    """An absent agent's side: it has no row, and so is asked for none."""
-    link.send(FUSION, HAS, pack_tightly(np.zeros(1, bool)))
-    await link.receive_any(FUSION, [WANTS, summed.WANTED])
-
-
 async def ask(
     link: Link, part: FusionPart, count: int, away: Collection[int] = (), guard: FusionGuard | None = None
 ) -> Prediction:
