@@ -22,12 +22,12 @@ GAIN = Kind("gain of the refits", "up", "scalars")
 SKETCH = Kind("sketch of the refits", "up", sampled=False, width=1)
 STEP = Kind("scale and step", "down", "scalars")
 
-ROUND_ROWS = (0, 200, 600, 4000, 12_000)  # the sample from which there is each further round
+ROUND_ROWS = (0, 200, 600, 24_000)  # the sample from which there is each further round
 LABEL_SHARE = 0.5  # of the budget, where labels must be sent
 FEWEST_LABELS = 8
 FINE_BITS, LABEL_BITS, OUTPUT_BITS, RESIDUAL_BITS = 8, 5, 4, 3  # a value's: with no budget, and with one
 TAIL = 0.01  # of an agent's outputs at either end, which a coarse sum cuts short
-ROWS_A_BUCKET, MOST_BUCKETS = 8, 64  # of a sketch
+ROWS_A_BUCKET, MOST_BUCKETS = 8, 256  # of a sketch
 DOUBT = 4.0  # rows' worth of belief that a fit explains nothing of the residual
 TRUST = 30.0  # rows' worth of belief that a model which has had a round needs no other scale
 LEAST_CURVATURE, LONGEST_STEP = 0.02, 1.5
@@ -37,6 +37,7 @@ class MaskedFrugal(Protocol):
     kinds = (LABELLED, OUTPUTS, RESIDUAL, GAIN, SKETCH, STEP)
     keeps_budget = True
     reads_labels = False
+    divides_lifetime = True
 
     async def agent(self, me: Agent) -> Model:
         count = me.sample_size(1) if _all_informed(me) else int((await me.receive(FUSION, LABELLED))[0])
@@ -111,8 +112,8 @@ class _Own:
 def _refit(me: Agent, own: _Own, residual: np.ndarray, rows: np.ndarray) -> tuple[_Own, float, np.ndarray]:
     """A Newton step: the best mix of a new fit and more, or less, of the first, which saw more rows.
 
-    Also returns its product with the residual, and its sketch. Summed over the agents, those are the slope and,
-    when squared, the curvature of the loss along all their steps together.
+    Also returns its product with the residual, and its sketch. Summed over the agents, those are the slope
+    and, when squared, the curvature of the loss along all their steps together.
     """
     curvature = np.ones_like(residual)
     if me.classes:  # among more than two classes, what one gains another loses, which doubles it
@@ -130,7 +131,10 @@ def _refit(me: Agent, own: _Own, residual: np.ndarray, rows: np.ndarray) -> tupl
     mix = np.linalg.lstsq(design @ design.T + doubt, design @ target)[0]
     mix[1] = max(mix[1], 0)  # a held-out fit to noise leans the wrong way, which new rows will not bear out
     change, random = mix @ design, me.random("sketch", len(rows))
-    signs, buckets = random.choice([-1, 1], len(change)), random.permutation(len(change)) % _buckets(len(rows))
+    signs, buckets = (
+        random.choice([-1, 1], len(change)),
+        random.permutation(len(change)) % _buckets(len(rows)),
+    )
     refit = _Own(own.first, own.held_out, mix[0], mix[1] * (fit + -centre))
     return refit, float(change @ target), np.bincount(buckets, signs * change)
 

@@ -209,15 +209,3 @@ def _of_labels(
         return 0.5 if classes else 0.0
     truth = outcomes[view.rows]
     return round(view.auc(truth, classes) if classes else view.r2(truth[:, None]), 4)
-
-
-def of_columns(sent: Transcript, train: pd.DataFrame, test: pd.DataFrame | None, seed: int) -> list[float]:
-    scores = np.zeros(train.shape[1])
-    for messages, frame in ((sent.train, train), (sent.test, test)):
-        if frame is not None and (view := Onlooker.of(messages, len(frame), seed)):
-            scores = np.maximum(scores, [view.r2(as_numbers(c.iloc[view.rows])) for _, c in frame.items()])
-    return scores.round(4).tolist()
-
-
-def of_labels(sent: Transcript, knowledge: Knowledge, outcomes: np.ndarray, seed: int) -> list[float]:
-    return [_of_labels(sent.train, agent, knowledge, outcomes, seed) for agent in range(1, sent.link.parties)]

@@ -21,13 +21,13 @@ from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, answer, ask
 from colonnade.protocol.wire.codecs import F64
 from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import kept_apart
+from colonnade.protocol.wire.ledger import BUDGETED, kept_apart
 from colonnade.protocol.wire.link import Link
 from colonnade.scores import log_loss
 
 TRUTH = Kind("holder's true labels", "down", "scalars", codec=F64)
 HELD_OUT = Kind("holder's held-out outputs", "up", "scalars")
-PRICE = Kind("price of an answer", "up", "control")
+PRICE = Kind("bytes spent, and the price of answers", "up", "control")
 TRIAL_ROWS = Kind("rows to blend on", "down", "control")
 KINDS = (TRUTH, HELD_OUT, PRICE, TRIAL_ROWS)
 
@@ -71,7 +71,7 @@ async def _as_agent(me: Agent, judge: Examinee, epsilon: float) -> AgentPart:
             with link.during("monitor"):  # a dry run, of which only the size is used
                 start = len(link.events)
                 await answer(link, part, judge.train.take(me.sample(PRICED_ROWS)))
-                link.send(FUSION, PRICE, [_sent_since(link, start)])
+            link.send(FUSION, PRICE, np.minimum(_bills(link, start), 2**27))
         rows = me.sample(int((await link.receive(FUSION, TRIAL_ROWS))[0]))
         if len(rows):
             await answer(link, part, judge.train.take(rows))
@@ -122,16 +122,22 @@ async def _affordable(me: Fusion, judge: Examiner) -> int:
     with link.during("monitor"):
         start, priced = len(link.events), len(me.sample(PRICED_ROWS))
         await ask(link, judge.part, priced)
-        price = _sent_since(link, start) + int((await me.gather(PRICE)).sum())
-    left = judge.job.budget - link.spent - len(me.agents) * me.size(TRIAL_ROWS, 1)
+    spent, price = _bills(link, start) + (await me.gather(PRICE)).sum(axis=0)
+    left = min(me.left, judge.job.budget - spent) - len(me.agents) * (
+        me.size(PRICE, 2) + me.size(TRIAL_ROWS, 1)
+    )
     count = int(0.85 * priced * left / max(price, 1))  # other rows may cost a little more
     return min(count, MOST_ROWS) if count >= priced else 0
 
 
-def _sent_since(link: Link, start: int) -> int:
+def _bills(link: Link, start: int) -> np.ndarray:
+    """What this party has sent of the budget, and what it sent in the dry run that began at that event."""
     own, exchanging = link.ranks[link.rank], {kind.name for kind in keys.KINDS}
-    sent = (event for event in link.events[start:] if event.sent and event.kind not in exchanging)
-    return sum(event.bytes for event in sent if not kept_apart(event.kind, (own, event.peer), link.holder))
+    sizes = [e.bytes * (e.sent and not kept_apart(e.kind, (own, e.peer), link.holder)) for e in link.events]
+    counted = [
+        (e.phase in BUDGETED, at >= start and e.kind not in exchanging) for at, e in enumerate(link.events)
+    ]
+    return np.array(sizes) @ np.array(counted)
 
 
 def _as_if_held_out(

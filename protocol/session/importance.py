@@ -11,6 +11,7 @@ import numpy as np
 from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.protocol.session.judging import Examinee, spot_rows
+from colonnade.protocol.session.keys import PUBLIC_KEY
 from colonnade.protocol.session.prediction import HAS, answer
 from colonnade.protocol.session.streams import generator
 
@@ -32,7 +33,9 @@ def importances(examinee: Examinee) -> list[float] | None:
 
 def _answers(examinee: Examinee, rows: Rows) -> np.ndarray | None:
     link, sent = examinee.link.echo(), [np.zeros(0)]
-    link.tap = lambda _, kind, values, __: sent.append(values.ravel()) if kind != HAS else None
+    link.tap = lambda _, kind, values, __: (
+        sent.append(values.ravel()) if kind not in (HAS, PUBLIC_KEY) else None
+    )
     exchange = answer(link, examinee.part, rows)
     # Where the frames that an agent gets depend on what it said, the old ones may no longer fit.
     with contextlib.closing(exchange), contextlib.suppress(Exception):

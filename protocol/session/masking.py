@@ -1,11 +1,13 @@
-"""`--masked`: a protocol runs inside `Masked`, which lets its agents' values leave only through `add_up`.
+"""`--masked`: a protocol runs inside `_Training`, which lets its agents' values leave only through `add_up`.
 
 A lost agent is never unmasked: a sum that lacks it stays closed, and the others start again with new keys.
 But the sums that were opened before held its values, so the same sums without it would show them. Where
-agents can be lost, each set of agents therefore gets training rows of its own to add up, and rounds are not
-monitored.
+agents can be lost, each set of agents therefore gets training rows of its own to add up.
+
+Rounds are not monitored, since the difference between two rounds' sums may be mostly one agent's doing.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -28,6 +30,7 @@ from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import ProtocolError, describe
 
 SHARE = Kind("sum: share of the rows", "down", "control")
+LIFETIME_SHARE = 0.85  # of a lifetime's budget, at most, for predictions
 
 
 def check(protocol: Protocol, agents: int) -> Protocol:
@@ -120,7 +123,10 @@ class _Training(Protocol):
         return await self._then(self.form.agent(me), settle)
 
     async def fusion(self, me: Fusion) -> Any:
-        link, kept = me._link, 0 if self.form.predicts_itself() else self._settling(me).size()
+        link, settling = me._link, self._settling(me)
+        kept = 0 if self.form.predicts_itself() else settling.size()
+        if self._lifetime:
+            kept += math.ceil(self._lifetime * settling.row_bits(settling.bits) / 8)
         telling = may_lose_agents(self.job) * len(me.agents) * me.size(SHARE, 1)
         me.require(keys.exchange_size(link, len(me.agents)) + telling + kept)
         await self._begin(me)
@@ -152,10 +158,21 @@ class _Training(Protocol):
         return await settle(model)
 
     def _settling(self, me: Agent | Fusion) -> summed.Settling:
-        return summed.Settling(Adder(me._link, me.agents), self.job.predict_bits, self.job.absent)
+        settling = summed.Settling(Adder(me._link, me.agents), self.job.predict_bits, self.job.absent)
+        if self._lifetime and self.job.budget:
+            share = 8 * LIFETIME_SHARE * self.job.budget / self._lifetime
+            return replace(settling, predict_bits=max(share, settling.least))
+        return settling
+
+    @property
+    def _lifetime(self) -> int:
+        """The predictions that the budget must pay for too."""
+        job = self.job
+        divided = getattr(self.form, "divides_lifetime", False) and job.budget and job.predict_bits is None
+        return job.lifetime or 0 if divided else 0
 
     async def _begin(self, me: Agent | Fusion) -> None:
-        link = me._link
+        link, me._watch = me._link, None
         keys.require_enough(len(me.agents), "there remain only")
         link.masks = Masks(Keyring("setup"), summed=link.masks.summed if link.masks else {})
         await link.masks.working.agree(link, me.agents)
@@ -173,8 +190,8 @@ class _Training(Protocol):
             link.masks.admit(link, me.agents, set(me._pool.tolist()))
             if isinstance(me, Fusion):
                 me.facts["notes"] = [
-                    "under --masked, a run that can lose agents is not monitored, and these could add "
-                    f"up only {len(me._pool):,} of the {me.n:,} training rows"
+                    "under --masked, each set of agents that a loss may leave has its own rows; these added "
+                    f"up at most {len(me._pool):,} of the {me.n:,} training rows"
                 ]
 
     def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:

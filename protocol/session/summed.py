@@ -144,20 +144,27 @@ class Settling:
 
     @property
     def bits(self) -> int:
-        link, agents = self.adder.link, len(self.adder.team)
-        fine = sums.sum_bits(FINE_BITS, agents)
+        fine = sums.sum_bits(FINE_BITS, len(self.adder.team))
         if self.predict_bits is None:
             return fine
-        # Each agent has three frames. Two hold a mask, which deflates to well within twice its entropy.
-        entropy = -sum(share * math.log2(share) for share in (self.absent, 1 - self.absent) if share)
-        around = agents * (8 * 3 * link.size(WANTED, 1) / BATCH + 2 * min(2 * entropy, 1.05))
-        each, fewest = agents * link.terms.width, agents.bit_length()
-        if self.predict_bits < around + each * fewest:
+        if self.predict_bits < self.least:
             raise InputError(
-                f"a masked sum cannot be compressed, and each of {agents} agents sends all of its bits; "
-                f"the least --predict-bits that would do is {math.ceil(around + each * fewest)}"
+                f"a masked sum cannot be compressed, and each of {len(self.adder.team)} agents sends all its "
+                f"bits; the least --predict-bits that would do is {math.ceil(self.least)}"
             )
-        return min(fine, int((self.predict_bits - around) / each))
+        return max(bits for bits in range(fine + 1) if self.row_bits(bits) <= self.predict_bits)
+
+    @property
+    def least(self) -> float:
+        """The fewest bits of a prediction."""
+        return self.row_bits(len(self.adder.team).bit_length())
+
+    def row_bits(self, bits: int) -> float:
+        """Each agent has three frames. Two hold a mask, which packs to well within twice its entropy."""
+        link = self.adder.link
+        entropy = -sum(share * math.log2(share) for share in (self.absent, 1 - self.absent) if share)
+        around = 8 * 3 * link.size(WANTED, 1) / BATCH + 2 * min(2 * entropy, 1.05)
+        return len(self.adder.team) * (around + link.terms.width * bits)
 
     @property
     def _coarse(self) -> bool:

@@ -1,14 +1,16 @@
 """A file for each party, with the labels and their IDs at the fusion rank."""
 
 import hashlib
+import sys
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from samples import houses, predictions, rows_of, write_parties
 
 from colonnade.experiments.store.staging import Staging
-from colonnade.protocol.session import driver
+from colonnade.protocol.session import driver, handshake
 
 LACKS = {"labels": range(190, 200), "bank": range(20), "shop": range(10, 40), "town": range(170, 180)}
 COMMON = {f"customer-{i:03}" for i in (*range(40, 170), *range(180, 190))}
@@ -61,9 +63,10 @@ def test_every_alignment_gives_the_same_model(inline, study, keep):
         name: inline("run", study, *flags, "--keep", keep, "--codec", "f64", "--out", name, "--json")
         for name, flags in runs.items()
     }
-    assert rows_of("all/test.csv") == rows_of("ids/test.csv") == rows_of("psi/test.csv")
+    assert rows_of("all/test.csv") == rows_of("ids/test.csv")
+    assert keep == "all" or rows_of("psi/test.csv") == rows_of("ids/test.csv")  # else its order is secret
     assert sum(found["psi"]["rows"].values()) == (190 if keep == "all" else 140)
-    assert found["ids"]["cost"] == found["psi"]["cost"] > found["all"]["cost"]
+    assert keep == "all" or found["ids"]["cost"] == found["psi"]["cost"] > found["all"]["cost"]
     assert 0 == found["all"]["bytes_apart"]["alignment"] < found["ids"]["bytes_apart"]["alignment"]
     assert ["not private" in " ".join(found[name]["notes"]) for name in runs] == [False, True, False]
 
@@ -169,3 +172,45 @@ def test_each_agent_keeps_its_own_columns_importance(inline, study):
     inline("run", study, "--protocol", "stacking", "--out", "run")
     shares = {row["column"]: float(row["importance"]) for row in rows_of("run/model/agent-1-importance.csv")}
     assert shares == pytest.approx({"income": 0.9, "debt": 0.1}, abs=0.09)
+
+
+def test_positions_do_not_tell_an_agent_which_ids_it_lacks(inline, study, monkeypatch):
+    told, greet = [], handshake.greet
+
+    async def greeting(link, method, seal, columns, *more, **named):
+        places, kept = await greet(link, method, seal, columns, *more, **named)
+        if link.rank == 2:
+            told.append([int(columns.ids[place][-3:]) if place >= 0 else None for place in places])
+        return places, kept
+
+    monkeypatch.setattr(handshake, "greet", greeting)
+    for name in ("run", "again"):
+        inline("run", study, "--align", "psi", "--keep", "all", "--protocol", "stacking", "--out", name)
+    Path("ids.csv").write_text("id\n" + "".join(f"customer-{i:03}\n" for i in range(190)))
+    inline("predict", "run", *FILES, "--ids", "ids.csv", "--out", "new.csv")
+    for order in told:
+        places, ids = np.array([(place, id) for place, id in enumerate(order) if id is not None]).T
+        assert order.count(None) == 30 and abs(np.corrcoef(places, ids)[0, 1]) < 0.45
+    assert len(told) == 3 and told[0] != told[1]
+    tested, new = rows_of("run/test.csv"), {row["id"]: float(row["prediction"]) for row in rows_of("new.csv")}
+    assert [row["id"] for row in tested] == [row["id"] for row in rows_of("again/test.csv")]
+    assert predictions("run/test.csv") == pytest.approx([new[row["id"]] for row in tested])
+
+
+def test_a_masked_run_is_stored_resumed_and_streamed_with_new_masks(inline, frames, monkeypatch):
+    houses().to_csv("houses.csv", index=False)
+    flags = ("run", "houses.csv", "--target", "price", "--id", "id", "--agents", 3, "--learner", "linear")
+    flags += ("--protocol", "frugal", "--masked", "--out", "run", "--json")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Staging, "finish", lambda *_: sys.exit())
+        inline(*flags)
+    summary = inline(*flags, "--resume")
+    inline("predict", "run", "houses.csv", "--out", "batch.csv")
+    inline("predict", "run", "houses.csv", "--out", "stream.csv", "--stream", "--no-guard")
+    keys = [payload for sender, _, payload in frames if sender and len(payload) == 32]
+    assert len(set(keys)) == len(keys) >= 12
+    assert predictions("stream.csv") == pytest.approx(predictions("batch.csv"))
+    batch = {row["id"]: float(row["prediction"]) for row in rows_of("batch.csv")}
+    assert predictions("run/test.csv") == pytest.approx([batch[row["id"]] for row in rows_of("run/test.csv")])
+    assert summary["masked"] and summary["best_agent"] is None and summary["metrics"]["r2"] > 0.5
+    assert sum(float(row["importance"]) for row in rows_of("run/model/agent-1-importance.csv")) > 0.99

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 from jobs import problem, training
 
+from colonnade import Integers, Kind, Model, Protocol, WeightedSum
+from colonnade.protocol.network.setup import make_network
+
 
 def exposure(data, name, **settings):
     return data.train(name, audit=True, **settings).result.exposure
@@ -41,3 +44,63 @@ def test_an_audit_changes_no_model():
     plain, audited = data.train("icoa", alpha=2, rounds=2), data.train("icoa", alpha=2, rounds=2, audit=True)
     assert training(plain) == training(audited)
     np.testing.assert_array_equal(data.scores(plain), data.scores(audited))
+
+
+class Whisper(Protocol):
+    """Agent 1 gives agent 2 its column as shuffled cells, and the labels; the fusion rank hears nothing."""
+
+    kinds = (Kind("cells", "across", "votes", codec=Integers(100)), Kind("labels", "across"))
+    reads_labels = False
+
+    async def agent(self, me):
+        cells, labels = self.kinds
+        if me.rank == 1:
+            ranks = me.X[:, 0].argsort().argsort() * 100 // me.n
+            me.send(2, cells, me.random("cells").permutation(100)[ranks], np.arange(me.n))
+            me.send(2, labels, me.y)
+        elif me.rank == 2:
+            await me.receive(1, cells)
+            await me.receive(1, labels)
+        return Model.zero(1)
+
+    async def fusion(self, me):
+        return WeightedSum(np.ones(3))
+
+
+@pytest.mark.parametrize("own_files", [False, True])
+def test_what_agents_tell_one_another_is_seen_and_cells_are_categories(own_files):
+    found = exposure(problem(rows=900), Whisper(), labels_at="fusion", holder=1, own_files=own_files)
+    told, untold = found["viewers"][2][1], found["viewers"][3][1]
+    assert told["worst"] > 0.97 and told["floor"] < 0.1 and untold["worst"] == untold["floor"]
+    assert found["labels"][1] > 0.99 and found["labels"][2] == 0
+
+
+def test_the_floor_is_what_the_labels_and_ones_own_columns_tell():
+    data = problem(rows=400)
+    data = data.held_by(data.blocks[0], data.blocks[0] ** 3, data.blocks[2])
+    viewers = exposure(data, "stacking")["viewers"]
+    assert viewers[2][1]["floor"] > 0.95 and 0.3 < viewers[0][1]["floor"] < 0.7 < viewers[0][1]["worst"]
+    assert [sorted(viewers[viewer]) for viewer in range(4)] == [[1, 2, 3], [2, 3], [1, 3], [1, 2]]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_relay_sees_the_sum_behind_it_unless_that_is_masked(masked):
+    network = make_network(["a", "b", "c", "d"], graph="chain")
+    seen = exposure(problem(4), "averaging", network=network, masked=masked)["viewers"][3][4]
+    assert seen["worst"] == seen["floor"] if masked else seen["worst"] > 0.99
+
+
+def test_no_column_leaves_a_party_with_its_own_file():
+    data = problem(rows=200)
+    data = data.held_by(
+        np.c_[data.blocks[0], np.random.default_rng(0).normal(size=(600, 4))], *data.blocks[1:]
+    )
+    pooled, apart = (
+        sum(
+            e.bytes
+            for e in data.train("averaging", audit=True, own_files=own).ledger
+            if e.sender == 1 and e.kind == "audit"
+        )
+        for own in (False, True)
+    )
+    assert apart < 3000 and pooled > 600 * 5 * 6

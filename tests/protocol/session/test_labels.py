@@ -180,10 +180,10 @@ def test_given_the_randomized_labels_no_frame_depends_on_the_true_ones(
     terms = PRIVATE | {"rounds": 2, "monitor": True, "label_epsilon": 1, "holder": 1, "budget": 9000}
     terms |= {"weighting": "balanced"} if classes else {}
     data.train(name, **terms)
-    first = frames_from_fusion.copy()
+    first = [(to, frame) for to, frame in frames_from_fusion if to != 1]  # the holder's agent is at home
     frames_from_fusion.clear()
     replace(data, outcomes=np.sort(data.outcomes) * (1 if classes else 3)).train(name, **terms)
-    assert frames_from_fusion == first
+    assert [(to, frame) for to, frame in frames_from_fusion if to != 1] == first
 
 
 @pytest.mark.parametrize(("classes", "epsilon"), [(2, 0.5), (2, 2), (5, 1), (5, 4)])
