@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from colonnade.agents.model import Rows
+from colonnade.agents.one_row import join_fits
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows
 from colonnade.experiments.data.tables.keys import JOINT, key_columns
@@ -99,6 +100,7 @@ async def _agent(feed: Feed, link: StreamLink, files: ExitStack) -> None:
 
 async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
     part, about = guest.part, guest.about
+    join_fits(part)
     own, empty = (
         OwnRows(about, part.encoder, guest.options, feed.name),
         part.encoder.row([None] * len(about["columns"])),
@@ -122,6 +124,7 @@ async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
 
 async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: Listener) -> dict[str, Any]:
     call, host = feed.call, Host(feed.call)
+    join_fits(host.part)
     terms = _terms(host, listener)
     rows = HostFeed(feed, host, link, files, listener.wanted)
     host.invite(link, terms.silent_rows if terms.bits else 0)

@@ -23,12 +23,23 @@ from numpy.typing import ArrayLike
 
 from colonnade.protocol.session import driver
 from colonnade.protocol.session.handshake import NEWS
-from colonnade.protocol.session.prediction import ANSWER, HAS, WANTS
+from colonnade.protocol.session.prediction import HAS, WANTS
 from colonnade.protocol.session.silence import Account, Movement
 from colonnade.protocol.session.summed import WANTED
 from colonnade.protocol.session.totals import Totals
 from colonnade.protocol.wire import frames
-from colonnade.protocol.wire.codecs import F16, Codec, Floats, Integers, Raw, Varints, decode
+from colonnade.protocol.wire.codecs import (
+    F16,
+    F32,
+    Codec,
+    Floats,
+    Integers,
+    Raw,
+    Rounded,
+    Varints,
+    decode,
+    encode,
+)
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import Event
 from colonnade.protocol.wire.link import Link, Post, ProtocolError
@@ -41,6 +52,7 @@ _EVERY_ROW = np.zeros(0, np.uint8)  # as the roll call's mask says it
 _ROLL = {kind.name for kind in (HAS, WANTS, WANTED)}
 _STEERING = ("control", "bytes")
 _FEW_VOTES = 4  # up to so many, a byte each and a short header beat packed bits and a full one
+_FEW_VALUES = 8  # up to so many, plain floats beat a table of frequencies
 
 Place = tuple[int, int]  # the other end's rank, and how many frames of the row came before
 
@@ -63,9 +75,7 @@ class _Heard:
 
 class StreamLink(Link):
     def __init__(self, rank: int, agents: int, post: Post) -> None:
-        super().__init__(
-            rank, agents + 1, post, dict.fromkeys((ANSWER, HAS, WANTS, *driver.KINDS, GRANT, DEALT))
-        )
+        super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, DEALT))
         self.totals = Totals(self)
         self.account: Account | None = None  # an agent's, under a budget
         self.thrifty, self.silent_rows = False, 0
@@ -76,7 +86,6 @@ class StreamLink(Link):
         self._said, self._got = dict[Place, _Said](), dict[Place, _Heard]()
         self._sends, self._receipts = Counter[int](), Counter[int]()
         self._began, self._regrouped = 0.0, False
-        self._packed: bytes | None = None  # while it is not None, a frame is kept here and not posted
 
     def begin_row(self, agents: Iterable[int]) -> None:
         self._sends.clear()
@@ -128,7 +137,8 @@ class StreamLink(Link):
             for receiver in receivers:
                 self._call_roll(int(receiver), kind, values)
             return np.frombuffer(values, np.uint8)
-        arrived = [self._say(int(receiver), kind, values, codec) for receiver in receivers]
+        given = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.array(values, float)
+        arrived = [self._say(int(receiver), kind, given, self._codec(kind, codec)) for receiver in receivers]
         return arrived[-1] if arrived else super().send([], kind, values, rows, codec)
 
     def _call_roll(self, receiver: int, kind: Kind, mask: bytes) -> None:
@@ -164,45 +174,42 @@ class StreamLink(Link):
         overdue = self.unheard[self.ranks[self.rank]] >= self.silent_rows
         return overdue or (self.patience is not None and not self.thrifty)
 
-    def _say(
-        self, receiver: int, kind: Kind, values: ArrayLike | bytes, codec: str | Codec | None
-    ) -> np.ndarray:
-        place = self._place(self._sends, receiver)
-        said, codec, movement = self._said.get(place), self._codec(kind, codec), None
-        said = said if said and said.kind.name == kind.name else None
-        if isinstance(codec, Integers) and np.size(values) <= _FEW_VOTES:
-            codec = Varints()
-        if self.account and kind.form not in _STEERING and not isinstance(values, bytes):
-            flat = np.array(values, float).ravel()
-            if said and said.movement and said.values.size == flat.size:
-                (movement := said.movement).see(flat)
+    def _say(self, receiver: int, kind: Kind, given: np.ndarray, codec: Codec) -> np.ndarray:
+        place, flat = self._place(self._sends, receiver), given.ravel()
+        said = self._said.get(place)
+        said = said if said and said.kind.name == kind.name and said.values.size == flat.size else None
+        if not (said and math.isfinite(flat.sum())):  # the route and the shape have passed before
+            self._check((receiver,), kind, given)
+        movement, precise = said.movement if said else None, True
+        if self.account and kind.form not in _STEERING:
+            if said and movement:
+                movement.see(flat)
                 moved = movement.since(held := said.values.ravel())
                 if self.off_air or not self.account.is_worth(moved, len(said.frame), self._regrouped):
                     movement.withhold(held)
                     self.mark(receiver)
                     return said.values
-            movement = movement or Movement(flat)
-            if isinstance(codec, Floats) and not self.account.ample and _suits_halves(flat):
-                codec = F16
-        self._packed = b""
-        try:
-            arrived, frame = super().send(receiver, kind, values, None, codec), self._packed
-        finally:
-            self._packed = None
+            movement, precise = movement or Movement(flat), self.account.ample
+        payload = _encoded(flat, codec, precise)
+        frame, arrived = self._pack(kind, payload), self._shaped(kind, decode(payload, codec))
         if self.thrifty and said and frame == said.frame:
             self.mark(receiver)
         else:
-            self._put(receiver, kind.name, arrived.size, frame)
+            self._put(receiver, kind.name, flat.size, frame)
         self._said[place] = _Said(kind, frame, arrived, movement)
         return arrived
 
+    def _index(self, kind: Kind) -> int:
+        """A kind is known by its name here, which is quicker than comparing all of it for every row."""
+        if kind.name not in self._numbers:
+            raise ProtocolError(f"{kind.name!r} is not among the protocol's `kinds`")
+        numbers = self._numbers[kind.name]
+        return numbers[0] if len(numbers) == 1 else self._kinds.index(kind)
+
     def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
-        return frames.pack_short(self._kinds.index(kind), payload)
+        return frames.pack_short(self._index(kind), payload)
 
     def _put(self, receiver: int, kind: str, values: int, frame: bytes) -> None:
-        if self._packed is not None:
-            self._packed = frame
-            return
         if self.phase == "predict" and receiver == FUSION:
             self.unheard[self.ranks[self.rank]] = 0
         before = self.totals.sent["predict"]
@@ -247,7 +254,7 @@ class StreamLink(Link):
             self._wait_until(self._began + (self.patience or 0))
             return None
         if frame:
-            number, payload = frames.unpack_short(frame, map(self._kinds.index, (*kinds, NEWS)))
+            number, payload = frames.unpack_short(frame, map(self._index, (*kinds, NEWS)))
             if self._kinds[number] is NEWS:
                 self._enter(source, "monitor", NEWS.name, frame)
                 self.problems.append(json.loads(payload.data))
@@ -275,7 +282,7 @@ class StreamLink(Link):
         return kind, self._shaped(kind, decode(payload, self._codec(kind, codec)))
 
     def _unpack(self, source: int, frame: bytes, kinds: Sequence[Kind]) -> tuple[Kind, frames.Payload]:
-        expected = {self._kinds.index(kind): kind for kind in kinds}
+        expected = {self._index(kind): kind for kind in kinds}
         number, payload = frames.unpack_short(frame, expected)
         if number not in expected:
             raise ProtocolError(f"{self._wait(source, kinds[0].name)}, but got another kind of message")
@@ -297,6 +304,16 @@ class StreamLink(Link):
             self.idle(time - self.now)
 
 
-def _suits_halves(values: np.ndarray) -> bool:
-    """Outputs are in standard units, where float16 is fine enough. Columns as they are may not be."""
-    return bool(np.abs(values).max(initial=0) < 64)
+def _encoded(values: np.ndarray, codec: Codec, precise: bool) -> frames.Payload:
+    """In a format that earns the short header, where one gives the same values or need not be `precise`."""
+    if isinstance(codec, Integers) and len(values) <= _FEW_VOTES and (values < min(codec.levels, 128)).all():
+        codec = Varints()
+    elif isinstance(codec, Rounded) and len(values) <= _FEW_VALUES:
+        step = 2.0 ** math.floor(math.log2(codec.step))
+        steps = np.rint(values / step)
+        if (furthest := max(map(abs, steps.tolist()), default=0)) <= 2**24:  # as floats hold them exactly
+            values, codec = steps * step, F16 if furthest <= 2**11 and 2**-14 <= step <= 16 else F32
+    # Outputs are in standard units, where float16 is fine enough. Columns as they are may not be.
+    if not precise and isinstance(codec, Floats) and np.abs(values).max(initial=0) < 64:
+        codec = F16
+    return encode(codec, values)
