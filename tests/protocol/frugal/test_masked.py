@@ -23,7 +23,7 @@ def test_many_like_agents_do_not_overshoot():
 
 
 @pytest.mark.parametrize("terms", [{}, {"labels_at": "fusion"}, {"lifetime": 1000}])
-@pytest.mark.parametrize("classes", [0, 3])
+@pytest.mark.parametrize("classes", [0, pytest.param(3, marks=pytest.mark.exhaustive)])
 def test_the_budget_is_kept_and_the_least_is_named(terms, classes):
     data, budget = problem(4, rows=1500, classes=classes), 700
     for _ in range(8):
