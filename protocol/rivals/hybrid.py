@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade import FUSION, Agent, Codec, Coded, Combiner, Fusion, Model, WeightedSum, stored_as
-from colonnade.fusion.stack import stack
 from colonnade.protocol.rivals.coding import ANSWER_STEP
 from colonnade.protocol.rivals.pooled import FOLDS, Pooled, Sample
-from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, weighted_sum
+from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, blend, weighted_sum
 
 
 @stored_as("hybrid")
@@ -87,16 +86,7 @@ def _corrected(me: Fusion, sample: Sample, base: WeightedSum) -> CorrectedStack:
         correction, of_both = me.cross_fit(
             me.y[rows] - base.finish(total), rows, features=features, folds=folds, stop_early=True
         )
-    prior, weights = np.r_[1, np.zeros(2 + me.width)], None if me.weights is None else me.weights[rows]
-    shares, offset = stack(
-        np.array([total, of_columns, of_both]),
-        me.y[rows],
-        prior,
-        np.eye(len(prior)),
-        base.logistic,
-        weights,
-        by_class=True,
-    )
+    shares, offset = blend(me, np.array([total, of_columns, of_both]), rows)
     return CorrectedStack(
         base, me.width, sample.columns.widths, shares[0], shares[1] * central + offset, shares[2] * correction
     )

@@ -77,18 +77,7 @@ class Stacking(Protocol):
         top, fitted = me.cross_fit(
             me.labels[rows], rows, features=np.hstack([*outputs, total]), classify=True, stop_early=True
         )
-        prior = np.r_[1, 0, np.zeros(me.width)]
-        weights = None if me.weights is None else me.weights[rows]
-        blend = stack(
-            np.array([total, fitted]),
-            me.y[rows],
-            prior,
-            np.eye(len(prior)),
-            base.logistic,
-            weights,
-            by_class=True,
-        )
-        return LearnedStack(base, top, *blend)
+        return LearnedStack(base, top, *blend(me, np.array([total, fitted]), rows))
 
     def _only_adds(self, size: int) -> bool:
         return self.meta == "linear" or size < FEWEST_ROWS
@@ -106,6 +95,13 @@ def weighted_sum(me: Fusion, outputs: np.ndarray, rows: np.ndarray) -> WeightedS
         outputs, me.y[rows], prior, np.eye(len(prior)), logistic, row_weights, by_class=True
     )
     return WeightedSum(weights, offset, gram(outputs, row_weights), logistic)
+
+
+def blend(me: Fusion, scores: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and offset of several models' scores, drawn towards the first model alone."""
+    prior = np.r_[1, np.zeros(len(scores) - 1 + me.width)]
+    weights = None if me.weights is None else me.weights[rows]
+    return stack(scores, me.y[rows], prior, np.eye(len(prior)), bool(me.classes), weights, by_class=True)
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:
