@@ -4,7 +4,7 @@ Sensors take their readings by a common clock, so nobody asks for a row. Here th
 for that clock. Each row is then a batch of one, over a link that leaves out what repeats.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ import numpy as np
 from colonnade.agents.model import Rows
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session import silence
-from colonnade.protocol.session.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, Prediction, answer, ask
 from colonnade.protocol.session.stream_link import DEALT, GRANT, StreamLink
 from colonnade.protocol.wire.kinds import FUSION
 
 ROW, NO_ROW, LOOK_AHEAD, END = b"", b"\1", b"\2", b"\3"  # the fusion rank's markers between rows
+SLACK = 4  # times the guard's squared distances, under silence
 STALE = 0.25  # of its outputs' variance: an agent whose silence loses more is named
 FEWEST_ROWS = 50  # from which that is judged
 
@@ -54,13 +55,24 @@ def worth_asking(part: FusionPart, ranks: list[int], agents: int, bits: float) -
     return [members[place] for place in chosen]
 
 
+def _allowing_for_silence(consensus: Consensus | None) -> Consensus | None:
+    """Beside outputs that are held, a fresh one looks odd when it is only the first to bring news."""
+    return consensus and replace(consensus, unusual=SLACK * consensus.unusual, limit=SLACK * consensus.limit)
+
+
+class _GuardUnderSilence(AgentGuard):
+    def of_others(self, consensus: Consensus | None) -> FusionGuard:
+        return self._of_others or super().of_others(_allowing_for_silence(consensus))
+
+
 class AgentStream:
     def __init__(
         self, link: StreamLink, part: AgentPart, silent_rows: int, guard: bool, network: Network | None
     ) -> None:
         """`silent_rows` is 0 where there is no budget of bits."""
         self._link, self._part, self._network, self._rows = link, part, network, 0
-        self._guard = AgentGuard(part.habits, stream=True) if guard else None
+        kind = _GuardUnderSilence if silent_rows else AgentGuard
+        self._guard = kind(part.habits, stream=True) if guard else None
         link.thrifty, link.silent_rows = bool(silent_rows), silent_rows or silence.FEWEST_SILENT_ROWS
         link.account = silence.Account() if link.thrifty else None
 
@@ -96,7 +108,8 @@ class FusionStream:
         """`agents` are the ranks that take part."""
         self._link, self._part, self._agents, self._terms = link, part, agents, terms
         self._away = set(range(1, link.parties)) - set(agents)
-        self.guard = FusionGuard(part.consensus, stream=True) if terms.guard else None
+        consensus = _allowing_for_silence(part.consensus) if terms.bits else part.consensus
+        self.guard = FusionGuard(consensus, stream=True) if terms.guard else None
         self._speakers, self._granted = set[int](), dict[int, float]()
         self._due, self.silent_rows = 0.0, terms.silent_rows
         link.thrifty, link.silent_rows = terms.bits is not None, terms.silent_rows
