@@ -27,7 +27,7 @@ from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
 from colonnade.scores import indicators
 
-PAPERS = Kind("audit", "any", "bytes")
+PAPERS = Kind("audit: papers", "any", "bytes")
 MOST_KEPT = 30_000_000  # values of a party's messages that are kept for the audit: the first so many
 
 

@@ -99,7 +99,7 @@ def test_no_column_leaves_a_party_with_its_own_file():
         sum(
             e.bytes
             for e in data.train("averaging", audit=True, own_files=own).ledger
-            if e.sender == 1 and e.kind == "audit"
+            if e.sender == 1 and e.kind.startswith("audit")
         )
         for own in (False, True)
     )
