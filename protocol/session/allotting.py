@@ -134,7 +134,7 @@ def _stakes(pieces: list[_Piece], team: dict[int, np.ndarray], scores: Scores) -
 
 
 def _joined(books: list[Codebook]) -> list[Codebook]:
-    """Neighbouring columns of one point each share a book, which is shorter to send. Whole ones stay whole."""
+    """Neighbouring columns of one point each share a book, to be sent in less. Whole ones stay whole."""
     kinds = groupby(books, lambda book: id(book) if book.code.levels > 1 else not (book.points % 1).any())
     runs = [list(run) for _, run in kinds]
     return [
