@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
@@ -26,12 +26,17 @@ class Writer(Listener):
         self._file: TextIO | None = None
 
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        self._write(answer, answer.values())
+
+    def ended(self, columns: list[str]) -> None:
+        self._write(columns)
+
+    def _write(self, header: Iterable[str], *rows: Iterable[Any]) -> None:
         with writing(self._out if isinstance(self._out, Path) else Path("standard output")):
             if self._file is None:
-                self._file = self._open()
+                self._file, rows = self._open(), (header, *rows)
                 self._csv = csv.writer(self._file, lineterminator="\n")
-                self._csv.writerow(map(inert, answer))
-            self._csv.writerow(map(inert, answer.values()))
+            self._csv.writerows(map(inert, row) for row in rows)
             self._file.flush()
 
     def note(self, message: str) -> None:

@@ -56,6 +56,9 @@ class Listener:
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
         """`answer` has the columns of a batch's. A bad row's are None, but for its ID."""
 
+    def ended(self, columns: list[str]) -> None:
+        """There are no more rows. `columns` are those of an answer, for a stream that had none."""
+
     def note(self, message: str) -> None:
         pass
 
@@ -145,6 +148,7 @@ async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: List
                 record.add(turn, await fusion.answer(), rows.keyed)
         for rank in host.members:
             link.mark(rank, END)
+        listener.ended(list(record.empty))
 
     _, usage = await clocked(link, call.network, stretch())
     ledger = await link.totals.collect(range(1, link.parties), call.request.monitor, host.flags.unseen)
@@ -204,7 +208,7 @@ class _Record:
         self._timed, self._key = host.call.network.timed, host.call.trained.data.id
         columns = ["prediction", *(f"probability_{name}" for name in self._classes)]
         columns += [*getattr(host.part.combiner, "details", ()), "contributors", *["latency"] * self._timed]
-        self._empty = dict.fromkeys(columns)
+        self.empty = dict.fromkeys(columns)
         self.rows = self.bad = self._nobody = 0
         self.waited = self.longest = 0.0
         self._lacking, self._aside, self._dead = Counter[int](), set[int](), set[int]()
@@ -218,7 +222,7 @@ class _Record:
                 self._listener.note(f"{problem}".removesuffix(".") + "; its answer is left empty")
         if said:
             self._watch()
-        answer = self._columns(said) if said and not problems else self._empty
+        answer = self._columns(said) if said and not problems else self.empty
         self._listener.answered(self._ids(turn.id, answer) | answer if keyed else dict(answer), turn)
 
     def _ids(self, id: str | None, answer: dict[str, Any]) -> dict[str, Any]:
@@ -237,9 +241,9 @@ class _Record:
         self._nobody += not answer["contributors"]
         self.waited, self.longest = self.waited + said.latency, max(self.longest, said.latency)
         # The header is written first, so a plug-in's details count from the first row or not at all.
-        self._empty = dict.fromkeys([*answer, *["latency"] * self._timed]) if self.rows == 1 else self._empty
+        self.empty = dict.fromkeys([*answer, *["latency"] * self._timed]) if self.rows == 1 else self.empty
         answer["latency"] = round(said.latency, 6)
-        return {name: answer.get(name, 0) for name in self._empty}
+        return {name: answer.get(name, 0) for name in self.empty}
 
     def _watch(self) -> None:
         aside, dead = self._fusion.guard.aside if self._fusion.guard else set(), self._fusion.dead

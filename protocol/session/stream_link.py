@@ -235,7 +235,8 @@ class StreamLink(Link):
         if frame:
             got = self._keep(source, place, frame, kinds)
         elif got and (stands_in or frame is not None):
-            self._wait_until(self._began + got.took)  # by when a frame would have come
+            # The receiver knows of the silence when a frame would have come.
+            self._wait_until(self._began + min(got.took, self.patience or math.inf))
         elif seconds is None:
             raise ProtocolError(f"{self._wait(source, kinds[0].name)}, who repeats another kind of message")
         else:

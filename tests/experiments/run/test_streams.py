@@ -53,12 +53,12 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def new(inline, trained):
+def new(inline, trained, capsys):
     """Writes so many later rows to new.csv, and returns a function that streams them."""
 
     def write(rows, protocol="stacking", *training):
         run = trained(protocol, *training)
-        inline.__dict__["_capsys"].readouterr()
+        capsys.readouterr()
         sensors(TRAINED_ON + rows)[TRAINED_ON:].to_csv("new.csv", index=False)
 
         def stream(*flags, file="new.csv", mode=("--stream",)):
@@ -74,22 +74,57 @@ def same(first, second):
     pd.testing.assert_frame_equal(first, second, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*((name,) for name in registry.NAMES), ("averaging", "--masked"), ("stacking", "--predict-bits", "16")],
-    ids=" ".join,
-)
+def cases(*quick):
+    """Every protocol, and the runs that predict in some other way. All but the `quick` are exhaustive."""
+    others = [
+        "averaging --masked",
+        "frugal --masked",
+        "averaging --graph chain",
+        "stacking --predict-bits 16",
+    ]
+    others += ["frugal --predict-bits 24", "boost --fault crash:agent2:1"]
+    others += ["stacking --label-holder agent1 --label-epsilon 4 --label-range -3,3"]
+    return [
+        pytest.param(case.split(), id=case, marks=() if case in quick else pytest.mark.exhaustive)
+        for case in (*registry.NAMES, *others)
+    ]
+
+
+@pytest.mark.parametrize("case", cases("frugal", "crowd", "averaging --masked", "stacking --predict-bits 16"))
 def test_every_protocol_gives_the_batchs_answers_and_keeps_a_budget_by_silence(new, case):
     stream = new(40, *case)
     gaps = pd.read_csv("new.csv")
     gaps.loc[3:5, "a"] = gaps.loc[5:6, "c"] = None
     gaps[:10].to_csv("gaps.csv", index=False)
-    same(stream("--no-guard", "--no-silence", file="gaps.csv")[0], stream(file="gaps.csv", mode=())[0])
+    batch = stream(file="gaps.csv", mode=())[0]
+    same(stream("--no-guard", "--no-silence", file="gaps.csv")[0][batch.columns], batch)
     if "--masked" not in case:
         bits = max(stream("--no-silence", file="gaps.csv")[1]["predict_bits"] / 2, 24)
         answers, facts = stream("--predict-bits", bits)
         assert facts["predict_bits"] <= bits
         assert answers["prediction"].notna().all()
+
+
+@pytest.mark.parametrize("case", cases("frugal", "averaging --graph chain"))
+def test_every_row_is_answered_on_a_failing_network(new, case):
+    stream = new(12, *case)
+    faults = ("--fault", "offline:0.15", "--fault", "slow:agent3:500", "--fault", "crash:agent1:8")
+    for more in [("--patience", 1), *[("--patience", 1, "--predict-bits", 60)] * ("--masked" not in case)]:
+        answers, _ = stream(*faults, "--graph", "tree:2", *more)
+        assert len(answers) == 12 and answers["prediction"].notna().all()
+
+
+def test_a_thin_budget_asks_only_the_most_telling_agents(inline):
+    random = np.random.default_rng(100)
+    table = pd.DataFrame(random.normal(size=(200, 12))).ewm(span=30).mean().add_prefix("x")
+    table.assign(y=table["x3"] + table["x10"] + random.normal(0, 0.01, 200)).to_csv("t.csv", index=False)
+    flags = ("--agents", 12, "--learner", "linear", "--protocol", "stacking", "--no-monitor")
+    inline("run", "t.csv", "--target", "y", *flags, "--out", "run")
+    table[:3].to_csv("new.csv", index=False)
+    inline("predict", "run", "new.csv", "--stream", "--predict-bits", 48, "--out", "out.csv")
+    asked = rows_of("out.csv")[0]["contributors"].split(";")
+    assert len(asked) == 4 and {"agent4", "agent11"} <= set(asked)
+    assert "only 4 of the 12 agents" in inline.stderr
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -172,6 +207,8 @@ def test_a_bad_row_gets_a_message_and_an_empty_answer(new, inline):
     assert answers["prediction"].dropna().equals(sound["prediction"].drop([0, 3]))
     assert (facts["bad_rows"], answers["t"][3]) == (2, sound["t"][3])
     assert all(words in inline.stderr for words in ("line 2: '1,2' has 2 cell", "line 5", "'warm'"))
+    Path("none.csv").write_text(lines[0])
+    assert stream(file="none.csv")[0].empty
 
 
 def test_parties_files_are_matched_as_they_come(inline):
@@ -239,6 +276,7 @@ def test_a_stream_in_python_takes_rows_of_any_shape(inline):
 
 
 @pytest.mark.parametrize("conditions", [{}, {"graph": "chain", "fault": "loss:0.1"}], ids=["plain", "timed"])
+@pytest.mark.filterwarnings("ignore:the rows took")
 def test_memory_does_not_grow_with_the_rows(trained, conditions):
     rows, held = sensors(160).to_dict("records"), []
     with open_run(trained()).stream(predict_bits=64, **conditions) as stream:
@@ -251,9 +289,10 @@ def test_memory_does_not_grow_with_the_rows(trained, conditions):
 
 
 class LooksBack(Averaging):
-    """Sends each row's output as the mean of it and the one before."""
+    """Mixes each row's output with the one before."""
 
     kinds = (Kind("smoothed", "up"),)
+    tasks = ("regression",)
 
     async def predict_agent(self, me, model):
         outputs = me.outputs(model)
@@ -264,7 +303,6 @@ class LooksBack(Averaging):
 
 
 def test_check_protocol_catches_a_batch_that_depends_on_its_order():
-    LooksBack.tasks = ("regression",)
     with pytest.raises(AssertionError, match="order"):
         check_protocol(LooksBack, rows=60)
 
