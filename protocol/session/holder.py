@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from colonnade.protocol.session import keys
-from colonnade.protocol.session.blend import Blend, OwnModel, as_outputs
+from colonnade.protocol.session.blend import Blend, OwnModel, as_outputs, as_scores
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examinee, Examiner
 from colonnade.protocol.session.noise import stray_chance
@@ -85,6 +85,7 @@ async def _as_agent(me: Agent, judge: Examinee, epsilon: float) -> AgentPart:
     model = model if me.stops_early else me.fit(truth, weights=weights, classify=True)
     link.send(FUSION, HELD_OUT, held_out[rows])
     stray = stray_chance(epsilon, me.classes) if me.classes else 0.0
+    judge.own_held_out = as_scores(held_out, me.classes, stray)
     return replace(part, own=OwnModel(model, me.classes, stray, _blends(job)))
 
 

@@ -78,6 +78,7 @@ class Examinee:
     train: Rows
     test: Rows | None
     heard: list[bytes] = field(default_factory=list)  # the frames that it got in the spot check
+    own_held_out: np.ndarray = field(default_factory=lambda: np.empty(0))  # the scores of `part.own`
 
     def __post_init__(self) -> None:
         if self.test is not None and self.job.absent:
@@ -107,13 +108,18 @@ class Examinee:
         link.phase, link.heard = "monitor", self.heard
         await answer(link, self.part, self.train.take(spot_rows(self.job, len(self.train))))
         link.heard = None
-        if self.job.monitor:
+        if job.monitor and not job.masked:
             await answer(link, self.part, self.train)
         if self.job.monitor and self.test is not None and _judged_alone(self.job, me, me.rank):
-            own, held_out = me.best_alone
-            link.send(FUSION, OWN_ERROR, [self._loss(me, held_out)])
-            scores = self.test.outputs(own.replying("probabilities") if me.classes else own)
-            link.send(FUSION, ANSWER, self.part.own.scores(self.test) if self.part.own else scores)
+            if self.part.own:
+                trial, scores = self.own_held_out, self.part.own.scores(self.test)
+            else:
+                own, held_out = me.best_alone
+                trial = probabilities(held_out) if me.classes else held_out
+                trial = trial if job.label_epsilon else np.array([self._loss(me, held_out)])
+                scores = self.test.outputs(own.replying("probabilities") if me.classes else own)
+            link.send(FUSION, OWN_ERROR, trial)
+            link.send(FUSION, ANSWER, scores)
 
     def _loss(self, me: Agent, held_out: np.ndarray) -> float:
         name = self.job.lead_metric(me.classes)
@@ -177,15 +183,23 @@ class Examiner:
         spot = self.train[spot_rows(self.job, len(self.train))]
         comparisons.append(self._compare(await ask(link, self.part, len(spot)), spot, "training"))
         found.excess, found.notes = verdict(comparisons)
-        if self.job.monitor:
+        if self.job.monitor and not self.job.masked:  # a second sum of these rows would show more of them
             found.train = self._measure(await ask(link, self.part, len(self.train)), self.train, self.names)
         if self.job.monitor and self.test is not None:
             able = [agent for agent in me.agents if _judged_alone(self.job, me, agent)]
-            losses = {agent: (await link.receive(agent, OWN_ERROR))[0] for agent in able}
+            losses = {agent: self._loss(await link.receive(agent, OWN_ERROR)) for agent in able}
             for agent in sorted(able, key=losses.__getitem__):
                 scores = (await link.receive(agent, ANSWER)).reshape(len(self.test), -1)
                 found.alone[agent - 1] = self._measure_scores(scores, self.test)
         return found
+
+    def _loss(self, trial: np.ndarray) -> float:
+        """An agent's own figure. Under noise it cannot know that, and sends its held-out scores instead."""
+        if self.job.label_epsilon is None:
+            return float(trial[0])
+        name = self.names[1]
+        value = self._measure_scores(trial.reshape(len(self.train), -1), self.train)[name]
+        return (value or 0.0) * (-1 if name in HIGHER_IS_BETTER else 1)
 
     def _measure(self, said: Prediction, outcomes: np.ndarray, names: list[str] | None = None) -> Metrics:
         shares = self.scale.probabilities(said.scores) if self.scale.classes else None

@@ -50,8 +50,7 @@ def may_lose_agents(job: Job) -> bool:
 
 
 def as_masked(job: Job) -> Job:
-    """Monitoring would repeat its sums over the same rows after a loss."""
-    return replace(job, monitor=False) if job.masked and may_lose_agents(job) else job
+    return job
 
 
 def protocol_of(job: Job, classes: int, agents: int) -> Protocol:

@@ -32,6 +32,7 @@ def test_a_useless_partner_costs_nothing(name, learner, classes):
     data = data.held_by(data.blocks[0], np.random.default_rng(3).normal(size=(1000, 2)))
     clean = data.train("averaging", learner, **HELD).result.judgement.alone[0][loss]
     judged = noised(data, name, 0.5, learner, rounds=2).result.judgement
+    assert list(judged.alone) == [0, 1][: 1 + (name == "stacking")]
     assert judged.alone[0][loss] == pytest.approx(clean, rel=0.02)
     assert judged.test[loss] <= 1.01 * judged.alone[0][loss]
 
