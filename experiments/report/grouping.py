@@ -13,7 +13,8 @@ from colonnade.experiments.study.schema import Data
 PARTIES = (
     *("learner", "agents", "agent", "partition", "only", "weight", "absent"),
     *("labels_at", "label_holder", "align", "label_epsilon", "label_range"),
-    *("graph", "fault", "patience", "lifetime"),
+    *("graph", "fault", "patience", "lifetime", "rows_per_day", "link", "edge_metres"),
+    *("battery_joules", "radio_nj", "radio_near_pj", "radio_far_pj"),
 )
 # These change the test rows or the target, so errors cannot be compared across them.
 PROBLEM = {*Data.__struct_fields__, *ReadOptions.__struct_fields__, "test_size", "split"} - set(PARTIES)

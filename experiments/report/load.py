@@ -52,7 +52,7 @@ def _graphs(details: Sequence[Detail]) -> Figure:
     ]
     scale = LogNorm(min(loads) / 1.1, max(loads) * 1.1, clip=True)
     for axes, detail in zip(grid, details, strict=True):
-        _graph(axes, detail, scale)
+        _graph(axes, detail, scale, 1000 if details[1:] else 2500)
     bar = figure.colorbar(grid[0].collections[1], ax=grid, shrink=0.7, label="Bytes through the node")
     bar.ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(loads) < 300 * min(loads) else (1,)))
     bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: naming.size(value)))
@@ -60,7 +60,8 @@ def _graphs(details: Sequence[Detail]) -> Figure:
     return figure
 
 
-def _graph(axes: Axes, detail: Detail, scale: LogNorm) -> None:
+def _graph(axes: Axes, detail: Detail, scale: LogNorm, ink: float) -> None:
+    """`ink` is the area of all the nodes together, in square points."""
     network, names = _network(detail), detail.parties
     ranks = {name: rank for rank, name in enumerate(names)}
     ends = np.array([[ranks[edge["from"]], ranks[edge["to"]]] for edge in network["edges"]])
@@ -74,7 +75,7 @@ def _graph(axes: Axes, detail: Detail, scale: LogNorm) -> None:
     colours = [style.GREY if size else style.FAINT for size in carried]
     widths = 0.3 + 3 * np.sqrt(carried / max(carried.max(), 1))
     axes.add_collection(LineCollection(list(places[ends]), colors=colours, linewidths=widths, zorder=1))
-    size = float(np.clip(2500 / len(names), 6, 120))
+    size = float(np.clip(ink / len(names), 4, 120))
     look: dict = {"cmap": "viridis_r", "norm": scale, "edgecolors": style.INK, "linewidths": 0.3, "zorder": 2}
     axes.scatter(*places[1:].T, size, np.maximum(loads[1:], 1), **look)
     axes.scatter(*places[:1].T, max(size, 40), np.maximum(loads[:1], 1), marker="s", **look)

@@ -206,7 +206,8 @@ def _planned(sweep: SweepFolder, planned: Listed, study: Study, link: str | None
     if (path / folder.SUMMARY).exists():
         try:
             run = RunFolder(path)
-            return _finished(planned.id, planned.settings, run, _relinked(run.study(), study, link))
+            links = _relinked(run.study(), study, link or planned.settings.get("link"))
+            return _finished(planned.id, planned.settings, run, links)
         except InputError as error:
             return Record(planned.id, planned.settings, "damaged", str(error).replace(f"{sweep.path}/", ""))
     if isinstance(failure := sweep.outcome(planned.id), Failure):
