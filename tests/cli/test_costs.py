@@ -67,6 +67,18 @@ def test_a_sweep_has_a_column_for_each_cost(inline):
         assert float(row["predict_bits_per_row"]) == summary["predict_bits"]
 
 
+def test_a_sweep_gives_exposure_by_viewer_and_masks_what_it_can(inline):
+    lists = {"protocol": ["averaging", "stacking"], "masked": [False, True]}
+    flags = {"rows": 200, "agents": 3, "learner": "linear", "audit": True}
+    with pytest.warns(UserWarning, match="stacking cannot be masked"):
+        found = run_study("friedman1", "out", sweep=lists, jobs=1, **flags)
+    assert found["masked"].tolist() == [False, True, False]
+    seen = RunFolder(Path("out/runs", found["id"][1])).summary["exposure"]["viewers"]["fusion"]
+    apart, summed = found["exposure_fusion_worst"][:2]
+    assert apart > summed == pytest.approx(np.mean([own["worst"] for own in seen.values()]))
+    assert "use averaging" in inline.refusal(*RUN, "--masked", "--check")
+
+
 def test_an_estimator_trains_on_a_failing_network_and_is_saved(inline):
     edges = [("fusion", "agent1", 10), ("agent1", "agent2"), ("fusion", "agent3", 200)]
     model = ColonnadeRegressor(3, "linear", protocol="stacking", graph=edges, fault="crash:agent2:0")
