@@ -9,7 +9,6 @@ from colonnade import Agent, Codebook, Fusion, Grouped, InputError, Integers, St
 from colonnade.protocol.frugal import messages as say
 from colonnade.protocol.frugal.tuning import (
     ANSWER_SHARES,
-    CLASS_CELLS,
     HEADER_BITS,
     LIFETIME_BALANCE,
     MOST_ANSWERS,
@@ -58,25 +57,28 @@ def _is_short(size: int) -> bool:
 
 
 def most_cells(rows: int, width: int, bits: float | None) -> int:
-    count = np.clip(rows // ROWS_A_CELL, 4, MOST_CELLS * (CLASS_CELLS if width > 1 else 1))
+    count = np.clip(rows // ROWS_A_CELL[width > 1], 4, MOST_CELLS[width > 1])
     return int(count if bits is None else min(count, max(2 ** min(bits / 2, 30), 2)))
 
 
 def tree_bytes(me: Agent, count: int, rows: int, merging: bool) -> float:
     """The most that a new tree takes, with the cells of so many rows."""
-    frames = 3 * me.size(say.DESCRIBE, 0) + say.word_bytes(rows, count, 1) + table_bytes(count, me.width)
+    frames = 2 * me.size(say.DESCRIBE, 0) + say.word_bytes(rows, count, 1) + table_bytes(count, me.width)
     births = me.size(say.BIRTHS, count - 1, Integers(count)) if merging else 0
     return frames + births + me.size(say.CELLS, rows, Grouped(count, np.empty(0, int)))
 
 
-def cells_and_rows(me: Agent, room: float, most: int, rows: int, merging: bool) -> tuple[int, int]:
+def cells_and_rows(
+    me: Agent, room: float, most: int, least: int, rows: int, merging: bool
+) -> tuple[int, int]:
     """For a tree that has so many bytes: the most cells that leave it rows enough, and those rows."""
     enough = (
         count
         for count in range(most, 2, -1)
-        if tree_bytes(me, count, min(rows, ROWS_A_SQUARE * count**2 // me.width), merging) <= room
+        if tree_bytes(me, count, min(rows, max(least, int(ROWS_A_SQUARE * count**2 / me.width))), merging)
+        <= room
     )
-    count = next(enough, 2)
+    count = next(enough, min(most, 3))
     return count, bisect_right(
         range(1, rows + 1), room, key=lambda stop: tree_bytes(me, count, stop, merging)
     )

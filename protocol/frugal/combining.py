@@ -22,6 +22,7 @@ from colonnade.protocol.frugal.prediction import Layers
 from colonnade.protocol.frugal.surface import fit_surface
 from colonnade.protocol.frugal.tuning import (
     COARSER,
+    FEWEST_FURTHER,
     JUDGED_ROWS,
     LAYER_GAIN,
     LEAST_ROWS,
@@ -46,6 +47,21 @@ def bits_of(descriptions: list[Description]) -> float:
     return gaps + sum(math.log2(len(each.table)) + PART_BITS for each in descriptions)
 
 
+def _valued(held: list[Description]) -> list[int]:
+    """The places of those whose values count: not cells of columns, beside a fair rounding of the same output.
+
+    A cell's value comes from fits that saw its rows' labels, and a row's own output does not. Their difference
+    would give the label away.
+    """
+    rounded = {(each.rank, each.fit): len(each.table) for each in held if not each.cuts_columns}
+    return [
+        place
+        for place, each in enumerate(held)
+        if not each.cuts_columns
+        or rounded.get((each.rank, each.fit), 0) < min(FEWEST_FURTHER, len(each.table))
+    ]
+
+
 class Combining:
     def __init__(self, me: Agent, sample: Sample, strengths: np.ndarray, start: np.ndarray) -> None:
         self.me, self.sample, self.strengths, self.start = me, sample, strengths, start
@@ -57,19 +73,16 @@ class Combining:
 
     def weigh(self, held: list[Description]) -> Sum:
         held, goal = self.level(held)
-        channels = np.array([each.values for each in held])
-        weights, offset = goal.weigh(channels, self._guess(held, channels, goal), self.start)
+        channels, weights, used = np.array([each.values for each in held]), np.zeros(len(held)), _valued(held)
+        guessed = self._guess([held[place] for place in used], channels[used], goal)
+        weights[used], offset = goal.weigh(channels[used], guessed, self.start)
         summed = WeightedSum(weights, offset, gram(channels, goal.weights), goal.logistic)
         return Sum(summed, offset + mix(weights, channels))
 
     def _guess(self, held: list[Description], channels: np.ndarray, goal: Goal) -> np.ndarray:
-        """From the strengths, at the overlap that suits the rows. A fit's finest tree stands for it."""
-        best = {(each.rank, each.number // 2): place for place, each in enumerate(held) if each.cuts_columns}
-        best |= {
-            (each.rank, each.number // 2): place for place, each in enumerate(held) if not each.cuts_columns
-        }
-        agents = np.array([rank - 1 for rank, fit in best if not fit], int)
-        firsts, guesses = [place for (_, fit), place in best.items() if not fit], []
+        """For one description of each first fit, from the strengths, at the overlap that suits the rows."""
+        places = {each.rank - 1: place for place, each in enumerate(held) if not each.fit}
+        agents, firsts, guesses = list(places), list(places.values()), []
         some = slice(JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
         few = goal.take(some)
         for overlap in OVERLAPS:
@@ -115,12 +128,9 @@ class Combining:
         stakes = Counter[int]()
         for each, weight in zip(held, summed.weights.weights, strict=True):
             stakes[each.rank] += abs(weight) * each.values.std()
-        read = sorted(range(len(held)), key=lambda i: (held[i].number // 2, -stakes[held[i].rank]))[
-            :MOST_READ
-        ]
-        rounded = {(each.rank, each.number // 2) for each in held if not each.cuts_columns}
-        located = [i for i in read if held[i].cuts_columns]
-        curved = [i for i in read if i not in located or (held[i].rank, held[i].number // 2) not in rounded]
+        read = sorted(range(len(held)), key=lambda i: (held[i].fit, -stakes[held[i].rank]))[:MOST_READ]
+        located, valued = [i for i in read if held[i].cuts_columns], _valued(held)
+        curved = [i for i in read if i in valued]
         curved += [-1] * (len(read) < len(held))
         # On fewer rows than its own model was fitted to, that model knows more than it could learn again.
         afresh = self.sample.whole and len(summed.scores) == len(self.sample)

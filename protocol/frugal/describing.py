@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent
-from colonnade.protocol.frugal.cells import Tree, means, merged
+from colonnade.protocol.frugal.cells import ColumnTree, OutputTree, Tree, means, merged
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence
 from colonnade.protocol.frugal.goal import Goal
 from colonnade.protocol.frugal.labels import Sample
 from colonnade.protocol.frugal.prediction import AgentModel, Frame, Signal, evenly
-from colonnade.protocol.frugal.tuning import CLASS_STEP, EVIDENCE, FINE_STEPS, FINEST_STEP
+from colonnade.protocol.frugal.tuning import CLASS_STEP, EVIDENCE, FINE_STEPS, FINEST_STEP, MOST_CELLS
 
 COLUMNS, OUTPUT = range(2)
 
@@ -34,6 +34,10 @@ class Description:
     @property
     def values(self) -> np.ndarray:
         return self.table[self.cells]
+
+    @property
+    def fit(self) -> int:
+        return self.number // 2
 
     @property
     def cuts_columns(self) -> bool:
@@ -54,11 +58,9 @@ class Fit(NamedTuple):
     outputs: np.ndarray  # for the sample, each from a model that did not see its row
 
 
-def step_for(outputs: np.ndarray, logistic: bool) -> float:
-    """To which an agent rounds these outputs, where bits are free. It keeps cells' numbers exact."""
-    if logistic and outputs.shape[1] > 1:
-        return CLASS_STEP
-    return float(np.clip(outputs.std() / FINE_STEPS, FINEST_STEP, 1))
+def step_for(spread: float, width: int) -> float:
+    """To which an agent rounds outputs of this standard deviation, where bits are free. Cells stay exact."""
+    return CLASS_STEP if width > 1 else float(np.clip(spread / FINE_STEPS, FINEST_STEP, 1))
 
 
 class Describer:
@@ -76,10 +78,15 @@ class Describer:
         """A new tree of at most so many cells, and its table."""
         signal, outputs = self.fits[number // 2]
         target = evenly(outputs, signal.prior is not None)
-        columns = self.me.coded.take(self.sample.rows) if number % 2 == COLUMNS else None
-        tree = Tree.grow(columns, target, count)
-        self.trees[number] = tree, tree.cells(target if columns is None else columns.values)
-        return tree, means(self.trees[number][1], outputs)
+        coded = self.me.coded.take(self.sample.rows) if number % 2 == COLUMNS else None
+        tree, grown = (
+            OutputTree.grow(target, count)
+            if coded is None
+            else ColumnTree.grow(coded, target, min(count, MOST_CELLS[0]))
+        )
+        cells = tree.cells(target if coded is None else coded.values)
+        self.trees[number] = tree, cells
+        return tree, means(np.r_[cells, grown], np.vstack([outputs, outputs[: len(grown)]]))
 
     def cells(self, number: int, count: int) -> np.ndarray:
         tree, finest = self.trees[number]
@@ -109,10 +116,10 @@ class Describer:
         signals = [self.fits[number // 2].signal for number, _ in wanted]
         for place, (number, count) in enumerate(wanted):
             if count:
-                tree = self.trees[number][0].cut_to(count)
-                signals[place] = replace(signals[place], tree=tree, cuts_columns=number % 2 == COLUMNS)
+                tree = self.trees[number][0]
+                signals[place] = replace(signals[place], tree=tree, into=merged(tree.births, count))
         if seen is not None and wanted:
             cells = [self.cells(number, count)[: seen[number]] for number, count in wanted]
             return AgentModel(signals, Frame.of_cells([count for _, count in wanted], cells), chair)
         width = sum(1 if count else self.me.width for _, count in wanted)
-        return AgentModel(signals, Frame(width, step_for(self.fits[0].outputs, bool(self.me.classes))), chair)
+        return AgentModel(signals, Frame(width, step_for(self.fits[0].outputs.std(), self.me.width)), chair)

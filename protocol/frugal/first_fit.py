@@ -48,7 +48,7 @@ class FirstFit(NamedTuple):
             )
         y = indicators(known.labels, me.classes) if me.classes else known.labels
         goal = Goal.of(y, known.weights if me.weights is None else me.weights, bool(me.classes))
-        held_out = goal.levelled(held_out, folds)
+        held_out = goal.levelled(held_out, folds) if me.width == 1 else held_out
         some = slice(None, None, 1 + y.size * me.width // CALIBRATION_VALUES)
         goal = goal.take(some)
         mean = goal.weights @ goal.y / len(goal.y)

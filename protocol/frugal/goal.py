@@ -57,7 +57,13 @@ class Goal:
         noise = 1.0 if self.logistic else self.loss(start + summed)
         loosely = noise * np.r_[1, np.full(width, 0.1)]
         scale, offset = stack(
-            summed[None], self.y, np.r_[1, start], np.diag(loosely), self.logistic, self.weights
+            summed[None],
+            self.y,
+            np.r_[1, start],
+            np.diag(loosely),
+            self.logistic,
+            self.weights,
+            by_class=True,
         )
         if count == 1:
             return scale * guess, offset
@@ -75,4 +81,12 @@ class Goal:
         ridge = ridges[np.argmax(explained - np.log1p(sizes / ridges).sum(axis=1)), 0]
         precision = np.diag(np.r_[np.full(count, ridge), np.full(width, 0.1 * noise)])
         precision[:count, :count] -= 0.99 * ridge * np.outer(guess, guess) / (guess @ guess + 1e-100)
-        return stack(channels, self.y, np.r_[scale * guess, offset], precision, self.logistic, self.weights)
+        return stack(
+            channels,
+            self.y,
+            np.r_[scale * guess, offset],
+            precision,
+            self.logistic,
+            self.weights,
+            by_class=True,
+        )

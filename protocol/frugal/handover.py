@@ -7,7 +7,7 @@ import numpy as np
 from colonnade import FUSION, Agent, Codebook, Consensus, Fusion, Stepped, WeightedSum
 from colonnade.protocol.frugal import budgets
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.cells import Tree, means
+from colonnade.protocol.frugal.cells import OutputTree, means
 from colonnade.protocol.frugal.combining import Combining, bits_of
 from colonnade.protocol.frugal.describing import OUTPUT, Description, step_for
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence, guess, origin
@@ -55,11 +55,11 @@ def wanted_of(words: np.ndarray) -> Wanted:
 
 def hand_over(
     combining: Combining, held: list[Description], bits: float | None, room: float, short: bool
-) -> ChairModel:
+) -> tuple[ChairModel, Wanted]:
     """Tell the agents what to send, and the fusion rank how to read it. `room` is for each of its codes."""
     me, logistic = combining.me, bool(combining.me.classes)
     held = sorted(
-        held, key=lambda each: (each.rank, each.number // 2, -len(each.table) if bits else each.cuts_columns)
+        held, key=lambda each: (each.rank, each.fit, -len(each.table) if bits else each.cuts_columns)
     )
     summed = combining.weigh(held)
     layers, scores = combining.layers(held, summed)
@@ -110,7 +110,7 @@ def hand_over(
         if alike
         else None
     )
-    return ChairModel(frames, inputs, summed.weights, layers, stand_in, answer, consensus)
+    return ChairModel(frames, inputs, summed.weights, layers, stand_in, answer, consensus), wanted[me.rank]
 
 
 async def take_over(me: Fusion, chair: int, strengths: np.ndarray, coded: bool) -> FusionModel:
@@ -139,7 +139,7 @@ def _input(each: Description, wanted: Wanted, me: Agent, free: bool, located: bo
 
     Where bits are free, a fit's output itself takes the place of its first description's values in the sum.
     """
-    output, cell, fit = -1, -1, each.number // 2
+    output, cell, fit = -1, -1, each.fit
     if (free or each.rank == me.rank) and (2 * fit + OUTPUT, 0) not in wanted:
         output = _width(wanted, me)
         wanted.append((2 * fit + OUTPUT, 0))
@@ -185,28 +185,29 @@ def guessed_counts(strengths: np.ndarray, width: int, bits: float | None) -> np.
     asked = max(min(int(bits / (GUESSED_BITS + np.log2(width))), np.count_nonzero(strengths)), 1)
     counts = np.ones(len(strengths), int)
     counts[np.argsort(-strengths, kind="stable")[:asked]] = min(
-        2 ** min(bits / asked - 0.002, 30) - 1, 4 * MOST_CELLS
+        2 ** min(bits / asked - 0.002, 30) - 1, MOST_CELLS[1]
     )
     return counts
 
 
-def _guessed_cells(me: Agent | Fusion, strength: float, count: int) -> tuple[Tree, np.ndarray]:
+def _guessed_cells(me: Agent | Fusion, strength: float, count: int) -> tuple[OutputTree, np.ndarray]:
     """For made-up outputs of an agent of that strength, which both ends draw alike."""
     random, logistic = me.random("guessed cells"), bool(me.classes)
     outputs = np.sqrt(strength) * random.normal(size=(JUDGED_ROWS, me.width))
     if logistic:
         outputs += strength * (indicators(np.arange(JUDGED_ROWS) % me.classes, me.classes) - 1 / me.classes)
         outputs = evidence(outputs, np.full(me.width, 1 / me.classes))
-    tree = Tree.grow(None, even := evenly(outputs, logistic), count)
-    return tree, means(tree.cells(even), outputs)
+    tree, cells = OutputTree.grow(evenly(outputs, logistic), count)
+    return tree, means(cells, outputs)
 
 
 def guessed_agent(me: Agent, own: FirstFit, count: int = 0) -> AgentModel:
-    tree = _guessed_cells(me, own.strength, count)[0] if count else None
-    signals = [Signal(own.model, own.prior, tree)] if own.strength and count != 1 else []
-    return AgentModel(
-        signals, Frame(me.width, step_for(np.sqrt(own.strength) * np.array([[-1], [1]]), False))
-    )
+    signal = Signal(own.model, own.prior)
+    if count > 1:
+        tree, table = _guessed_cells(me, own.strength, count)
+        signal = replace(signal, tree=tree, into=np.arange(len(table)))
+    signals = [signal] if own.strength and count != 1 else []
+    return AgentModel(signals, Frame(me.width, step_for(np.sqrt(own.strength), me.width)))
 
 
 def guessed_fusion(me: Fusion, strengths: np.ndarray, counts: np.ndarray) -> FusionModel:

@@ -15,11 +15,14 @@ from colonnade.protocol.frugal.tuning import (
     CELL_BYTES,
     FEWEST_LABELS,
     FIRST_LABEL_SHARE,
+    FIT_ROWS,
     LABEL_BITS,
     LABEL_GROUPS,
     LABEL_SHARE,
+    MOST_LABEL_SHARE,
     MOST_READ,
     MOST_VALUES,
+    STRATUM,
     WEIGHT_BITS,
 )
 from colonnade.scores import indicators
@@ -79,6 +82,10 @@ class Teacher:
         stop = me.n
         if not self._fit(everyone, self.bits, LABEL_SHARE * room):
             stop = me.affordable(lambda stop: self.price(everyone, 0, stop), me.n, FIRST_LABEL_SHARE * room)
+            if stop < FIT_ROWS:  # too few to learn from, which no cells would make up for
+                stop = me.affordable(
+                    lambda stop: self.price(everyone, 0, stop), min(FIT_ROWS, me.n), MOST_LABEL_SHARE * room
+                )
         return await self._teach(everyone, 0, max(stop, min(FEWEST_LABELS, me.n)))
 
     async def teach_chair(self, chair: int, strength: float, room: float) -> float:
@@ -128,15 +135,17 @@ class Teacher:
 
 
 class Sample:
-    """Where all have the labels, a rare class comes early in the order, and weights make up for that."""
+    """Where all have the labels, rare ones come early in the order, and weights make up for that."""
 
     def __init__(self, me: Agent, known: Known) -> None:
         most = max(MOST_VALUES // ((len(me.agents) + MOST_READ + me.width) * me.width), 1)
         self._classes, self._counts = me.classes, None
-        if me.classes and all_informed(me):
-            self._counts = np.bincount(me.labels)
-            turns = me.random("sample").exponential(size=me.n) * np.sqrt(self._counts)[me.labels]
+        if all_informed(me):
+            strata = me.labels if me.classes else np.rint(me.y[:, 0] / STRATUM).clip(-8, 8).astype(int) + 8
+            self._counts = np.bincount(strata)
+            turns = me.random("sample").exponential(size=me.n) * np.sqrt(self._counts)[strata]
             self.rows = turns.argsort(kind="stable")[:most].copy()
+            self._strata = strata[self.rows]
         else:
             self.rows = _order(me)[:most].copy()
         self.places = self.rows if known.rows is None else np.arange(min(len(known.rows), most))
@@ -159,9 +168,10 @@ class Sample:
 
     def weights(self, stop: int) -> np.ndarray:
         """For a fit to the first rows. `me` adds the user's weights, where it has them."""
-        weights, labels = np.ones(stop), self.labels[:stop]
+        weights = np.ones(stop)
         if self._counts is not None:
-            weights = self._counts[labels] / np.bincount(labels)[labels]
+            strata = self._strata[:stop]
+            weights = self._counts[strata] / np.bincount(strata)[strata]
         return weights if self._sent_weights is None else weights * self._sent_weights[:stop]
 
     def goal(self, stop: int) -> Goal:

@@ -23,7 +23,7 @@ from colonnade import (
     WeightedSum,
     stored_as,
 )
-from colonnade.protocol.frugal.cells import Tree
+from colonnade.protocol.frugal.cells import ColumnTree, Tree
 from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.messages import SIGNALS
 from colonnade.protocol.frugal.surface import Surface
@@ -57,7 +57,8 @@ class Frame:
         books = []
         for place, count in enumerate(counts):
             gap = int(place == 0)
-            code = Code(count + gap) if seen is None else Code.learn(seen[place] + gap, count + gap)
+            levels = int(count) + gap
+            code = Code(levels) if seen is None else Code.learn(seen[place] + gap, levels)
             books.append(Codebook(code, -float(gap), 1.0))
         return cls(len(counts), coding=Coding(books))
 
@@ -84,13 +85,17 @@ class Signal:
     model: Model
     prior: np.ndarray | None  # of the classes, if the output is to be the evidence of the model's log-odds
     tree: Tree | None = None
-    cuts_columns: bool = False  # or else the output
+    into: np.ndarray = field(
+        default_factory=lambda: np.empty(0, int)
+    )  # the cell that each of the tree's is merged into
 
     def of(self, me: PredictingAgent) -> np.ndarray:
-        if self.tree and self.cuts_columns:
-            return self.tree.cells(me.coded.values)[:, None]
+        if isinstance(self.tree, ColumnTree):
+            return self.into[self.tree.cells(me.coded.values), None]
         output = evidence(me.outputs(self.model), self.prior)
-        return self.tree.cells(evenly(output, self.prior is not None))[:, None] if self.tree else output
+        if self.tree is None:
+            return output
+        return self.into[self.tree.cells(evenly(output, self.prior is not None)), None]
 
 
 @stored_as("frugal answer")
@@ -270,8 +275,8 @@ class AgentModel:
         elif self.signals and self.chair in me.agents:
             self.frame.send(me, self.chair, np.hstack([signal.of(me) for signal in self.signals]), me.present)
         elif self.signals:
-            tree = self.signals[0].tree
-            frame = Frame.of_cells([tree.count]) if tree else replace(self.frame, width=me.width)
+            into = self.signals[0].into
+            frame = Frame.of_cells([into[-1] + 1]) if len(into) else replace(self.frame, width=me.width)
             frame.send(me, FUSION, self.signals[0].of(me), me.present)
 
 

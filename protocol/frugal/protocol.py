@@ -160,7 +160,7 @@ async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
         if number not in describer.trees:
             tree, table = describer.grow(number, count)
             me.send(chair, say.TABLE, table.ravel(), codec=budgets.table_codec(table))
-            if (count := tree.count) == 1:
+            if (count := len(table)) == 1:
                 continue
             if coded:
                 me.send(chair, say.BIRTHS, tree.births, codec=Integers(count))
@@ -207,10 +207,10 @@ class Chair:
             await self._refits(most)
         self.short |= not self._has_every_row()
         self._fit_the_bits()
-        model = handover.hand_over(self.combining, self.held, self.bits, self._answer_bytes, self.short)
-        own = self.describer.model(
-            [(each.number, 0) for each in self.held if each.rank == self.me.rank], self.me.rank, None
+        model, wanted = handover.hand_over(
+            self.combining, self.held, self.bits, self._answer_bytes, self.short
         )
+        own = self.describer.model(wanted, self.me.rank, None)
         return replace(own, as_chair=model)
 
     async def _first_trees(self, most: int) -> None:
@@ -219,22 +219,28 @@ class Chair:
         if self.bits is not None:
             self.others = self.others[: int(self.bits)]
 
-        def plan() -> tuple[list[tuple[int, int]], int, int]:
-            trees = [(rank, kind) for rank in self.others for kind in self._kinds(rank)[: 1 + coded]]
-            room = self.left / len(trees) - _NAMING * (coded or len(trees) <= tuned.MOST_READ)
-            count, stop = budgets.cells_and_rows(self.me, room, most, rows, coded)
-            return trees, count, stop
+        def trees(asked: int) -> list[tuple[int, int]]:
+            return [(rank, kind) for rank in self.others[:asked] for kind in self._kinds(rank)[: 1 + coded]]
 
-        if plan()[2] < rows:  # an agent that knows nothing alone is worth asking only if bytes are plentiful
+        def plan(asked: int) -> tuple[int, int]:
+            room = self.left / len(trees(asked)) - _NAMING * (coded or asked <= tuned.MOST_READ)
+            return budgets.cells_and_rows(self.me, room, most, max(tuned.LEAST_ROWS, asked), rows, coded)
+
+        if plan(len(self.others))[1] < rows:  # one that knows nothing alone is asked only if bytes abound
             self.others = [rank for rank in self.others if self.combining.strengths[rank - 1]] or self.others
-        while len(self.others) > 1 and plan()[2] < tuned.LEAST_ROWS:
-            self.others = self.others[: int(0.9 * len(self.others))]
-        trees, count, stop = plan()
+        asked = len(self.others)
+        while asked > 1 and plan(asked)[1] < min(max(tuned.LEAST_ROWS, asked), rows):
+            asked = int(0.95 * asked)
+        count, stop = plan(asked)
         self.short = count < most
         if coded and stop < rows:
             stop = max(int(tuned.PILOT_SHARE * stop), min(stop, tuned.JUDGED_ROWS // 2))
-        for rank, kind in trees if stop >= min(tuned.LEAST_ROWS, rows) else ():
-            await self._new_tree(rank, kind, count, stop)
+        for rank, kind in trees(len(self.others)) if stop >= min(tuned.LEAST_ROWS, rows) else ():
+            if (
+                budgets.tree_bytes(self.me, count, stop, coded) + _NAMING * (coded or kind == COLUMNS)
+                <= self.left
+            ):
+                await self._new_tree(rank, kind, count, stop)
 
     async def _more_rows(self) -> None:
         """As many as the rest of the bytes buy, at what a row has cost so far."""

@@ -3,13 +3,13 @@
 import numpy as np
 
 # Cells.
-MOST_CELLS = 64  # of a tree on an agent's columns, or on an output of one value
-CLASS_CELLS = 8  # times more, for an output of a value for each class
-ROWS_A_CELL = 12  # of the sample, at the least
-ROWS_A_SQUARE = 9  # where bytes are short, the sample has so many rows for the square of a tree's cells
+MOST_CELLS = (64, 1000)  # of a tree: for an output of one value, and of one for each class
+ROWS_A_CELL = (12, 6)  # of the sample, at the least; likewise
+ROWS_A_SQUARE = 2.5  # where bytes are short, the sample has so many rows for the square of a tree's cells
 LEAST_IN_CELL = 4  # rows
 FEWEST_FURTHER = 8  # cells; a further tree that can have no more is not bought
-TABLE_BYTES = (1.1, 0.4)  # for a value of a cell: if it has one, and if one for each class
+TABLE_BYTES = (1.1, 0.55)  # for a value of a cell: if it has one, and if one for each class
+STRATUM = 1.0  # standard deviations of a real label, within which rows are equally rare
 LABEL_GROUPS = 4  # quantiles of a real label, given which cells are coded
 
 # Refits.
@@ -58,6 +58,8 @@ LIFETIME_BALANCE = 8  # for each agent: a prediction's bits, squared, over the t
 # Labels at one party.
 LABEL_SHARE = 0.5  # of the budget, if that gives every agent every label
 FIRST_LABEL_SHARE = 0.35  # for the labels that every agent gets, if not
+FIT_ROWS = 1200  # with fewer labels than this, they may take more
+MOST_LABEL_SHARE = 0.95
 CELL_BYTES = 1.0  # what the chair expects to spend on a row's cells, beside its label
 LABEL_BITS = 3  # for a real label, at the least
 WEIGHT_BITS = 5  # for a row's weight, at most
