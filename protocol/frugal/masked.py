@@ -49,7 +49,8 @@ class MaskedFrugal(Protocol):
             refit, gain, sketch = _refit(me, own, residual, rows)
             await me.add_up(GAIN, [gain], rows)
             await me.add_up(SKETCH, sketch, rows, _bits(me, OUTPUT_BITS))
-            own = own.moved(*await me.receive(FUSION, STEP), refit)
+            scale, step = await me.receive(FUSION, STEP)
+            own = own.moved(scale, step, refit)
             await me.end_round(own.model)
         return own.model
 
@@ -120,7 +121,7 @@ def _refit(me: Agent, own: _Own, residual: np.ndarray, rows: np.ndarray) -> tupl
         curvature = (np.abs(residual) * (1 - np.abs(residual))).clip(LEAST_CURVATURE) * min(me.width, 2)
     weights = np.ones(len(rows))
     if me.weights is not None:
-        weights = (class_emphasis(me.y, me.weights)[0] if me.classes else me.weights)[rows]
+        weights = np.asarray(class_emphasis(me.y, me.weights)[0] if me.classes else me.weights)[rows]
     firmness = curvature.mean(axis=1)
     beyond = firmness if me.weights is None else firmness * weights / me.weights[rows].clip(1e-12)
     fit, fitted = me.cross_fit(residual / firmness[:, None], rows, weights=beyond, stop_early=True)

@@ -155,8 +155,12 @@ async def as_fusion(
             columns = {agent: list(theirs.arrays) for agent, theirs in papers.items()}
             priors = _informed(knowledge, link, known)
             if knowledge.informed is not None:  # no test label was sent, and those of training may be noised
-                given = _as_columns(np.ravel(knowledge.labels)[rows], classes) if own is sent.train else None
-                priors = (_informed(knowledge, link, given) if given is not None else {}) | {FUSION: known}
+                given = (
+                    _informed(knowledge, link, _labels_known(knowledge, ())[rows])
+                    if own is sent.train
+                    else {}
+                )
+                priors = given | {FUSION: known}
             stages.append(Evidence(messages, columns, priors))
     news = [await handshake.told(link, agent) for agent in agents]
     viewers = by_viewer(stages, link.parties, job.holder, job.seed)

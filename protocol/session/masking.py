@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model
 from colonnade.errors import InputError
 from colonnade.protocol.session import keys, summed
@@ -53,6 +54,19 @@ def as_masked(job: Job) -> Job:
     return job
 
 
+def kept_rows(job: Job, present: np.ndarray) -> np.ndarray:
+    """Which rows the job uses, given agents x rows. A row that one agent alone has would be summed alone."""
+    holders = present.sum(axis=0)
+    if job.keep != "all":
+        return np.asarray(holders == len(present))
+    return np.asarray(holders >= (min(keys.LEAST_AGENTS, len(present)) if job.masked else 0))
+
+
+def encoder_for(job: Job, encoder: Encoder) -> Encoder:
+    """An answer for an empty row is a constant, which hides nobody. So under masks the agent is absent."""
+    return replace(encoder, saw_empty_rows=False) if job.masked else encoder
+
+
 def protocol_of(job: Job, classes: int, agents: int) -> Protocol:
     """What the driver runs."""
     protocol = job.protocol_for(classes)
@@ -80,7 +94,7 @@ class Masked(Protocol):
     async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
         assert self.own is not None
         me._link.masks = me._link.masks or Masks()
-        me.send = _refusing(me.send, me.rank, ("control",))  # type: ignore[method-assign]
+        me.send = _refusing(me.send, me.rank, ("control",))
         await self.own.predict_agent(me, model)
 
     async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
@@ -110,7 +124,7 @@ class _Training(Protocol):
 
     async def agent(self, me: Agent) -> Any:
         await self._begin(me)
-        me.send = _refusing(me.send, me.rank, ("control", "scalars"))  # type: ignore[method-assign]
+        me.send = _refusing(me.send, me.rank, ("control", "scalars"))
 
         async def settle(model: Any) -> Any:
             if not isinstance(model, Model):

@@ -14,7 +14,7 @@ def private_generator(secret: int | None, *stream: int | str) -> np.random.Gener
 
     NumPy's own generators can be told from their outputs.
     """
-    from randomgen import ChaCha
+    from randomgen import ChaCha  # type: ignore[import-untyped]
 
     words = [word if isinstance(word, str) else int(word) for word in stream]
     key = hashlib.sha256(

@@ -64,7 +64,7 @@ def is_masked(part: AgentPart | FusionPart) -> bool:
 
 
 def adds_alike(combiner: Any) -> bool:
-    return type(combiner) is WeightedSum and not np.ptp(combiner.weights) and combiner.weights.all()
+    return type(combiner) is WeightedSum and not np.ptp(combiner.weights) and bool(combiner.weights.all())
 
 
 def permitted(part: FusionPart, asked: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ async def answer(link: Link, part: AgentPart, rows: Rows, request: np.ndarray) -
 
 async def ask(link: Link, part: FusionPart, asked: np.ndarray, called: list[int]) -> np.ndarray:
     """The fusion rank's side, towards the `called` agents (from 0). Returns the scores."""
-    wanted, adding = asked.any(axis=1), asked.any(axis=0)
+    wanted, adding = asked.sum(axis=1) > 0, asked.sum(axis=0) > 0
     link.send(np.flatnonzero(adding) + 1, WANTED, pack_tightly(np.r_[wanted, adding]))
     link.send([i + 1 for i in called if not adding[i]], WANTED, pack_tightly(np.zeros(1, bool)))
     scores = np.tile(part.scale.prior, (len(asked), 1))
