@@ -21,7 +21,7 @@ from colonnade.experiments.run.predicting import Answers, predict
 from colonnade.experiments.run.python_stream import Stream
 from colonnade.experiments.run.request import CONDITIONS, Request
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.schema import located, open_study
 from colonnade.experiments.sweep import run_sweep
 from colonnade.plugins import suggestion
 
@@ -47,11 +47,11 @@ def run_study(
     """
     test = settings.pop("test", None) or ()
     tests = [str(file) for file in ([test] if isinstance(test, str | Path) else test)]
-    opened = open_study(str(study)).override({key: _plain(value) for key, value in settings.items()})
+    opened = open_study(str(study)).override({key: _setting(key, value) for key, value in settings.items()})
     for key, values in (sweep or {}).items():
         if isinstance(values, str) or not isinstance(values, Collection):
             raise InputError(f"sweep holds lists, as in {{{key!r}: [{values!r}]}}")
-    lists = {key: list(map(_plain, values)) for key, values in (sweep or {}).items()}
+    lists = {key: [_setting(key, value) for value in values] for key, values in (sweep or {}).items()}
     rows = run_sweep(
         replace(opened.tested_on(tests), sweep=opened.sweep | lists),
         Path(out).expanduser() if out else None,
@@ -173,7 +173,7 @@ class StoredRun:
 
     def _conditioned(self, request: Request, threshold: float | None, conditions: dict[str, Any]) -> Request:
         given = {key: _plain(value) for key, value in conditions.items() if value is not None}
-        switches = {key: bool(given.pop(key)) for key in _SWITCHES if key in given}
+        switches: dict[str, Any] = {key: bool(given.pop(key)) for key in _SWITCHES if key in given}
         if unknown := next((key for key in given if key not in CONDITIONS), None):
             known = [*CONDITIONS, *_SWITCHES]
             raise InputError(
@@ -204,6 +204,11 @@ def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _reader(frames: dict[str, pd.DataFrame]) -> Any:
     return lambda path, options, *_, **__: Table.from_frame(frames[str(path)], str(path), options)
+
+
+def _setting(key: str, value: Any) -> Any:
+    """A file is named from the working folder, so that the run's study can be repeated from anywhere."""
+    return located(key, _plain(value), Path.cwd())
 
 
 def _plain(value: Any) -> Any:
