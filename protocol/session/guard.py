@@ -39,7 +39,8 @@ FOLDS = 4
 MARGIN = 2.0  # times the greatest squared distance in training,
 FAR = 8.0  # or times an unusual one if that is less, so that one wild row does not blind the guard
 UNUSUAL = 0.99  # the quantile of training's distances above which a row counts against an agent
-MEMORY = 50  # rows of a stream, about, that count as recent
+MEMORY = 200  # rows of a stream, about, that count as recent; sound sensors have odd spells of dozens
+PROBATION = 25  # the same for an agent that is set aside, so that it is soon taken back
 SET_ASIDE, TAKEN_BACK = 0.6, 0.3  # shares of the recent rows that were unusual
 
 NAMED_SHARE, NAMED_ROWS, NAMED_RUN = 0.1, 3, 24  # set aside on fewer rows, an agent met only odd ones
@@ -294,7 +295,8 @@ class FusionGuard:
     ) -> None:
         for agent in np.flatnonzero(present & ~trusted):
             distances[agent] = consensus.distances(Z, trusted | (np.arange(len(trusted)) == agent))[agent]
-        self._recent += present * ((distances > consensus.unusual) - self._recent) / MEMORY
+        memory = np.where(self._suspect, PROBATION, MEMORY)
+        self._recent += present * ((distances > consensus.unusual) - self._recent) / memory
         self._suspect &= self._recent > TAKEN_BACK
         oddest = np.where(self._suspect, 0, self._recent).argmax()
         # If most agents are unusual, it is the world that has changed.

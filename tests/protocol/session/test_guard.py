@@ -55,13 +55,13 @@ def test_gaps_and_dry_spells_are_not_stuck_but_a_wild_value_is_doubted(part):
 def test_a_stream_sets_aside_an_agent_that_drifts_and_takes_it_back():
     consensus, outputs = (
         Consensus.learn(dict(enumerate(stations(1000)[1]))),
-        dict(enumerate(stations(600)[1])),
+        dict(enumerate(stations(700)[1])),
     )
-    outputs[3][100:300] += 1
-    heard = np.ones((600, 5), bool)
+    outputs[3][100:500] += 1
+    heard = np.ones((700, 5), bool)
     doubted = FusionGuard(consensus, stream=True).doubts(outputs, heard)
-    assert doubted[180:300, 3].all() and not doubted[400:].any() and doubted.sum() == doubted[100:, 3].sum()
-    assert FusionGuard(consensus).doubts(outputs, heard).sum() < 100  # row by row, it is seldom far enough
+    assert doubted[320:500, 3].all() and not doubted[550:].any() and doubted.sum() == doubted[100:, 3].sum()
+    assert FusionGuard(consensus).doubts(outputs, heard).sum() < 200  # row by row, it is seldom far enough
 
 
 @pytest.mark.parametrize("name", ["stacking", "averaging", "icoa", "boost", "pooled"])
