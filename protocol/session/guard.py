@@ -15,70 +15,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
 
 import numpy as np
 
-from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.agents.model import Rows
-from colonnade.storable import stored_as
+from colonnade.protocol.session.consensus import FEWEST_AGENTS, Consensus
+from colonnade.protocol.session.habits import IDLE_RUN, NEAR_MEDIAN, Habits, fingerprints
 
-SAMPLE = 4096  # rows, that quantiles and the commonest value are taken from
-FEWEST_ROWS = 50  # with fewer, training says too little of what is usual
-FENCE = 1.0  # how far past its range a value may lie, in ranges,
-TAIL_FENCE = 10.0  # and further, in lengths of its tail's last hundredth
-BY_CHANCE = 1e-7  # that a sound column stands still for long enough to be doubted
-RUN_MARGIN = 2  # times the longest that it stood still in training
-NEAR_MEDIAN, IDLE_RUN = 0.2, 150  # within so many deviations it looks like a filled gap, and has so many rows
-RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
-
-FEWEST_AGENTS = 3  # of two that disagree, either may be right
-MOST_OUTPUTS = 512  # of all agents together; the consensus holds their square
-FOLDS = 4
-MARGIN = 2.0  # times the greatest squared distance in training,
-FAR = 8.0  # or times an unusual one if that is less, so that one wild row does not blind the guard
-UNUSUAL = 0.99  # the quantile of training's distances above which a row counts against an agent
 MEMORY = 200  # rows of a stream, about, that count as recent; sound sensors have odd spells of dozens
 PROBATION = 25  # the same for an agent that is set aside, so that it is soon taken back
 SET_ASIDE, TAKEN_BACK = 0.6, 0.3  # shares of the recent rows that were unusual
 
 NAMED_SHARE, NAMED_ROWS, NAMED_RUN = 0.1, 3, 24  # set aside on fewer rows, an agent met only odd ones
-
-
-def number_columns(encoder: Encoder) -> np.ndarray:
-    """Where the agent's numbers lie among its coded columns, apart from the flags of gaps."""
-    starts = np.cumsum([0, *(len(column.widths) for column in encoder.columns)])[:-1]
-    return starts[[isinstance(column, NumberColumn) for column in encoder.columns]].astype(int)
-
-
-@stored_as("habits")
-@dataclass(frozen=True, eq=False)
-class Habits:
-    """How an agent's columns of numbers behaved in training. The last four also cover the row as a whole."""
-
-    places: np.ndarray
-    spread: np.ndarray
-    low: np.ndarray  # the fences
-    high: np.ndarray
-    tamed: np.ndarray  # 2 x columns: what the encoder makes of wild cells, unless training had some
-    filler: np.ndarray  # what stands for a gap, and so is no reading
-    commonest: np.ndarray
-    longest_rest: np.ndarray  # rows for which the commonest value may stand
-    longest_run: np.ndarray  # and any other
-
-    @classmethod
-    def learn(cls, encoder: Encoder, rows: Rows) -> Habits:
-        places, values = number_columns(encoder), rows.coded.values
-        values = values if rows.present.all() or not rows.present.any() else values[rows.present]
-        numbers = [column for column in encoder.columns if isinstance(column, NumberColumn)]
-        filler = [*(column.median for column in numbers), math.inf]
-        columns = [*(values[:, place] for place in places), _fingerprints(values)]
-        ranges = np.array([_range(column) for column in columns[:-1]]).reshape(-1, 3)
-        runs = np.array([_runs(*pair) for pair in zip(columns, filler, strict=True)])
-        (spread, low, high), (commonest, rest, run) = ranges.T, runs.T
-        tamed = np.array([_tamed(*pair) for pair in zip(numbers, columns, strict=False)]).reshape(-1, 2).T
-        return cls(places, spread, low, high, tamed, np.array(filler), commonest, rest, run)
 
 
 class AgentGuard:
@@ -102,7 +50,7 @@ class AgentGuard:
         doubted = ((numbers < habits.low) | (numbers > habits.high)).any(axis=1)
         doubted |= (numbers[:, None] == habits.tamed).any(axis=(1, 2))
         if self._stream:
-            readings = np.concatenate([numbers, _fingerprints(values)[:, None]], axis=1)
+            readings = np.concatenate([numbers, fingerprints(values)[:, None]], axis=1)
             for row in rows.present.nonzero()[0].tolist():
                 doubted[row] |= self._stands_still(habits, readings[row])
         return doubted & rows.present
@@ -115,137 +63,6 @@ class AgentGuard:
         idle = np.abs(reading[:-1] - habits.filler[:-1]) < NEAR_MEDIAN * habits.spread
         still = (self._run > allowed) & (reading != habits.filler)
         return bool((still & (~np.append(idle, idle.any() & idle.all()) | (self._run > IDLE_RUN))).any())
-
-
-def _fingerprints(values: np.ndarray) -> np.ndarray:
-    """A number for each row that changes when any value does. The order of the sum is fixed."""
-    if len(values) > SAMPLE:
-        return np.concatenate(
-            [_fingerprints(part) for part in np.array_split(values, len(values) // SAMPLE + 1)]
-        )
-    return (
-        (values * _factors(values.shape[1])).cumsum(axis=1)[:, -1] if values.size else np.zeros(len(values))
-    )
-
-
-@cache
-def _factors(count: int) -> np.ndarray:
-    return np.sqrt(np.arange(count) + np.pi)
-
-
-def _tamed(known: NumberColumn, column: np.ndarray) -> np.ndarray:
-    ends = np.array([-math.inf, math.inf])
-    tamed = known.fences.tamed(ends) if known.fences else ends
-    return np.where([tamed[0] < column.min(), tamed[1] > column.max()], tamed, ends)
-
-
-def _range(column: np.ndarray) -> tuple[float, float, float]:
-    """The standard deviation and the fences."""
-    least, most = column.min(), column.max()
-    if len(column) < FEWEST_ROWS or least == most:
-        return column.std(), -math.inf, math.inf
-    some = np.sort(column[:: math.ceil(len(column) / SAMPLE)])
-    tail, span = max(len(some) // 100, 5), FENCE * (most - least)
-    low, high = least - TAIL_FENCE * (some[tail] - least), most + TAIL_FENCE * (most - some[-1 - tail])
-    return column.std(), low - span, high + span
-
-
-def _runs(column: np.ndarray, filler: float) -> tuple[float, float, float]:
-    """The commonest value, the most rows for which it may stand, and the most for any other."""
-    starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
-    lengths, values = np.diff(starts, append=len(column)), column[starts]
-    distinct, counts = np.unique(column[:: math.ceil(len(column) / SAMPLE)], return_counts=True)
-    commonest = distinct[counts.argmax()]
-    if len(column) < FEWEST_ROWS or len(starts) < (1 - RESTLESS) * len(column):
-        return commonest, math.inf, math.inf
-    others = _allowed(lengths[(values != commonest) & (values != filler)])
-    return commonest, max(others, _allowed(lengths[values == commonest]) if counts.max() > 5 else 0), others
-
-
-def _allowed(lengths: np.ndarray) -> float:
-    repeats = (lengths.sum() - len(lengths) + 1) / (lengths.sum() + 2)
-    return max(RUN_MARGIN * lengths.max(initial=1), math.ceil(math.log(BY_CHANCE) / math.log(repeats)))
-
-
-@stored_as("consensus")
-@dataclass(frozen=True, eq=False)
-class Consensus:
-    """How the agents' outputs went together in training, as one Gaussian.
-
-    An agent's distance is that of its outputs from their regression on the others', squared and in units of
-    what the regression leaves. The two limits come from rows that the regression did not see.
-    """
-
-    owners: np.ndarray  # the agent of each column
-    mean: np.ndarray
-    precision: np.ndarray
-    unusual: np.ndarray  # by agent, in order
-    limit: np.ndarray
-
-    @classmethod
-    def learn(cls, outputs: Mapping[int, np.ndarray]) -> Consensus | None:
-        """None where there are too few agents or rows to tell."""
-        owners = np.array([agent for agent, z in sorted(outputs.items()) for _ in range(z.shape[1])], int)
-        if len(outputs) < FEWEST_AGENTS or len(owners) > MOST_OUTPUTS:
-            return None
-        Z = np.hstack([z for _, z in sorted(outputs.items())], dtype=float)
-        if len(Z) < max(FEWEST_ROWS, len(owners)):
-            return None
-        # Folds are stretches of rows: where those follow in time, each is judged as later ones will be.
-        folds, everyone, apart = np.arange(len(Z)) * FOLDS // len(Z), np.ones(len(owners), bool), []
-        for fold in range(FOLDS):
-            mean, precision = _gaussian(Z[folds != fold])
-            apart.append(np.square((Z[folds == fold] - mean) @ _whitening(precision, owners, everyone)))
-        distances = np.add.reduceat(np.vstack(apart), np.unique(owners, return_index=True)[1], axis=1)
-        unusual, greatest = (
-            np.quantile(distances, [UNUSUAL, 1], axis=0) + np.bincount(owners)[np.unique(owners)]
-        )
-        # The greatest of a few rows says little of the greatest of many.
-        limit = np.minimum(MARGIN * greatest, FAR * unusual) * max(1, 1000 / len(Z)) ** 0.5
-        return cls(owners, *_gaussian(Z), unusual, limit)
-
-    @cached_property
-    def agents(self) -> np.ndarray:
-        return np.unique(self.owners)
-
-    def distances(self, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Of one row's outputs, among the agents that are `present`. The others' are 0."""
-        places, key = self._places, present.tobytes()
-        if key not in self._whitenings:
-            if len(self._whitenings) >= 16:
-                del self._whitenings[next(iter(self._whitenings))]
-            self._whitenings[key] = _whitening(self.precision, self.owners, present[places])
-        return np.bincount(places, np.square((Z - self.mean) @ self._whitenings[key]))
-
-    @cached_property
-    def _places(self) -> np.ndarray:
-        return self.agents.searchsorted(self.owners)
-
-    @cached_property
-    def _whitenings(self) -> dict[bytes, np.ndarray]:
-        return {}
-
-
-def _gaussian(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the precision. Fewer rows, for the columns, trust the correlations less."""
-    covariance = np.atleast_2d(np.cov(Z.T))
-    variances = np.diag(covariance)
-    floor = np.where(variances > 1e-12, variances * (0.01 + 0.1 * Z.shape[1] / len(Z)), 1e12)
-    return Z.mean(axis=0), np.linalg.inv(covariance + np.diag(floor))
-
-
-def _whitening(precision: np.ndarray, owners: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The matrix from centred outputs to each agent's standardized residuals, given the others present."""
-    if not present.all():
-        across = precision[:, ~present]
-        precision = precision - across @ np.linalg.solve(across[~present], across.T)
-    whitening = np.zeros_like(precision)
-    single = present & (np.bincount(owners)[owners] == 1)
-    whitening[:, single] = precision[:, single] / np.sqrt(np.diag(precision)[single])
-    for agent in np.unique(owners[present & ~single]):
-        own = owners == agent
-        whitening[:, own] = np.linalg.solve(np.linalg.cholesky(precision[np.ix_(own, own)]), precision[own]).T
-    return whitening * present[:, None]
 
 
 class FusionGuard:

@@ -23,7 +23,9 @@ from colonnade.fusion.combiners import Combiner, Outputs, Verdict
 from colonnade.protocol.session import summed
 from colonnade.protocol.session.blend import Blend, OwnModel
 from colonnade.protocol.session.codes import Coding
-from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
+from colonnade.protocol.session.consensus import Consensus
+from colonnade.protocol.session.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.habits import Habits
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.parties import read_only
 from colonnade.protocol.session.scale import Scale

@@ -6,7 +6,9 @@ from jobs import Problem
 from colonnade import InputError
 from colonnade.agents.columns import Encoder
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
+from colonnade.protocol.session.consensus import Consensus
+from colonnade.protocol.session.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.habits import Habits
 from colonnade.protocol.session.prediction import AgentPart
 from colonnade.protocol.session.sensors import RAMP, Breaker
 
@@ -64,7 +66,7 @@ def test_a_stream_sets_aside_an_agent_that_drifts_and_takes_it_back():
     assert FusionGuard(consensus).doubts(outputs, heard).sum() < 200  # row by row, it is seldom far enough
 
 
-@pytest.mark.parametrize("name", ["stacking", "averaging", "icoa", "boost", "pooled"])
+@pytest.mark.parametrize("name", ["stacking", "averaging", "icoa", "boost", "pooled", "frugal"])
 def test_a_batch_is_guarded_row_by_row_and_sound_rows_are_left_alone(name):
     signal, blocks = stations(700)
     case = Problem(blocks, signal[:, 0] + 0.2 * random.normal(size=700), 400)
