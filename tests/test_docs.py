@@ -2,30 +2,52 @@
 
 import re
 import shlex
+import shutil
 import tomllib
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import typer
-from samples import houses, rows_of, write_parties
+from samples import STUDY, houses, rows_of, write_parties
 from sklearn.metrics import roc_auc_score
 
+from colonnade import run_study
 from colonnade.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PUBLIC = ("california_housing", "churn", "beijing_air", "body_sensors", "road_sensors", "road_links")
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    words = [shlex.split(line, comments=True) for line in lines]
-    return [line[line.index("colonnade") + 1 :] for line in words if "colonnade" in line[:-1]]
+def commands(page, launched=True):
+    """Each one's arguments, up to any pipe. Without `launched`, only those that are started plainly."""
+    found = []
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if "colonnade" in words[:-1] and (launched or words[0] == "colonnade"):
+            found.append(
+                list(takewhile(lambda word: word not in "|<>", words[words.index("colonnade") + 1 :]))
+            )
+    return found
+
+
+def write_samples():
+    """The files that the manual takes its reader to have."""
+    table = houses(300)
+    table.to_csv("houses.csv", index=False)
+    table.to_csv("sales.csv", sep=";", decimal=",", index=False)
+    loans = table.assign(issued=range(300), amount=range(1, 301), default=(table["price"] > 2).astype(int))
+    loans = loans.drop(columns="price").rename(columns={"colour": "purpose"})
+    loans[:200].to_csv("loans.csv", index=False)
+    loans[200:].to_csv("next-year.csv", index=False)
+    houses(10).drop(columns="price").to_csv("new.csv", index=False)
 
 
 def pages_with(find):
@@ -48,14 +70,10 @@ def test_commands_and_flags_exist(page):
 
 def test_the_walk_through_of_your_own_data(inline):
     page = ROOT / "docs/data.md"
-    houses().to_csv("houses.csv", index=False)
-    houses(10).drop(columns="price").to_csv("new.csv", index=False)
-    loans = houses().assign(issued=range(200), amount=range(1, 201), default=[0, 0, 1, 0] * 50)
-    loans[:150].to_csv("loans.csv", index=False)
-    loans[150:].to_csv("next-year.csv", index=False)
+    write_samples()
     for line in commands(page):
         inline(*line)
-    assert (len(rows_of("predictions.csv")), len(rows_of("some.csv"))) == (10, 200)
+    assert (len(rows_of("predictions.csv")), len(rows_of("some.csv"))) == (10, 300)
     study = write_parties(Path("p"), study=blocks(page, "toml")[0])
     assert [agent["name"] for agent in inline("run", study, "--check", "--json")["agents"]] == [
         "bank",
@@ -90,6 +108,67 @@ def test_the_lenders_walk_through(inline):
     assert auc > 0.7 and f"{auc:.4g}" in shown["evaluate"]
 
 
+def for_sweeps():
+    table = houses().rename(columns={"id": "customer"})
+    table.assign(default=table["price"] > 0)[["customer", "default"]].to_csv("loans.csv", index=False)
+    table[["customer", "income", "debt"]].to_csv("bank.csv", index=False)
+    table[["customer", "visits", "colour"]].to_csv("shop.csv", index=False)
+
+
+def for_predicting():
+    names = {"income": "dingling_no2", "debt": "dingling_o3", "visits": "dongsi_no2", "area": "wanliu_no2"}
+    air = houses(1500).rename(columns=names | {"price": "pm25"}).drop(columns=["id", "colour"])
+    air.to_csv("air.csv", index=False)
+    air[:100].to_csv("new.csv", index=False)
+
+
+def for_privacy():
+    pytest.importorskip("private_set_intersection")
+    write_parties(Path(), study=STUDY.replace('name = "bank"', 'name = "lender"'))
+
+
+def for_reports():
+    run_study("friedman1", "runs/study", rows=200, learner="linear", sweep={"alpha": [1, 2]}, jobs=1)
+
+
+FURTHER_FILES = {
+    "sweeps.md": for_sweeps,
+    "predicting.md": for_predicting,
+    "privacy.md": for_privacy,
+    "reports.md": for_reports,
+}
+TESTED_APART = ("data.md", "lender.md", "clusters.md", "papers.md")  # above, in tests/slurm, with the papers
+
+
+@pytest.mark.exhaustive
+@pages_with(lambda page: page.name not in TESTED_APART and commands(page, launched=False))
+def test_the_commands_of_a_page_run_in_turn(page, inline, shared_table):
+    write_samples()
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy("examples/auction.py", ".")
+    for study, name in zip(
+        blocks(page, "toml"), re.findall(r"\b(\w+\.toml)", "".join(blocks(page, "sh")))[:1], strict=False
+    ):
+        Path(name).write_text(study)
+    FURTHER_FILES.get(page.name, lambda: None)()
+    for name in re.findall(r"(\w+)\.csv", "".join(blocks(page, "sh") + blocks(page, "toml"))):
+        if name in PUBLIC and not Path(f"{name}.csv").exists():
+            Path(f"{name}.csv").symlink_to(shared_table(name))
+    for line in commands(page, launched=False):
+        if line[0] == "benchmark":
+            line = [*(shared_table("concrete").parent if word == "DIR" else word for word in line), "--quick"]
+        inline(*line)
+
+
+@pytest.mark.exhaustive
+def test_the_manuals_protocol_enters_the_shipped_benchmark(inline, shared_table):
+    Path("blend.py").write_text(blocks(ROOT / "docs/writing-a-protocol.md", "python")[0])
+    data = shared_table("concrete").parent
+    assert "blend:Blend" in inline(
+        "benchmark", "--data", data, "--out", "mine", "--protocol", "blend:Blend", "--quick"
+    )
+
+
 @pages_with(lambda page: blocks(page, "toml"))
 def test_study_files_have_only_known_keys(page):
     from colonnade.experiments.study.schema import from_tree
@@ -100,9 +179,13 @@ def test_study_files_have_only_known_keys(page):
 
 @pages_with(lambda page: "](" in page.read_text())
 def test_links_lead_somewhere(page):
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+    broken = []
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{file}#{anchor}")
+    assert not broken
