@@ -63,12 +63,8 @@ def influences(combiner: Any, agents: list[int]) -> list[float]:
         steps = np.eye(len(agents) + 1)[:, :-1] * np.sqrt(np.diag(combiner.gram)[agents])
         totals = combiner.total(dict(zip(agents, steps.T[:, :, None], strict=True)))[:, 0]
         return np.abs(totals[:-1] - totals[-1]).tolist()
-    stated = (
-        combiner.describe().get("weights")
-        if isinstance(combiner, Combiner)
-        else getattr(combiner, "weights", None)
-    )
-    known = dict(enumerate(stated)) if isinstance(stated, list | np.ndarray) else {}
+    stated = combiner.describe().get("weights") if isinstance(combiner, Combiner) else None
+    known = dict(enumerate(stated)) if isinstance(stated, list) else {}
     return [float(np.abs(known.get(agent, 1)).sum()) for agent in agents]
 
 

@@ -3,7 +3,8 @@
 A frame is known by its two ends and its place among the row's frames between them. Where a sender stays
 silent, the receiver takes the frame that it last got in that place. So protocols need no code for silence.
 
-- The roll call (who has the row, and who is wanted) is silent while it stays the same.
+- The roll call (who has the row, and who is wanted) is silent while it stays the same. When a
+  large team changes, only the changes are sent.
 - Under a budget of bits so is any frame, and an agent's values also while they have not moved enough.
   Frames of the forms "control" and "bytes" may steer the exchange, so a stale one never stands in.
 - An agent that has been silent for `silent_rows` answers the roll call aloud. One that does not is dead.
@@ -23,6 +24,7 @@ from numpy.typing import ArrayLike
 
 from colonnade.protocol.session import driver
 from colonnade.protocol.session.handshake import NEWS
+from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.prediction import HAS, WANTS
 from colonnade.protocol.session.silence import Account, Movement
 from colonnade.protocol.session.summed import WANTED
@@ -34,7 +36,6 @@ from colonnade.protocol.wire.codecs import (
     Codec,
     Floats,
     Integers,
-    Raw,
     Rounded,
     Varints,
     decode,
@@ -45,6 +46,7 @@ from colonnade.protocol.wire.ledger import Event
 from colonnade.protocol.wire.link import Link, Post, ProtocolError
 
 GRANT = Kind("allowance", "down", "scalars", codec=F16)
+CHANGES = Kind("changes of team", "down", "control")  # the agents that have joined or left
 DEALT = Kind("row", "down", "bytes")
 
 SILENT, OFF_AIR = b"", b"\0"  # markers are shorter than any frame
@@ -75,7 +77,7 @@ class _Heard:
 
 class StreamLink(Link):
     def __init__(self, rank: int, agents: int, post: Post) -> None:
-        super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, DEALT))
+        super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, CHANGES, DEALT))
         self.totals = Totals(self)
         self.account: Account | None = None  # an agent's, under a budget
         self.thrifty, self.silent_rows = False, 0
@@ -155,9 +157,15 @@ class StreamLink(Link):
             self.mark(receiver)
         else:
             self._said[place] = _Said(kind, mask, _EVERY_ROW)
-            self._put(
-                receiver, kind.name, len(mask), self._pack(kind, Raw().encode(np.frombuffer(mask, "u1")))
-            )
+            values = np.frombuffer(mask, np.uint8)
+            if said and said.kind is kind is WANTS and len(mask) > 1:
+                changes = np.flatnonzero(self._team(said.frame) != self._team(mask))
+                kind, values = (CHANGES, changes) if 2 * len(changes) < len(mask) else (kind, values)
+            frame = self._pack(kind, self._codec(kind, None).encode(values))
+            self._put(receiver, kind.name, len(values), frame)
+
+    def _team(self, mask: bytes) -> np.ndarray:
+        return unpack_tightly(np.frombuffer(mask, np.uint8), self.parties - 1)
 
     @property
     def is_missed_later(self) -> bool:
@@ -255,13 +263,19 @@ class StreamLink(Link):
             self._wait_until(self._began + (self.patience or 0))
             return None
         if frame:
-            number, payload = frames.unpack_short(frame, map(self._index, (*kinds, NEWS)))
+            number, payload = frames.unpack_short(frame, map(self._index, (*kinds, NEWS, CHANGES)))
             if self._kinds[number] is NEWS:
                 self._enter(source, "monitor", NEWS.name, frame)
                 self.problems.append(json.loads(payload.data))
                 self.unheard[place[0]] = 0
                 return None
-            self._keep(source, place, frame, kinds)
+            if self._kinds[number] is CHANGES:
+                team = self._team(self._got[place].payload.data)
+                team[decode(payload)] ^= True
+                self._keep(source, place, frame, [CHANGES])
+                self._got[place] = _Heard(WANTS, payload._replace(data=pack_tightly(team)))
+            else:
+                self._keep(source, place, frame, kinds)
             self._regrouped = source == FUSION
         if got := self._got.get(place):
             return got.kind, np.frombuffer(got.payload.data, np.uint8)

@@ -5,7 +5,7 @@ for that clock. Each row is then a batch of one, over a link that leaves out wha
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,11 +48,19 @@ def is_off_air(network: Network | None, rank: int, row: int) -> bool:
 
 def worth_asking(part: FusionPart, ranks: list[int], agents: int, bits: float) -> list[int]:
     """Those of these ranks that a stream with this budget asks."""
-    if part.exchange or part.codings or part.blend:
+    if part.codings or part.blend:
         return ranks
     members = list(part.members or range(1, agents + 1))
-    chosen = silence.most_telling(part.combiner, list(map(members.index, ranks)), bits, len(part.scale.prior))
-    return [members[place] for place in chosen]
+    chosen = silence.most_telling(
+        _outline(part), list(map(members.index, ranks)), bits, len(part.scale.prior)
+    )
+    kept = {getattr(part.combiner, "checker", None), *(members[place] for place in chosen)}
+    return [rank for rank in ranks if rank in kept]
+
+
+def _outline(part: FusionPart) -> Any:
+    """The combiner. A model with its own exchange may offer, as `outline`, a weighted sum much like it."""
+    return getattr(part.combiner, "outline", part.combiner)
 
 
 def _allowing_for_silence(consensus: Consensus | None) -> Consensus | None:
@@ -145,7 +153,7 @@ class FusionStream:
         """The first row shows who answers, and to whom. The shares change only when another agent joins."""
         link, speakers = self._link, sorted(self._speakers)
         places = [list(self._part.members or range(1, link.parties)).index(rank) for rank in speakers]
-        weights = dict(zip(speakers, silence.influences(self._part.combiner, places), strict=True))
+        weights = dict(zip(speakers, silence.influences(_outline(self._part), places), strict=True))
         costs = {agent: cost for agent in weights if (cost := link.cost_of(agent))}
         shares = silence.allowances(bits, weights, costs, self._agents)
         with link.during("predict" if self._granted else "setup"):

@@ -114,6 +114,17 @@ def test_every_row_is_answered_on_a_failing_network(new, case):
         assert len(answers) == 12 and answers["prediction"].notna().all()
 
 
+def test_a_large_team_is_told_only_who_came_or_went(inline):
+    table = pd.DataFrame(np.random.default_rng(100).normal(size=(60, 20))).add_prefix("x")
+    table.assign(y=table.sum(axis=1)).to_csv("t.csv", index=False)
+    flags = ("--agents", 20, "--protocol", "splitnet", "--rounds", 1, "--no-monitor")
+    inline("run", "t.csv", "--target", "y", *flags, "--out", "run")
+    table[:5].mask(np.eye(5, 20, dtype=bool)).to_csv("new.csv", index=False)
+    inline("predict", "run", "new.csv", "--out", "batch.csv")
+    inline("predict", "run", "new.csv", "--stream", "--no-guard", "--out", "stream.csv")
+    same(pd.read_csv("stream.csv"), pd.read_csv("batch.csv"))
+
+
 def test_a_thin_budget_asks_only_the_most_telling_agents(inline):
     random = np.random.default_rng(100)
     table = pd.DataFrame(random.normal(size=(200, 12))).ewm(span=30).mean().add_prefix("x")
