@@ -80,13 +80,13 @@ class Combining:
         return Sum(summed, offset + mix(weights, channels))
 
     def _guess(self, held: list[Description], channels: np.ndarray, goal: Goal) -> np.ndarray:
-        """For one description of each first fit, from the strengths, at the overlap that suits the rows."""
+        """From the strengths, at the overlap that suits the rows. A fit that replaced a first one has 1."""
         places = {each.rank - 1: place for place, each in enumerate(held) if not each.fit}
         agents, firsts, guesses = list(places), list(places.values()), []
         some = slice(JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
         few = goal.take(some)
         for overlap in OVERLAPS:
-            weights = np.zeros(len(held))
+            weights = np.array([float(each.rank - 1 not in places) for each in held])
             weights[firsts] = guess(self.strengths[agents], self.start, goal.logistic, overlap).weights
             summed = mix(weights, channels[:, some])
             (scale,), offset = few.weigh(summed[None], np.ones(1), self.start)
@@ -99,7 +99,7 @@ class Combining:
         layers = self._reading(held, summed)
         if (
             self.me.width > MANY_CLASSES
-            or len(scores) < LEAST_ROWS
+            or len(scores) < max(LEAST_ROWS, 2 * len(held))
             or all(each.rank == self.me.rank for each in held)
         ):
             return None, scores
@@ -217,9 +217,10 @@ class Merging:
 
 
 def _coarser(theirs: list[Description], excess: float) -> Iterator[list[Description]]:
-    """An agent's descriptions, with each in turn a step coarser, and each in turn left out."""
+    """An agent's descriptions, with each in turn a step coarser, and each small one left out."""
     for place, each in enumerate(theirs):
         count = min(int(len(each.table) / 2 ** min(math.log2(COARSER), excess)), len(each.table) - 1)
         if count > 1:
             yield [*theirs[:place], each.cut_to(count), *theirs[place + 1 :]]
-        yield [*theirs[:place], *theirs[place + 1 :]]
+        if count < FEWEST_FURTHER:
+            yield [*theirs[:place], *theirs[place + 1 :]]

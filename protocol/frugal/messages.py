@@ -25,7 +25,7 @@ BIRTHS = Kind("order of cuts", "across", "scalars", width=_ANY)
 CELLS = Kind("cells", "across", "votes")
 REFIT = Kind("refit", "across", "control")
 TARGET = Kind("target", "across")
-FOUND = Kind("found", "across", "control")  # whether the refit found anything
+FOUND = Kind("found", "across", "control")  # the new fit's number, if it found anything
 DONE = Kind(
     "done", "across", "control"
 )  # a tree and its cells for each signal; no cells for the output itself

@@ -296,21 +296,19 @@ class FusionModel:
         return self.chair
 
     @property
-    def weights(self) -> np.ndarray:
-        """Of each agent's first signal."""
-        return self.stand_in.weights.weights
+    def outline(self) -> WeightedSum:
+        """Much what the model does, by which a stream tells which agents matter."""
+        return self.stand_in.weights
 
     async def ask(self, me: PredictingFusion) -> np.ndarray:
         if self.answer and self.chair in me.agents:
             said, anybody = await self.answer.frame.receive(me, self.chair)
             return np.where(anybody[:, None], self.answer.meaning(said), self.prior)
-        asked = [rank for rank in me.agents if self.weights[rank - 1]]
+        asked = [rank for rank in me.agents if self.outline.weights[rank - 1]]
         heard = {rank: await self.stand_in.frame(rank, me.width).receive(me, rank) for rank in asked}
         scores = self.stand_in.scores(heard, me.n, me.width)
         anybody = np.any([np.zeros(me.n, bool), *(has for _, has in heard.values())], axis=0)
         finished = (
-            self.answer.meaning(self.answer.rounded(scores))
-            if self.answer
-            else self.stand_in.weights.finish(scores)
+            self.answer.meaning(self.answer.rounded(scores)) if self.answer else self.outline.finish(scores)
         )
         return np.where(anybody[:, None], finished, self.prior)

@@ -92,7 +92,7 @@ class Frugal(Protocol):
                 if len(me.agents) > 1 and me.n >= tuned.LEAST_ROWS and np.isfinite(me.left)
                 else me.status
             )
-        me.facts["weights"] = model.weights.tolist()
+        me.facts["weights"] = model.outline.weights.tolist()
         return model
 
     async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
@@ -154,7 +154,7 @@ async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
             wrong, bend = (
                 sample.goal(len(sample)).newton(target) if me.classes else (target, np.ones(len(target)))
             )
-            me.send(chair, say.FOUND, say.words(describer.refit(wrong, bend)))
+            me.send(chair, say.FOUND, [len(describer.fits) - 1] if describer.refit(wrong, bend) else [])
             continue
         stop, count, number, most = say.read(words, 4)
         if number not in describer.trees:
@@ -204,7 +204,7 @@ class Chair:
             self._fit_the_bits()
         await self._more_rows()
         if self._has_every_row() and await self._second_trees(most):
-            await self._refits(most)
+            await self._refits(max(most // 2, 2))
         self.short |= not self._has_every_row()
         self._fit_the_bits()
         model, wanted = handover.hand_over(
@@ -240,7 +240,7 @@ class Chair:
                 budgets.tree_bytes(self.me, count, stop, coded) + _NAMING * (coded or kind == COLUMNS)
                 <= self.left
             ):
-                await self._new_tree(rank, kind, count, stop)
+                self.held += await self._tree(rank, kind, count, stop)
 
     async def _more_rows(self) -> None:
         """As many as the rest of the bytes buy, at what a row has cost so far."""
@@ -280,19 +280,23 @@ class Chair:
             count = next(fits, 0)
             self.short |= count < most
             for rank, kind in trees if count >= min(tuned.FEWEST_FURTHER, most) else ():
-                await self._new_tree(rank, kind, count, rows)
+                self.held += await self._tree(rank, kind, count, rows)
         return not self.short
 
-    async def _refits(self, most: int) -> None:
-        """Sweeps in which one agent after another fits what the weighted sum gets wrong."""
-        me, rows, count = self.me, len(self.sample), max(most // 2, 2)
+    async def _refits(self, count: int) -> None:
+        """Sweeps in which one agent after another fits what the weighted sum gets wrong.
+
+        Among many agents the noise of their earlier fits adds up, so there a new fit replaces the old.
+        """
+        me, rows = self.me, len(self.sample)
         if me.width > 1 or not self.sample.shared or not me.regresses:
             return
-        goal, fits, before = self.sample.goal(rows), dict.fromkeys(me.agents, 1), np.inf
+        goal, before, afresh = self.sample.goal(rows), np.inf, len(self.others) > tuned.MOST_READ
         price = me.size(say.TARGET, 0, _target_codec(self.sample)) + 2 * me.size(say.FOUND, 1)
         price += 2 * (budgets.tree_bytes(me, count, rows, self.bits is not None) + _NAMING)
         for _ in range(tuned.MOST_REFITS):
-            scores = self.combining.weigh(self.held).scores
+            summed, scores = self.combining.weigh(self.held)
+            weights = dict(zip(self.held, summed.weights, strict=True))
             crowded = self.bits is not None and bits_of(self._bought()) > tuned.SPARE_BITS * self.bits
             if crowded or goal.loss(scores) > (1 - tuned.REFIT_GAIN) * before:
                 return
@@ -301,37 +305,50 @@ class Chair:
                 if rank != me.rank and price > self.left:
                     self.short = True
                     return
-                known, (wrong, bend) = len(self.held), goal.newton(scores)
-                if rank == me.rank:
-                    self.held += [self._own(fits[rank])] if self.describer.refit(wrong, bend) else []
-                elif await self._refit(rank, scores if me.classes else wrong, float(wrong.std())):
-                    fits[rank] += 1
-                    for kind in self._kinds(rank):
-                        await self._new_tree(rank, 2 * (fits[rank] - 1) + kind, count, rows)
-                if new := self.held[known:]:
-                    fits[rank] += rank == me.rank
-                    values = new[-1].values
-                    scores = scores + values * np.vdot(goal.weights * bend, wrong * values) / (
-                        np.vdot(goal.weights * bend, values**2) + 1e-100
+                old = [each for each in self.held if afresh and each.rank == rank]
+                rest = scores - sum(weights[each] * each.values for each in old)
+                wrong, bend = goal.newton(rest)
+                if new := await self._refit(rank, rest, wrong, bend, count):
+                    values, counted = new[-1].values, goal.weights * bend
+                    rest = rest + values * np.vdot(counted, wrong * values) / (
+                        np.vdot(counted, values**2) + 1e-100
                     )
+                    if goal.loss(rest) < goal.loss(scores):
+                        self.held, scores = [each for each in self.held if each not in old] + new, rest
 
-    async def _refit(self, rank: int, target: np.ndarray, spread: float) -> bool:
-        step = tuned.TARGET_STEP * (1 if self.me.classes else spread)
-        self.me.send(rank, say.REFIT, [])
-        self.me.send(rank, say.TARGET, target, self.sample.rows, _target_codec(self.sample, step))
-        return bool(len(await self.me.receive(rank, say.FOUND)))
+    async def _refit(
+        self, rank: int, scores: np.ndarray, wrong: np.ndarray, bend: np.ndarray, count: int
+    ) -> list[Description]:
+        """The descriptions of that agent's new fit, if it found anything. The last is of its output."""
+        me, rows = self.me, len(self.sample)
+        if rank == me.rank:
+            return [self._own(len(self.describer.fits) - 1)] if self.describer.refit(wrong, bend) else []
+        target, step = (scores, 1) if me.classes else (wrong, wrong.std())
+        me.send(rank, say.REFIT, [])
+        me.send(
+            rank, say.TARGET, target, self.sample.rows, _target_codec(self.sample, tuned.TARGET_STEP * step)
+        )
+        (fit,) = say.read(await me.receive(rank, say.FOUND), 1)
+        return [
+            each
+            for kind in self._kinds(rank)
+            if fit
+            for each in await self._tree(rank, 2 * fit + kind, count, rows)
+        ]
 
-    async def _new_tree(self, rank: int, number: int, count: int, stop: int) -> None:
+    async def _tree(self, rank: int, number: int, count: int, stop: int) -> list[Description]:
+        """A new tree's description; or none, if the agent found nothing to cut."""
         me = self.me
         me.send(rank, say.DESCRIBE, say.words(stop, count, number))
         table = (await me.receive(rank, say.TABLE, Stepped())).reshape(-1, me.width)
         self._rates[rank, number] = 0.0
-        if len(table) > 1:
-            births = await me.receive(rank, say.BIRTHS) if self.bits is not None else None
-            cells = await self._cells(rank, len(table), 0)
-            size = len(Grouped(len(table), self.sample.groups).encode(cells))
-            self._rates[rank, number] = size / stop / np.log2(len(table))
-            self.held.append(Description(rank, number, cells, table, births))
+        if len(table) == 1:
+            return []
+        births = await me.receive(rank, say.BIRTHS) if self.bits is not None else None
+        cells = await self._cells(rank, len(table), 0)
+        size = len(Grouped(len(table), self.sample.groups).encode(cells))
+        self._rates[rank, number] = size / stop / np.log2(len(table))
+        return [Description(rank, number, cells, table, births)]
 
     async def _cells(self, rank: int, count: int, start: int) -> np.ndarray:
         return (await self.me.receive(rank, say.CELLS, Grouped(count, self.sample.groups[start:]))).astype(
