@@ -72,7 +72,7 @@ def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Li
 
 
 async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
-    job, columns = masking.as_masked(job), site.columns()
+    columns = site.columns()
     clock = Clock(link, job.network) if job.network else None
     places, kept = await handshake.greet(link, job.align, job.seal, columns)
     if not len(places):
@@ -90,10 +90,8 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
     testing = columns.holding(test, job.keep == "all") if len(test) else None
     del columns, places, kept
     site.begin(training)
-    encoder, protocol = (
-        Encoder.fit(training.frame),
-        masking.protocol_of(job, knowledge.classes, link.parties - 1),
-    )
+    encoder = masking.encoder_for(job, Encoder.fit(training.frame))
+    protocol = masking.protocol_of(job, knowledge.classes, link.parties - 1)
     rows = encoder.rows(training.frame, training.present)
     test_rows = encoder.rows(testing.frame, testing.present) if testing else None
     audited = (training.frame, testing.frame if testing else None) if job.audit else None
@@ -118,11 +116,10 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
 
 
 async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
-    job = masking.as_masked(job)
     known, met = site.labels(), Handshake(link, job.align, range(1, link.parties))
     clock = Clock(link, job.network) if job.network else None
     present = await met.hear(job.seal, known.rows, known.ids)
-    kept = np.asarray(present.all(axis=0)) | (job.keep == "all")
+    kept = masking.kept_rows(job, present)
 
     @cache
     def checked_split() -> Split:
