@@ -7,57 +7,75 @@ import numpy as np
 
 from colonnade import Agent, Codebook, Fusion, Grouped, InputError, Integers, Stepped
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.tuning import (
-    ANSWER_SHARES,
-    HEADER_BITS,
-    LIFETIME_BALANCE,
-    MOST_ANSWERS,
-    MOST_CELLS,
-    ROWS_A_CELL,
-    ROWS_A_SQUARE,
-    TABLE_BYTES,
-    USUAL_ANSWERS,
-)
-
-_HALF = 2  # bytes
+from colonnade.protocol.frugal import tuning as tuned
 
 
-def divide(me: Fusion) -> tuple[float, float | None]:
+def divide(me: Fusion, meeting: int) -> tuple[int, float | None]:
     """The bytes that predictions take out of the budget, and the bits of one, headers aside. None is free.
 
     The loss falls about with the logarithm of the training bytes, and the inverse of a prediction's bits.
-    A lifetime's budget is divided so that one more byte would do as much for either.
+    A lifetime's budget is divided so that one more byte would do as much for either. Budgets are refused
+    that leave less than `meeting`, the bytes that bring the strengths.
     """
-    bits, taken, headers = me.predict_bits, 0.0, HEADER_BITS * len(me.agents)
-    least = headers + math.log2(3) + 0.01  # two answers, and a gap
-    if bits is None and me.lifetime and np.isfinite(me.left):
-        each, balance = 8 * me.left / me.lifetime, LIFETIME_BALANCE * len(me.agents)
-        bits = max(min(math.sqrt(balance**2 / 4 + balance * each) - balance / 2, 0.9 * each), least)
-        taken = math.ceil(bits * me.lifetime / 8)
+    bits, taken, headers = me.predict_bits, 0, tuned.HEADER_BITS * len(me.agents)
+    least = math.ceil(100 * (headers + math.log2(3) + tuned.CODER_BITS)) / 100  # two answers and a gap
     if bits is not None and bits < least:
         raise InputError(
-            f"--predict-bits {bits:g} pays for no answer among {len(me.agents)} agents; "
-            f"the least is {math.ceil(100 * least) / 100:g}"
+            f"--predict-bits {bits:g} pays for no answer among {len(me.agents)} agents; the least is {least:g}"
         )
+    if bits is None and me.lifetime and np.isfinite(me.left):
+        each = 8 * max(me.left - meeting - naming_bytes(me, 0, least) - 1, 0) / me.lifetime
+        balance = tuned.LIFETIME_BALANCE * len(me.agents)
+        bits = max(math.sqrt(balance**2 / 4 + balance * each) - balance / 2, least)
+        taken = math.ceil(bits * me.lifetime / 8)
+    me.require(taken + meeting + naming_bytes(me, 0, bits))
     return taken, None if bits is None else bits - headers
 
 
+def naming_bytes(me: Fusion, chair: int, bits: float | None) -> int:
+    """The most that it takes to appoint this chair, or none."""
+    agents, coded, header = len(me.agents), bits is not None, me.size(say.CHAIR, 0)
+    if not chair:
+        return agents * (header + 3 * coded)
+    return (
+        agents * (header + say.word_bytes(chair, coded))
+        + me.size(say.CHAIR, 2)
+        + me.size(say.STRENGTHS, agents)
+    )
+
+
+def closing_bytes(me: Agent | Fusion, allowance: float, coded: bool) -> int:
+    """The most that the last messages take, but for the words that name further signals."""
+    agents = len(me.agents)
+    size = me.size(say.REPORT, say.REPORT_HEAD + me.width + agents) + (agents - 1) * (
+        me.size(say.DONE, 0) + 1
+    )
+    return size + coded * (3 * me.size(say.SIZES, 0) + 2 * agents + 2 * answer_bytes(allowance, me.width))
+
+
+def spare(me: Fusion, allowance: float, bits: float | None) -> float:
+    """Of a chair's allowance, beyond the least that makes it worth having."""
+    least = (
+        tuned.LEAST_BYTES * min(len(me.agents) - 1, tuned.FEWEST_ASKED) * (1 + me.width // tuned.MANY_CLASSES)
+    )
+    return allowance - closing_bytes(me, allowance, bits is not None) - least
+
+
 def table_codec(table: np.ndarray) -> Stepped | str:
-    step = table.std() / (2 * max(len(table), 8) if table.shape[1] == 1 else 8)
-    return "f16" if _is_short(table.size) else Stepped(step, table_bytes(*table.shape))
+    """A few values are shortest as halves."""
+    step = table.std() / (2 * len(table) if table.shape[1] == 1 else tuned.TABLE_STEPS)
+    return "f16" if table.size < tuned.FEW_VALUES else Stepped(step, table_bytes(*table.shape))
 
 
 def table_bytes(count: int, width: int) -> int:
     size = count * width
-    return _HALF * size if _is_short(size) else Stepped.LEAST + 4 + int(size * TABLE_BYTES[width > 1])
-
-
-def _is_short(size: int) -> bool:
-    return size < 12
+    return (
+        2 * size if size < tuned.FEW_VALUES else Stepped.LEAST + 4 + int(size * tuned.TABLE_BYTES[width > 1])
+    )
 
 
 def most_cells(rows: int, width: int, bits: float | None) -> int:
-    count = np.clip(rows // ROWS_A_CELL[width > 1], 4, MOST_CELLS[width > 1])
+    count = np.clip(rows // tuned.ROWS_A_CELL[width > 1], 4, tuned.MOST_CELLS[width > 1])
     return int(count if bits is None else min(count, max(2 ** min(bits / 2, 30), 2)))
 
 
@@ -75,7 +93,9 @@ def cells_and_rows(
     enough = (
         count
         for count in range(most, 2, -1)
-        if tree_bytes(me, count, min(rows, max(least, int(ROWS_A_SQUARE * count**2 / me.width))), merging)
+        if tree_bytes(
+            me, count, min(rows, max(least, int(tuned.ROWS_A_SQUARE * count**2 / me.width))), merging
+        )
         <= room
     )
     count = next(enough, min(most, 3))
@@ -86,14 +106,14 @@ def cells_and_rows(
 
 def answer_bytes(allowance: float, width: int) -> int:
     """Kept back for the codebook of the chair's answer; and as much again for the stand-in's tables."""
-    usual = Codebook.most_bytes(USUAL_ANSWERS * max(width // 2, 1), width)
-    wanted = np.clip(usual, *(share * min(allowance, say.LARGEST_WORD) for share in ANSWER_SHARES))
-    return int(np.clip(wanted, Codebook.most_bytes(2, width), Codebook.most_bytes(MOST_ANSWERS, width)))
+    usual = Codebook.most_bytes(tuned.USUAL_ANSWERS * max(width // 2, 1), width)
+    wanted = np.clip(usual, *(share * min(allowance, say.LARGEST_WORD) for share in tuned.ANSWER_SHARES))
+    return int(np.clip(wanted, Codebook.most_bytes(2, width), Codebook.most_bytes(tuned.MOST_ANSWERS, width)))
 
 
 def most_answers(size: float, width: int, bits: float) -> int:
     """The levels of a codebook of so many bytes, whose symbols take so many bits with a gap."""
     paid = bisect_right(
-        range(1, MOST_ANSWERS + 1), size, key=lambda levels: Codebook.most_bytes(levels, width)
+        range(1, tuned.MOST_ANSWERS + 1), size, key=lambda levels: Codebook.most_bytes(levels, width)
     )
-    return max(min(paid, int(2 ** min(bits - 0.002, 30)) - 1), 2)
+    return max(min(paid, int(2 ** min(bits - tuned.CODER_BITS, 30)) - 1), 2)

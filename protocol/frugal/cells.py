@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Coded, stored_as
-from colonnade.protocol.frugal.tuning import CHUNK, LEAST_IN_CELL, TREE_ROWS, TREE_VALUES
+from colonnade.protocol.frugal import tuning as tuned
 
 
 def merged(births: np.ndarray, count: int) -> np.ndarray:
@@ -41,8 +41,10 @@ class ColumnTree:
     @classmethod
     def grow(cls, coded: Coded, target: np.ndarray, count: int) -> tuple["ColumnTree", np.ndarray]:
         """Also returns the cells of the first rows, on which it was grown. None of the cells is empty."""
-        most = max(TREE_VALUES // max(len(coded.widths) * target.shape[1], 1), 2 * LEAST_IN_CELL * count)
-        target = target[: min(most, TREE_ROWS)]
+        most = max(
+            tuned.TREE_VALUES // max(len(coded.widths) * target.shape[1], 1), 2 * tuned.LEAST_IN_CELL * count
+        )
+        target = target[: min(most, tuned.TREE_ROWS)]
         values, line = coded.values[: len(target)], target @ _widest(target)
         ranks = [
             _ranked(x, line) if text else x[:0].copy() for x, text in zip(values.T, coded.widths, strict=True)
@@ -79,7 +81,7 @@ class OutputTree:
 
     @classmethod
     def grow(cls, target: np.ndarray, count: int) -> tuple["OutputTree", np.ndarray]:
-        target = target[:TREE_ROWS]
+        target = target[: tuned.TREE_ROWS]
         cells, births, *_ = _grow(lambda rows: target[rows] @ _widest(target[rows])[:, None], target, count)
         return cls(births, means(cells, target)), cells
 
@@ -88,7 +90,7 @@ class OutputTree:
             return ((self.centres[1:, 0] + self.centres[:-1, 0]) / 2).searchsorted(values[:, 0])
         from scipy.spatial.distance import cdist
 
-        parts = np.array_split(values, 1 + len(values) // CHUNK)
+        parts = np.array_split(values, 1 + len(values) // tuned.CHUNK)
         return np.concatenate([cdist(part, self.centres, "sqeuclidean").argmin(axis=1) for part in parts])
 
 
@@ -105,7 +107,7 @@ class _Cut(NamedTuple):
 def _grow(
     view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, list[_Cut], np.ndarray]:
-    """Each row's cell, the births, the cuts and their children. `view` gives the columns to cut some rows by."""
+    """Each row's cell, the births, the cuts and their children. `view` gives some rows' columns to cut."""
     leaves, links = (
         [np.arange(len(target))],
         [(-1, 0)],
@@ -126,7 +128,7 @@ def _grow(
 
 
 def _best_cut(view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, rows: np.ndarray) -> _Cut:
-    if len(rows) < 2 * LEAST_IN_CELL or not (X := view(rows)).size:
+    if len(rows) < 2 * tuned.LEAST_IN_CELL or not (X := view(rows)).size:
         return _Cut(0.0)
     order, left = X.argsort(axis=0, kind="stable"), np.arange(1, len(X))[:, None]
     ordered, sums = (
@@ -137,7 +139,7 @@ def _best_cut(view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, rows
     allowed = (
         (ordered[:-1] < middles)
         & (middles < ordered[1:])
-        & (np.minimum(left, len(X) - left) >= LEAST_IN_CELL)
+        & (np.minimum(left, len(X) - left) >= tuned.LEAST_IN_CELL)
     )
     gains = allowed * np.square(sums).sum(axis=2) * len(X) / (left * (len(X) - left))
     # Of equal cuts the first column's is taken, whatever the last bits of their sums.
@@ -157,7 +159,9 @@ def _ranked(categories: np.ndarray, line: np.ndarray) -> np.ndarray:
     """Categories stand in the order of their rows' mean, drawn a little to that of all rows."""
     size = int(categories.max()) + 2
     places = categories.astype(int) % size
-    return np.bincount(places, line - line.mean(), size) / (np.bincount(places, None, size) + LEAST_IN_CELL)
+    return np.bincount(places, line - line.mean(), size) / (
+        np.bincount(places, None, size) + tuned.LEAST_IN_CELL
+    )
 
 
 def _as_numbers(values: np.ndarray, ranks: list[np.ndarray]) -> np.ndarray:

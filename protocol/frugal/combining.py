@@ -12,25 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import Agent, Model, WeightedSum
+from colonnade import Agent, Codebook, Model, WeightedSum
 from colonnade.fusion.stack import gram, mix
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import guess
 from colonnade.protocol.frugal.goal import Goal
 from colonnade.protocol.frugal.labels import Sample
-from colonnade.protocol.frugal.prediction import Layers
+from colonnade.protocol.frugal.prediction import Answer, Layers, evenly
 from colonnade.protocol.frugal.surface import fit_surface
-from colonnade.protocol.frugal.tuning import (
-    COARSER,
-    FEWEST_FURTHER,
-    JUDGED_ROWS,
-    LAYER_GAIN,
-    LEAST_ROWS,
-    MANY_CLASSES,
-    MOST_READ,
-    OVERLAPS,
-    PART_BITS,
-)
 
 
 class Sum(NamedTuple):
@@ -43,22 +33,22 @@ def bits_of(descriptions: list[Description]) -> float:
     fewest: dict[int, int] = {}
     for each in descriptions:
         fewest[each.rank] = min(len(each.table), fewest.get(each.rank, len(each.table)))
-    gaps = sum(math.log2(1 + 1 / count) - PART_BITS for count in fewest.values())
-    return gaps + sum(math.log2(len(each.table)) + PART_BITS for each in descriptions)
+    gaps = sum(math.log2(1 + 1 / count) - tuned.PART_BITS for count in fewest.values())
+    return gaps + sum(math.log2(len(each.table)) + tuned.PART_BITS for each in descriptions)
 
 
 def _valued(held: list[Description]) -> list[int]:
-    """The places of those whose values count: not cells of columns, beside a fair rounding of the same output.
+    """The places of those whose values count: not cells of columns, beside a fair rounding of their output.
 
-    A cell's value comes from fits that saw its rows' labels, and a row's own output does not. Their difference
-    would give the label away.
+    A cell's value comes from fits that saw its rows' labels, and a row's own output does not. Their
+    difference would give the label away.
     """
     rounded = {(each.rank, each.fit): len(each.table) for each in held if not each.cuts_columns}
     return [
         place
         for place, each in enumerate(held)
         if not each.cuts_columns
-        or rounded.get((each.rank, each.fit), 0) < min(FEWEST_FURTHER, len(each.table))
+        or rounded.get((each.rank, each.fit), 0) < min(tuned.FEWEST_FURTHER, len(each.table))
     ]
 
 
@@ -83,9 +73,9 @@ class Combining:
         """From the strengths, at the overlap that suits the rows. A fit that replaced a first one has 1."""
         places = {each.rank - 1: place for place, each in enumerate(held) if not each.fit}
         agents, firsts, guesses = list(places), list(places.values()), []
-        some = slice(JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
+        some = slice(tuned.JUDGED_ROWS // channels.shape[2] + tuned.LEAST_ROWS)
         few = goal.take(some)
-        for overlap in OVERLAPS:
+        for overlap in tuned.OVERLAPS:
             weights = np.array([float(each.rank - 1 not in places) for each in held])
             weights[firsts] = guess(self.strengths[agents], self.start, goal.logistic, overlap).weights
             summed = mix(weights, channels[:, some])
@@ -98,8 +88,8 @@ class Combining:
         (held, goal), scores = self.level(held), summed.scores
         layers = self._reading(held, summed)
         if (
-            self.me.width > MANY_CLASSES
-            or len(scores) < max(LEAST_ROWS, 2 * len(held))
+            self.me.width > tuned.MANY_CLASSES
+            or len(scores) < max(tuned.LEAST_ROWS, 2 * len(held))
             or all(each.rank == self.me.rank for each in held)
         ):
             return None, scores
@@ -113,7 +103,7 @@ class Combining:
             guessed = np.array([1 - 0.5 * (1 in used), 0.5, 1 - 0.5 * (1 in used)])
             blend[used], offset = goal.weigh(channels[used], guessed[used], offset)
             options.append(
-                (goal.loss(offset + mix(blend, channels)) * (1 + LAYER_GAIN * len(used)), blend, offset)
+                (goal.loss(offset + mix(blend, channels)) * (1 + tuned.LAYER_GAIN * len(used)), blend, offset)
             )
         _, blend, offset = min(options, key=lambda each: each[0])
         if not blend[1:].any():
@@ -128,7 +118,7 @@ class Combining:
         stakes = Counter[int]()
         for each, weight in zip(held, summed.weights.weights, strict=True):
             stakes[each.rank] += abs(weight) * each.values.std()
-        read = sorted(range(len(held)), key=lambda i: (held[i].fit, -stakes[held[i].rank]))[:MOST_READ]
+        read = sorted(range(len(held)), key=lambda i: (held[i].fit, -stakes[held[i].rank]))[: tuned.MOST_READ]
         located, valued = [i for i in read if held[i].cuts_columns], _valued(held)
         curved = [i for i in read if i in valued]
         curved += [-1] * (len(read) < len(held))
@@ -162,13 +152,15 @@ class Merging:
         self.me, self.held = combining.me, held
         summed = combining.weigh(held)
         self.weights, (self.layers, self.scores) = summed.weights, combining.layers(held, summed)
-        judged, self.goal = combining.level(held, JUDGED_ROWS)
+        judged, self.goal = combining.level(held, tuned.JUDGED_ROWS)
         self.rows = combining.sample.rows[: len(self.goal.y)]
         self.cells, self.values = [each.cells for each in judged], [each.values for each in judged]
         self.summed = summed.scores[: len(self.rows)]
         self.answers = self._answers([], np.arange(0))
 
-    def within(self, bits: float) -> list[Description]:
+    def within(self, bits: float, most_answers: int) -> list[Description]:
+        """The answer takes the bits that keep its rounding small beside the error, and the cells the rest."""
+        bits -= math.log2(next(self._fine_enough(most_answers), most_answers) + 1) + tuned.CODER_BITS
         own = [each for each in self.held if each.rank == self.me.rank]
         kept: dict[int, list[Description]] = {}
         for each in self.held:
@@ -187,9 +179,18 @@ class Merging:
             _, lost[rank], kept[rank] = steps.pop(rank)
             kept = {rank: theirs for rank, theirs in kept.items() if theirs}
             steps = (
-                steps if excess > 2 * math.log2(COARSER) else {}
+                steps if excess > 2 * math.log2(tuned.COARSER) else {}
             )  # the last steps are no longer than needed
         return [*own, *(each for theirs in kept.values() for each in theirs)]
+
+    def _fine_enough(self, most: int) -> Iterator[int]:
+        scores, logistic = self.scores[: len(self.rows)], self.goal.logistic
+        exact = self.weights.finish(scores)
+        for levels in np.unique(np.geomspace(2, most, tuned.ANSWER_TRIALS).astype(int)).tolist():
+            answer = Answer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
+            lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
+            if lost <= tuned.ANSWER_NOISE * np.square(self.goal.y - exact).sum():
+                yield levels
 
     def _loss(self, rank: int, coarse: list[Description]) -> float:
         order = np.lexsort([np.zeros(len(self.rows)), *(each.cells[: len(self.rows)] for each in coarse)])
@@ -219,8 +220,8 @@ class Merging:
 def _coarser(theirs: list[Description], excess: float) -> Iterator[list[Description]]:
     """An agent's descriptions, with each in turn a step coarser, and each small one left out."""
     for place, each in enumerate(theirs):
-        count = min(int(len(each.table) / 2 ** min(math.log2(COARSER), excess)), len(each.table) - 1)
+        count = min(int(len(each.table) / 2 ** min(math.log2(tuned.COARSER), excess)), len(each.table) - 1)
         if count > 1:
             yield [*theirs[:place], each.cut_to(count), *theirs[place + 1 :]]
-        if count < FEWEST_FURTHER:
+        if count < tuned.FEWEST_FURTHER:
             yield [*theirs[:place], *theirs[place + 1 :]]

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import ColumnTree, OutputTree, Tree, means, merged
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence
 from colonnade.protocol.frugal.goal import Goal
 from colonnade.protocol.frugal.labels import Sample
-from colonnade.protocol.frugal.prediction import AgentModel, Frame, Signal, evenly
-from colonnade.protocol.frugal.tuning import CLASS_STEP, EVIDENCE, FINE_STEPS, FINEST_STEP, MOST_CELLS
+from colonnade.protocol.frugal.prediction import AgentModel, Frame, Signal, Wanted, evenly
 
 COLUMNS, OUTPUT = range(2)
 
@@ -60,7 +60,7 @@ class Fit(NamedTuple):
 
 def step_for(spread: float, width: int) -> float:
     """To which an agent rounds outputs of this standard deviation, where bits are free. Cells stay exact."""
-    return CLASS_STEP if width > 1 else float(np.clip(spread / FINE_STEPS, FINEST_STEP, 1))
+    return tuned.CLASS_STEP if width > 1 else float(np.clip(spread / tuned.FINE_STEPS, tuned.FINEST_STEP, 1))
 
 
 class Describer:
@@ -82,7 +82,7 @@ class Describer:
         tree, grown = (
             OutputTree.grow(target, count)
             if coded is None
-            else ColumnTree.grow(coded, target, min(count, MOST_CELLS[0]))
+            else ColumnTree.grow(coded, target, min(count, tuned.MOST_CELLS[0]))
         )
         cells = tree.cells(target if coded is None else coded.values)
         self.trees[number] = tree, cells
@@ -104,22 +104,17 @@ class Describer:
         outputs = goal.levelled(outputs, sample.folds)
         centre = np.average(outputs, 0, goal.weights)
         agreement = goal.weights * (wrong * (outputs - centre))[:, 0]
-        if found := bool(agreement.sum() > EVIDENCE * np.linalg.norm(agreement) + 1e-9):
+        if found := bool(agreement.sum() > tuned.EVIDENCE * np.linalg.norm(agreement) + 1e-9):
             self.fits.append(Fit(Signal(model + -centre, None), outputs - centre))
         return found
 
-    def model(self, wanted: list[tuple[int, int]], chair: int, seen: dict[int, int] | None) -> AgentModel:
-        """With a signal for each tree's number and count of cells. A count of 0 asks for the output itself.
-
-        Under a budget of bits, `seen` says for how many rows each tree's cells were sent.
-        """
+    def model(self, wanted: Wanted, chair: int, sent: dict[int, int] | None = None) -> AgentModel:
+        """Under a budget of bits, `sent` says for how many rows the chair has each tree's cells."""
         signals = [self.fits[number // 2].signal for number, _ in wanted]
         for place, (number, count) in enumerate(wanted):
             if count:
                 tree = self.trees[number][0]
                 signals[place] = replace(signals[place], tree=tree, into=merged(tree.births, count))
-        if seen is not None and wanted:
-            cells = [self.cells(number, count)[: seen[number]] for number, count in wanted]
-            return AgentModel(signals, Frame.of_cells([count for _, count in wanted], cells), chair)
-        width = sum(1 if count else self.me.width for _, count in wanted)
-        return AgentModel(signals, Frame(width, step_for(self.fits[0].outputs.std(), self.me.width)), chair)
+        seen = [self.cells(number, count)[: sent[number]] for number, count in wanted] if sent else None
+        step = step_for(self.fits[0].outputs.std(), self.me.width)
+        return AgentModel(signals, Frame.of(wanted, self.me.width, seen, step), chair)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent, Model, WeightedSum
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.goal import Goal
 from colonnade.protocol.frugal.labels import Known
-from colonnade.protocol.frugal.tuning import CALIBRATION_VALUES, DOUBT, MANY_CLASSES, OVERLAPS
 from colonnade.scores import indicators, log_odds, probabilities
 
 
@@ -20,7 +20,7 @@ def origin(prior: np.ndarray, logistic: bool) -> np.ndarray:
     return log_odds(prior.clip(1e-6, 1 - 1e-6)) if logistic else prior
 
 
-def evidence(scores: np.ndarray, prior: np.ndarray | None, doubt: float = DOUBT) -> np.ndarray:
+def evidence(scores: np.ndarray, prior: np.ndarray | None, doubt: float = tuned.DOUBT) -> np.ndarray:
     """For classes, the log-odds that these scores add to the prior's. Without a prior, the scores."""
     if prior is None:
         return scores
@@ -38,9 +38,9 @@ class FirstFit(NamedTuple):
 
     @classmethod
     def fit(cls, me: Agent, known: Known) -> "FirstFit":
-        folds = me.folds(count=3 if me.width > MANY_CLASSES else None)
+        folds = me.folds(count=3 if me.width > tuned.MANY_CLASSES else None)
         folds = folds if known.rows is None else folds[known.rows]
-        if known.rows is None and me.stops_early and me.width <= MANY_CLASSES:
+        if known.rows is None and me.stops_early and me.width <= tuned.MANY_CLASSES:
             model, held_out = me.best_alone  # the fit that the run is compared with, made once
         else:
             model, held_out = me.cross_fit(
@@ -49,7 +49,7 @@ class FirstFit(NamedTuple):
         y = indicators(known.labels, me.classes) if me.classes else known.labels
         goal = Goal.of(y, known.weights if me.weights is None else me.weights, bool(me.classes))
         held_out = goal.levelled(held_out, folds) if me.width == 1 else held_out
-        some = slice(None, None, 1 + y.size * me.width // CALIBRATION_VALUES)
+        some = slice(None, None, 1 + y.size * me.width // tuned.CALIBRATION_VALUES)
         goal = goal.take(some)
         mean = goal.weights @ goal.y / len(goal.y)
         prior, start = mean if me.classes else None, origin(mean, goal.logistic)
@@ -66,7 +66,7 @@ class FirstFit(NamedTuple):
 
 
 def guess(
-    strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = OVERLAPS[0]
+    strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = tuned.OVERLAPS[0]
 ) -> WeightedSum:
     """The best weights for agents of these strengths.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.fusion.stack import curvature, mix, stack
-from colonnade.protocol.frugal.tuning import LEAST_BEND, STRAYS
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.scores import log_loss, probabilities
 
 
@@ -33,7 +33,7 @@ class Goal:
         if not self.logistic:
             return self.y - scores, np.ones(len(scores))
         shares = probabilities(scores)
-        bend = (shares * (1 - shares)).mean(axis=1) + LEAST_BEND
+        bend = (shares * (1 - shares)).mean(axis=1) + tuned.LEAST_BEND
         return (self.y - shares) / bend[:, None], bend
 
     def levelled(self, held_out: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class Goal:
         sizes, axes = np.linalg.eigh(curvature(centred, fitted if self.logistic else None, self.weights))
         slopes = axes.T @ (centred.reshape(count, -1) @ (self.weights[:, None] * (self.y - fitted)).ravel())
         noise, sizes = 1.0 if self.logistic else self.loss(scores), sizes.clip(0)
-        ridges = noise / STRAYS[:, None]
+        ridges = noise / tuned.STRAYS[:, None]
         explained = (slopes**2 / (sizes + ridges)).sum(axis=1)
         if not self.logistic:  # the noise is what each ridge leaves
             explained = -self.y.size * np.log((1 - explained / noise / self.y.size).clip(1e-12))

@@ -7,46 +7,23 @@ import numpy as np
 from colonnade import FUSION, Agent, Codebook, Consensus, Fusion, Stepped, WeightedSum
 from colonnade.protocol.frugal import budgets
 from colonnade.protocol.frugal import messages as say
-from colonnade.protocol.frugal.cells import OutputTree, means
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.combining import Combining, bits_of
-from colonnade.protocol.frugal.describing import OUTPUT, Description, step_for
-from colonnade.protocol.frugal.first_fit import FirstFit, evidence, guess, origin
+from colonnade.protocol.frugal.describing import OUTPUT, Description
+from colonnade.protocol.frugal.first_fit import guess
 from colonnade.protocol.frugal.prediction import (
-    AgentModel,
     Answer,
     ChairModel,
     Frame,
     FusionModel,
     Input,
-    Signal,
     StandIn,
+    Wanted,
     evenly,
 )
-from colonnade.protocol.frugal.tuning import (
-    ANSWER_STEPS,
-    CLASS_STEP,
-    FINEST_STEP,
-    GUESSED_BITS,
-    JUDGED_ROWS,
-    MOST_CELLS,
-    OVERLAPS,
-    ROOT_STEP,
-)
-from colonnade.scores import indicators
 
-Wanted = list[tuple[int, int]]  # as in `Describer.model`
-
-_HEAD = 5  # numbers of the report before the offset and the weights
 _EXACT = 2048  # a half holds whole numbers up to this, so the count of rows takes two
 _USUAL: Wanted = [(OUTPUT, 0)]  # which takes no words
-
-
-def closing_bytes(me: Agent | Fusion, allowance: float, coded: bool) -> int:
-    """The most that the last messages take, but for the words that name further signals."""
-    agents = len(me.agents)
-    size = me.size(say.REPORT, _HEAD + me.width + agents) + (agents - 1) * (me.size(say.DONE, 0) + 1)
-    codes = 3 * me.size(say.SIZES, 0) + 2 * agents + 2 * budgets.answer_bytes(allowance, me.width)
-    return size + coded * codes
 
 
 def wanted_of(words: np.ndarray) -> Wanted:
@@ -76,20 +53,12 @@ def hand_over(
     for rank, theirs in wanted.items():
         if rank != me.rank:
             me.send(rank, say.DONE, [] if theirs == _USUAL else np.ravel(theirs) if theirs else [0])
-        if rank != me.rank and theirs:
-            seen = [each.cells for each in held if each.rank == rank]
-            coded = bits is not None
-            frames.append(
-                (rank, Frame.of_cells([c for _, c in theirs], seen) if coded else Frame(_width(theirs, me)))
-            )
+            seen = None if bits is None else [each.cells for each in held if each.rank == rank]
+            frames += [(rank, Frame.of(theirs, me.width, seen))] if theirs else []
 
     firsts = list({each.rank: each for each in reversed(held)}.values())[::-1]
     error = combining.sample.goal(len(scores)).loss(scores) ** 0.5
-    step = (
-        (ROOT_STEP if me.width == 1 else CLASS_STEP / 32)
-        if logistic
-        else max(error / ANSWER_STEPS, FINEST_STEP)
-    )
+    step = tuned.ROOT_STEPS[me.width > 1] if logistic else max(error / tuned.ANSWER_STEPS, tuned.FINEST_STEP)
     head = [short + 2 * bool(layers), *divmod(len(scores), _EXACT), np.floor(np.log2(step))]
     report = me.send(FUSION, say.REPORT, np.r_[head, _stand_in(combining, firsts)])
     stand_in, answer = _read(me, report, combining.strengths)
@@ -100,13 +69,15 @@ def hand_over(
         tables = {each.rank: each.table for each in firsts if each.rank != me.rank}
         sizes = me.send(FUSION, say.SIZES, [len(tables.get(rank, ())) for rank in me.agents])
         values = np.vstack([np.empty((0, me.width)), *tables.values()]).ravel()
-        codec = Stepped(values.std() / 32 if values.size else 0, int(room))
+        codec = Stepped(values.std() / tuned.FINE_STEPS if values.size else 0, int(room))
         values = me.send(FUSION, say.TABLES, values, codec=codec)
         stand_in, answer = _with_tables(stand_in, sizes, values, me), Answer.by(book, logistic)
     # Outputs reach further than a few cells' values do, and would all seem broken beside them.
     alike = bits is not None or not short
     consensus = (
-        Consensus.learn({each.rank - 1: each.values for each in combining.level(firsts, JUDGED_ROWS)[0]})
+        Consensus.learn(
+            {each.rank - 1: each.values for each in combining.level(firsts, tuned.JUDGED_ROWS)[0]}
+        )
         if alike
         else None
     )
@@ -130,10 +101,6 @@ async def take_over(me: Fusion, chair: int, strengths: np.ndarray, coded: bool) 
     return FusionModel(stand_in, me.prior, chair, answer)
 
 
-def _width(wanted: Wanted, me: Agent) -> int:
-    return sum(1 if count else me.width for _, count in wanted)
-
-
 def _input(each: Description, wanted: Wanted, me: Agent, free: bool, located: bool) -> Input:
     """Adds what the description needs to the signals that are `wanted` of its agent.
 
@@ -141,10 +108,10 @@ def _input(each: Description, wanted: Wanted, me: Agent, free: bool, located: bo
     """
     output, cell, fit = -1, -1, each.fit
     if (free or each.rank == me.rank) and (2 * fit + OUTPUT, 0) not in wanted:
-        output = _width(wanted, me)
+        output = Frame.of(wanted, me.width).width
         wanted.append((2 * fit + OUTPUT, 0))
     if output < 0 or located:
-        cell = _width(wanted, me)
+        cell = Frame.of(wanted, me.width).width
         wanted.append((each.number, len(each.table)))
     return Input(each.rank, cell, output, each.table if cell >= 0 else None)
 
@@ -154,18 +121,20 @@ def _stand_in(combining: Combining, firsts: list[Description]) -> np.ndarray:
     me, summed = combining.me, combining.weigh(firsts).weights
     weights = np.zeros(len(me.agents))  # as a half, none that is asked may round to 0
     weights[[each.rank - 1 for each in firsts]] = np.where(abs(summed.weights) < 1e-4, 1e-4, summed.weights)
-    firsts, goal = combining.level(firsts, JUDGED_ROWS)
+    firsts, goal = combining.level(firsts, tuned.JUDGED_ROWS)
     others = {each.rank - 1: each.values for each in firsts if each.rank != me.rank}
 
     def loss(overlap: float) -> float:
         similar = guess(combining.strengths, combining.start, goal.logistic, overlap).gram
         return goal.loss(WeightedSum(weights, summed.offset, similar).total(others))
 
-    return np.r_[min(OVERLAPS, key=loss) if others else 0, summed.offset, weights]
+    return np.r_[min(tuned.OVERLAPS, key=loss) if others else 0, summed.offset, weights]
 
 
 def _read(me: Agent | Fusion, report: np.ndarray, strengths: np.ndarray) -> tuple[StandIn, Answer]:
-    (*_, doublings, overlap), offset, weights = np.split(report, [_HEAD, _HEAD + me.width])
+    (*_, doublings, overlap), offset, weights = np.split(
+        report, [say.REPORT_HEAD, say.REPORT_HEAD + me.width]
+    )
     logistic = bool(me.classes)
     summed = WeightedSum(weights, offset, guess(strengths, offset, logistic, overlap).gram, logistic)
     return StandIn(summed), Answer(Frame(me.width, float(2**doublings)), logistic)
@@ -173,47 +142,3 @@ def _read(me: Agent | Fusion, report: np.ndarray, strengths: np.ndarray) -> tupl
 
 def _with_tables(stand_in: StandIn, sizes: np.ndarray, values: np.ndarray, me: Agent | Fusion) -> StandIn:
     return replace(stand_in, tables=np.split(values.reshape(-1, me.width), np.cumsum(sizes)[:-1]))
-
-
-# With no chair, the weights are guessed, and under a budget of bits so are the cells.
-
-
-def guessed_counts(strengths: np.ndarray, width: int, bits: float | None) -> np.ndarray:
-    """The cells of each agent's answer: 0 for its output itself, and 1 for an agent that is not asked."""
-    if bits is None:
-        return np.zeros(len(strengths), int)
-    asked = max(min(int(bits / (GUESSED_BITS + np.log2(width))), np.count_nonzero(strengths)), 1)
-    counts = np.ones(len(strengths), int)
-    counts[np.argsort(-strengths, kind="stable")[:asked]] = min(
-        2 ** min(bits / asked - 0.002, 30) - 1, MOST_CELLS[1]
-    )
-    return counts
-
-
-def _guessed_cells(me: Agent | Fusion, strength: float, count: int) -> tuple[OutputTree, np.ndarray]:
-    """For made-up outputs of an agent of that strength, which both ends draw alike."""
-    random, logistic = me.random("guessed cells"), bool(me.classes)
-    outputs = np.sqrt(strength) * random.normal(size=(JUDGED_ROWS, me.width))
-    if logistic:
-        outputs += strength * (indicators(np.arange(JUDGED_ROWS) % me.classes, me.classes) - 1 / me.classes)
-        outputs = evidence(outputs, np.full(me.width, 1 / me.classes))
-    tree, cells = OutputTree.grow(evenly(outputs, logistic), count)
-    return tree, means(cells, outputs)
-
-
-def guessed_agent(me: Agent, own: FirstFit, count: int = 0) -> AgentModel:
-    signal = Signal(own.model, own.prior)
-    if count > 1:
-        tree, table = _guessed_cells(me, own.strength, count)
-        signal = replace(signal, tree=tree, into=np.arange(len(table)))
-    signals = [signal] if own.strength and count != 1 else []
-    return AgentModel(signals, Frame(me.width, step_for(np.sqrt(own.strength), me.width)))
-
-
-def guessed_fusion(me: Fusion, strengths: np.ndarray, counts: np.ndarray) -> FusionModel:
-    logistic = bool(me.classes)
-    start = origin(np.average(me.y, axis=0, weights=me.weights), logistic)
-    tables = (
-        [_guessed_cells(me, *each)[1] for each in zip(strengths, counts, strict=True)] if counts.any() else []
-    )
-    return FusionModel(StandIn(guess(strengths * (counts != 1), start, logistic), tables), me.prior)

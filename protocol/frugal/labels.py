@@ -10,21 +10,8 @@ import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Stepped
 from colonnade.protocol.frugal import messages as say
+from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.tuning import (
-    CELL_BYTES,
-    FEWEST_LABELS,
-    FIRST_LABEL_SHARE,
-    FIT_ROWS,
-    LABEL_BITS,
-    LABEL_GROUPS,
-    LABEL_SHARE,
-    MOST_LABEL_SHARE,
-    MOST_READ,
-    MOST_VALUES,
-    STRATUM,
-    WEIGHT_BITS,
-)
 from colonnade.scores import indicators
 
 
@@ -37,8 +24,8 @@ def _order(me: Agent | Fusion) -> np.ndarray:
 
 
 def _weights_codec(me: Agent | Fusion, labels: np.ndarray) -> Stepped:
-    most = Stepped.LEAST + len(labels) * WEIGHT_BITS // 8
-    return Stepped(4 / 2**WEIGHT_BITS, most, groups=labels if me.classes else None)
+    most = Stepped.LEAST + len(labels) * tuned.WEIGHT_BITS // 8
+    return Stepped(4 / 2**tuned.WEIGHT_BITS, most, groups=labels if me.classes else None)
 
 
 @dataclass(eq=False)
@@ -72,21 +59,30 @@ class Teacher:
     """The fusion rank's side."""
 
     def __init__(self, me: Fusion) -> None:
-        self.me, self.order, self.bits, self.sent = me, _order(me), LABEL_BITS, 0
+        self.me, self.order, self.bits, self.sent = me, _order(me), tuned.LABEL_BITS, 0
+        self.least = self.price(list(me.agents), 0, min(tuned.FEWEST_LABELS, me.n))  # bytes
 
     async def teach_all(self, room: float) -> np.ndarray:
         """Send every agent labels within a share of so many bytes, and return their strengths."""
         me, everyone = self.me, list(self.me.agents)
-        while self.bits < 8 and not me.classes and self._fit(everyone, self.bits + 1, LABEL_SHARE / 2 * room):
+        while (
+            self.bits < tuned.MOST_LABEL_BITS
+            and not me.classes
+            and self._fit(everyone, self.bits + 1, tuned.LABEL_SHARE / 2 * room)
+        ):
             self.bits += 1
         stop = me.n
-        if not self._fit(everyone, self.bits, LABEL_SHARE * room):
-            stop = me.affordable(lambda stop: self.price(everyone, 0, stop), me.n, FIRST_LABEL_SHARE * room)
-            if stop < FIT_ROWS:  # too few to learn from, which no cells would make up for
+        if not self._fit(everyone, self.bits, tuned.LABEL_SHARE * room):
+            stop = me.affordable(
+                lambda stop: self.price(everyone, 0, stop), me.n, tuned.FIRST_LABEL_SHARE * room
+            )
+            if stop < tuned.FIT_ROWS:  # too few to learn from, which no cells would make up for
                 stop = me.affordable(
-                    lambda stop: self.price(everyone, 0, stop), min(FIT_ROWS, me.n), MOST_LABEL_SHARE * room
+                    lambda stop: self.price(everyone, 0, stop),
+                    min(tuned.FIT_ROWS, me.n),
+                    tuned.MOST_LABEL_SHARE * room,
                 )
-        return await self._teach(everyone, 0, max(stop, min(FEWEST_LABELS, me.n)))
+        return await self._teach(everyone, 0, max(stop, min(tuned.FEWEST_LABELS, me.n)))
 
     async def teach_chair(self, chair: int, strength: float, room: float) -> float:
         """More labels, for as many rows as so many bytes also buy the cells of. Returns its new strength."""
@@ -94,9 +90,9 @@ class Teacher:
         if me.knows_labels(chair):
             return strength
         # Each further bit quarters the rounding's noise, which must stay well below the model's own error.
-        bits = LABEL_BITS + 1 + round(-np.log2(1 - min(strength, 0.99)) / 2)
+        bits = tuned.LABEL_BITS + 1 + round(-np.log2(1 - min(strength, 0.99)) / 2)
         start = self.sent if me.classes or bits <= self.bits else 0
-        self.bits, cells = max(bits, self.bits), CELL_BYTES * (len(me.agents) > 1)
+        self.bits, cells = max(bits, self.bits), tuned.CELL_BYTES * (len(me.agents) > 1)
         stop = me.affordable(lambda stop: self.price([chair], start, stop) + cells * stop, me.n, room)
         if stop <= start or stop < self.sent or self.price([chair], start, stop) > room:
             return strength
@@ -138,10 +134,15 @@ class Sample:
     """Where all have the labels, rare ones come early in the order, and weights make up for that."""
 
     def __init__(self, me: Agent, known: Known) -> None:
-        most = max(MOST_VALUES // ((len(me.agents) + MOST_READ + me.width) * me.width), 1)
+        most = max(tuned.MOST_VALUES // ((len(me.agents) + tuned.MOST_READ + me.width) * me.width), 1)
         self._classes, self._counts = me.classes, None
         if all_informed(me):
-            strata = me.labels if me.classes else np.rint(me.y[:, 0] / STRATUM).clip(-8, 8).astype(int) + 8
+            strata = (
+                me.labels
+                if me.classes
+                else np.rint(me.y[:, 0] / tuned.STRATUM).clip(-tuned.STRATA, tuned.STRATA).astype(int)
+                + tuned.STRATA
+            )
             self._counts = np.bincount(strata)
             turns = me.random("sample").exponential(size=me.n) * np.sqrt(self._counts)[strata]
             self.rows = turns.argsort(kind="stable")[:most].copy()
@@ -159,7 +160,9 @@ class Sample:
         if me.classes:
             self.groups[: known.common] = 1 + self.labels[: known.common]
         elif all_informed(me):
-            borders = np.quantile(self.labels, np.arange(1, LABEL_GROUPS) / LABEL_GROUPS, method="lower")
+            borders = np.quantile(
+                self.labels, np.arange(1, tuned.LABEL_GROUPS) / tuned.LABEL_GROUPS, method="lower"
+            )
             self.groups = borders.searchsorted(self.labels[:, 0])
 
     def __len__(self) -> int:

@@ -38,6 +38,7 @@ KINDS = (
     *(DESCRIBE, TABLE, BIRTHS, CELLS, REFIT, TARGET, FOUND, DONE, SIGNALS),
 )
 
+REPORT_HEAD = 5  # numbers of the report before the offset and the weights
 LARGEST_WORD = 2**28 - 1
 
 

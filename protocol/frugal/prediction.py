@@ -30,6 +30,7 @@ from colonnade.protocol.frugal.surface import Surface
 from colonnade.scores import probabilities
 
 Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
+Wanted = list[tuple[int, int]]  # a tree's number and its count of cells; 0 cells for the output itself
 
 _GAP = -1024.0  # in a frame's first column; outputs stop just short of it
 
@@ -61,6 +62,16 @@ class Frame:
             code = Code(levels) if seen is None else Code.learn(seen[place] + gap, levels)
             books.append(Codebook(code, -float(gap), 1.0))
         return cls(len(counts), coding=Coding(books))
+
+    @classmethod
+    def of(
+        cls, wanted: Wanted, width: int, seen: list[np.ndarray] | None = None, step: float = 1.0
+    ) -> "Frame":
+        """For these signals, of which an output has `width` values. Under a budget of bits, all are cells."""
+        counts = [count for _, count in wanted]
+        return (
+            cls.of_cells(counts, seen) if seen else cls(sum(1 if count else width for count in counts), step)
+        )
 
     def send(self, me: PredictingAgent, to: int, values: np.ndarray, present: np.ndarray) -> None:
         values = values.clip(_GAP + 1, -_GAP - 1)

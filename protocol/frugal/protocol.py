@@ -7,7 +7,6 @@ agents fit what the chair still gets wrong, and describe those fits in the same 
 bits, the chair merges the cells that gain least for theirs.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,6 @@ import numpy as np
 from colonnade import (
     FUSION,
     Agent,
-    Codebook,
     Fusion,
     Grouped,
     Integers,
@@ -25,7 +23,7 @@ from colonnade import (
     Protocol,
     Stepped,
 )
-from colonnade.protocol.frugal import budgets, handover, released
+from colonnade.protocol.frugal import budgets, guessing, handover, released
 from colonnade.protocol.frugal import messages as say
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.combining import Combining, Merging, bits_of
@@ -33,8 +31,7 @@ from colonnade.protocol.frugal.describing import COLUMNS, OUTPUT, Describer, Des
 from colonnade.protocol.frugal.first_fit import FirstFit
 from colonnade.protocol.frugal.labels import Known, Sample, Teacher, all_informed
 from colonnade.protocol.frugal.masked import MaskedFrugal
-from colonnade.protocol.frugal.prediction import AgentModel, Answer, FusionModel, evenly
-from colonnade.scores import probabilities
+from colonnade.protocol.frugal.prediction import AgentModel, FusionModel
 
 _NAMING = 5  # bytes of the words that name a description's signals, at the end
 _SIXTEENTHS = 16
@@ -58,40 +55,54 @@ class Frugal(Protocol):
             own = own._replace(strength=me.send(FUSION, say.STRENGTH, [own.strength])[0])
         chair, amount, sixteenths = say.read(words, 3)
         if not chair:
-            return handover.guessed_agent(me, own, amount)
+            return guessing.agent_model(me, own, amount)
         strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
-        await me.end_round(handover.guessed_agent(me, own))
+        await me.end_round(guessing.agent_model(me, own))
         describer = Describer(me, Sample(me, known), own)
         if strengths is None:
             model = await serve(describer, chair, coded=bool(amount))
         else:
             combining = Combining(me, describer.sample, strengths, own.start)
-            model = await Chair(
-                describer, combining, amount or np.inf, sixteenths / _SIXTEENTHS or None
-            ).lead()
+            bits = sixteenths / _SIXTEENTHS or None
+            model = await Chair(describer, combining, amount or np.inf, bits).lead()
         await me.end_round(model)
         return model
 
     async def fusion(self, me: Fusion) -> FusionModel:
-        taken, bits = budgets.divide(me)
-        strengths, chair = await _meet(me, taken, bits)
-        short = me.facts.get("labelled_rows", me.n) < me.n
-        me.status = "budget" if short else "converged"
-        me.facts |= {"chair": chair or None, "sample_rows": 0, "combiner": "weights"}
-        if chair:
-            await me.end_round(handover.guessed_fusion(me, strengths, np.zeros(len(strengths))))
+        teacher = None if all_informed(me) else Teacher(me)
+        taken, bits = budgets.divide(
+            me, teacher.least if teacher else len(me.agents) * me.size(say.STRENGTH, 1)
+        )
+        if teacher:
+            strengths = await teacher.teach_all(me.left - taken - budgets.naming_bytes(me, 0, bits))
+        else:
+            strengths = (await me.gather(say.STRENGTH))[:, 0]
+        chair = max(me.agents, key=lambda rank: (me.knows_labels(rank), strengths[rank - 1]))
+        taken += budgets.naming_bytes(me, chair, bits)
+        if teacher and (spare := budgets.spare(me, me.left - taken, bits)) > 0:
+            strengths[chair - 1] = await teacher.teach_chair(chair, strengths[chair - 1], spare)
+        labelled = teacher.sent if teacher and not me.knows_labels(chair) else me.n
+        wanted = (
+            len(me.agents) > 1 and labelled >= tuned.LEAST_ROWS and (bits or np.inf) >= tuned.GUESSED_BITS
+        )
+        paid = budgets.spare(me, allowance := me.left - taken, bits) >= 0
+        me.status = "budget" if (wanted and not paid) or (teacher and teacher.sent < me.n) else "converged"
+        me.facts |= {"chair": chair if wanted and paid else None, "sample_rows": 0, "combiner": "weights"}
+        if wanted and paid:
+            me.send(
+                [rank for rank in me.agents if rank != chair], say.CHAIR, say.words(chair, bits is not None)
+            )
+            amount = allowance if np.isfinite(allowance) else 0
+            me.send(chair, say.CHAIR, say.words(chair, amount, _SIXTEENTHS * (bits or 0)))
+            me.send(chair, say.STRENGTHS, strengths)
+            await me.end_round(guessing.fusion_model(me, strengths, np.zeros(len(strengths))))
             model = await handover.take_over(me, chair, strengths, coded=bits is not None)
             await me.end_round(model)
         else:
-            counts = handover.guessed_counts(strengths, me.width, bits)
+            counts = guessing.counts(strengths, me.width, bits)
             for rank in me.agents:
                 me.send(rank, say.CHAIR, say.words(0, counts[rank - 1]))
-            model = handover.guessed_fusion(me, strengths, counts)
-            me.status = (
-                "budget"
-                if len(me.agents) > 1 and me.n >= tuned.LEAST_ROWS and np.isfinite(me.left)
-                else me.status
-            )
+            model = guessing.fusion_model(me, strengths, counts)
         me.facts["weights"] = model.outline.weights.tolist()
         return model
 
@@ -103,43 +114,6 @@ class Frugal(Protocol):
 
     def masked_form(self) -> Protocol:
         return MaskedFrugal()
-
-
-async def _meet(me: Fusion, taken: float, bits: float | None) -> tuple[np.ndarray, int]:
-    """Hear the strengths, after any labels, and appoint the chair. It is 0 if it would have no work."""
-    agents, coded = len(me.agents), bits is not None
-    naming = agents * (me.size(say.CHAIR, 0) + 3 * coded)
-    teacher = None if all_informed(me) else Teacher(me)
-    if teacher:
-        me.require(int(taken) + naming + teacher.price(list(me.agents), 0, min(tuned.FEWEST_LABELS, me.n)))
-        strengths = await teacher.teach_all(me.left - taken - naming)
-    else:
-        me.require(int(taken) + naming + agents * me.size(say.STRENGTH, 1))
-        strengths = (await me.gather(say.STRENGTH))[:, 0]
-    chair = max(me.agents, key=lambda rank: (me.knows_labels(rank), strengths[rank - 1]))
-    naming = agents * (me.size(say.CHAIR, 0) + say.word_bytes(chair, coded)) + me.size(say.CHAIR, 2)
-    naming += me.size(say.STRENGTHS, agents)
-
-    def spare() -> float:
-        left = me.left - taken - naming
-        least = tuned.LEAST_BYTES * min(agents - 1, tuned.FEWEST_ASKED) * (1 + me.width // 8)
-        return left - handover.closing_bytes(me, left, coded) - least
-
-    if teacher and spare() > 0:
-        strengths[chair - 1] = await teacher.teach_chair(chair, strengths[chair - 1], spare())
-    labelled = teacher.sent if teacher and not me.knows_labels(chair) else me.n
-    if (
-        agents == 1
-        or spare() < 0
-        or labelled < tuned.LEAST_ROWS
-        or (bits is not None and bits < tuned.GUESSED_BITS)
-    ):
-        return strengths, 0
-    left = me.left - taken - naming
-    me.send([rank for rank in me.agents if rank != chair], say.CHAIR, say.words(chair, coded))
-    me.send(chair, say.CHAIR, say.words(chair, left if np.isfinite(left) else 0, _SIXTEENTHS * (bits or 0)))
-    me.send(chair, say.STRENGTHS, strengths)
-    return strengths, chair
 
 
 async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
@@ -190,7 +164,7 @@ class Chair:
         self.short = False  # whether more bytes would have bought more
         self._answer_bytes = budgets.answer_bytes(allowance, self.me.width)
         self._end = self.me.left - allowance if np.isfinite(allowance) else 0.0
-        self._end += handover.closing_bytes(self.me, allowance, bits is not None)
+        self._end += budgets.closing_bytes(self.me, allowance, bits is not None)
         self._rates: dict[
             tuple[int, int], float
         ] = {}  # bytes for each bit of a cell's number, by rank and tree
@@ -210,7 +184,7 @@ class Chair:
         model, wanted = handover.hand_over(
             self.combining, self.held, self.bits, self._answer_bytes, self.short
         )
-        own = self.describer.model(wanted, self.me.rank, None)
+        own = self.describer.model(wanted, self.me.rank)
         return replace(own, as_chair=model)
 
     async def _first_trees(self, most: int) -> None:
@@ -230,7 +204,7 @@ class Chair:
             self.others = [rank for rank in self.others if self.combining.strengths[rank - 1]] or self.others
         asked = len(self.others)
         while asked > 1 and plan(asked)[1] < min(max(tuned.LEAST_ROWS, asked), rows):
-            asked = int(0.95 * asked)
+            asked = int(tuned.FEWER_ASKED * asked)
         count, stop = plan(asked)
         self.short = count < most
         if coded and stop < rows:
@@ -249,11 +223,11 @@ class Chair:
         each_exchange = 2 * self.me.size(say.DESCRIBE, 0) + say.word_bytes(rows, 255, 1, self.left)
         rates = [self._rates[each.rank, each.number] * np.log2(len(each.table)) for each in bought]
         stop = int(min(start + (self.left - len(bought) * each_exchange) / (sum(rates) + 1e-9), rows))
-        if stop <= start or (stop < rows and stop - start < max(tuned.LEAST_ROWS, start // 20)):
+        if stop <= start or (stop < rows and stop - start < max(tuned.LEAST_ROWS, tuned.MORE_ROWS * start)):
             return
         for done, each in enumerate(bought):
             room = self.left - (len(bought) - done) * each_exchange
-            room -= 0.9 * (stop - start) * sum(rates[done + 1 :])
+            room -= tuned.LATER_SHARE * (stop - start) * sum(rates[done + 1 :])
             if room < Stepped.LEAST:
                 return
             self.me.send(each.rank, say.DESCRIBE, say.words(stop, len(each.table), each.number, room))
@@ -356,15 +330,12 @@ class Chair:
         )
 
     def _fit_the_bits(self) -> None:
-        """The answer takes the bits that keep its rounding small beside the error, and the cells the rest."""
+        """Merge cells, if they and the finest answer would take more bits than a prediction has."""
         if self.bits is None:
             return
         most = budgets.most_answers(self._answer_bytes, self.me.width, self.bits / 2)
         if bits_of(self._bought()) + np.log2(most + 1) > self.bits:
-            merging = Merging(self.combining, self.held)
-            goal = merging.goal
-            levels = next(_fine_enough(merging.scores[: len(goal.y)], goal.y, goal.logistic, most), most)
-            self.held = merging.within(self.bits - np.log2(levels + 1) - 0.002)
+            self.held = Merging(self.combining, self.held).within(self.bits, most)
 
     def _kinds(self, rank: int) -> list[int]:
         """The trees worth having of an agent's fit, the better first. Few agents' cells can be read."""
@@ -390,13 +361,3 @@ class Chair:
         bought = self._bought()
         plain = 0 if self.bits is not None else sum(each.number == OUTPUT for each in bought)
         return self.me.left - self._end - _NAMING * (len(bought) - plain)
-
-
-def _fine_enough(scores: np.ndarray, y: np.ndarray, logistic: bool, most: int) -> Iterator[int]:
-    """Levels of an answer, from the fewest, whose rounding adds little to the error of these scores."""
-    exact = probabilities(scores) if logistic else scores
-    for levels in np.unique(np.geomspace(2, most, 12).astype(int)).tolist():
-        answer = Answer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
-        lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
-        if lost <= tuned.ANSWER_NOISE * np.square(y - exact).sum():
-            yield levels

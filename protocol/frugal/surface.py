@@ -11,15 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import stored_as
-from colonnade.protocol.frugal.tuning import (
-    CENTRES,
-    CHUNK,
-    REACHES,
-    RIDGES,
-    SURFACE_ROWS,
-    TUNING_CENTRES,
-    TUNING_ROWS,
-)
+from colonnade.protocol.frugal import tuning as tuned
 
 
 @stored_as("frugal surface")
@@ -32,8 +24,8 @@ class Surface:
     heights: np.ndarray  # centres x width
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
-        starts = range(0, signals.shape[1], CHUNK)
-        return np.vstack([self.nearness(signals[:, at : at + CHUNK]) @ self.heights for at in starts])
+        starts = range(0, signals.shape[1], tuned.CHUNK)
+        return np.vstack([self.nearness(signals[:, at : at + tuned.CHUNK]) @ self.heights for at in starts])
 
     def nearness(self, signals: np.ndarray) -> np.ndarray:
         points, centres = (np.hstack(self.stretch[:, None, None] * each) for each in (signals, self.centres))
@@ -45,8 +37,8 @@ class Surface:
     def slopes(self, signals: np.ndarray) -> np.ndarray:
         """Of each of its outputs, in the same column of each signal."""
         parts = []
-        for at in range(0, signals.shape[1], CHUNK):
-            near = self.nearness(part := signals[:, at : at + CHUNK])
+        for at in range(0, signals.shape[1], tuned.CHUNK):
+            near = self.nearness(part := signals[:, at : at + tuned.CHUNK])
             parts.append(near @ (self.centres * self.heights) - part * (near @ self.heights))
         return self.stretch[:, None, None] ** 2 * np.concatenate(parts, axis=1)
 
@@ -60,10 +52,12 @@ class Fitted(NamedTuple):
 def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray) -> Fitted:
     """`weights` is a column."""
     spread = np.sqrt(signals.var(axis=1).sum(axis=1)) + 1e-9
-    few = signals[:, :TUNING_ROWS]
+    few = signals[:, : tuned.TUNING_ROWS]
 
     def tried(stretch: np.ndarray) -> Fitted:
-        return _ridge(few, target[:TUNING_ROWS], weights[:TUNING_ROWS], stretch, TUNING_CENTRES)
+        return _ridge(
+            few, target[: tuned.TUNING_ROWS], weights[: tuned.TUNING_ROWS], stretch, tuned.TUNING_CENTRES
+        )
 
     def best_of(*fits: Fitted) -> Fitted:
         return min(fits, key=lambda fit: fit.loss)
@@ -71,18 +65,22 @@ def fit_surface(signals: np.ndarray, target: np.ndarray, weights: np.ndarray) ->
     def spread_by(shares: np.ndarray, reach: float) -> np.ndarray:
         return reach * np.sqrt(shares / (shares.sum() + 1e-100)) / spread
 
-    best = best_of(*(tried(spread_by(np.ones(len(signals)), reach)) for reach in REACHES))
+    best = best_of(*(tried(spread_by(np.ones(len(signals)), reach)) for reach in tuned.REACHES))
     for _ in range(2):
-        leaning = np.sqrt((weights[:TUNING_ROWS] * best.surface.slopes(few) ** 2).mean(axis=(1, 2))) * spread
+        leaning = (
+            np.sqrt((weights[: tuned.TUNING_ROWS] * best.surface.slopes(few) ** 2).mean(axis=(1, 2))) * spread
+        )
         shares = leaning**1.5
         best = best_of(best, tried(spread_by(shares, float(np.linalg.norm(best.surface.stretch * spread)))))
-    best = best_of(best, *(tried(best.surface.stretch * factor) for factor in REACHES))
-    if len(target) > 4 * TUNING_CENTRES:
-        fitted = slice(SURFACE_ROWS)
-        best = _ridge(signals[:, fitted], target[fitted], weights[fitted], best.surface.stretch, CENTRES)
-    if len(target) <= SURFACE_ROWS:
+    best = best_of(best, *(tried(best.surface.stretch * factor) for factor in tuned.REACHES))
+    if len(target) > 4 * tuned.TUNING_CENTRES:
+        fitted = slice(tuned.SURFACE_ROWS)
+        best = _ridge(
+            signals[:, fitted], target[fitted], weights[fitted], best.surface.stretch, tuned.CENTRES
+        )
+    if len(target) <= tuned.SURFACE_ROWS:
         return best
-    return best._replace(held_out=np.vstack([best.held_out, best.surface(signals[:, SURFACE_ROWS:])]))
+    return best._replace(held_out=np.vstack([best.held_out, best.surface(signals[:, tuned.SURFACE_ROWS :])]))
 
 
 def _ridge(
@@ -94,7 +92,7 @@ def _ridge(
     basis = np.linalg.inv(np.linalg.cholesky(among + 1e-7 * np.eye(len(among)))).T
     rooted = near * np.sqrt(weights)
     sizes, axes = np.linalg.eigh(basis.T @ (rooted.T @ rooted) @ basis)
-    features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + RIDGES)
+    features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + tuned.RIDGES)
     moments = features.T @ (weights * target)
     fitted = np.tensordot(features, gains[:, :, None] * moments[:, None], 1)  # rows x ridges x width
     leverage = (weights * (np.square(features) @ gains)).clip(max=1 - 1e-6)[:, :, None]

@@ -9,6 +9,12 @@ ROWS_A_SQUARE = 2.5  # where bytes are short, the sample has so many rows for th
 LEAST_IN_CELL = 4  # rows
 FEWEST_FURTHER = 8  # cells; a further tree that can have no more is not bought
 TABLE_BYTES = (1.1, 0.55)  # for a value of a cell: if it has one, and if one for each class
+TABLE_STEPS = 8  # to a standard deviation, in a table of values for each class
+FEW_VALUES = 12  # of a table
+FEWER_ASKED = 0.95  # times fewer agents, until the sample has a row for each
+MORE_ROWS = 0.05  # the least by which a sample is worth growing
+LATER_SHARE = 0.9  # of what later agents' further rows should cost, that is kept back for them
+STRATA = 8  # on each side of the mean
 STRATUM = 1.0  # standard deviations of a real label, within which rows are equally rare
 LABEL_GROUPS = 4  # quantiles of a real label, given which cells are coded
 
@@ -39,6 +45,7 @@ RIDGES = np.logspace(-4, 3, 15)
 # A prediction's bits.
 HEADER_BITS = 0.2  # for each agent, in a batch of 1,000 rows: the session's two frames, and its own
 PART_BITS = 0.03  # for each further tree in a frame
+CODER_BITS = 0.002  # that the entropy coder may lose on a symbol
 PILOT_SHARE = 0.4  # of the training bytes, for the rows that choose among the cells
 COARSER = 2.0  # times fewer cells, at each step of that choice
 JUDGED_ROWS = 2000  # that each step is judged on
@@ -51,17 +58,19 @@ FINE_STEPS = 32  # to a standard deviation of an output, where bits are free
 FINEST_STEP = 2.0**-13
 CLASS_STEP = 0.25  # of log-odds, where there are more than two classes
 ANSWER_STEPS = 8  # to the root of the chair's squared error, where bits are free
-ROOT_STEP = 2.0**-9  # of a probability's root, in the chair's answer
-MOST_ANSWERS = 1000
+ROOT_STEPS = (2.0**-9, 2.0**-7)  # of a probability's root in the chair's answer: for two classes, and more
+MOST_ANSWERS = 1000  # points of its codebook
+ANSWER_TRIALS = 12  # sizes of that codebook that are tried
 LIFETIME_BALANCE = 8  # for each agent: a prediction's bits, squared, over the training bits for a prediction
 
 # Labels at one party.
 LABEL_SHARE = 0.5  # of the budget, if that gives every agent every label
 FIRST_LABEL_SHARE = 0.35  # for the labels that every agent gets, if not
 FIT_ROWS = 1200  # with fewer labels than this, they may take more
-MOST_LABEL_SHARE = 0.95
+MOST_LABEL_SHARE = 0.95  # and so much at most
 CELL_BYTES = 1.0  # what the chair expects to spend on a row's cells, beside its label
 LABEL_BITS = 3  # for a real label, at the least
+MOST_LABEL_BITS = 8
 WEIGHT_BITS = 5  # for a row's weight, at most
 FEWEST_LABELS = 8  # a budget that buys fewer is refused
 
