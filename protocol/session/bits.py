@@ -45,8 +45,8 @@ def refuse(job: Job, protocol: Protocol) -> None:
         return
     if protocol.predicts_itself():
         raise InputError(
-            f"the protocol {type(protocol).__name__.lower()} predicts by an exchange of its own, which "
-            "cannot be held to --predict-bits; leave that out, or choose frugal or stacking"
+            "this protocol predicts by an exchange of its own, which cannot be held to --predict-bits; "
+            "leave that out, or choose another, such as frugal or stacking"
         )
     if job.predict_bits < LEAST_BITS:
         raise InputError(f"--predict-bits {job.predict_bits:g} pays for no answer; the least is {LEAST_BITS}")
