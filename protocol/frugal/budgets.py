@@ -21,7 +21,7 @@ def divide(me: Fusion, meeting: int) -> tuple[int, float | None]:
     least = math.ceil(100 * (headers + math.log2(3) + tuned.CODER_BITS)) / 100  # two answers and a gap
     if bits is not None and bits < least:
         raise InputError(
-            f"--predict-bits {bits:g} pays for no answer among {len(me.agents)} agents; the least is {least:g}"
+            f"--predict-bits {bits:g} is too few for {len(me.agents)} agent(s); the least is {least:g}"
         )
     if bits is None and me.lifetime and np.isfinite(me.left):
         each = 8 * max(me.left - meeting - naming_bytes(me, 0, least) - 1, 0) / me.lifetime
@@ -107,7 +107,8 @@ def cells_and_rows(
 def answer_bytes(allowance: float, width: int) -> int:
     """Kept back for the codebook of the chair's answer; and as much again for the stand-in's tables."""
     usual = Codebook.most_bytes(tuned.USUAL_ANSWERS * max(width // 2, 1), width)
-    wanted = np.clip(usual, *(share * min(allowance, say.LARGEST_WORD) for share in tuned.ANSWER_SHARES))
+    least, most = (share * min(allowance, say.LARGEST_WORD) for share in tuned.ANSWER_SHARES)
+    wanted = np.clip(usual, least, most)
     return int(np.clip(wanted, Codebook.most_bytes(2, width), Codebook.most_bytes(tuned.MOST_ANSWERS, width)))
 
 

@@ -38,9 +38,8 @@ class FirstFit(NamedTuple):
 
     @classmethod
     def fit(cls, me: Agent, known: Known) -> "FirstFit":
-        folds = me.folds(count=3 if me.width > tuned.MANY_CLASSES else None)
-        folds = folds if known.rows is None else folds[known.rows]
-        if known.rows is None and me.stops_early and me.width <= tuned.MANY_CLASSES:
+        folds = me.folds() if known.rows is None else me.folds()[known.rows]
+        if known.rows is None and me.stops_early:
             model, held_out = me.best_alone  # the fit that the run is compared with, made once
         else:
             model, held_out = me.cross_fit(

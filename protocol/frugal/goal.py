@@ -45,8 +45,8 @@ class Goal:
         wrong, bend = self.newton(held_out)
         counted = self.weights * bend
         misses = np.column_stack([np.bincount(folds, counted * column) for column in wrong.T])
-        misses /= (np.bincount(folds, counted)[:, None] + 1e-9) * len(np.unique(folds))
-        return held_out + misses[folds]
+        sizes = (np.bincount(folds, counted)[:, None] + 1e-9) * len(np.unique(folds))
+        return held_out + (misses / sizes)[folds]
 
     def weigh(
         self, channels: np.ndarray, guess: np.ndarray, start: np.ndarray

@@ -17,7 +17,7 @@ def counts(strengths: np.ndarray, width: int, bits: float | None) -> np.ndarray:
     """The cells of each agent's answer: 0 for its output itself, and 1 for an agent that is not asked."""
     if bits is None:
         return np.zeros(len(strengths), int)
-    asked = max(min(int(bits / (tuned.GUESSED_BITS + np.log2(width))), np.count_nonzero(strengths)), 1)
+    asked = max(min(int(bits / (tuned.GUESSED_BITS + np.log2(width))), int(np.count_nonzero(strengths))), 1)
     cells = np.ones(len(strengths), int)
     cells[np.argsort(-strengths, kind="stable")[:asked]] = min(
         2 ** min(bits / asked - tuned.CODER_BITS, 30) - 1, tuned.MOST_CELLS[1]

@@ -245,7 +245,7 @@ class ChairModel:
         scores = self._scores(me, heard | {me.rank: (own, present)})
         if not present.all():  # as the fusion rank would answer, had the chair no row at all
             scores = np.where(present[:, None], scores, self.stand_in.scores(heard, me.n, me.width))
-        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), trusted.any(axis=1))
+        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), trusted.max(axis=1))
 
     def _scores(self, me: PredictingAgent, heard: Heard) -> np.ndarray:
         """Rows that lack any input get only the sum. The layers read cells' values, as in training."""

@@ -266,7 +266,7 @@ class Chair:
         if me.width > 1 or not self.sample.shared or not me.regresses:
             return
         goal, before, afresh = self.sample.goal(rows), np.inf, len(self.others) > tuned.MOST_READ
-        price = me.size(say.TARGET, 0, _target_codec(self.sample)) + 2 * me.size(say.FOUND, 1)
+        price: float = me.size(say.TARGET, 0, _target_codec(self.sample)) + 2 * me.size(say.FOUND, 1)
         price += 2 * (budgets.tree_bytes(me, count, rows, self.bits is not None) + _NAMING)
         for _ in range(tuned.MOST_REFITS):
             summed, scores = self.combining.weigh(self.held)
@@ -320,8 +320,9 @@ class Chair:
             return []
         births = await me.receive(rank, say.BIRTHS) if self.bits is not None else None
         cells = await self._cells(rank, len(table), 0)
-        size = len(Grouped(len(table), self.sample.groups).encode(cells))
-        self._rates[rank, number] = size / stop / np.log2(len(table))
+        if stop < len(self.sample):
+            size = len(Grouped(len(table), self.sample.groups).encode(cells))
+            self._rates[rank, number] = size / stop / np.log2(len(table))
         return [Description(rank, number, cells, table, births)]
 
     async def _cells(self, rank: int, count: int, start: int) -> np.ndarray:

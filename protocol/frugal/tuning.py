@@ -68,14 +68,14 @@ LABEL_SHARE = 0.5  # of the budget, if that gives every agent every label
 FIRST_LABEL_SHARE = 0.35  # for the labels that every agent gets, if not
 FIT_ROWS = 1200  # with fewer labels than this, they may take more
 MOST_LABEL_SHARE = 0.95  # and so much at most
-CELL_BYTES = 1.0  # what the chair expects to spend on a row's cells, beside its label
+CELL_BYTES = 1  # what the chair expects to spend on a row's cells, beside its label
 LABEL_BITS = 3  # for a real label, at the least
 MOST_LABEL_BITS = 8
 WEIGHT_BITS = 5  # for a row's weight, at most
 FEWEST_LABELS = 8  # a budget that buys fewer is refused
 
 # Time and memory.
-MANY_CLASSES = 8  # with more, fits have three folds and the chair only weighs
+MANY_CLASSES = 8  # with more, the chair only weighs
 MOST_VALUES = 4_000_000  # that the chair weighs at once
 TREE_VALUES = 1_000_000  # rows x columns x outputs that a tree is grown on
 TREE_ROWS = 20_000

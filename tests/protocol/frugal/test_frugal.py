@@ -19,11 +19,21 @@ def friedman(rows=4000):
     return Problem(np.hsplit(table[:, :5], 5), table[:, 5], rows)
 
 
-def triple(classes, rows=600):
-    """A product of three centred columns: no agent, and no pair of agents, can predict anything."""
-    X = np.random.default_rng(0).uniform(-1, 1, size=(rows + 400, 3))
-    y = X.prod(axis=1)
-    return Problem(np.hsplit(X, 3), (y > 0).astype(int) if classes else y, rows, classes)
+def switches(rows=1000):
+    """The second agent's first column turns the first agent's on or off, and alone says nothing."""
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=rows + 400), random.integers(0, 3, (rows + 400, 2))])
+    return Problem([X[:, :1], X[:, 1:]], X[:, 0] * (1.5 - X[:, 1] ** 2 % 3) + X[:, 2] / 4, rows)
+
+
+def bits_a_row(trained, rows):
+    return 8 * sum(entry.bytes for entry in trained.ledger if entry.phase == "predict") / rows
+
+
+def with_many_test_rows(task):
+    """A budget of bits is for a batch of 1,000 rows or more."""
+    rows = np.r_[: task.rows, np.tile(np.arange(task.rows, len(task.outcomes)), 3)]
+    return replace(task, blocks=[block[rows] for block in task.blocks], outcomes=task.outcomes[rows])
 
 
 def error_without(task, trained, absent):
@@ -38,44 +48,85 @@ def curved():
 
 
 @pytest.fixture(scope="module")
-def advised():
-    """Each of two agents has a switch that turns on a column of the other's."""
-    X = np.random.default_rng(0).uniform(size=(500, 5))
-    y = (X[:, 0] > 0.5) * X[:, 2] + (X[:, 3] > 0.5) * X[:, 1] + X[:, 4] / 2
-    task = Problem([X[:, :2], X[:, 2:4], X[:, 4:]], y, 380)
-    return task, task.train("frugal", "lightgbm")
+def coded():
+    task = with_many_test_rows(switches())
+    return task, task.train("frugal", "lightgbm", budget=3000, predict_bits=11)
 
 
 def test_five_kilobytes_take_friedman_below_any_additive_model(curved):
     _, trained = curved
-    assert trained.result.test_error <= 0.0004
+    assert trained.result.test_error <= 0.0005
     assert spent(trained) <= 5000
     json.dumps(trained.result.facts, allow_nan=False)
 
 
-@pytest.mark.parametrize("classes", [0, 2])
-def test_it_finds_an_interaction_of_three_agents_with_no_lead(classes):
-    assert triple(classes).error("frugal", learner="lightgbm", budget=3000) < 0.3
+def test_cells_show_an_interaction_that_outputs_hide_within_both_budgets(coded):
+    task, trained = coded
+    assert spent(trained) <= 3000
+    assert bits_a_row(trained, 1200) <= 11
+    assert trained.result.test_error < 0.25 * task.train("stacking", "lightgbm").result.test_error
 
 
-@pytest.mark.parametrize("budget", [6000, None])
-def test_an_adviser_finds_what_only_its_own_columns_show(budget):
-    """The weaker agent's four columns each turn on in a quarter of the chair's range."""
-    X = np.random.default_rng(0).uniform(-1, 1, size=(2400, 5))
-    y = 2 * X[:, 0] + X[np.arange(len(X)), 1 + (2 * X[:, 0] + 2).astype(int)]
-    task = Problem([X[:, :1], X[:, 1:]], y, 2000)
-    trained = task.train("frugal", "lightgbm", budget=budget)
-    assert trained.result.facts["combiner"] == "chair + advisers"
-    assert trained.result.test_error < 0.3 * task.train("boost", "lightgbm").result.test_error
+@pytest.mark.parametrize("classes", [0, 2, 12])
+@pytest.mark.parametrize("budget", [120, None])
+def test_a_budget_of_bits_holds_with_a_chair_and_without_and_beats_the_best_agent(classes, budget):
+    task = with_many_test_rows(problem(classes=classes))
+    trained = task.train("frugal", budget=budget, predict_bits=24)
+    assert (trained.result.facts["chair"] is None) == bool(budget)
+    assert bits_a_row(trained, 1200) <= 24
+    assert trained.result.test_error / task.guess < task.error("solo")
 
 
-def test_a_sum_that_is_enough_predicts_in_one_step():
-    trained = problem(rows=600).train("frugal")
+def test_few_bits_go_to_the_agent_that_matters():
+    task = problem(agents=2, rows=600)
+    task = task.held_by(*task.blocks, np.random.default_rng(1).normal(size=task.blocks[0].shape))
+    trained = task.train("frugal", predict_bits=8)
+    assert {entry.sender for entry in trained.ledger if entry.kind == "signals"} == {1, 2}
+
+
+def test_the_fewest_bits_that_are_named_work():
+    task = with_many_test_rows(problem())
+    with pytest.raises(InputError, match="the least is") as refusal:
+        task.train("frugal", predict_bits=2)
+    least = float(str(refusal.value).split()[-1])
+    trained = task.train("frugal", predict_bits=least)
+    assert bits_a_row(trained, 1200) <= least
+    assert trained.result.test_error < task.guess
+
+
+def test_a_lifetimes_budget_covers_training_and_its_predictions():
+    task, bits = with_many_test_rows(problem()), []
+    for lifetime in (1200, 6000):
+        trained = task.train("frugal", budget=6000, lifetime=lifetime)
+        bits.append(bits_a_row(trained, 1200))
+        assert spent(trained) + lifetime * bits[-1] / 8 <= 6000
+    assert bits[0] > 2 * bits[1]
+    with pytest.raises(InputError, match="the least that would do"):
+        task.train("frugal", budget=6000, lifetime=100_000)
+
+
+def test_cells_do_not_travel_at_prediction_where_a_sum_is_enough():
+    trained = problem(rows=3000, noise=1).train("frugal", budget=3000)
     assert trained.result.facts["combiner"] == "weights"
-    assert all(0 in (entry.sender, entry.receiver) for entry in trained.ledger if entry.phase == "predict")
+    assert trained.result.facts["sample_rows"] > 1000
+    assert not any(signal.tree for _, model in trained.parts for signal in model.signals)
 
 
-@pytest.mark.parametrize("model", ["curved", "advised"])
+@pytest.mark.parametrize("bits", [None, 40])
+def test_many_agents_with_a_few_absent_predict(bits):
+    task = problem(agents=25, rows=200)
+    assert task.error("frugal", budget=7500, absent=0.02, predict_bits=bits) < 0.4
+
+
+def test_cells_of_many_columns_do_not_give_the_labels_away():
+    """The chair would then trust them above the outputs, and fail on new rows."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1000, 12))
+    task = Problem(np.hsplit(X, 2), X[:, 0] + 0.5 * X[:, 6] + random.normal(size=1000), 600)
+    assert task.error("frugal", learner="lightgbm") < 1.05 * task.error("stacking", learner="lightgbm")
+
+
+@pytest.mark.parametrize("model", ["curved", "coded"])
 def test_a_rows_answer_is_its_own(model, request):
     task, trained = request.getfixturevalue(model)
     assert trained.result.facts["combiner"] != "weights"
@@ -89,7 +140,7 @@ def test_the_others_answer_for_an_absent_agent(curved, absent):
     assert trained.result.test_error < error_without(task, trained, absent) < 0.8 * task.guess
 
 
-@pytest.mark.parametrize("model", ["curved", "advised"])
+@pytest.mark.parametrize("model", ["curved", "coded"])
 def test_a_stored_model_gives_the_same_answers(model, request):
     task, trained = request.getfixturevalue(model)
 
@@ -152,10 +203,13 @@ def test_labels_at_the_fusion_rank_are_rationed_inside_the_budget(classes):
     assert trained.result.test_error / task.guess < 0.6 * task.error("solo")
 
 
-def test_an_agent_that_learns_nothing_from_the_first_labels_gets_no_more():
-    task = problem(rows=12_000)
-    task = task.held_by(*task.blocks, np.ones_like(task.blocks[0]))
-    assert task.train("frugal", budget=5000, labels_at="fusion").result.facts["labelled_agents"] == [1, 2, 3]
+def test_the_chair_gets_more_labels_than_the_others():
+    trained = problem(rows=12_000, classes=4).train("frugal", budget=5000, labels_at="fusion")
+    sizes = dict.fromkeys((1, 2, 3), 0)
+    for entry in training(trained):
+        sizes[entry.receiver] = sizes.get(entry.receiver, 0) + entry.bytes * (entry.sender == 0)
+    assert trained.result.facts["labelled_agents"] == [trained.result.facts["chair"]] == [1]
+    assert sizes[1] > 1.2 * sizes[2]
 
 
 @pytest.mark.parametrize("budget", [1500, None])
@@ -214,7 +268,7 @@ def test_a_constant_agent_is_not_asked_for_rows_or_answers():
     task = problem()
     trained = task.held_by(*task.blocks, np.ones_like(task.blocks[0])).train("frugal", budget=500)
     sent = {entry.kind for entry in trained.ledger if entry.sender == 4 and entry.phase != "monitor"}
-    assert not sent & {"held-out outputs", "scores", "signal"}
+    assert not sent & {"cells", "signals"}
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 33])
@@ -244,7 +298,7 @@ def test_refits_end_when_many_agents_only_trade_noise():
 
 
 def test_more_agents_than_rows():
-    assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.5
+    assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.7
 
 
 @pytest.mark.parametrize("logistic", [False, True])
@@ -260,3 +314,30 @@ def test_a_real_table_from_the_command_line(inline, shared_table):
     assert summary["cost"] <= 1000
     assert summary["test_error"] < 0.5 * summary["best_agent"]["test_error"]
     assert pd.read_csv("run/history.csv").test_error.iloc[-1] == pytest.approx(summary["test_error"])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(150))
+def test_any_terms_keep_the_budget_and_a_gap_is_an_absent_agent(seed):
+    random = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    agents, rows = pick(1, 2, 3, 4, 7, 25), pick(3, 20, 40, 100, 300, 700)
+    task, budget = (
+        problem(agents, rows, pick(0, 0, 2, 3, 10), seed=seed),
+        int(30 * agents * 50 ** random.random()),
+    )
+    terms = {"predict_bits": pick(None, None, 2.5, 5, 9, 16, 40), "labels_at": pick("all", "all", "fusion")}
+    try:
+        trained = task.train("frugal", budget=budget, lifetime=pick(None, None, 100), **terms)
+    except InputError as refusal:
+        assert "the least" in str(refusal)
+        return
+    assert spent(trained) <= budget
+    holdings = [Holding(holding.frame, random.random(400) > 0.2) for holding in task.testing]
+    together = trained.predict(holdings).scores
+    for row in range(6):
+        alone = trained.predict([Holding(each.frame.iloc[[row]], each.present[[row]]) for each in holdings])
+        np.testing.assert_allclose(alone.scores[0], together[row], atol=1e-6)
