@@ -50,10 +50,6 @@ def may_lose_agents(job: Job) -> bool:
     return job.network is not None and job.network.loses_parties
 
 
-def as_masked(job: Job) -> Job:
-    return job
-
-
 def kept_rows(job: Job, present: np.ndarray) -> np.ndarray:
     """Which rows the job uses, given agents x rows. A row that one agent alone has would be summed alone."""
     holders = present.sum(axis=0)

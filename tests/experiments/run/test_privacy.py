@@ -214,3 +214,11 @@ def test_a_masked_run_is_stored_resumed_and_streamed_with_new_masks(inline, fram
     assert predictions("run/test.csv") == pytest.approx([batch[row["id"]] for row in rows_of("run/test.csv")])
     assert summary["masked"] and summary["best_agent"] is None and summary["metrics"]["r2"] > 0.5
     assert sum(float(row["importance"]) for row in rows_of("run/model/agent-1-importance.csv")) > 0.99
+
+
+def test_masks_sum_no_row_that_fewer_than_three_agents_hold(inline, study):
+    flags = ("--keep", "all", "--masked", "--protocol", "averaging")
+    assert sum(inline("run", study, *flags, "--out", "run", "--json")["rows"].values()) == len(COMMON)
+    inline("predict", "run", *FILES, "--out", "new.csv")
+    said = {row["id"]: row["contributors"] for row in rows_of("new.csv")}
+    assert said["customer-015"] == said["customer-025"] == "" and said["customer-050"] == "bank;shop;town"
