@@ -1,6 +1,7 @@
 """`--masked`: what the frames show, what they cost, and what a lost agent changes."""
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import combinations, count
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from jobs import problem
 from scipy.stats import chisquare
 
 from colonnade import InputError, Kind, Model, Protocol, WeightedSum
+from colonnade.agents.learners.learner import Learner
+from colonnade.experiments.run.conformance.crashes import crashed_runs
+from colonnade.experiments.run.conformance.trial import ProtocolTrial, TrialTable
 from colonnade.protocol import registry
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.session import keys, sums
@@ -220,3 +224,20 @@ def test_a_protocol_that_has_added_up_every_row_cannot_start_again():
     network = make_network(NAMES[:4], faults=["crash:agent1:3"])
     result = problem(4).train(EveryRow(), masked=True, network=network).result
     assert result.status == "stopped" and "second sum over the same rows" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    "name", ["averaging", *(pytest.param(n, marks=pytest.mark.exhaustive) for n in MASKABLE[1:])]
+)
+def test_the_crash_check_for_plug_ins_passes_masked(name, shares):
+    table = TrialTable.draw(120, 2, 0)
+    table = replace(table, blocks=[*table.blocks, table.blocks[0] ** 2])
+    trial = ProtocolTrial(registry.make_protocol(name, {"rounds": 2}), Learner("linear"), 120, 2, given=table)
+    stopped, simulate = set(), trial.simulate
+    trial.simulate = lambda job: shares.clear() or simulate(job)  # not every run is yielded
+    for rank, _, trained in crashed_runs(trial, masked=True):
+        stopped.add((rank == 0, trained.result.status == "stopped"))
+        check_no_output_is_alone([share for share in shares if share.phase != "predict"], 120)
+        if trained.result.status == "stopped":
+            assert trained.result.notes
+    assert (False, False) in stopped and (False, True) not in stopped
