@@ -10,10 +10,11 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from colonnade.experiments.data.tables.lines import Row
+from colonnade.experiments.data.tables.lines import STANDARD_INPUT, Row
 from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.run.feeds import Turn
 from colonnade.experiments.run.predicting import Answers
+from colonnade.experiments.run.request import STANDARD
 from colonnade.experiments.run.streaming import Listener
 from colonnade.experiments.store.disk import inert, writing
 
@@ -76,4 +77,5 @@ class Keeper(Listener):
         """The labels: those that were kept, or else those of their own file."""
         if not self.wanted:
             return read_table(path, options, *more)
-        return Table.from_frame(pd.DataFrame(self._labels), str(path), options)
+        name = STANDARD_INPUT if str(path) == STANDARD else str(path)
+        return Table.from_frame(pd.DataFrame(self._labels), name, options)
