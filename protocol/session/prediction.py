@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
@@ -88,9 +89,21 @@ class PredictingParty:
     def __init__(self, link: Link, team: list[int], rows: Rows) -> None:
         self.rank, self.agents = link.rank, [agent + 1 for agent in team]
         self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
-        self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
+        self.receive, self.receive_any = link.receive, link.receive_any
         self.add_up = Adder(link, self.agents).add_up
         self._link, self._rows = link, rows
+
+    def send(
+        self,
+        to: int | Iterable[int],
+        kind: Kind,
+        values: ArrayLike | bytes,
+        rows: np.ndarray | None = None,
+        codec: str | Codec | None = None,
+    ) -> np.ndarray:
+        if isinstance(codec, Rounded) and self._link.phase == "monitor":  # where time matters more than bytes
+            codec = replace(codec, entropy=False)
+        return self._link.send(to, kind, values, rows, codec)
 
     def outputs(
         self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | Coded | None = None
@@ -271,7 +284,7 @@ def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
     if not isinstance(model, Model):
         return None
     if model.step:
-        return Rounded(model.step, outputs.shape[1])
+        return Rounded(model.step, outputs.shape[1], entropy=link.phase != "monitor")
     return (
         Integers(link.terms.classes) if model.reply == "votes" else F16 if model.reply == "halves" else None
     )

@@ -169,11 +169,14 @@ class Rounded(Codec):
 
     step: float
     width: int = 1
+    entropy: bool = True  # without it the same values go as float32, which is quicker
 
     def encode(self, values: np.ndarray) -> Payload:
         doublings = math.floor(math.log2(self.step))
         multiples = np.rint(np.ldexp(values, -doublings)).clip(-_FURTHEST, _FURTHEST)
         plain = F32.encode(np.ldexp(multiples, doublings))
+        if not self.entropy:
+            return plain
         distinct, places = np.unique(multiples.astype(np.int64), return_inverse=True)
         if not 0 < len(distinct) * self.width <= _MOST_FREQUENCIES:
             return plain

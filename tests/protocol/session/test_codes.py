@@ -66,6 +66,7 @@ def test_a_coding_spends_nothing_on_a_column_of_one_level():
 def test_rounded_values_are_short_and_the_same_alone_as_in_a_batch():
     values, codec = np.r_[1e12, random.normal(size=1999)], Rounded(1 / 64, 2)
     batch = encode(codec, values)
+    np.testing.assert_array_equal(decode(encode(Rounded(1 / 64, 2, entropy=False), values)), decode(batch))
     assert 8 * len(batch.data) / len(values) < 11
     assert np.abs(decode(batch) - values)[1:].max() <= 1 / 128
     np.testing.assert_array_equal(decode(encode(codec, values[:2])), decode(batch)[:2])
