@@ -13,7 +13,7 @@ import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import holdout, misleading
-from colonnade.experiments.data.beside import read_beside
+from colonnade.experiments.data.beside import column_beside, read_beside
 from colonnade.experiments.data.matching import one_row_each
 from colonnade.experiments.data.roles import parse_split, roles
 from colonnade.experiments.data.tables.column import fold
@@ -44,9 +44,13 @@ class Labels:
 
     def __init__(self, table: Table, study: Study, test: Table | None = None) -> None:
         self._table, self._test, self._study, self._data = table, test, study, study.data
-        self.target, self.unlabelled, self.weightless = table.find(str(self._data.target)), 0, 0
+        self.target, self.unlabelled = table.find(str(self._data.target)), 0
+        self.void = self._without_weight(table)
+        self.weightless = 0 if self.void is None else int(self.void.sum())
+        self._table = table = table.voiding(self.void)
         self.lengths = [len(file) for file in (table, test) if file]  # labelled or not
         self.rows, self.values, self.own_ids = self._labelled(table)
+        self.unlabelled -= self.weightless
         self.own = len(self.rows)  # those of the first file
         self._beside = {
             role: read_beside(table, role, name, self.rows) for role, name in roles(study).items()
@@ -70,8 +74,6 @@ class Labels:
             raise InputError(f"{table.name}: the target {self.target!r} is empty")
         self.unlabelled += int((~labelled).sum())
         beside, key = roles(self._study) if table is self._table else {}, self._data.id
-        if "weight" in beside:
-            labelled = self._weighty(labelled, beside["weight"])
         ids = table.identifiers(key, repeats=bool(self._data.many)) if key else None
         if key and ids and self._data.many:
             rows, agreed = np.flatnonzero(labelled), {self.target: values}
@@ -82,15 +84,16 @@ class Labels:
         rows = np.flatnonzero(labelled) if ids is None else ids.order[labelled[ids.order]]
         return rows, values[rows], ids and ids[rows]
 
-    def _weighty(self, labelled: np.ndarray, column: str) -> np.ndarray:
-        weighty = labelled.copy()
-        weighty[labelled] = read_beside(self._table, "weight", column, np.flatnonzero(labelled)) > 0
-        self.weightless = int(labelled.sum() - weighty.sum())
-        if weighty.sum() < 2:
+    def _without_weight(self, table: Table) -> np.ndarray | None:
+        """The rows of weight 0, if there are any."""
+        if (name := roles(self._study).get("weight")) is None:
+            return None
+        void = column_beside(table, "weight", name) == 0
+        if (~void).sum() < 2:
             raise InputError(
-                f"{self._table.name}: the weight column {column!r} is above 0 in fewer than 2 training rows"
+                f"{table.name}: the weight column {name!r} is above 0 in fewer than 2 training rows"
             )
-        return weighty
+        return void if void.any() else None
 
     def _check_test_ids(self, test: Table) -> None:
         lacking = [agent.name for agent in self._study.agent if agent.file and not agent.test]

@@ -81,7 +81,9 @@ class Sources:
 
     def _tables(self, agent: AgentSpec) -> tuple[Table, Table | None]:
         if not agent.file:
-            return self.table.afresh(), self.test_table and self.test_table.afresh()
+            # An agent that does not read the labels does not know their weights.
+            void = None if self._private or self._data.many else self.labels.void
+            return self.table.afresh().voiding(void), self.test_table and self.test_table.afresh()
         options = agent.read or self._data.read
         wanted = agent.columns and [*agent.columns, *key_names(agent.id or self._data.id)]
         table = read_table(Path(agent.file), options, self._by_order, wanted)

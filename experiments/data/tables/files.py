@@ -123,10 +123,11 @@ def _separator(path: Path, top: list[str]) -> str:
     best = max(SEPARATORS, key=lambda mark: _agreement(path, top, mark))
     if any(mark in line for mark in SEPARATORS for line in filled[:1]):
         return best if _agreement(path, top, best) else ","
-    # R without quotes: words, and under them rows that have a number in front and one cell more.
+    # R without quotes: words, and under them rows that have one cell more, with a number among them.
     header, *rows = [line.split() for line in filled] or [[]]
-    numbered = all(len(cells) == len(header) + 1 and cells[0].strip('"').isdecimal() for cells in rows)
-    if rows and numbered and (len(header) > 1 or rows[0][0].startswith('"')):
+    named = all(len(cells) == len(header) + 1 for cells in rows)
+    numbers = any(re.fullmatch(r"-?[\d.,]+", cell) for cells in rows for cell in cells[1:])
+    if named and numbers and (len(header) > 1 or re.fullmatch(r'"\d+"', rows[0][0])):
         return " "
     return best if _agreement(path, top, best) else ","
 

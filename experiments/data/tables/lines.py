@@ -68,7 +68,9 @@ class Row(NamedTuple):
 def as_text(cell: Any) -> str:
     """A value as a file would spell it. A typed 7.0 is "7"."""
     if isinstance(cell, float | np.floating):
-        return "" if math.isnan(cell) else str(int(cell) if cell % 1 == 0 and math.fabs(cell) < 2**63 else cell)
+        return (
+            "" if math.isnan(cell) else str(int(cell) if cell % 1 == 0 and math.fabs(cell) < 2**63 else cell)
+        )
     return "" if cell is None or cell is pd.NA or cell is pd.NaT else str(cell).strip()
 
 

@@ -125,6 +125,7 @@ class Table:
         self._values = ValueReader(cells, options, separator)
         self._hint = hint
         self._ids: set[str] = set()
+        self._void: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self._rows
@@ -197,7 +198,7 @@ class Table:
     @_within_memory
     def labels(self, name: str, like: np.ndarray | None = None) -> pd.Series:
         """Float64 with NaN if the column is numeric, else text with None; or of the type of `like`."""
-        values = self._values.labels(self._column(name), like)
+        values = self._values.labels(self._voided(self._column(name)), like)
         return pd.Series(values, dtype=values.dtype, name=name)
 
     def written(self, name: str) -> np.ndarray:
@@ -236,6 +237,12 @@ class Table:
         table.notes = []
         return table
 
+    def voiding(self, rows: np.ndarray | None) -> "Table":
+        """The same table, with the labels and features of the masked rows read as missing."""
+        table = copy(self)
+        table._void = rows
+        return table
+
     def features(
         self, names: Sequence[str], kinds: Mapping[str, str] | None = None
     ) -> tuple[pd.DataFrame, dict[str, str]]:
@@ -256,7 +263,7 @@ class Table:
                 raise InputError(f"{self.name}: the model records no known kind for the column {name!r}")
             found[name], values = "ignored", None
             if kind != "ignored":
-                found[name], values = self._values.feature(self._column(name, kind), kind)
+                found[name], values = self._values.feature(self._voided(self._column(name, kind)), kind)
             data[name] = np.full(len(self), np.nan) if values is None else values
         return data, found
 
@@ -300,6 +307,11 @@ class Table:
                     f"{self.name}: column {name!r} holds neither numbers, dates nor text"
                 ) from None
         return Column(self.name, name, cells, self._lines, options, self._announce, timed)
+
+    def _voided(self, column: Column) -> Column:
+        if self._void is None:
+            return column
+        return replace(column, cells=pc.if_else(self._void, None if column.typed else "", column.cells))
 
     def _announce(self, note: str) -> None:
         if note not in self.notes:

@@ -174,7 +174,7 @@ def test_truth_values_serve_a_model_of_numbers(parquet, text):
         '"a","b","c"\n"1",1.5,"x y",2\n"2",NA,"z",3\n"5",2,"""z""",4\n',
         'Cars\n"a";"b";"c"\n"1";1,5;"x y";2\n"2";NA;"z";3\n"5";2;"""z""";4\n',
         'a\tb\tc\nfirst\t1.5\tx y\t2\nsecond\tNA\tz\t3\nthird\t2\t"""z"""\t4\n',
-        'a b c\n1 1.5 "x y" 2\n2 NA z 3\n5 2 """z""" 4\n'.replace('"x y"', "x_y"),
+        'a b c\nfirst 1.5 x_y 2\nsecond NA z 3\nthird 2 """z""" 4\n',
     ],
 )
 def test_a_table_as_r_writes_it(tmp_path, text):

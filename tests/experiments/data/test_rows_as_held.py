@@ -159,6 +159,15 @@ def test_rows_of_weight_zero_are_as_if_they_were_not_there(inline, flags, classe
     assert "50 row(s) have a weight of 0, and are left out" in found[0]["notes"]
 
 
+def test_a_row_of_weight_zero_may_hold_anything(inline):
+    table = houses().assign(w=np.arange(200) % 2).astype(object)
+    table.loc[table["w"] == 0, ["price", "income", "colour"]] = "void"
+    table.to_csv("all.csv", index=False)
+    table[table["w"] > 0].to_csv("some.csv", index=False)
+    flags = ("--target", "price", "--id", "id", "--weight", "w", *QUICK, "--json")
+    assert outcome(inline("run", "all.csv", *flags)) == outcome(inline("run", "some.csv", *flags))
+
+
 @pytest.mark.parametrize("flags", PRIVATE)
 def test_a_wild_cell_is_noted_and_does_not_erase_its_column(inline, flags):
     table = houses()
