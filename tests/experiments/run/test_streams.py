@@ -25,6 +25,10 @@ FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
 TRAINED_ON = 300
 
 
+def exhaustive(value):
+    return pytest.param(value, marks=pytest.mark.exhaustive)
+
+
 def sensors(rows, classes=False):
     """Four sensors of one quantity, which wanders slowly."""
     random, time = np.random.default_rng(100), np.arange(rows)
@@ -90,7 +94,7 @@ def cases(*quick):
     ]
 
 
-@pytest.mark.parametrize("case", cases("frugal", "crowd", "averaging --masked", "stacking --predict-bits 16"))
+@pytest.mark.parametrize("case", cases("frugal", "averaging --masked", "stacking --predict-bits 16"))
 def test_every_protocol_gives_the_batchs_answers_and_keeps_a_budget_by_silence(new, case):
     stream = new(40, *case)
     gaps = pd.read_csv("new.csv")
@@ -163,7 +167,7 @@ def test_silence_costs_little_error_and_no_answer_depends_on_a_later_row(new):
     assert "silence kept back" in stream("--predict-bits", 24, file="shuffled.csv")[1]["notes"][0]
 
 
-@pytest.mark.parametrize("protocol", ["stacking", "splitnet"])
+@pytest.mark.parametrize("protocol", ["stacking", exhaustive("splitnet")])
 def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inline, protocol):
     stream, crash = new(60, protocol), ("--fault", "crash:agent2:10")
     answers, facts = stream("--predict-bits", 64, *crash)
@@ -286,7 +290,9 @@ def test_a_stream_in_python_takes_rows_of_any_shape(inline):
         open_run("run").stream(without="mall")
 
 
-@pytest.mark.parametrize("conditions", [{}, {"graph": "chain", "fault": "loss:0.1"}], ids=["plain", "timed"])
+@pytest.mark.parametrize(
+    "conditions", [{}, exhaustive({"graph": "chain", "fault": "loss:0.1"})], ids=["plain", "timed"]
+)
 @pytest.mark.filterwarnings("ignore:the rows took")
 def test_memory_does_not_grow_with_the_rows(trained, conditions):
     rows, held = sensors(160).to_dict("records"), []
@@ -329,7 +335,7 @@ def test_ranks_give_the_same_answers_and_the_ledger_is_what_mpi_carried(new, tra
     assert sum(size for key, size in seen.items() if key[2] == "bytes") == facts["bytes"]["total"]
 
 
-@pytest.mark.parametrize("transport", ["local", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize("transport", [exhaustive("local"), pytest.param("mpi", marks=pytest.mark.mpi)])
 def test_each_row_of_standard_input_is_answered_before_the_next_is_written(inline, transport):
     shutil.copytree(TESTS / "stored" / "format-2" / "stacking", "run")
     header, *rows = (TESTS / "stored" / "format-2" / "new.csv").read_text().splitlines(keepends=True)
