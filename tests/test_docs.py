@@ -14,7 +14,7 @@ import typer
 from samples import STUDY, houses, rows_of, write_parties
 from sklearn.metrics import roc_auc_score
 
-from colonnade import run_study
+from colonnade import ColonnadeRegressor, run_study, save_run
 from colonnade.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -127,6 +127,14 @@ def for_privacy():
     write_parties(Path(), study=STUDY.replace('name = "bank"', 'name = "lender"'))
 
 
+def for_streams():
+    table = houses(700).drop(columns="id")
+    save_run(
+        ColonnadeRegressor(2, "linear").fit(table[:100].drop(columns="price"), table["price"][:100]), "run"
+    )
+    table[100:].to_csv("later.csv", index=False)
+
+
 def for_reports():
     run_study("friedman1", "runs/study", rows=200, learner="linear", sweep={"alpha": [1, 2]}, jobs=1)
 
@@ -135,6 +143,7 @@ FURTHER_FILES = {
     "sweeps.md": for_sweeps,
     "predicting.md": for_predicting,
     "privacy.md": for_privacy,
+    "streams.md": for_streams,
     "reports.md": for_reports,
 }
 TESTED_APART = ("data.md", "lender.md", "clusters.md", "papers.md")  # above, in tests/slurm, with the papers
