@@ -198,12 +198,14 @@ class Chair:
 
         def plan(asked: int) -> tuple[int, int]:
             room = self.left / len(trees(asked)) - _NAMING * (coded or asked <= tuned.MOST_READ)
-            return budgets.cells_and_rows(self.me, room, most, max(tuned.LEAST_ROWS, asked), rows, coded)
+            return budgets.cells_and_rows(
+                self.me, room, most, max(tuned.LEAST_ROWS, tuned.ROWS_AN_AGENT * asked), rows, coded
+            )
 
         if plan(len(self.others))[1] < rows:  # one that knows nothing alone is asked only if bytes abound
             self.others = [rank for rank in self.others if self.combining.strengths[rank - 1]] or self.others
         asked = len(self.others)
-        while asked > 1 and plan(asked)[1] < min(max(tuned.LEAST_ROWS, asked), rows):
+        while asked > 1 and plan(asked)[1] < min(max(tuned.LEAST_ROWS, tuned.ROWS_AN_AGENT * asked), rows):
             asked = int(tuned.FEWER_ASKED * asked)
         count, stop = plan(asked)
         self.short = count < most
