@@ -56,7 +56,7 @@ def headline(standings: Standings) -> str:
             others += [both(found.get(name)) for name in SHIPPERS]
             rows.append(row + ([""] * len(others) if masked else others))
     titles = ["Budgets: training, prediction", "`frugal`", "Training bytes", "Bits a prediction", "Exposure"]
-    return markdown([*titles, "Best rival", *(f"`{name}`" for name in SHIPPERS)], rows)
+    return markdown([*titles, "Best rival measured", *(f"`{name}`" for name in SHIPPERS)], rows)
 
 
 def by_limits(group: str) -> Callable[[Standings], str]:
@@ -94,7 +94,7 @@ def by_table(standings: Standings) -> str:
             row.append(
                 "/".join(f"**{text}**" if won else text for text, won in zip(texts, wins, strict=True))
             )
-        rows.append(row)
+        rows += [row] * any(standings.cell(OURS, table, limits) is not None for limits in HEADLINE)
     return markdown(["Table", *(f"{at.training}, {at.prediction}" for at in HEADLINE)], rows)
 
 

@@ -35,6 +35,9 @@ def _figure(
 ) -> Figure:
     """A row of panels for each group of tables, and a column for each ladder of limits."""
     figure = style.new_figure(2.3 * len(groups) + 0.3)
+    ran = {cell.limits for cell in standings.measured.cells}
+    ladders = {title: {name: at for name, at in own.items() if at in ran} for title, own in ladders.items()}
+    ladders = {title: own for title, own in ladders.items() if own}
     grid = figure.subplots(len(groups), len(ladders), squeeze=False)
     lines: dict[str, Artist] = {}
     for row, (group, tables) in zip(grid, groups.items(), strict=True):
@@ -53,21 +56,22 @@ def _figure(
 def _panel(
     axes: Axes, standings: Standings, tables: Sequence[str], ladder: Mapping[str, Limits]
 ) -> dict[str, Artist]:
-    """A line breaks where a method was not measured."""
+    """Only what was measured has a mark."""
     methods, lines, gaps = list(standings.measured.methods), dict[str, Artist](), [0.0, 100.0]
     steps = [standings.together(methods, tables, limits) for limits in ladder.values()]
     for place, method in enumerate(methods):
         if own := {x: step[method] for x, step in enumerate(steps) if method in step}:
             look = style.series(place) | {"zorder": 2 if place else 3}
             look |= {"linestyle": style.DASHES[-1]} if place == len(style.DASHES) else {}  # only one is solid
-            means = [own[x].mean if x in own else float("nan") for x in range(len(steps))]
-            (lines[method],) = axes.plot(means, **look)
+            (lines[method],) = axes.plot(list(own), [each.mean for each in own.values()], **look)
             for x, each in own.items():
                 half = each.interval or 0
                 axes.vlines(
                     x, each.mean - half, each.mean + half, color=look["color"], linewidth=0.6, alpha=0.6
                 )
                 gaps.append(each.mean)
+    if not lines:
+        axes.text(0.5, 0.5, "not measured", transform=axes.transAxes, ha="center", color=style.GREY)
     low, high = max(min(gaps), LOWEST), max(gaps)
     axes.set(xlim=(-0.2, len(steps) - 0.8), ylim=(low - 0.05 * (high - low), high + 0.06 * (high - low)))
     axes.set_xticks(range(len(steps)), list(ladder))

@@ -8,7 +8,7 @@ from colonnade.experiments.report.chapter import Chapter
 
 _CAPTION = (
     "The gap runs from the best single agent (0) to one model on all the columns (100), in the MSE or the "
-    "Brier score. Where there are several seeds, bars are 95% intervals. A missing point was not measured, "
+    "Brier score. Where there are several seeds, bars are 95% intervals. What has no mark was not measured, "
     f"and lines below {figures.LOWEST} are cut off."
 )
 _ROWS = 3  # groups of tables in one figure
