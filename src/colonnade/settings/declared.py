@@ -228,7 +228,7 @@ class Run(Section, frozen=True):
         int | None, Feature("Predictions to cost together with training.", "N", rule=COUNT)
     ] = None
     rows_per_day: Annotated[
-        float, Condition("Their rate, for the batteries' days.", "N", rule=POSITIVE, anywhere=True)
+        float, Condition("How often rows come, for streams and batteries.", "N", rule=POSITIVE, anywhere=True)
     ] = 24.0
     guard: Annotated[
         bool, Feature("Set aside an agent whose outputs seem broken.", flag="--guard/--no-guard")
