@@ -90,7 +90,7 @@ def test_patience_leaves_a_slow_agent_out_and_no_patience_waits_for_it():
 
 
 class Stumbling(Protocol):
-    """The second of four agents dawdles in its first attempt only. Three take long enough for it to return."""
+    """The second of four agents dawdles at first. The other three take long enough for it to return."""
 
     kinds = (OUTPUTS,)
 
