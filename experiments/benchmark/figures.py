@@ -61,7 +61,7 @@ def _panel(
     steps = [standings.together(methods, tables, limits) for limits in ladder.values()]
     for place, method in enumerate(methods):
         if own := {x: step[method] for x, step in enumerate(steps) if method in step}:
-            look = style.series(place) | {"zorder": 2 if place else 3}
+            look: dict = style.series(place) | {"zorder": 2 if place else 3}
             look |= {"linestyle": style.DASHES[-1]} if place == len(style.DASHES) else {}  # only one is solid
             (lines[method],) = axes.plot(list(own), [each.mean for each in own.values()], **look)
             for x, each in own.items():

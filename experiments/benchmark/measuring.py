@@ -46,7 +46,7 @@ class Campaign:
             make_plan(studies.solo_study(data, tables, seeds)),
             SweepFolder(out / "sweep"),
         )
-        self._solo = {(run.table, run.study.run.seed): run for run in self._plan.listed}
+        self._solo = {(str(run.table), run.study.run.seed): run for run in self._plan.listed}
         self.sha256 = dict(zip(self.tables, self._hashes.values(), strict=True))
         self.crashes: list[str] = []
 

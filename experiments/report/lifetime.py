@@ -154,7 +154,7 @@ def _totals(chosen: Mapping[Panel, Sequence[Choice]]) -> Figure:
         for choice, total in zip(own, totals, strict=True):
             run = choice.point.runs[0]
             name = naming.marked(run.method + ", misses the target" * (not choice.reaches), run.ships)
-            look = style.series(methods.index(run.method)) | {"alpha": 1 if choice.reaches else 0.4}
+            look: dict = style.series(methods.index(run.method)) | {"alpha": 1 if choice.reaches else 0.4}
             (lines[name],) = axes.plot(counts, total, markevery=12, **look)
         common.log_scale(axes, "x", counts[[0, -1]], naming.count, 5)
         common.log_scale(axes, "y", np.ravel(totals), naming.size, 5)

@@ -77,10 +77,11 @@ def _graph(axes: Axes, detail: Detail, scale: LogNorm, ink: float) -> None:
     axes.add_collection(LineCollection(list(places[ends]), colors=colours, linewidths=widths, zorder=1))
     size = float(np.clip(ink / len(names), 4, 120))
     look: dict = {"cmap": "viridis_r", "norm": scale, "edgecolors": style.INK, "linewidths": 0.3, "zorder": 2}
-    axes.scatter(*places[1:].T, size, np.maximum(loads[1:], 1), **look)
-    axes.scatter(*places[:1].T, max(size, 40), np.maximum(loads[:1], 1), marker="s", **look)
+    x, y = places.T
+    axes.scatter(x[1:], y[1:], s=size, c=np.maximum(loads[1:], 1), **look)
+    axes.scatter(x[:1], y[:1], s=max(size, 40), c=np.maximum(loads[:1], 1), marker="s", **look)
     lost = [ranks[each["name"]] for each in detail.run.summary.get("lost") or ()]
-    axes.scatter(*places[lost].T, 1.5 * size, style.COLOURS[1], marker="x", zorder=3)
+    axes.scatter(x[lost], y[lost], s=1.5 * size, c=style.COLOURS[1], marker="x", zorder=3)
     for rank in range(len(names)) if len(names) <= _NAMED else (0, 1 + int(loads[1:].argmax())):
         words: dict = {"ha": "center", "fontsize": 7, "textcoords": "offset points", "zorder": 4}
         words["bbox"] = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}

@@ -72,7 +72,7 @@ def test_a_sweep(sweep, inline, undrawn):
     assert figures(report) == {
         *("error-bytes", "error-time", "bytes-to-target", "rounds"),
         *("bytes-by-kind", "bytes-by-link", "weights", "envelopes", "convergence"),
-        *("error-predict-bits", "break-even"),
+        *("error-predict-bits", "error-joules", "break-even"),
     }
 
     runs = results[(results.protocol == "refit") & (results.alpha == 4)]
@@ -95,6 +95,30 @@ def test_a_sweep(sweep, inline, undrawn):
     for path in report.glob("tables/*.tex"):
         assert all("ships attributes" in line for line in path.read_text().splitlines() if "pooled" in line)
     assert "linear" in (report / "figures/error-bytes.tex").read_text()
+
+
+def test_a_sweep_on_a_failing_network(inline, undrawn):
+    Path("s.toml").write_text(
+        '[data]\ntable = "friedman1"\nrows = 100\nlearner = "linear"\nagents = 3\n'
+        '[protocol]\nname = "stacking"\n'
+        '[run]\ngraph = "chain"\nlifetime = 500\n[sweep]\nfault = ["none", "loss:0.3"]\n'
+    )
+    inline("sweep", "s.toml", "--out", "out", "--jobs", 1)
+    inline("report", "out", "--out", "r", "--along", "fault")
+    drawn = {"loss", "virtual-time", "joules", "lifetime-bytes", "battery-days"}
+    assert figures(Path("r")) >= {"load", "bytes-loss", *(f"error-{name}" for name in drawn)}
+    summaries = {
+        path.parent.name: json.loads(path.read_text()) for path in Path("out").glob("runs/*/summary.json")
+    }
+    for table, key, part in (("costs", "joules", "network"), ("lifetime", "lifetime_bytes", "lifetime")):
+        shown = sorted(float(row[key]) for row in rows(Path("r"), table))
+        assert shown == sorted(each[part][key.removeprefix("lifetime_")] for each in summaries.values())
+    loads = {(row["run"], row["node"]): int(row["bytes"]) for row in rows(Path("r"), "load")}
+    assert loads == {
+        (id, name): node["bytes"]
+        for id, each in summaries.items()
+        for name, node in each["network"]["nodes"].items()
+    }
 
 
 @pytest.mark.parametrize("name", ["format-1/crowd", "format-1-sweep"])
