@@ -13,7 +13,7 @@ import pandas as pd
 from colonnade.experiments.run.training import run_study
 from colonnade.experiments.study.schema import open_study
 from colonnade.protocol.session.driver import connect
-from colonnade.protocol.session.keys import exchange_size
+from colonnade.protocol.session.privacy.keys import exchange_size
 
 SEEDS = range(3)
 IDS = 100_000

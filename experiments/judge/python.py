@@ -18,7 +18,7 @@ from colonnade.experiments.data.tables.table import Table
 from colonnade.experiments.judge.evaluation import evaluate
 from colonnade.experiments.judge.saving import save_run
 from colonnade.experiments.run.predicting import Answers, predict
-from colonnade.experiments.run.python_stream import Stream
+from colonnade.experiments.run.python_stream import RowStream
 from colonnade.experiments.run.request import CONDITIONS, Request
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import located, open_study
@@ -112,7 +112,7 @@ class StoredRun:
 
     def stream(
         self, *, without: str | Collection[str] = (), threshold: float | None = None, **conditions: Any
-    ) -> Stream:
+    ) -> RowStream:
         """Open a stream, which answers one row at a time. `conditions` are as for `predict`.
 
         Its guard is on unless `guard=False`, and `predict_bits` has agents stay silent to meet that budget.
@@ -120,7 +120,7 @@ class StoredRun:
         request = self._conditioned(
             Request(self.path, ["rows"], None, as_list(without)), threshold, conditions
         )
-        return Stream(request, [agent["name"] for agent in self.summary["agents"]], self._class_numbers())
+        return RowStream(request, [agent["name"] for agent in self.summary["agents"]], self._class_numbers())
 
     def evaluate(
         self,

@@ -22,11 +22,11 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.tables.keys import JOINT, key_columns
 from colonnade.experiments.data.tables.lines import Row, RowSource, open_rows
 from colonnade.experiments.run.opening import Call, Guest, Host, reading_options
-from colonnade.experiments.run.ordering import ANY, Follower, Order
+from colonnade.experiments.run.ordering import ANY, Order, RowFollower
 from colonnade.experiments.run.request import STANDARD, Request, check_one_table
+from colonnade.protocol.session.answers.stream_link import DEALT, StreamLink
+from colonnade.protocol.session.answers.streaming import END, LOOK_AHEAD, NO_ROW, ROW
 from colonnade.protocol.session.handshake import IDS
-from colonnade.protocol.session.stream_link import DEALT, StreamLink
-from colonnade.protocol.session.streaming import END, LOOK_AHEAD, NO_ROW, ROW
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.settings import ReadOptions
 
@@ -165,7 +165,7 @@ class GuestFeed:
         self._shared = feed.given is not None or feed.call.request.shared
         self._source: RowSource | None = None
         self._own, self._lead = self._own_rows(), self._lead_rows()
-        self._follower = Follower(self._own, str(guest.file), str(feed.lead))
+        self._follower = RowFollower(self._own, str(guest.file), str(feed.lead))
         self._next: Row | None = None
         self.name = "standard input" if str(guest.file) == STANDARD else str(guest.file)
 

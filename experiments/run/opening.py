@@ -29,11 +29,11 @@ from colonnade.protocol import registry
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.session import formats
+from colonnade.protocol.session.answers.sensors import Breaker
+from colonnade.protocol.session.answers.summed import is_masked
 from colonnade.protocol.session.handshake import WELCOME
-from colonnade.protocol.session.keys import LEAST_AGENTS
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
-from colonnade.protocol.session.sensors import Breaker
-from colonnade.protocol.session.summed import is_masked
+from colonnade.protocol.session.privacy.keys import LEAST_AGENTS
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Link

@@ -56,7 +56,7 @@ class Order:
             )
 
 
-class Follower:
+class RowFollower:
     """An agent's file, read along a list of IDs that all parties have."""
 
     def __init__(self, rows: Iterator[tuple[str, Row]], file: str, roster: str) -> None:

@@ -21,13 +21,13 @@ from colonnade.experiments.run.request import STANDARD, Request
 from colonnade.experiments.store.disk import write_file
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.session import driver, handshake
-from colonnade.protocol.session.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.streaming import is_off_air
+from colonnade.protocol.session.answers.totals import Totals
 from colonnade.protocol.session.handshake import HELLO, Handshake
 from colonnade.protocol.session.job import Columns
 from colonnade.protocol.session.prediction import answer, ask, ready
-from colonnade.protocol.session.shuffle import Shuffle
-from colonnade.protocol.session.streaming import is_off_air
-from colonnade.protocol.session.totals import Totals
+from colonnade.protocol.session.privacy.shuffle import Shuffle
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Link, Post

@@ -39,7 +39,7 @@ class _Replies(Listener):
             self.queue.put(error)
 
 
-class Stream:
+class RowStream:
     """From `StoredRun.stream`. Once it is closed, `summary` has what `colonnade predict --json` prints."""
 
     def __init__(self, request: Request, agents: list[str], classes: dict[str, Any]) -> None:

@@ -20,19 +20,19 @@ from colonnade.experiments.run.opening import Call, Guest, Host, Invitation
 from colonnade.experiments.run.request import Request
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.session import driver
-from colonnade.protocol.session.prediction import ready, takes_part
-from colonnade.protocol.session.silence import silent_rows
-from colonnade.protocol.session.stream_link import StreamLink
-from colonnade.protocol.session.streaming import (
+from colonnade.protocol.session.answers.silence import silent_rows
+from colonnade.protocol.session.answers.stream_link import StreamLink
+from colonnade.protocol.session.answers.streaming import (
     END,
     LOOK_AHEAD,
     AgentStream,
-    Answer,
     FusionStream,
+    RowAnswer,
     StreamTerms,
     worth_asking,
 )
-from colonnade.protocol.session.summed import is_masked
+from colonnade.protocol.session.answers.summed import is_masked
+from colonnade.protocol.session.prediction import ready, takes_part
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.in_process import run_in_process
 from colonnade.protocol.wire.kinds import FUSION
@@ -213,7 +213,7 @@ class _Record:
         self.waited = self.longest = 0.0
         self._lacking, self._aside, self._dead = Counter[int](), set[int](), set[int]()
 
-    def add(self, turn: Turn, said: Answer | None, keyed: bool) -> None:
+    def add(self, turn: Turn, said: RowAnswer | None, keyed: bool) -> None:
         self.rows += 1
         self._lacking.update(turn.lacking)
         if problems := [turn.problem] if said is None else said.problems:
@@ -233,7 +233,7 @@ class _Record:
             for name, cell in zip_longest(names, cells[: len(names)])
         }
 
-    def _columns(self, said: Answer) -> dict[str, Any]:
+    def _columns(self, said: RowAnswer) -> dict[str, Any]:
         scale = self._host.part.scale
         prediction = decided(said.prediction, scale, self._host.call.request.threshold)
         columns = answer_columns(prediction, scale, self._classes, self._names)

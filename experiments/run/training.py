@@ -23,12 +23,13 @@ from colonnade.experiments.store.checkpoints import AgentCheckpoints, Checkpoint
 from colonnade.experiments.store.disk import csv_text
 from colonnade.experiments.store.staging import Staging
 from colonnade.experiments.study.resolve import learner_of, plugin_names, resolve, settings_identity
-from colonnade.protocol.session import driver, masking
+from colonnade.protocol.session import driver
 from colonnade.protocol.session.budget import check_alpha
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.importance import importances
 from colonnade.protocol.session.job import Columns, Holding, Job, Split, task_of
 from colonnade.protocol.session.judging import Examinee, Reading
+from colonnade.protocol.session.privacy import masking
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Post

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
 from colonnade.protocol import registry
-from colonnade.protocol.session.masking import Masked
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
+from colonnade.protocol.session.privacy.masking import Masked
 from colonnade.protocol.session.protocol import Protocol
 
 Part = TypeVar("Part", AgentPart, FusionPart)

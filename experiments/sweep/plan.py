@@ -22,8 +22,8 @@ from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_
 from colonnade.experiments.sweep.listing import Listed
 from colonnade.plugins import search_folder
 from colonnade.protocol import registry
-from colonnade.protocol.session import masking
 from colonnade.protocol.session.budget import check_alpha
+from colonnade.protocol.session.privacy import masking
 from colonnade.settings import SETTINGS, AgentSpec, Data, Run, Study
 from colonnade.settings.job import protocol_name
 from colonnade.settings.study import qualified

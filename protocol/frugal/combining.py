@@ -18,8 +18,8 @@ from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import guess
 from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.labels import Sample
-from colonnade.protocol.frugal.prediction import Answer, Layers, evenly
+from colonnade.protocol.frugal.labels import RowSample
+from colonnade.protocol.frugal.prediction import ChairAnswer, Layers, evenly
 from colonnade.protocol.frugal.surface import fit_surface
 
 
@@ -53,7 +53,7 @@ def _valued(held: list[Description]) -> list[int]:
 
 
 class Combining:
-    def __init__(self, me: Agent, sample: Sample, strengths: np.ndarray, start: np.ndarray) -> None:
+    def __init__(self, me: Agent, sample: RowSample, strengths: np.ndarray, start: np.ndarray) -> None:
         self.me, self.sample, self.strengths, self.start = me, sample, strengths, start
 
     def level(self, held: list[Description], most: float = np.inf) -> tuple[list[Description], Goal]:
@@ -187,7 +187,7 @@ class Merging:
         scores, logistic = self.scores[: len(self.rows)], self.goal.logistic
         exact = self.weights.finish(scores)
         for levels in np.unique(np.geomspace(2, most, tuned.ANSWER_TRIALS).astype(int)).tolist():
-            answer = Answer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
+            answer = ChairAnswer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
             lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
             if lost <= tuned.ANSWER_NOISE * np.square(self.goal.y - exact).sum():
                 yield levels

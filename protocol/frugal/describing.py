@@ -15,8 +15,8 @@ from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import ColumnTree, OutputTree, Tree, means, merged
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence
 from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.labels import Sample
-from colonnade.protocol.frugal.prediction import AgentModel, Frame, Signal, Wanted, evenly
+from colonnade.protocol.frugal.labels import RowSample
+from colonnade.protocol.frugal.prediction import AgentModel, AgentSignal, Frame, Wanted, evenly
 
 COLUMNS, OUTPUT = range(2)
 
@@ -53,8 +53,8 @@ class Description:
         return replace(self, cells=into[self.cells], table=means(into, self.table, sizes), births=births)
 
 
-class Fit(NamedTuple):
-    signal: Signal
+class OwnFit(NamedTuple):
+    signal: AgentSignal
     outputs: np.ndarray  # for the sample, each from a model that did not see its row
 
 
@@ -66,12 +66,12 @@ def step_for(spread: float, width: int) -> float:
 class Describer:
     """An agent's fits and trees."""
 
-    def __init__(self, me: Agent, sample: Sample, own: FirstFit) -> None:
+    def __init__(self, me: Agent, sample: RowSample, own: FirstFit) -> None:
         self.me, self.sample = me, sample
         scores = own.held_out[sample.places]
         if len(unlabelled := sample.rows[len(scores) :]):
             scores = np.vstack([scores, me.outputs(own.model, unlabelled)])
-        self.fits = [Fit(Signal(own.model, own.prior), evidence(scores, own.prior))]
+        self.fits = [OwnFit(AgentSignal(own.model, own.prior), evidence(scores, own.prior))]
         self.trees: dict[int, tuple[Tree, np.ndarray]] = {}  # by number, with the sample's finest cells
 
     def grow(self, number: int, count: int) -> tuple[Tree, np.ndarray]:
@@ -105,7 +105,7 @@ class Describer:
         centre = np.average(outputs, 0, goal.weights)
         agreement = goal.weights * (wrong * (outputs - centre))[:, 0]
         if found := bool(agreement.sum() > tuned.EVIDENCE * np.linalg.norm(agreement) + 1e-9):
-            self.fits.append(Fit(Signal(model + -centre, None), outputs - centre))
+            self.fits.append(OwnFit(AgentSignal(model + -centre, None), outputs - centre))
         return found
 
     def model(self, wanted: Wanted, chair: int, sent: dict[int, int] | None = None) -> AgentModel:

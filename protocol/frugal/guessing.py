@@ -9,7 +9,7 @@ from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import OutputTree, means
 from colonnade.protocol.frugal.describing import step_for
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence, guess, origin
-from colonnade.protocol.frugal.prediction import AgentModel, Frame, FusionModel, Signal, StandIn, evenly
+from colonnade.protocol.frugal.prediction import AgentModel, AgentSignal, Frame, FusionModel, StandIn, evenly
 from colonnade.scores import indicators
 
 
@@ -39,7 +39,7 @@ def _guessed_cells(me: Agent | Fusion, strength: float, count: int) -> tuple[Out
 
 
 def agent_model(me: Agent, own: FirstFit, count: int = 0) -> AgentModel:
-    signal = Signal(own.model, own.prior)
+    signal = AgentSignal(own.model, own.prior)
     if count > 1:
         tree, table = _guessed_cells(me, own.strength, count)
         signal = replace(signal, tree=tree, into=np.arange(len(table)))

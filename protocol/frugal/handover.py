@@ -12,7 +12,7 @@ from colonnade.protocol.frugal.combining import Combining, bits_of
 from colonnade.protocol.frugal.describing import OUTPUT, Description
 from colonnade.protocol.frugal.first_fit import guess
 from colonnade.protocol.frugal.prediction import (
-    Answer,
+    ChairAnswer,
     ChairModel,
     Frame,
     FusionModel,
@@ -71,7 +71,7 @@ def hand_over(
         values = np.vstack([np.empty((0, me.width)), *tables.values()]).ravel()
         codec = Stepped(values.std() / tuned.FINE_STEPS if values.size else 0, int(room))
         values = me.send(FUSION, say.TABLES, values, codec=codec)
-        stand_in, answer = _with_tables(stand_in, sizes, values, me), Answer.by(book, logistic)
+        stand_in, answer = _with_tables(stand_in, sizes, values, me), ChairAnswer.by(book, logistic)
     # Outputs reach further than a few cells' values do, and would all seem broken beside them.
     alike = bits is not None or not short
     consensus = (
@@ -89,7 +89,9 @@ async def take_over(me: Fusion, chair: int, strengths: np.ndarray, coded: bool) 
     report = await me.receive(chair, say.REPORT)
     stand_in, answer = _read(me, report, strengths)
     if coded:
-        answer = Answer.by(Codebook.from_bytes(await me.receive(chair, say.ANSWER_CODE)), bool(me.classes))
+        answer = ChairAnswer.by(
+            Codebook.from_bytes(await me.receive(chair, say.ANSWER_CODE)), bool(me.classes)
+        )
         sizes = await me.receive(chair, say.SIZES)
         stand_in = _with_tables(stand_in, sizes, await me.receive(chair, say.TABLES, Stepped()), me)
     layered, short = divmod(int(report[0]), 2)
@@ -131,13 +133,13 @@ def _stand_in(combining: Combining, firsts: list[Description]) -> np.ndarray:
     return np.r_[min(tuned.OVERLAPS, key=loss) if others else 0, summed.offset, weights]
 
 
-def _read(me: Agent | Fusion, report: np.ndarray, strengths: np.ndarray) -> tuple[StandIn, Answer]:
+def _read(me: Agent | Fusion, report: np.ndarray, strengths: np.ndarray) -> tuple[StandIn, ChairAnswer]:
     (*_, doublings, overlap), offset, weights = np.split(
         report, [say.REPORT_HEAD, say.REPORT_HEAD + me.width]
     )
     logistic = bool(me.classes)
     summed = WeightedSum(weights, offset, guess(strengths, offset, logistic, overlap).gram, logistic)
-    return StandIn(summed), Answer(Frame(me.width, float(2**doublings)), logistic)
+    return StandIn(summed), ChairAnswer(Frame(me.width, float(2**doublings)), logistic)
 
 
 def _with_tables(stand_in: StandIn, sizes: np.ndarray, values: np.ndarray, me: Agent | Fusion) -> StandIn:

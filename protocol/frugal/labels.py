@@ -130,7 +130,7 @@ class Teacher:
         return (await me.gather(say.STRENGTH, ranks))[:, 0]
 
 
-class Sample:
+class RowSample:
     """Where all have the labels, rare ones come early in the order, and weights make up for that."""
 
     def __init__(self, me: Agent, known: Known) -> None:

@@ -90,7 +90,7 @@ class Frame:
 
 @stored_as("frugal output or cell")
 @dataclass(frozen=True, eq=False)
-class Signal:
+class AgentSignal:
     """A model's output, or with a tree the row's cell."""
 
     model: Model
@@ -111,7 +111,7 @@ class Signal:
 
 @stored_as("frugal answer")
 @dataclass(frozen=True, eq=False)
-class Answer:
+class ChairAnswer:
     """How the chair's scores travel: `evenly`, as the nearest point of a codebook or the nearest step."""
 
     frame: Frame
@@ -119,7 +119,7 @@ class Answer:
     book: Codebook | None = None
 
     @classmethod
-    def by(cls, book: Codebook, logistic: bool) -> "Answer":
+    def by(cls, book: Codebook, logistic: bool) -> "ChairAnswer":
         return cls(Frame.of_cells([book.code.levels]), logistic, book)
 
     def rounded(self, scores: np.ndarray) -> np.ndarray:
@@ -228,7 +228,7 @@ class ChairModel:
     weights: WeightedSum  # of the inputs
     layers: Layers | None
     stand_in: StandIn
-    answer: Answer
+    answer: ChairAnswer
     consensus: Consensus | None  # of the agents' first signals, for the guard
 
     async def preside(self, me: PredictingAgent, own: np.ndarray) -> None:
@@ -268,7 +268,7 @@ class ChairModel:
 @stored_as("frugal agent")
 @dataclass(frozen=True, eq=False)
 class AgentModel:
-    signals: list[Signal]  # none for an agent that is not asked
+    signals: list[AgentSignal]  # none for an agent that is not asked
     frame: Frame
     chair: int = 0
     as_chair: ChairModel | None = None
@@ -297,7 +297,7 @@ class FusionModel:
     stand_in: StandIn
     prior: np.ndarray  # the answer for a row that nobody has
     chair: int = 0
-    answer: Answer | None = None
+    answer: ChairAnswer | None = None
 
     carries_gaps = True
 

@@ -29,7 +29,7 @@ from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.combining import Combining, Merging, bits_of
 from colonnade.protocol.frugal.describing import COLUMNS, OUTPUT, Describer, Description
 from colonnade.protocol.frugal.first_fit import FirstFit
-from colonnade.protocol.frugal.labels import Known, Sample, Teacher, all_informed
+from colonnade.protocol.frugal.labels import Known, RowSample, Teacher, all_informed
 from colonnade.protocol.frugal.masked import MaskedFrugal
 from colonnade.protocol.frugal.prediction import AgentModel, FusionModel
 
@@ -58,7 +58,7 @@ class Frugal(Protocol):
             return guessing.agent_model(me, own, amount)
         strengths = await me.receive(FUSION, say.STRENGTHS) if chair == me.rank else None
         await me.end_round(guessing.agent_model(me, own))
-        describer = Describer(me, Sample(me, known), own)
+        describer = Describer(me, RowSample(me, known), own)
         if strengths is None:
             model = await serve(describer, chair, coded=bool(amount))
         else:
@@ -146,7 +146,7 @@ async def serve(describer: Describer, chair: int, coded: bool) -> AgentModel:
         me.send(chair, say.CELLS, cells, sample.rows[start : sent[number]], codec)
 
 
-def _target_codec(sample: Sample, step: float = 0) -> Stepped:
+def _target_codec(sample: RowSample, step: float = 0) -> Stepped:
     """For two classes the scores travel, given the labels: rounded residuals lose a rare class's odds."""
     most = Stepped.LEAST + len(sample) * tuned.TARGET_BITS // 8
     return Stepped(step, most, groups=sample.groups[: len(sample)])

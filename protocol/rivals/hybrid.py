@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade import FUSION, Agent, Codec, Coded, Combiner, Fusion, Model, WeightedSum, stored_as
 from colonnade.protocol.rivals.coding import ANSWER_STEP
-from colonnade.protocol.rivals.pooled import FOLDS, Pooled, Sample
+from colonnade.protocol.rivals.pooled import FOLDS, ColumnSample, Pooled
 from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, blend, weighted_sum
 
 
@@ -74,7 +74,7 @@ def _codec(me: Agent | Fusion, bits: int) -> str | Codec:
     return f"a{min(bits + 1, 8)}" if bits else me.codec
 
 
-def _corrected(me: Fusion, sample: Sample, base: WeightedSum) -> CorrectedStack:
+def _corrected(me: Fusion, sample: ColumnSample, base: WeightedSum) -> CorrectedStack:
     """Many rows favour `pooled`'s own model, and few a fit to the stack's residual, so both count."""
     rows, folds, total = sample.rows, me.folds(sample.rows, FOLDS), base.total(dict(enumerate(sample.beside)))
     central, of_columns = me.cross_fit(

@@ -48,7 +48,7 @@ class Offer(NamedTuple):
     categories: int = 0  # the most in any of them
 
 
-class Sample(NamedTuple):
+class ColumnSample(NamedTuple):
     """What has come."""
 
     rows: np.ndarray
@@ -100,7 +100,7 @@ class Pooled(Protocol):
         medians = np.split(np.where(features.widths, 0, np.median(features.values, axis=0)), stops[:-1])
         return Central(model.replying("probabilities") if me.classes else model, medians, features.widths)
 
-    async def _collect(self, me: Fusion) -> Sample:
+    async def _collect(self, me: Fusion) -> ColumnSample:
         offers = {agent: Offer(*(await me.receive(agent, OFFER)).tolist()) for agent in me.agents}
         columns, least = sum(offer.columns for offer in offers.values()), min(LEAST_SAMPLE, me.n)
         # A request, its answer's header and rounding, and the request that ends it all.
@@ -136,7 +136,7 @@ class Pooled(Protocol):
         me.send(me.agents, REQUEST, [])
         me.facts |= {"rows_shipped": start, "bits": bits or None}
         X = np.hstack([np.vstack(lots) for lots in blocks.values()])
-        return Sample(
+        return ColumnSample(
             me.random(ROW_ORDER).permutation(me.n)[:start],
             Coded(X, _widths(me, X, offers, bits)),
             np.hsplit(X, np.cumsum([offer.columns for offer in offers.values()])[:-1]),

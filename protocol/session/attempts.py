@@ -80,7 +80,7 @@ async def carry_on(
     clock.frames_left = clock.network.crashes.get(link.rank, np.inf)
     if link.rank == FUSION:
         return await _Leader(link, clock, attempt, masked).lead()
-    return await _Follower(link, clock, attempt).follow()
+    return await _Member(link, clock, attempt).follow()
 
 
 def _reserve(link: Link) -> Reserve:
@@ -99,7 +99,7 @@ def _speaking(link: Link, clock: Clock, lane: int = WORDS) -> Iterator[None]:
         link.spent, link.guarded, clock.frames_left = before
 
 
-class _Follower(Generic[Trained]):
+class _Member(Generic[Trained]):
     def __init__(self, link: Link, clock: Clock, attempt: Attempt[Trained]) -> None:
         self.link, self.clock, self.attempt = link, clock, attempt
         self.everyone, self.number = tuple(range(1, link.parties)), 1

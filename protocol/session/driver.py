@@ -16,17 +16,8 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Rows
 from colonnade.protocol.network.clock import Clock
-from colonnade.protocol.session import (
-    attempts,
-    audit,
-    bits,
-    handshake,
-    holder,
-    labels,
-    masking,
-    pacing,
-    prediction,
-)
+from colonnade.protocol.session import attempts, handshake, labels, pacing, prediction
+from colonnade.protocol.session.answers import bits
 from colonnade.protocol.session.budget import PLAN
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.job import Job, Split
@@ -34,8 +25,9 @@ from colonnade.protocol.session.judging import OWN_ERROR, Examinee, Examiner
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.playing import WATCHED, Player
 from colonnade.protocol.session.prediction import AgentPart, FusionPart
+from colonnade.protocol.session.privacy import audit, holder, masking
+from colonnade.protocol.session.privacy.shuffle import Shuffle
 from colonnade.protocol.session.result import Report, Result, check_cost, pass_judgement, result_of
-from colonnade.protocol.session.shuffle import Shuffle
 from colonnade.protocol.session.sites import AgentSite, FusionSite
 from colonnade.protocol.wire.in_process import Start, run_in_process
 from colonnade.protocol.wire.kinds import FUSION, Kind

@@ -19,9 +19,9 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.protocol.session import psi
 from colonnade.protocol.session.job import Columns
 from colonnade.protocol.session.masks import pack_mask, unpack_mask
+from colonnade.protocol.session.privacy import psi
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import ALIGNMENT
 from colonnade.protocol.wire.link import Link, describe

@@ -11,8 +11,8 @@ import numpy as np
 from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.protocol.session.judging import Examinee, spot_rows
-from colonnade.protocol.session.keys import PUBLIC_KEY
 from colonnade.protocol.session.prediction import HAS, answer
+from colonnade.protocol.session.privacy.keys import PUBLIC_KEY
 from colonnade.protocol.session.streams import generator
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade.errors import InputError
 from colonnade.metrics import NAMES, check_metric
-from colonnade.protocol.session import bits
+from colonnade.protocol.session.answers import bits
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import F32, Codec
 from colonnade.protocol.wire.frames import MAX_FRAME

@@ -13,14 +13,14 @@ from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.usage import Usage
-from colonnade.protocol.session import bits
+from colonnade.protocol.session.answers import bits
+from colonnade.protocol.session.answers.guard import AgentGuard, Consensus, FusionGuard, Habits
+from colonnade.protocol.session.answers.sensors import Breaker
 from colonnade.protocol.session.constant import FAR_WORSE, Comparison, compare, verdict
-from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import ANSWER, AgentPart, FusionPart, Prediction, answer, ask
 from colonnade.protocol.session.scale import Scale
-from colonnade.protocol.session.sensors import Breaker
 from colonnade.protocol.session.streams import generator
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link

@@ -19,11 +19,11 @@ _MOST_LEVELS = 2**16
 def label_codec(classes: int, bits: int = 8) -> Codec:
     if classes:
         return Integers(classes, entropy=True)
-    return F64 if bits >= 64 else Rounded(bits)
+    return F64 if bits >= 64 else RoundedLabels(bits)
 
 
 @dataclass(frozen=True)
-class Rounded(Codec):
+class RoundedLabels(Codec):
     """Entropy-coded levels: a list of the values if they are few, or else an even grid.
 
     The grid has 2**bits steps to eight standard deviations, and runs on to the farthest value, so a skewed

@@ -11,13 +11,13 @@ import numpy as np
 
 from colonnade.agents.fitter import Journal
 from colonnade.errors import InputError
-from colonnade.protocol.session import noise
-from colonnade.protocol.session.blend import OWN_ANSWER
 from colonnade.protocol.session.budget import LEAST_SAMPLE
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
 from colonnade.protocol.session.masks import pack_mask, unpack_mask
 from colonnade.protocol.session.parties import Knowledge
+from colonnade.protocol.session.privacy import noise
+from colonnade.protocol.session.privacy.blend import OWN_ANSWER
 from colonnade.protocol.session.rationing import affordable
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.streams import generator, random_test_rows

@@ -21,8 +21,8 @@ from colonnade.agents.model import Model
 from colonnade.protocol.session import streams
 from colonnade.protocol.session.budget import Budget, Cost, check_alpha
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
-from colonnade.protocol.session.noise import private_generator
 from colonnade.protocol.session.pacing import BudgetSpent
+from colonnade.protocol.session.privacy.noise import private_generator
 from colonnade.protocol.session.rationing import affordable
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.sums import Adder

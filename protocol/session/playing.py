@@ -10,13 +10,14 @@ from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Model
 from colonnade.fusion.combiners import Combiner
 from colonnade.protocol.network.clock import Clock
-from colonnade.protocol.session import bits, holder
+from colonnade.protocol.session.answers import bits
 from colonnade.protocol.session.attempts import Ending, carry_on
 from colonnade.protocol.session.budget import Budget, Reserve
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examinee, Examiner
 from colonnade.protocol.session.pacing import BudgetSpent, Pacer
 from colonnade.protocol.session.parties import Agent, Fusion, Knowledge, Watch
+from colonnade.protocol.session.privacy import holder
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link, ProtocolError, Terms

@@ -21,14 +21,14 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict
-from colonnade.protocol.session import summed
-from colonnade.protocol.session.blend import Blend, OwnModel
-from colonnade.protocol.session.codes import Coding
-from colonnade.protocol.session.consensus import Consensus
-from colonnade.protocol.session.guard import AgentGuard, FusionGuard
-from colonnade.protocol.session.habits import Habits
+from colonnade.protocol.session.answers import summed
+from colonnade.protocol.session.answers.codes import Coding
+from colonnade.protocol.session.answers.consensus import Consensus
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.habits import Habits
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.parties import read_only
+from colonnade.protocol.session.privacy.blend import Blend, OwnModel
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire.codecs import F16, Codec, Integers, Rounded

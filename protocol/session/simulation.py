@@ -12,12 +12,12 @@ from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
 from colonnade.protocol.network.faults import Fault
 from colonnade.protocol.session import driver
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.sensors import Breaker
 from colonnade.protocol.session.driver import AgentSite, FusionSite, Result
-from colonnade.protocol.session.guard import AgentGuard, FusionGuard
 from colonnade.protocol.session.job import Columns, Holding, Job, Split, check_agents
 from colonnade.protocol.session.judging import Examinee
 from colonnade.protocol.session.prediction import AgentPart, Prediction, answer, ask, ready
-from colonnade.protocol.session.sensors import Breaker
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.ledger import Ledger
 from colonnade.protocol.wire.link import Post

@@ -2,7 +2,7 @@
 
 Sums are added up along the routes (as in TAG, by Madden and others), so a relay forwards one frame however
 many agents lie behind it. Plain values travel in their kind's codec. Masked ones are whole numbers of steps
-on a `Grid`, modulo a power of two, since only there do masks cancel exactly.
+on a `SumGrid`, modulo a power of two, since only there do masks cancel exactly.
 """
 
 import math
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade.protocol.session import keys
+from colonnade.protocol.session.privacy import keys
 from colonnade.protocol.wire.codecs import F64, Codec, Floats, Integers, Quantized
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import BUDGETED
@@ -31,7 +31,7 @@ _OTHER_BITS = 11
 
 @stored_as("grid")
 @dataclass(frozen=True)
-class Grid:
+class SumGrid:
     """The sums that `bits` can tell apart: 2**bits of them, `step` apart, from `least` steps up."""
 
     step: float
@@ -52,7 +52,7 @@ class Grid:
         return Integers(2**self.bits) if self.bits <= 16 else _LongIntegers(self.bits)
 
 
-WIDE = Grid(2.0**-20, MOST_BITS, -(2 ** (MOST_BITS - 1)))  # for values whose range nobody has said
+WIDE = SumGrid(2.0**-20, MOST_BITS, -(2 ** (MOST_BITS - 1)))  # for values whose range nobody has said
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Adder:
     def size(self, kind: Kind, count: int, bits: int | None = None) -> int:
         """The most that one `add_up` of `count` rows, or scalars, costs over all agents."""
         if bits := self._bits(kind, bits):
-            return self.fitting_size() + len(self.team) * self.link.size(kind, count, Grid(1, bits).codec)
+            return self.fitting_size() + len(self.team) * self.link.size(kind, count, SumGrid(1, bits).codec)
         return len(self.team) * self.link.size(kind, count, WIDE.codec if self.link.masks else None)
 
     def fitting_size(self) -> int:
@@ -134,7 +134,7 @@ class Adder:
         return self._total(kind, [sent, *(-part for part in parts)]).reshape(own.shape)
 
     async def on_grid(
-        self, kind: Kind, grid: Grid, own: np.ndarray | None, rows: np.ndarray | None = None
+        self, kind: Kind, grid: SumGrid, own: np.ndarray | None, rows: np.ndarray | None = None
     ) -> np.ndarray:
         link, (parent, children) = self.link, self.link.tree(self.team)
         if own is not None and grid is WIDE and np.abs(own).max(initial=0) >= 2**31 / len(self.team):
@@ -158,16 +158,16 @@ class Adder:
             link.tap(seen, kind, own if keyring or not children else signed * grid.step, rows)
         return np.rint(own / grid.step) * grid.step
 
-    async def fit_grid(self, low: float, high: float, bits: int) -> Grid:
+    async def fit_grid(self, low: float, high: float, bits: int) -> SumGrid:
         """The finest grid for sums of values that lie between each agent's `low` ≤ 0 and its `high` ≥ 0."""
         link, agents = self.link, len(self.team)
         if link.rank != FUSION:
             await self.on_grid(RANGE, WIDE, np.array([low - WIDE.step, high + WIDE.step]))
-            return Grid(float((await link.receive(FUSION, STEP))[0]), bits)
+            return SumGrid(float((await link.receive(FUSION, STEP))[0]), bits)
         low, high = await self.on_grid(RANGE, WIDE, None)
         step = (high - low) / (2**bits - 1 - agents)  # each agent's rounding may add a step to the range
         link.send(self.team, STEP, [step], codec=F64)
-        return Grid(step, bits, math.ceil(low / step - agents / 2))
+        return SumGrid(step, bits, math.ceil(low / step - agents / 2))
 
     def _bits(self, kind: Kind, bits: int | None) -> int | None:
         """Of a sum whose grid is fitted to its values. In prediction that would tie a row to its batch."""

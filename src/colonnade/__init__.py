@@ -53,11 +53,11 @@ __all__ = [
 _HOMES = {
     "FUSION": "protocol.wire.kinds",
     "Agent": "protocol.session.parties",
-    "Code": "protocol.session.codes",
-    "Codebook": "protocol.session.codes",
-    "Coding": "protocol.session.codes",
-    "Grouped": "protocol.session.codes",
-    "Consensus": "protocol.session.guard",
+    "Code": "protocol.session.answers.codes",
+    "Codebook": "protocol.session.answers.codes",
+    "Coding": "protocol.session.answers.codes",
+    "Grouped": "protocol.session.answers.codes",
+    "Consensus": "protocol.session.answers.guard",
     "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
@@ -91,8 +91,8 @@ if TYPE_CHECKING:
     from colonnade.experiments.judge.python import open_run, run_study, save_run
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
-    from colonnade.protocol.session.codes import Code, Codebook, Coding, Grouped
-    from colonnade.protocol.session.guard import Consensus
+    from colonnade.protocol.session.answers.codes import Code, Codebook, Coding, Grouped
+    from colonnade.protocol.session.answers.guard import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol

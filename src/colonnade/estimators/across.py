@@ -18,7 +18,7 @@ from colonnade.estimators.findings import named_absences, named_exposure
 from colonnade.estimators.parties import Parties, are_parties, beside, without_ids
 from colonnade.protocol import registry
 from colonnade.protocol.network.faults import OF_SENSORS, parse_faults
-from colonnade.protocol.session.guard import FusionGuard
+from colonnade.protocol.session.answers.guard import FusionGuard
 from colonnade.protocol.session.job import Holding, task_of
 from colonnade.protocol.session.prediction import Prediction
 from colonnade.protocol.session.protocol import Protocol

@@ -14,8 +14,8 @@ from colonnade.protocol import registry
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.network.setup import Network, Radio, make_network
-from colonnade.protocol.session import psi
 from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.privacy import psi
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import Codec, parse_codec
 from colonnade.settings.declared import SETTINGS

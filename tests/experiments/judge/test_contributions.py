@@ -10,7 +10,7 @@ from samples import houses, write_parties
 from colonnade.agents.learners.learner import Learner
 from colonnade.experiments.judge import contributions
 from colonnade.experiments.judge.shapley import Design
-from colonnade.protocol.session import noise
+from colonnade.protocol.session.privacy import noise
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 

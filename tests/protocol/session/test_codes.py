@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from colonnade.experiments.store import models
-from colonnade.protocol.session.codes import Code, Codebook, Coding, Grouped
+from colonnade.protocol.session.answers.codes import Code, Codebook, Coding, Grouped
 from colonnade.protocol.wire.codecs import Rounded, decode, encode
 
 random = np.random.default_rng(0)

@@ -6,11 +6,11 @@ from jobs import Problem
 from colonnade import InputError
 from colonnade.agents.columns import Encoder
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.session.consensus import Consensus
-from colonnade.protocol.session.guard import AgentGuard, FusionGuard
-from colonnade.protocol.session.habits import Habits
+from colonnade.protocol.session.answers.consensus import Consensus
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.habits import Habits
+from colonnade.protocol.session.answers.sensors import RAMP, Breaker
 from colonnade.protocol.session.prediction import AgentPart
-from colonnade.protocol.session.sensors import RAMP, Breaker
 
 random = np.random.default_rng(0)
 NAMES = list("abcde")

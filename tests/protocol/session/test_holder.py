@@ -5,8 +5,8 @@ import pytest
 from jobs import problem
 
 from colonnade.agents.fitter import Journal
-from colonnade.protocol.session import noise
-from colonnade.protocol.session.blend import as_outputs, as_scores
+from colonnade.protocol.session.privacy import noise
+from colonnade.protocol.session.privacy.blend import as_outputs, as_scores
 from colonnade.protocol.session.scale import Scale
 
 HELD = {"labels_at": "fusion", "holder": 1, "monitor": True, "all_metrics": True}

@@ -9,8 +9,9 @@ import pytest
 from jobs import problem, training
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
-from colonnade.protocol.session import driver, noise
-from colonnade.protocol.session.label_codecs import Rounded
+from colonnade.protocol.session import driver
+from colonnade.protocol.session.label_codecs import RoundedLabels
+from colonnade.protocol.session.privacy import noise
 from colonnade.protocol.wire.link import ProtocolError
 
 PRIVATE = {"labels_at": "fusion"}
@@ -63,9 +64,9 @@ def test_real_labels_take_a_byte_or_less_and_cost_no_accuracy():
 
 def test_rounding_keeps_a_tail_and_a_few_values():
     skewed = np.r_[np.random.default_rng(0).lognormal(size=999), 500]
-    assert abs(Rounded(8).decode(Rounded(8).encode(skewed)) - skewed).max() < skewed.std() / 63
+    assert abs(RoundedLabels(8).decode(RoundedLabels(8).encode(skewed)) - skewed).max() < skewed.std() / 63
     few = np.tile([-1.5, 0.25, 7], 100)
-    np.testing.assert_array_equal(Rounded(4).decode(Rounded(4).encode(few)), few)
+    np.testing.assert_array_equal(RoundedLabels(4).decode(RoundedLabels(4).encode(few)), few)
 
 
 @pytest.mark.parametrize("name", ["boost", "pooled", "splitnet", "trees"])

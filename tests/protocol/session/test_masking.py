@@ -16,9 +16,10 @@ from colonnade.experiments.run.conformance.crashes import crashed_runs
 from colonnade.experiments.run.conformance.trial import ProtocolTrial, TrialTable
 from colonnade.protocol import registry
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.session import keys, sums
+from colonnade.protocol.session import sums
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import spot_rows
+from colonnade.protocol.session.privacy import keys
 from colonnade.protocol.wire.link import Link
 
 MASKABLE = ["averaging", "boost", "frugal"]

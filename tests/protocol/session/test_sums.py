@@ -6,7 +6,7 @@ from jobs import problem
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.session import keys
+from colonnade.protocol.session.privacy import keys
 from colonnade.protocol.session.sums import _LongIntegers
 from colonnade.protocol.wire.link import ProtocolError
 

@@ -16,7 +16,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from colonnade.protocol.session.codes import Codebook, Coding
+from colonnade.protocol.session.answers.codes import Codebook, Coding
 
 BATCH = 1000  # rows, over which the budget bears the headers
 AGENT_BITS = 8 * 32 / BATCH  # three headers, and what a mask of absences takes beyond its entropy

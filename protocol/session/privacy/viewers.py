@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade.protocol.session.onlooker import LEAST_ROWS, Message, Onlooker, travelled
+from colonnade.protocol.session.privacy.onlooker import LEAST_ROWS, Message, Onlooker, travelled
 from colonnade.protocol.wire.kinds import FUSION
 
 AGENT_ROWS = 1500  # that an agent's view is scored on; there are many more of those than of the fusion rank's

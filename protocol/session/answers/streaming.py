@@ -11,10 +11,10 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.session import silence
-from colonnade.protocol.session.guard import AgentGuard, Consensus, FusionGuard
+from colonnade.protocol.session.answers import silence
+from colonnade.protocol.session.answers.guard import AgentGuard, Consensus, FusionGuard
+from colonnade.protocol.session.answers.stream_link import DEALT, GRANT, StreamLink
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, Prediction, answer, ask
-from colonnade.protocol.session.stream_link import DEALT, GRANT, StreamLink
 from colonnade.protocol.wire.kinds import FUSION
 
 ROW, NO_ROW, LOOK_AHEAD, END = b"", b"\1", b"\2", b"\3"  # the fusion rank's markers between rows
@@ -33,7 +33,7 @@ class StreamTerms:
     seconds_apart: float = 0.0  # between rows, under the clock
 
 
-class Answer(NamedTuple):
+class RowAnswer(NamedTuple):
     prediction: Prediction
     problems: list[str]  # from the agents that could not read the row
     latency: float  # virtual seconds
@@ -127,11 +127,11 @@ class FusionStream:
         self._link.idle(max(self._due - self._link.now, 0))
         self._due = self._link.now + self._terms.seconds_apart
 
-    async def answer(self) -> Answer:
+    async def answer(self) -> RowAnswer:
         link, began = self._link, self._link.now
         link.begin_row(self._agents)
         prediction = await ask(link, self._part, 1, self._away, self.guard)
-        said = Answer(prediction, link.problems, link.now - began)
+        said = RowAnswer(prediction, link.problems, link.now - began)
         if self._terms.bits:
             speakers = set((np.flatnonzero(prediction.contributed[0]) + 1).tolist())
             if not (self._granted and speakers <= self._speakers):

@@ -17,14 +17,15 @@ import numpy as np
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model
 from colonnade.errors import InputError
-from colonnade.protocol.session import keys, summed
+from colonnade.protocol.session.answers import summed
 from colonnade.protocol.session.budget import LEAST_SAMPLE
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import spot_rows
-from colonnade.protocol.session.keys import Keyring, Masks
 from colonnade.protocol.session.pacing import BudgetSpent
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
+from colonnade.protocol.session.privacy import keys
+from colonnade.protocol.session.privacy.keys import Keyring, MaskState
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -89,13 +90,13 @@ class Masked(Protocol):
 
     async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
         assert self.own is not None
-        me._link.masks = me._link.masks or Masks()
+        me._link.masks = me._link.masks or MaskState()
         me.send = _refusing(me.send, me.rank, ("control",))
         await self.own.predict_agent(me, model)
 
     async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
         assert self.own is not None
-        me._link.masks = me._link.masks or Masks()
+        me._link.masks = me._link.masks or MaskState()
         return await self.own.predict_fusion(me, model)
 
 
@@ -183,7 +184,7 @@ class _Training(Protocol):
     async def _begin(self, me: Agent | Fusion) -> None:
         link, me._watch = me._link, None
         keys.require_enough(len(me.agents), "there remain only")
-        link.masks = Masks(Keyring("setup"), summed=link.masks.summed if link.masks else {})
+        link.masks = MaskState(Keyring("setup"), summed=link.masks.summed if link.masks else {})
         await link.masks.working.agree(link, me.agents)
         link.masks.working.phase = None  # any further key is part of the prediction that needs it
         if not may_lose_agents(self.job):

@@ -19,10 +19,10 @@ import pandas as pd
 from colonnade.protocol.session import handshake
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.label_codecs import VALUES
-from colonnade.protocol.session.onlooker import MOST_ROWS, Message, Onlooker, as_numbers, travelled
 from colonnade.protocol.session.parties import Knowledge
+from colonnade.protocol.session.privacy.onlooker import MOST_ROWS, Message, Onlooker, as_numbers, travelled
+from colonnade.protocol.session.privacy.viewers import Evidence, by_viewer
 from colonnade.protocol.session.streams import generator
-from colonnade.protocol.session.viewers import Evidence, by_viewer
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
 from colonnade.scores import indicators

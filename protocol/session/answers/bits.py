@@ -15,8 +15,8 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.protocol.session.allotting import LEAST_BITS, allot
-from colonnade.protocol.session.codes import Codebook, Coding
+from colonnade.protocol.session.answers.allotting import LEAST_BITS, allot
+from colonnade.protocol.session.answers.codes import Codebook, Coding
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, combined, outputs_of
 from colonnade.protocol.session.streams import generator
 from colonnade.protocol.wire.codecs import F16, F32

@@ -9,8 +9,8 @@ import numpy as np
 
 from colonnade.agents.fitter import Journal
 from colonnade.protocol.session.job import Job, Split
-from colonnade.protocol.session.noise import private_generator
 from colonnade.protocol.session.prediction import Prediction
+from colonnade.protocol.session.privacy.noise import private_generator
 from colonnade.protocol.session.streams import random_test_rows
 
 

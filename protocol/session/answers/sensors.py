@@ -13,7 +13,7 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.session.habits import number_columns
+from colonnade.protocol.session.answers.habits import number_columns
 from colonnade.protocol.session.prediction import AgentPart
 from colonnade.protocol.session.streams import generator
 

@@ -108,7 +108,7 @@ def _stream(private: Any, public: bytes) -> Any:
 
 
 @dataclass(eq=False)
-class Masks:
+class MaskState:
     """What a link holds while its sums are masked.
 
     Monitoring has keys of its own, so that it changes no frame of the other phases.

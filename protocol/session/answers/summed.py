@@ -16,9 +16,9 @@ from colonnade.agents.model import Model, Rows
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import Combiner, WeightedSum
 from colonnade.protocol.session import sums
-from colonnade.protocol.session.keys import LEAST_AGENTS, Masks, require_enough
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
-from colonnade.protocol.session.sums import RANGE, STEP, WIDE, Adder, Grid
+from colonnade.protocol.session.privacy.keys import LEAST_AGENTS, MaskState, require_enough
+from colonnade.protocol.session.sums import RANGE, STEP, WIDE, Adder, SumGrid
 from colonnade.protocol.wire.codecs import F64
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
@@ -42,7 +42,7 @@ class Addend:
     """An agent's masked model. Outputs are held between `low` and `high`, so that no sum leaves the grid."""
 
     model: Model
-    grid: Grid
+    grid: SumGrid
     low: float
     high: float
 
@@ -53,7 +53,7 @@ class Total(Combiner):
     """The fusion rank's masked model."""
 
     combiner: WeightedSum
-    grid: Grid
+    grid: SumGrid
 
     def describe(self) -> dict[str, object]:
         return self.combiner.describe()
@@ -129,7 +129,7 @@ async def _add(
     adder = Adder(link, (np.flatnonzero(adding) + 1).tolist())
     if not is_masked(part):
         return await adder.plain(ADDEND, outputs, places)
-    link.masks = link.masks or Masks()
+    link.masks = link.masks or MaskState()
     grid = model.grid if isinstance(model, Addend | Total) else WIDE  # a model that is still in training
     return await adder.on_grid(ADDEND, grid, outputs, places)
 
@@ -192,7 +192,7 @@ class Settling:
     async def fusion(self, combiner: WeightedSum) -> Total:
         return Total(combiner, await self._grid(0, 0))
 
-    async def _grid(self, low: float, high: float) -> Grid:
+    async def _grid(self, low: float, high: float) -> SumGrid:
         adder, link, bits = self.adder, self.adder.link, self.bits
         if not self._coarse:
             return await adder.fit_grid(low, high, bits)
@@ -200,8 +200,8 @@ class Settling:
         steps = (await adder.fit_grid(low, high, 20)).step * 2**20 / (2**bits - 1) * COARSE_STEPS
         if link.rank != FUSION:
             await adder.on_grid(RANGE, WIDE, np.rint(np.r_[low / steps, high / steps]))
-            return Grid(float((await link.receive(FUSION, STEP))[0]), bits)
+            return SumGrid(float((await link.receive(FUSION, STEP))[0]), bits)
         least, most = (await adder.on_grid(RANGE, WIDE, None)).reshape(2, -1)
         finest = int(np.argmax(most - least < 2**bits))  # the last fits, as rounding at most doubles a number
         link.send(adder.team, STEP, [steps[finest]], codec=F64)
-        return Grid(float(steps[finest]), bits, int(least[finest]))
+        return SumGrid(float(steps[finest]), bits, int(least[finest]))

@@ -23,12 +23,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade.protocol.session import driver
+from colonnade.protocol.session.answers.silence import Account, Movement
+from colonnade.protocol.session.answers.summed import WANTED
+from colonnade.protocol.session.answers.totals import Totals
 from colonnade.protocol.session.handshake import NEWS
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.prediction import HAS, WANTS
-from colonnade.protocol.session.silence import Account, Movement
-from colonnade.protocol.session.summed import WANTED
-from colonnade.protocol.session.totals import Totals
 from colonnade.protocol.wire import frames
 from colonnade.protocol.wire.codecs import (
     F16,

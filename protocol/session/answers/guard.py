@@ -19,8 +19,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from colonnade.agents.model import Rows
-from colonnade.protocol.session.consensus import FEWEST_AGENTS, Consensus
-from colonnade.protocol.session.habits import IDLE_RUN, NEAR_MEDIAN, Habits, fingerprints
+from colonnade.protocol.session.answers.consensus import FEWEST_AGENTS, Consensus
+from colonnade.protocol.session.answers.habits import IDLE_RUN, NEAR_MEDIAN, Habits, fingerprints
 
 MEMORY = 200  # rows of a stream, about, that count as recent; sound sensors have odd spells of dozens
 PROBATION = 25  # the same for an agent that is set aside, so that it is soon taken back

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from colonnade.protocol.session import keys
-from colonnade.protocol.session.blend import Blend, OwnModel, as_outputs, as_scores
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examinee, Examiner
-from colonnade.protocol.session.noise import stray_chance
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, answer, ask
+from colonnade.protocol.session.privacy import keys
+from colonnade.protocol.session.privacy.blend import Blend, OwnModel, as_outputs, as_scores
+from colonnade.protocol.session.privacy.noise import stray_chance
 from colonnade.protocol.wire.codecs import F64
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import BUDGETED, kept_apart

@@ -1,0 +1,1 @@
+"""What parties hide from each other, and the audit of what they do not."""
