@@ -157,11 +157,11 @@ class StreamLink(Link):
             self.mark(receiver)
         else:
             self._said[place] = _Said(kind, mask, _EVERY_ROW)
-            values = np.frombuffer(mask, np.uint8)
+            values: np.ndarray = np.frombuffer(mask, np.uint8)
             if said and said.kind is kind is WANTS and len(mask) > 1:
                 changes = np.flatnonzero(self._team(said.frame) != self._team(mask))
                 kind, values = (CHANGES, changes) if 2 * len(changes) < len(mask) else (kind, values)
-            frame = self._pack(kind, self._codec(kind, None).encode(values))
+            frame = self._pack(kind, encode(self._codec(kind, None), values))
             self._put(receiver, kind.name, len(values), frame)
 
     def _team(self, mask: bytes) -> np.ndarray:

@@ -91,7 +91,7 @@ class Masked(Protocol):
     async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
         assert self.own is not None
         me._link.masks = me._link.masks or MaskState()
-        me.send = _refusing(me.send, me.rank, ("control",))
+        me.send = _refusing(me.send, me.rank, ("control",))  # type: ignore[method-assign]
         await self.own.predict_agent(me, model)
 
     async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
