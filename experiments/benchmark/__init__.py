@@ -9,7 +9,7 @@ from colonnade.experiments.benchmark import limits, measured, page, studies
 from colonnade.experiments.benchmark.measured import Measurements
 from colonnade.experiments.benchmark.measuring import Campaign
 from colonnade.experiments.benchmark.standings import Standings, has_gap
-from colonnade.experiments.benchmark.studies import Method
+from colonnade.experiments.benchmark.studies import Contender
 from colonnade.experiments.report.chapter import Chapter
 from colonnade.experiments.report.publish import PAGE, rendered, replace_files
 from colonnade.experiments.store.disk import write_file, writing
@@ -88,7 +88,7 @@ def _check_comparable(earlier: Measurements, campaign: Campaign, data: Path) -> 
         raise InputError(f"the shipped results have {earlier.seeds} seed(s); for more, add --afresh")
 
 
-def _warnings(methods: Sequence[Method], results: Measurements, crashes: Sequence[str]) -> list[str]:
+def _warnings(methods: Sequence[Contender], results: Measurements, crashes: Sequence[str]) -> list[str]:
     found = [f"{len(crashes):,} run(s) crashed, and the first was {first}" for first in crashes[:1]]
     for label in (method.label for method in methods):
         own = [cell for cell in results.cells if cell.method == label]

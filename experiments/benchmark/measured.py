@@ -22,7 +22,7 @@ class Exposure(msgspec.Struct):
     anyone_floor: float
 
 
-class Cell(msgspec.Struct, omit_defaults=True):
+class Measurement(msgspec.Struct, omit_defaults=True):
     """One method on one table within some limits, at the setting that did best on the first split.
 
     The lists are by seed, from 0, and as long as were measured. They are empty if the method refused to run.
@@ -68,7 +68,7 @@ class Entrant(msgspec.Struct):
 class Measurements(msgspec.Struct):
     tables: dict[str, Ends]
     methods: dict[str, Entrant] = {}
-    cells: list[Cell] = []
+    cells: list[Measurement] = []
     format: int = 2
 
     @property
@@ -91,7 +91,7 @@ class Measurements(msgspec.Struct):
         ends = {name: self.tables[name] for name in tables}
         return Measurements(ends, self.methods, [cell for cell in self.cells if cell.table in ends])
 
-    def joined(self, methods: dict[str, Entrant], cells: list[Cell]) -> "Measurements":
+    def joined(self, methods: dict[str, Entrant], cells: list[Measurement]) -> "Measurements":
         """With these methods in place of any of the same name."""
         kept = [cell for cell in self.cells if cell.method not in methods]
         return Measurements(self.tables, self.methods | methods, kept + cells)

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.benchmark import studies
 from colonnade.experiments.benchmark.limits import Limits
-from colonnade.experiments.benchmark.measured import Cell, Ends, Exposure
-from colonnade.experiments.benchmark.studies import Method, Settings, Table
+from colonnade.experiments.benchmark.measured import Ends, Exposure, Measurement
+from colonnade.experiments.benchmark.studies import Contender, PublicTable, Settings
 from colonnade.experiments.report import naming
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.sweep import SweepObserver, Tally
@@ -34,7 +34,7 @@ class Campaign:
     def __init__(
         self,
         data: Path,
-        tables: Sequence[Table],
+        tables: Sequence[PublicTable],
         seeds: int,
         out: Path,
         jobs: int = 1,
@@ -51,7 +51,7 @@ class Campaign:
         self.crashes: list[str] = []
 
     def ends(self) -> dict[str, Ends]:
-        method = Method("pooled", "pooled", [], apart=True)
+        method = Contender("pooled", "pooled", [], apart=True)
         pooled = {place: self._planned(method, Limits("none"), {}, *place) for place in self._solo}
         self._run([*self._solo.values(), *pooled.values()])
         found = {table: Ends(self.sha256[table], [], [], []) for table in self.tables}
@@ -68,8 +68,8 @@ class Campaign:
         return found
 
     def cells(
-        self, methods: Sequence[Method], limits: Sequence[Limits], ends: Mapping[str, Ends]
-    ) -> list[Cell]:
+        self, methods: Sequence[Contender], limits: Sequence[Limits], ends: Mapping[str, Ends]
+    ) -> list[Measurement]:
         """On the tables of `ends`. A cell in which a run crashed is left out, since it was not measured."""
         tasks = {method: method.entrant().tasks for method in methods}
         grids = {
@@ -91,10 +91,12 @@ class Campaign:
             error, best = min(errors)
             if error == math.inf:
                 cells.append(
-                    Cell(method.label, table, at, refusal=failures[0].error if failures else "diverged")
+                    Measurement(
+                        method.label, table, at, refusal=failures[0].error if failures else "diverged"
+                    )
                 )
                 continue
-            cells.append(cell := Cell(method.label, table, at, grid[best][0]))
+            cells.append(cell := Measurement(method.label, table, at, grid[best][0]))
             runs = [self._planned(method, at, cell.settings, table, seed) for seed in range(self.seeds)]
             chosen.append((cell, runs))
         self._run([run for _, runs in chosen for run in runs[1:]])
@@ -102,7 +104,7 @@ class Campaign:
             self._fill(cell, runs, ends[cell.table])
         return cells
 
-    def audit(self, methods: Sequence[Method], cells: Iterable[Cell]) -> None:
+    def audit(self, methods: Sequence[Contender], cells: Iterable[Measurement]) -> None:
         """Fills in these cells' exposure, on the tables that four agents share in blocks."""
         named = {method.label: method for method in methods}
         cells = [cell for cell in cells if cell.errors and not self.tables[cell.table].prefix]
@@ -115,7 +117,7 @@ class Campaign:
                 cell.exposure = exposure(summary)
 
     def _planned(
-        self, method: Method, limits: Limits, settings: Settings, table: str, seed: int = 0
+        self, method: Contender, limits: Limits, settings: Settings, table: str, seed: int = 0
     ) -> PlannedRun:
         solo, keys = self._solo[table, seed], method.keys(limits, settings)
         study = solo.study.override(keys)
@@ -147,7 +149,7 @@ class Campaign:
     def _summary(self, run: PlannedRun) -> Summary | None:
         return outcome if isinstance(outcome := self._folder.outcome(run.id), dict) else None
 
-    def _fill(self, cell: Cell, runs: Sequence[PlannedRun], ends: Ends) -> None:
+    def _fill(self, cell: Measurement, runs: Sequence[PlannedRun], ends: Ends) -> None:
         for summary, constant in zip(map(self._summary, runs), ends.constant, strict=False):
             if not summary or _error(summary) == math.inf:
                 return

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from colonnade.experiments.benchmark import studies
 from colonnade.experiments.benchmark.limits import Limits
-from colonnade.experiments.benchmark.measured import Cell, Ends, Measurements
+from colonnade.experiments.benchmark.measured import Ends, Measurement, Measurements
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import gap_closed, half_width
 
@@ -24,7 +24,7 @@ class Standing:
     """A method on some tables, all on the same splits."""
 
     gaps: list[list[float]]  # in per cent, by table and then by seed
-    cells: list[Cell | None]  # by table; None where it cannot run, or does better to send nothing
+    cells: list[Measurement | None]  # by table; None where it cannot run, or does better to send nothing
 
     @property
     def seeds(self) -> int:
@@ -43,7 +43,7 @@ class Standing:
         return half_width([fmean(own) for own in zip(*self.gaps, strict=True)])
 
     @property
-    def ran(self) -> list[Cell]:
+    def ran(self) -> list[Measurement]:
         return [cell for cell in self.cells if cell]
 
     @property
@@ -54,7 +54,7 @@ class Standing:
     def bits(self) -> float | None:
         return self._typical(lambda cell: cell.bits)
 
-    def _typical(self, of: Callable[[Cell], Sequence[float]]) -> float | None:
+    def _typical(self, of: Callable[[Measurement], Sequence[float]]) -> float | None:
         return median(fmean(of(cell)[: self.seeds]) for cell in self.ran) if self.ran else None
 
 
@@ -62,7 +62,7 @@ class Standings:
     def __init__(self, measured: Measurements) -> None:
         self.measured, self.tables = measured, studies.tables()
         self.counted = [name for name, ends in measured.tables.items() if has_gap(ends)]
-        self._cells: dict[tuple[str, str], dict[Limits, Cell]] = defaultdict(dict)
+        self._cells: dict[tuple[str, str], dict[Limits, Measurement]] = defaultdict(dict)
         for cell in measured.cells:
             self._cells[cell.method, cell.table][cell.limits] = cell
 
@@ -87,7 +87,7 @@ class Standings:
         methods = self.measured.methods.items()
         return [name for name, own in methods if name != method and not (own.ships_attributes or own.masked)]
 
-    def cell(self, method: str, table: str, limits: Limits) -> Cell | None:
+    def cell(self, method: str, table: str, limits: Limits) -> Measurement | None:
         return self._cells[method, table].get(limits)
 
     def of(
@@ -113,7 +113,7 @@ class Standings:
         each = [own.seeds for method in methods if (own := self.of(method, tables, limits))]
         return {m: own for m in methods if (own := self.of(m, tables, limits, min(each, default=None)))}
 
-    def _best(self, method: str, table: str, limits: Limits) -> Cell | None:
+    def _best(self, method: str, table: str, limits: Limits) -> Measurement | None:
         """Hindsight is on the first split. Only a method with settings may use a run made for other limits.
 
         Agents that have the labels need not use them, so a run that kept them apart serves with shared ones.

@@ -27,7 +27,7 @@ def _read(name: str) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Table:
+class PublicTable:
     name: str
     target: str
     task: str
@@ -55,15 +55,15 @@ class Table:
         return section
 
 
-def tables() -> dict[str, Table]:
-    return {name: Table(name, **keys) for name, keys in _read("tables.toml")["tables"].items()}
+def tables() -> dict[str, PublicTable]:
+    return {name: PublicTable(name, **keys) for name, keys in _read("tables.toml")["tables"].items()}
 
 
 def least_gap() -> float:
     return _read("tables.toml")["least_gap"]
 
 
-def solo_study(data: Path, chosen: Sequence[Table], seeds: int) -> Study:
+def solo_study(data: Path, chosen: Sequence[PublicTable], seeds: int) -> Study:
     """The best single agent on each table and split. Every other run is one of these with other settings."""
     tree = {
         "data": {"agents": AGENTS, "learner": LEARNER},
@@ -75,7 +75,7 @@ def solo_study(data: Path, chosen: Sequence[Table], seeds: int) -> Study:
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class Contender:
     label: str
     protocol: str
     lines: list[Settings]
@@ -109,16 +109,16 @@ class Method:
         )
 
 
-def methods() -> dict[str, Method]:
-    found: dict[str, Method] = {}
+def methods() -> dict[str, Contender]:
+    found: dict[str, Contender] = {}
     for line in _read("methods.toml")["methods"]:
         protocol = line.pop("protocol")
         label, apart = line.pop("label", protocol), line.pop("apart", False)
-        found.setdefault(label, Method(label, protocol, [], apart)).lines.append(line)
+        found.setdefault(label, Contender(label, protocol, [], apart)).lines.append(line)
     return found
 
 
-def entered(name: str) -> Method:
+def entered(name: str) -> Contender:
     """A method of the benchmark keeps its own settings. Any other gets the newcomer's."""
     name = name if ":" in name else name.lower()
     if name in methods():
@@ -128,4 +128,4 @@ def entered(name: str) -> Method:
         raise InputError(f"{name} is where the gap begins, so it closes none of it; enter another protocol")
     known = {"budget", *["codec"] * kind.takes_codec, *registry.setting_types(kind)}
     lines = _read("methods.toml")["newcomer"]
-    return Method(name, name, [{key: line[key] for key in line if key in known} for line in lines])
+    return Contender(name, name, [{key: line[key] for key in line if key in known} for line in lines])

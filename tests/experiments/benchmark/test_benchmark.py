@@ -12,7 +12,7 @@ import pytest
 
 from colonnade.experiments.benchmark import limits, measured, studies
 from colonnade.experiments.benchmark.limits import Limits
-from colonnade.experiments.benchmark.measured import Cell, Ends, Entrant, Measurements
+from colonnade.experiments.benchmark.measured import Ends, Entrant, Measurement, Measurements
 from colonnade.experiments.benchmark.standings import ASIDE, Standings
 from colonnade.experiments.report import axes, style
 from colonnade.experiments.store.disk import file_hash
@@ -36,7 +36,7 @@ def standings_of(*cells, **other_ends):
 
 
 def cell(method, at, errors, size=900, bits=50, table="concrete"):
-    return Cell(method, table, at, {}, errors, [size] * len(errors), [bits] * len(errors))
+    return Measurement(method, table, at, {}, errors, [size] * len(errors), [bits] * len(errors))
 
 
 def test_a_rival_may_use_any_run_that_keeps_the_limits_and_is_chosen_on_the_first_split():
@@ -206,7 +206,7 @@ def test_measuring_resuming_and_entering_the_manuals_own_protocol(small, inline,
 
 
 def test_a_tables_own_agents_and_refusals(small, inline):
-    section = studies.Table("plain", "y", "regression", prefix="[^_0-9]+").section(Path("data"))
+    section = studies.PublicTable("plain", "y", "regression", prefix="[^_0-9]+").section(Path("data"))
     assert section["agent"] == [["a1", "a2"], ["b_x", "b_y"]]
     assert "not from this command" in inline.refusal(*small("data"))
     assert "unknown protocol" in inline.refusal(*small("out", "--protocol", "bost"))
