@@ -31,7 +31,7 @@ _JOULES = _stated("joules", "lifetime-joules", "Energy over the lifetime", namin
 _DAYS = _stated("days", "battery-days", "Days until the first battery is flat", naming.number)
 
 
-class StandIn(NamedTuple):
+class Nominee(NamedTuple):
     """The setting that stands for a method."""
 
     label: str
@@ -51,7 +51,7 @@ def _reaching(method: Method, target: float) -> list[Point]:
     return [point for point in method.rivals if point.loss <= point.measure.sign * target]
 
 
-def choices(panel: Panel, target: float) -> list[StandIn]:
+def choices(panel: Panel, target: float) -> list[Nominee]:
     """Each method's setting that reaches the target for the fewest bytes over its lifetime."""
 
     def total(point: Point) -> float:
@@ -64,11 +64,11 @@ def choices(panel: Panel, target: float) -> list[StandIn]:
         if points := [point for point in method.rivals if not math.isnan(point.mean(_each))]:
             there = [point for point in _reaching(method, target) if point in points]
             point = min(there, key=total) if there else min(points, key=lambda point: point.loss)
-            found.append(StandIn(method.describe(point), point, bool(there), point.bytes, point.mean(_each)))
+            found.append(Nominee(method.describe(point), point, bool(there), point.bytes, point.mean(_each)))
     return found
 
 
-def overtaking(own: Sequence[StandIn]) -> Iterator[tuple[StandIn, StandIn, int]]:
+def overtaking(own: Sequence[Nominee]) -> Iterator[tuple[Nominee, Nominee, int]]:
     """Each pair of which the first ends up cheaper, and the number of predictions from which it stays so."""
     for one, other in permutations(own, 2):
         if (one.each, one.training) < (other.each, other.training):
@@ -122,7 +122,7 @@ def _longest_lived(panel: Panel, target: float) -> str | None:
     return f"{where} {goal}, the batteries last longest with {label}: {naming.number(days)} days."
 
 
-def _break_even(chosen: Mapping[Panel, Sequence[StandIn]], note: str) -> ResultTable:
+def _break_even(chosen: Mapping[Panel, Sequence[Nominee]], note: str) -> ResultTable:
     rows = [
         [panel.title, one.label, one.point.score, other.label, other.point.score, count]
         for panel, own in chosen.items()
@@ -140,7 +140,7 @@ def _break_even(chosen: Mapping[Panel, Sequence[StandIn]], note: str) -> ResultT
     return ResultTable("break-even", caption, columns, rows, [note])
 
 
-def _totals(chosen: Mapping[Panel, Sequence[StandIn]]) -> Figure:
+def _totals(chosen: Mapping[Panel, Sequence[Nominee]]) -> Figure:
     figure, grid = common.grid([[panel.title] for panel in chosen], 2.7, 3.2)
     crossings = [count for own in chosen.values() for _, _, count in overtaking(own)]
     lives = [
