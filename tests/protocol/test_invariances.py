@@ -72,7 +72,7 @@ def waiting_for_absent_agents(patch):
 
 
 def keeping_weightless_rows(patch):
-    patch.setattr(Labels, "_weighty", lambda self, labelled, column: labelled)
+    patch.setattr(Labels, "_without_weight", lambda self, table: None)
 
 
 def leaving_wild_cells(patch):

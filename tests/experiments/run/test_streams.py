@@ -145,9 +145,8 @@ def test_a_thin_budget_asks_only_the_most_telling_agents(inline):
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_stored_runs_of_every_format_stream_as_they_predicted(inline, stored, monkeypatch):
     monkeypatch.syspath_prepend(TESTS / "stored" / "format-1")
-    inline(
-        "predict", stored, stored.parent / "new.csv", "--stream", "--out", "p.csv", "--trust", "capped:Cap"
-    )
+    flags = ("--stream", "--no-silence", "--out", "p.csv", "--trust", "capped:Cap")
+    inline("predict", stored, stored.parent / "new.csv", *flags)
     for row, expected in zip(rows_of("p.csv"), rows_of(stored.with_suffix(".csv")), strict=True):
         for name, cell in expected.items():
             assert row[name] == cell or float(row[name]) == pytest.approx(float(cell), rel=1e-5)
