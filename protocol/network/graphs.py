@@ -56,11 +56,6 @@ class Graph:
         return [node for node in range(1, self.nodes) if self.uplinks[node] < 0]
 
 
-def is_shape(text: str) -> bool:
-    """Whether `--graph` names a shape, and not a file."""
-    return text.partition(":")[0].strip().lower() in SHAPES
-
-
 def make_graph(graph: str | Sequence[Edge], names: Sequence[str], seed: int, metres: float) -> Graph:
     """From a shape's name or a list of edges. `metres` is the length of an edge that has none of its own."""
     if not isinstance(graph, str):
