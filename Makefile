@@ -2,6 +2,8 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2
+# openmined.psi has wheels for few platforms. Where it has none, its tests skip.
+PSI := install -q --only-binary :all: 'openmined.psi>=2.0.6' || echo 'The tests of --align psi will skip.'
 
 .PHONY: run test test-long lint test-openmpi test-lowest test-install bench accuracy benchmark slurm namespaces
 
@@ -52,6 +54,7 @@ namespaces: .venv/.run ## The ledger against a network interface's count; needs 
 
 .venv/.dev: .venv/.run
 	$(BIN)/pip install -q -e '.[mpich,dev]'
+	$(BIN)/pip $(PSI)
 	@touch $@
 
 .venv/.bench: .venv/.run
@@ -61,10 +64,12 @@ namespaces: .venv/.run ## The ledger against a network interface's count; needs 
 .venv-openmpi/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv-openmpi
 	.venv-openmpi/bin/pip install -q -e '.[openmpi,test]'
+	.venv-openmpi/bin/pip $(PSI)
 	@touch $@
 
 .venv-lowest/.dev: pyproject.toml .ci/lowest.py
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) .ci/lowest.py > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e '.[mpich,test]'
+	.venv-lowest/bin/pip $(PSI)
 	@touch $@

@@ -58,6 +58,7 @@ def shows_an_outsider(payloads):
 
 @pytest.mark.parametrize("keep", ["common", "all"])
 def test_every_alignment_gives_the_same_model(inline, study, keep):
+    pytest.importorskip("private_set_intersection")
     runs = {"all": (), "ids": ("--labels-at", "fusion"), "psi": ("--align", "psi")}
     found = {
         name: inline("run", study, *flags, "--keep", keep, "--codec", "f64", "--out", name, "--json")
@@ -72,6 +73,7 @@ def test_every_alignment_gives_the_same_model(inline, study, keep):
 
 
 def test_psi_shows_no_id_outside_the_intersection(inline, study, frames):
+    pytest.importorskip("private_set_intersection")
     summary = inline("run", study, "--align", "psi", "--budget", "3kB", "--audit", "--out", "run", "--json")
     assert summary["cost"] <= 3000 < summary["bytes_apart"]["alignment"]
     assert not shows_an_outsider(payload for _, _, payload in frames)
@@ -82,6 +84,7 @@ def test_psi_shows_no_id_outside_the_intersection(inline, study, frames):
 
 
 def test_predict_aligns_as_training_did(inline, study, frames):
+    pytest.importorskip("private_set_intersection")
     inline("run", study, "--align", "psi", "--out", "run")
     inline("predict", "run", *FILES, "--out", "open.csv", "--align", "ids")
     known = {row["id"]: row for row in rows_of("open.csv")}
@@ -183,6 +186,7 @@ def test_positions_do_not_tell_an_agent_which_ids_it_lacks(inline, study, monkey
             told.append([int(columns.ids[place][-3:]) if place >= 0 else None for place in places])
         return places, kept
 
+    pytest.importorskip("private_set_intersection")
     monkeypatch.setattr(handshake, "greet", greeting)
     for name in ("run", "again"):
         inline("run", study, "--align", "psi", "--keep", "all", "--protocol", "stacking", "--out", name)
