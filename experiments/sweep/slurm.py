@@ -38,6 +38,17 @@ _OF_A_JOB = (
     *launchers.VARIABLES,
 )
 _OF_A_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # how to reach the controller
+# sbatch lets a variable override a script's directive. Most are named after their option; these are not.
+_MEMORY_VARIABLES = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")  # any of which rules out the others
+_VARIABLES = {
+    "array": ("ARRAY_INX",),
+    "cpu-freq": ("CPU_FREQ_REQ",),
+    "requeue": ("NO_REQUEUE",),
+    "no-requeue": ("REQUEUE",),
+    "switches": ("REQ_SWITCH", "WAIT4SWITCH"),
+    "time": ("TIMELIMIT",),
+    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), _MEMORY_VARIABLES),
+}
 _TIME = r"(\d+-)?\d+(:\d+){0,2}|(?i:unlimited|infinite)"
 _MEMORY = r"(?i)\d+([kmgt]b?)?"
 
@@ -46,6 +57,7 @@ _MEMORY = r"(?i)\d+([kmgt]b?)?"
 class Script:
     path: Path
     tasks: int
+    overriding: list[str]  # the variables of this environment that would override its directives
 
 
 def write_script(tally: Tally) -> Script | None:
@@ -65,8 +77,8 @@ def write_script(tally: Tally) -> Script | None:
     tasks = _tasks(runs, slurm, ranks)
     with writing(out / LOGS):
         (out / LOGS).mkdir(exist_ok=True)  # Slurm makes no folder for a log, and fails the task in silence
-    write_file(out / SCRIPT, _script(slurm, out, tasks, ranks))
-    return Script(out / SCRIPT, len(tasks))
+    write_file(out / SCRIPT, text := _script(slurm, out, tasks, ranks))
+    return Script(out / SCRIPT, len(tasks), _overriding(text))
 
 
 def submit_script(script: Script) -> str:
@@ -76,11 +88,18 @@ def submit_script(script: Script) -> str:
             f"sbatch is not on the PATH; the script is written, so submit {script.path} yourself"
         )
     command = ["sbatch", "--parsable", str(script.path)]
-    answer = subprocess.run(command, env=_outside_any_job(), capture_output=True, text=True)
+    environment = {name: value for name, value in _outside_any_job().items() if name not in script.overriding}
+    answer = subprocess.run(command, env=environment, capture_output=True, text=True)
     if answer.returncode:
         raise ExpectedError(f"Slurm refused {script.path}; see the study's [slurm]:\n{answer.stderr.strip()}")
     sys.stderr.write(answer.stderr)
     return answer.stdout.strip().partition(";")[0]
+
+
+def _overriding(script: str) -> list[str]:
+    options = re.findall(r"^#SBATCH --([a-z0-9-]+)", script, re.MULTILINE)
+    endings = {name for option in options for name in _VARIABLES.get(option, [option.replace("-", "_")])}
+    return sorted(os.environ.keys() & {f"SBATCH_{ending.upper()}" for ending in endings})
 
 
 def _outside_any_job() -> dict[str, str]:

@@ -87,10 +87,14 @@ def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
     if script is None:
         print(f"All {len(tally.runs):,} run(s) are done, so there is nothing to submit.")
         return
+    unset = [word for name in script.overriding for word in ("-u", name)]
+    command = shlex.join([*(["env", *unset] if unset else []), "sbatch", str(script.path)])
+    if unset:
+        _say_notes([f"the script's own options apply, and not {', '.join(script.overriding)}"])
     lines = [
         f"{len(tally.missing):,} of {len(tally.runs):,} run(s) to do, in {script.tasks:,} array task(s)",
         f"Script: {script.path}",
-        f"Submitted as job {job}" if job else f"Submit it with: sbatch {shlex.quote(str(script.path))}",
+        f"Submitted as job {job}" if job else f"Submit it with: {command}",
     ]
     print(printable("\n".join(lines)))
 

@@ -201,3 +201,16 @@ def test_bad_resources_are_refused(inline, slurm, message):
     Path("s.toml").write_text(f"{DATA}[slurm]\n{slurm}\n")
     assert message in inline.refusal("sweep", "s.toml", "--out", "out", "--slurm")
     assert not Path("out").exists()
+
+
+def test_the_study_s_options_beat_the_shell_s_variables(write, inline, command, monkeypatch):
+    command("sbatch", "env > submitted; echo 42")
+    given = {"PARTITION": "long", "TIMELIMIT": "5", "MEM_PER_NODE": "1G", "ARRAY_INX": "0", "GRES": "gpu:1"}
+    for name, value in (given | {"ACCOUNT": "lab"}).items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    slurm = 'partition = "short"\ntime = 90\nmem_per_cpu = "2G"\noptions = ["--gres=gpu:2"]'
+    write("", slurm, "--submit")
+    passed = [line for line in Path("submitted").read_text().split("\n") if line.startswith("SBATCH_")]
+    assert passed == ["SBATCH_ACCOUNT=lab"] and "SBATCH_TIMELIMIT" in inline.stderr
+    write("", slurm)
+    assert all(f"-u SBATCH_{name} " in inline.stdout for name in given)
