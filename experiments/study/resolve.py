@@ -93,7 +93,7 @@ def settings_identity(study: Study) -> dict[str, Any]:
 
     A setting at its default adds nothing, so that an identity outlives the arrival of new settings.
     """
-    flat = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()}
+    flat: dict[str, Any] = {}
     for setting, value in study.shaping().items():
         if setting.about.file and setting.about.file(value) and value not in builtin.NAMES:
             if setting.section == "data":  # a party may not see these, so each hashes its own
@@ -103,12 +103,14 @@ def settings_identity(study: Study) -> dict[str, Any]:
             "only",
             "monitor",
         ):  # `agents` says the first, and resuming may change the other
-            flat[qualified(setting.name) if setting.name in study.protocol else setting.name] = value
+            flat[setting.name] = value
     if study.data.read != Data().read:
         flat["read"] = msgspec.to_builtins(study.data.read)
     idle = ("file", "test") if study.clocked else ("file", "test", "link")
     agents = [{key: own[key] for key in own if key not in idle} for own in as_tree(study)["agent"]]
     flat |= {"agents": agents, "seed": study.run.seed, "test_size": study.run.test_size}
+    flat = {qualified(key) if key in study.protocol else key: value for key, value in flat.items()}
+    flat = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()} | flat
     flat |= {"budget": budget_of(study), "plug-in source": _sources(study)}
     # 10 and 10.0 are the same setting.
     whole = {key: int(value) for key, value in flat.items() if isinstance(value, float) and value % 1 == 0}

@@ -146,3 +146,30 @@ def test_a_file_of_edges_counts_by_its_content():
     assert ids('graph = ["a.csv"]') == ids('graph = ["b.csv"]') != ids('graph = ["c.csv"]')
     with pytest.raises(InputError, match="did you mean 'chain'"):
         ids('graph = ["chian"]')
+
+
+KEEPING = """
+from colonnade.protocol.rivals.averaging import Averaging
+
+
+class Keeping(Averaging):
+    keep: float = 1.0
+    seed: int = 0
+    missing: str = "skip"
+"""
+
+
+def test_a_plug_in_may_have_a_setting_named_like_any_of_ours(inline):
+    Path("keeping.py").write_text(KEEPING)
+    run = ("run", "friedman1", "--rows", 60, "--learner", "linear", "--protocol", "keeping:Keeping", "--json")
+    own = ("--set", "keep=0.5", "--set", "seed=7", "--set", "missing=fill")
+    summary = inline(*run, *own, "--keep", "all", "--seed", 3, "--out", "run")
+    assert (summary["settings"], summary["seed"]) == ({"keep": 0.5, "seed": 7, "missing": "fill"}, 3)
+    again = inline("run", "run/study.toml", "--json")
+    assert (again["settings"], again["identity"]) == (summary["settings"], summary["identity"])
+    assert inline(*run, *own[:2], *own[4:], "--keep", "all", "--seed", 3)["identity"] != summary["identity"]
+    plan = make_plan(study('keep = [0.25, 0.5]\n"data.keep" = ["all"]', 'name = "keeping:Keeping"'))
+    assert [(run.study.protocol["keep"], run.study.data.keep) for run in plan.runs] == [
+        (0.25, "all"),
+        (0.5, "all"),
+    ]

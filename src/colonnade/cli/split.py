@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from colonnade.cli import options
+from colonnade.settings.study import qualified
 
 
 @options.reads_tables
@@ -28,7 +29,8 @@ def split(
     study = open_study(data)
     if flags.get("drop"):
         flags["drop"] = [*study.data.drop, *flags["drop"]]
-    study = study.override(flags | read | {"agent": options.column_lists(agent)})
+    given = flags | read | {"agent": options.column_lists(agent)}
+    study = study.override({qualified(key): value for key, value in given.items()})
     for note in split_table(study, out, random):
         print(f"note: {note}", file=sys.stderr)
     print(f"Wrote {out}. Next: colonnade run {shlex.quote(str(out / 'study.toml'))}")

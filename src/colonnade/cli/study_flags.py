@@ -13,7 +13,7 @@ from colonnade.cli.command import the_one
 from colonnade.errors import InputError
 from colonnade.settings import SETTINGS, Study
 from colonnade.settings.setting import literal
-from colonnade.settings.study import qualified
+from colonnade.settings.study import claims, qualified
 
 _DATA = Annotated[str, Argument(metavar="DATA", help="A table, a study file, or a name such as friedman1.")]
 _SET = Annotated[
@@ -52,9 +52,18 @@ def _study(data: str, flags: dict[str, Any]) -> Study:
     if "agent" in flags:
         flags["agent"] = options.column_lists(flags["agent"])
     given = defaultdict(list, {qualified(k): [located(k, value, Path.cwd())] for k, value in flags.items()})
+    stated = dict(map(_setting, settings))
+    protocol = (
+        flags.get("protocol") or stated.get("name") or stated.get("protocol", study.protocol.get("name"))
+    )
     for key, value in map(_setting, settings):
-        given["protocol" if key == "name" else key].append(located(key, value, Path.cwd()))
-    chosen = {key: the_one(f"--{key.replace('_', '-')}", values) for key, values in given.items()}
+        if claims(protocol, key, study.run.plugins):
+            given[key].append(value)
+        else:
+            given[qualified("protocol" if key == "name" else key)].append(located(key, value, Path.cwd()))
+    chosen = {
+        key: the_one(f"--{key.rpartition('.')[2].replace('_', '-')}", values) for key, values in given.items()
+    }
     files = defaultdict(list)
     for file in tests:
         files[file.partition("=")[0].lower() if "=" in file and not Path(file).exists() else ""].append(file)

@@ -42,7 +42,7 @@ def sweep(
     from colonnade.experiments.sweep.groups import on_first
     from colonnade.experiments.sweep.plan import make_plan
 
-    study = load_study(Path(study_file)).override({"transport": transport})
+    study = load_study(Path(study_file)).override({"run.transport": transport})
     world = launch.world() if launch.launched_size() else None
 
     def list_runs() -> None:

@@ -100,6 +100,11 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
         tree = as_tree(self)
         data, run, protocol = (tree.setdefault(section, {}) for section in ("data", "run", "protocol"))
         given = {key: value for key, value in settings.items() if value is not None}
+        if "protocol" in given:
+            protocol["name"] = given.pop("protocol")
+        for key in [key for key in given if claims(protocol.get("name"), key, self.run.plugins)]:
+            protocol[key] = given.pop(key)
+        given = {_UNQUALIFIED.get(key, key): value for key, value in given.items()}
         if {"agents", "agent"} <= set(given):
             raise InputError("give either --agents or --agent, not both")
         if {"agents", "agent"} & set(given):
@@ -114,14 +119,11 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
         if read := {key: given.pop(key) for key in READING if key in given}:
             for holder in [data, *(agent for agent in tree.get("agent", ()) if "read" in agent)]:
                 holder["read"] = overlaid(holder.get("read", {}), read)
-        if "protocol" in given:
-            protocol["name"] = given.pop("protocol")
         for key, value in given.items():
-            name = _UNQUALIFIED.get(key, key)
             holder = (
-                data if name in Data.__struct_fields__ else run if name in Run.__struct_fields__ else protocol
+                data if key in Data.__struct_fields__ else run if key in Run.__struct_fields__ else protocol
             )
-            (protocol if claims(protocol.get("name"), key, self.run.plugins) else holder)[name] = value
+            holder[key] = value
         for agent in tree.get("agent", ()) if "learner" in given else ():
             agent.pop("learner", None)
         return from_tree(tree, "")
@@ -147,7 +149,7 @@ def claims(protocol: object, key: str, plugins: str | None) -> bool:
 
     The bare name then means the protocol's, and `qualified` gives ours.
     """
-    if not (isinstance(protocol, str) and key in SETTINGS and SETTINGS[key].about.anywhere):
+    if not (isinstance(protocol, str) and qualified(key) != key):
         return False
     from colonnade.protocol import registry
 
@@ -159,7 +161,7 @@ def claims(protocol: object, key: str, plugins: str | None) -> bool:
 def qualified(key: str) -> str:
     """The name of a setting in a form that no protocol `claims`, such as `run.patience`."""
     setting = SETTINGS.get(key)
-    return f"{setting.section}.{key}" if setting and setting.about.anywhere else key
+    return f"{setting.section}.{key}" if setting and setting.section != "protocol" else key
 
 
 _UNQUALIFIED = {qualified(name): name for name in SETTINGS}
