@@ -1,5 +1,9 @@
 """Sources whose columns have types: Parquet, LIBSVM and data frames. A type keeps its meaning."""
 
+import bz2
+import gzip
+import io
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,14 +90,21 @@ def _libsvm(path: Path) -> Stored:
     from sklearn.datasets import load_svmlight_file
 
     with opened(path, "LIBSVM"):
-        matrix, target = load_svmlight_file(path, zero_based=True)
+        unzip: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix, open)
+        with unzip(path, "rb") as file:
+            text = file.read()
+        labelled = not re.match(rb"(?:\s|#.*)*+[^\s:]*:", text)
+        if not labelled:  # then an empty line is a row of zeros
+            text = b"".join(b"0 " + line for line in text.splitlines(True) if line.lstrip()[:1] != b"#")
+        matrix, target = load_svmlight_file(io.BytesIO(text), zero_based=True)
     used, places = np.unique(matrix.indices, return_inverse=True)
     columns = csr_array((matrix.data, places, matrix.indptr), (len(target), len(used))).tocsc()
 
     def fetch(at: int) -> np.ndarray:
-        return columns[:, at - 1 : at].toarray().ravel() if at else target
+        at -= labelled
+        return target if at < 0 else columns[:, at : at + 1].toarray().ravel()
 
-    return Stored([LIBSVM_TARGET, *map(str, used)], len(target), fetch, sparse=True)
+    return Stored([*[LIBSVM_TARGET] * labelled, *map(str, used)], len(target), fetch, sparse=True)
 
 
 def as_arrow(cells: Any) -> pa.Array:

@@ -86,6 +86,13 @@ def test_libsvm_columns_keep_their_numbers(text):
         text("1 1:0.5 4:2\n", "t.txt")
 
 
+def test_libsvm_without_labels_has_a_row_for_every_line(text):
+    table = text("# a party's own columns: no labels\n\n1:0.5 4:2\n\n2:1 # a comment\n", "t.svm")
+    assert table.columns == ["1", "2", "4"] and values(table, "4") == [0, 2, 0, 0]
+    with pytest.raises(InputError, match="cannot be read as LIBSVM"):
+        text("1:0.5\n7 2:1\n", "t.svm")
+
+
 def test_without_a_header_columns_are_numbered(text):
     with pytest.raises(InputError, match="--no-header"):
         text("0.5,7,a\n1,2,b\n")
