@@ -2,7 +2,7 @@
 
 A missing number becomes the median, and is flagged where training had gaps too. Text becomes a category's
 number, and for learners that need them one indicator for each of the commonest categories. A rare or unseen
-category is none of them, and a gap is a category. A wild number is tamed (see `fences`). An agent is absent
+category is none of them, and a gap is a category. A wild number is clipped (see `fences`). An agent is absent
 for a row in which it has no value at all, unless it was trained on such rows.
 """
 
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_CATEGORIES = 100  # with an indicator each
-MAX_CODES = 5000  # with a number each
+MAX_CODES = 60_000  # with a number each
+FEW_CODES = 20  # distinct values, up to which a mix of whole numbers and words is taken for categories
 
 
 @stored_as("number column")
@@ -34,10 +35,13 @@ class NumberColumn:
     median: float
     flagged: bool
     fences: Fences | None = None  # formats 1 and 2 have none
+    # Without labels an agent cannot tell a real tail from errors. It clips the values, and gives what that
+    # took off as a further column, so that whoever has the labels can use it or not.
+    tail: Fences | None = None
 
     @property
     def width(self) -> int:
-        return 1 + self.flagged
+        return 1 + self.flagged + (self.tail is not None)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -46,16 +50,18 @@ class NumberColumn:
     def coded(self, column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
         missing = np.isnan(values)
-        if self.fences and self.fences.wild(values).any():
-            values = self.fences.tamed(values)
-        return np.column_stack([np.where(missing, self.median, values), missing][: self.width])
+        values = np.where(missing, self.median, values)
+        clipped = self.fences.tamed(values) if self.fences and self.fences.wild(values).any() else values
+        excess = [np.where(self.tail.wild(values), 0, values - clipped)] if self.tail else []
+        return np.column_stack([clipped, *[missing] * self.flagged, *excess])
 
     def coded_cell(self, value: float | None) -> tuple[float, ...]:
-        if value is None:
-            return (self.median, 1.0)[: self.width]
+        gap, value = float(value is None), self.median if value is None else value
+        clipped, excess = value, 0.0
         if self.fences and not self.fences.low <= value <= self.fences.high:
-            value = float(self.fences.tamed(np.array(value)))
-        return (value, 0.0)[: self.width]
+            clipped = float(self.fences.tamed(np.array(value)))
+            excess = value - clipped if self.tail and self.tail.low <= value <= self.tail.high else 0.0
+        return (clipped, gap, excess)[: self.width] if self.flagged else (clipped, excess)[: self.width]
 
     @property
     def had_gaps(self) -> bool | None:
@@ -100,8 +106,9 @@ class Encoder:
     saw_empty_rows: bool | None = None  # in training; formats 1 and 2 do not say
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame) -> Encoder:
-        return cls([_describe(column) for _, column in frame.items()], bool(_empty_rows(frame).any()))
+    def fit(cls, frame: pd.DataFrame, target: np.ndarray | None = None) -> Encoder:
+        """`target` holds the rows' labels as real values or class indicators, if the party has them."""
+        return cls([_describe(column, target) for _, column in frame.items()], bool(_empty_rows(frame).any()))
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         return self.coded(frame).indicators()
@@ -137,6 +144,12 @@ class Encoder:
         gaps = {known.had_gaps for known in self.columns}  # one full column shows that no row was empty
         return True in gaps and False not in gaps
 
+    @cached_property
+    def number_places(self) -> np.ndarray:
+        """Where the numbers themselves lie among the coded columns."""
+        starts = np.cumsum([0, *(len(column.widths) for column in self.columns)])[:-1]
+        return starts[[isinstance(column, NumberColumn) for column in self.columns]].astype(int)
+
     @property
     def categories(self) -> list[slice]:
         """Where each text column's indicators lie in the matrix."""
@@ -155,11 +168,28 @@ def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
     return empty
 
 
-def _describe(column: pd.Series) -> NumberColumn | TextColumn:
+def are_codes(numbers: np.ndarray, distinct: int, words: int, cells: int) -> bool:
+    """Whether a column of numbers and words is categories, as the grades K, 1, 2 and 3 are.
+
+    It has these `numbers` among so many `distinct` values, and a word in `words` of its `cells`. A word that
+    stands once is more likely a slip or a row of units.
+    """
+    small = bool(((numbers % 1 == 0) & (np.abs(numbers) < 100)).all())
+    return small and distinct <= min(FEW_CODES, cells / 4) and words > distinct - len(numbers)
+
+
+def _describe_numbers(column: pd.Series, target: np.ndarray | None) -> NumberColumn:
+    held = column.notna().to_numpy()
+    known = (column if held.all() else column[held]).to_numpy(float)
+    fences = Fences.around(known, target if target is None or held.all() else target[held])
+    tail = Fences.around_tail(known) if target is None and fences.wild(known).any() else fences
+    median = float(np.median(known)) if known.size else 0.0
+    return NumberColumn(median, 0 < known.size < len(column), fences, None if tail == fences else tail)
+
+
+def _describe(column: pd.Series, target: np.ndarray | None) -> NumberColumn | TextColumn:
     if column.dtype.kind in "biuf":
-        known = column.dropna().to_numpy(float)
-        median = float(np.median(known)) if known.size else 0.0
-        return NumberColumn(median, 0 < known.size < len(column), Fences.around(known))
+        return _describe_numbers(column, target)
     places, names = _distinct(column)
     counts: Counter[str] = Counter()
     for name, count in zip(names, np.bincount(places).tolist(), strict=True):

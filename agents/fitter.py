@@ -10,15 +10,18 @@ from typing import cast
 import numpy as np
 
 from colonnade.agents.coded import Coded
+from colonnade.agents.effects import fit_effects, many_valued
 from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
 from colonnade.agents.learners import lightgbm
 from colonnade.agents.learners.learner import Fit, Learner, SideBySide
 from colonnade.agents.learners.lightgbm import Lesson
 from colonnade.agents.model import Model, Rows
 from colonnade.agents.stages import best_stage
+from colonnade.agents.tails import Tail, fit_tail, tails_of
 from colonnade.scores import class_emphasis, explained, indicators, log_loss
 
 Loss = Callable[[np.ndarray], float]  # of held-out outputs
+_LOCAL = ("lightgbm", "boosted", "tree", "forest", "knn", "svm")  # learners that answer by near rows alone
 
 
 class Journal:
@@ -68,7 +71,9 @@ class Fitter:
         classes: int = 0,
     ) -> Model:
         weights, shift = self._emphasis(target, weights, classes)
-        return self._model(target, rows, weights, classes) + shift
+        target, lines = self._without_tails(target, rows, weights, classes)
+        model = self._model(target, rows, weights, classes)
+        return self._with_effects(model, target, rows, weights, classes) + lines + shift
 
     def cross_fit(
         self,
@@ -92,9 +97,14 @@ class Fitter:
         def own(places: np.ndarray) -> np.ndarray:
             return places if rows is None else np.asarray(rows)[places]
 
+        target, lines = self._without_tails(target, rows, weights, classes)
+        added = shift  # to the held-out rows' outputs
+        if isinstance(lines, Model):
+            added = self.rows.outputs(lines, own(np.flatnonzero(held | ~held.any())))
+
         def loss(usual: Callable[..., Loss]) -> Loss:
             if callable(stop_early):
-                return lambda outputs: stop_early(outputs + shift)
+                return lambda outputs: stop_early(outputs + added)
             return usual(target[held], _taken(weights, held), classes)
 
         if stop_early and self.learner.reads_codes and np.ptp(folds):
@@ -104,15 +114,21 @@ class Fitter:
                 self._model(target[kept], own(kept), _taken(weights, kept), classes)
                 for kept, _ in each_split(folds)
             ]
-        outputs = np.empty((len(folds), len(models[0].offset)))
-        for model, (_, out) in zip(models, each_split(folds), strict=True):
-            outputs[out] = self.rows.outputs(model, own(out))
-        if held.any() and not held.all():
-            outputs = outputs[held]
+
+        def held_out(models: list[Model]) -> np.ndarray:
+            outputs = np.empty((len(folds), len(models[0].offset)))
+            for model, (_, out) in zip(models, each_split(folds), strict=True):
+                outputs[out] = self.rows.outputs(model, own(out))
+            return outputs[held] if held.any() and not held.all() else outputs
+
         if stop_early and self.learner.source == "boosted" and held.any():
             coded = self.rows.coded.take(own(np.flatnonzero(held)))
-            models, outputs = best_stage(models, outputs, coded, folds[held], loss(_loss_at_best_scale))
-        return sum(models[1:], models[0]) * (1 / len(models)) + shift, outputs + shift
+            models = best_stage(models, held_out(models), coded, folds[held], loss(_loss_at_best_scale))
+        models = [
+            self._with_effects(model, target[kept], own(kept), _taken(weights, kept), classes)
+            for model, (kept, _) in zip(models, each_split(folds), strict=True)
+        ]
+        return sum(models[1:], models[0]) * (1 / len(models)) + lines + shift, held_out(models) + added
 
     def _emphasis(
         self, target: np.ndarray, weights: np.ndarray | None, classes: int
@@ -128,6 +144,36 @@ class Fitter:
         lesson = self._lesson(target, rows, weights, classes)
         fit = self.journal.recall(self._key(lesson), lambda: self._fit(lesson, rows))
         return Model.of(fit, lesson.width)
+
+    def _with_effects(
+        self,
+        model: Model,
+        target: np.ndarray,
+        rows: np.ndarray | None,
+        weights: np.ndarray | None,
+        classes: int,
+    ) -> Model:
+        if not many_valued(self.rows.coded):
+            return model
+        lesson = self._lesson(target, rows, weights, classes)
+        effects = fit_effects(lesson, self.rows.outputs(model)[lesson.rows])
+        return model + Model.of(effects, lesson.width) if effects else model
+
+    def _without_tails(
+        self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
+    ) -> tuple[np.ndarray, Model | float]:
+        """What lines through the columns' tails leave of the target, and those lines."""
+        lines: Model | float = 0.0
+        for tail in [] if classes else self._tails:
+            lesson = self._lesson(target, rows, weights, classes)
+            if line := fit_tail(tail, lesson):
+                target = lesson.target - line.predict_coded(self.rows.coded.take(lesson.rows))
+                lines = Model.of(line, lesson.width) + lines
+        return target, lines
+
+    @cached_property
+    def _tails(self) -> list[Tail]:
+        return tails_of(self.rows.coded) if self.learner.source in _LOCAL else []
 
     def _lesson(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int

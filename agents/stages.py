@@ -24,10 +24,10 @@ def best_stage(
     X: np.ndarray | Coded,
     folds: np.ndarray,
     loss: Callable[[np.ndarray], float],
-) -> tuple[list[Model], np.ndarray]:
+) -> list[Model]:
     """Halve the folds' models while that lowers the loss of `outputs`, each model's on its fold of `X`."""
     if not any(_staged(fit) for model in models for fit, _ in model.terms):
-        return models, outputs
+        return models
     least = loss(outputs)
     for _ in range(HALVINGS):
         shorter = [replace(m, terms=[(_halved(fit), mix) for fit, mix in m.terms]) for m in models]
@@ -36,8 +36,8 @@ def best_stage(
             trial[folds == fold] = Rows(X).outputs(model, np.flatnonzero(folds == fold))
         if (found := loss(trial)) > least:
             break
-        models, outputs, least = shorter, trial, found
-    return models, outputs
+        models, least = shorter, found
+    return models
 
 
 def _staged(fit: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Telling the user of wild cells, which the encoder tames without a word."""
+"""Telling the user of far cells, which the encoder keeps or clips without a word."""
 
 from collections.abc import Callable, Mapping
 
@@ -32,8 +32,8 @@ def wild_notes(
         where = f" ({places(name, rows)})" if places else ""
         notes.append(
             f"{file}: column {name!r} has {len(rows):,} wild cell(s) far outside its other values{sample}"
-            f"{where}. The model reads each as lying just outside those. If it is a mistake, mend it, or "
-            "name it with --missing."
+            f"{where}. Unless held-out rows bear them out, the model reads each as lying just outside those. "
+            "If it is a mistake, mend it, or name it with --missing."
         )
     if more := names[NOTED:]:
         notes.append(f"{file}: {len(more):,} more column(s) have wild cells, such as {more[0]!r}")

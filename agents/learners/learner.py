@@ -119,13 +119,17 @@ class Learner:
             return
         if self.source in _BASES:
             raise InputError(f"the learner {self.source!r} takes no parameters")
-        estimator = self._estimator(100, 0, classifier=False)
+        estimator = self.unfitted()
         try:
             getattr(estimator, "_validate_params", lambda: None)()
         except ValueError as error:
             raise InputError(f"learner {self.source!r}: {error}") from error
         except AttributeError:
             pass  # a user's estimator need not state constraints
+
+    def unfitted(self) -> Any:
+        """Its estimator for real values, to be looked at."""
+        return self._estimator(100, 0, classifier=False)
 
     @cached_property
     def regresses(self) -> bool:
@@ -134,7 +138,7 @@ class Learner:
             return True
         from sklearn.base import is_classifier
 
-        estimator = self._estimator(100, 0, classifier=False)
+        estimator = self.unfitted()
         return not (hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator))
 
     @property

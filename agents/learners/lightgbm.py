@@ -14,6 +14,7 @@ from colonnade.agents.learners.lightgbm_library import Booster, Dataset
 from colonnade.agents.learners.lightgbm_trees import CodedFit, TreeSum, sections
 
 _UNSEEN = 0.05  # of a row: what a class counts for in a fit that never saw it
+_MOST_CATEGORIES = 5000  # of a column; each has a bin, and further ones would only cost time
 _GAIN = 3e-3  # the least share of the held-out loss that a stretch of further trees must remove
 
 _BINNED: WeakKeyDictionary[Coded, dict[str, Dataset]] = WeakKeyDictionary()
@@ -167,6 +168,11 @@ def _binned(columns: Coded, told: Mapping[str, Any]) -> Dataset:
         few = {"min_data_in_bin": 1} if len(columns) < 1000 else {}
         text = {"categorical_feature": np.flatnonzero(columns.widths).tolist()} if any(columns.widths) else {}
         values = columns.values if columns.widths else np.zeros((len(columns), 1))
+        if (
+            any(columns.widths)
+            and (rare := (values >= _MOST_CATEGORIES) & np.array(columns.widths, bool)).any()
+        ):
+            values = np.where(rare, -1, values)
         known[repr(binning)] = Dataset.binned(values, few | binning | text | settings.FIXED)
     return known[repr(binning)]
 

@@ -1,4 +1,4 @@
-"""What an agent says of its file when the labels are at the fusion rank: names and counts, but no cells."""
+"""What an agent says of its file under masks, or with the labels at the fusion rank: no cell or ID."""
 
 import contextlib
 import re
@@ -6,10 +6,15 @@ from collections.abc import Collection, Iterator
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.table import Table
+from colonnade.settings import Study
 
 QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 UNQUOTED = re.compile(r"(?<=--missing )[^\s'\"]+|(?<=read as )[-+]?(?:[.\d][^\s,]*|inf\w*)")
 OPTION_VALUE = re.compile(r"(?:\W|%[a-zA-Z]|cp1252|space)*")  # a separator, a date's format or an encoding
+
+
+def is_discreet(study: Study) -> bool:
+    return bool(study.data.labels_at or study.run.masked)
 
 
 def blanked(message: str, names: Collection[str]) -> str:

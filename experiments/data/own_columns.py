@@ -15,7 +15,7 @@ from colonnade.agents.summaries import Recipe, recipe_of, summarize
 from colonnade.agents.wild import wild_notes
 from colonnade.errors import InputError
 from colonnade.experiments.data import misleading
-from colonnade.experiments.data.discretion import blanked, discreetly
+from colonnade.experiments.data.discretion import blanked, discreetly, is_discreet
 from colonnade.experiments.data.labels import Labels, id_mark
 from colonnade.experiments.data.matching import align, same_length
 from colonnade.experiments.data.roles import roles
@@ -49,8 +49,8 @@ def summaries_of(table: Table, cells: Arrays, key: Key, many: Recipe, keyed: boo
 
 class OwnColumns:
     def __init__(self, study: Study, agent: AgentSpec, labels: Labels | None) -> None:
-        """An agent without `labels` lets no cell into a note or an error."""
         self._study, self._data, self._agent, self._labels = study, study.data, agent, labels
+        self._quotes = not is_discreet(study)  # whether a note or an error may hold a cell
         self._id = agent.id or study.data.id or ""
         matched = study.data.align in ("ids", "psi")  # with the fusion rank's IDs, which it does not have
         self._offers, self._keyed = matched, matched or bool(agent.file and study.data.align != "order")
@@ -58,7 +58,7 @@ class OwnColumns:
     def read(self, tables: Callable[[], tuple[Table, Table | None]]) -> Columns:
         agent, labels = self._agent, self._labels
         sayable = {*key_names(self._id), *(agent.columns or ()), *agent.drop}
-        with contextlib.nullcontext() if labels else discreetly(sayable):
+        with contextlib.nullcontext() if self._quotes else discreetly(sayable):
             files = [table for table in tables() if table]
             sayable |= {name for file in files for name in file.columns}
             repeats = self._repeats(files[0])
@@ -68,14 +68,14 @@ class OwnColumns:
             ids = self._offered(files, repeats) if self._offers else None
             first, kinds = files[0].arrays(names)
             parts = [first, *(test.arrays(names, kinds)[0] for test in files[1:])]
-            coded = misleading.coded_columns(first, kinds, quote=bool(labels))
+            coded = misleading.coded_columns(first, kinds, quote=self._quotes)
             notes = [note for file in files for note in file.notes]
             notes += misleading.counter_notes(files[0].name, first, kinds)
             plain = {name for name, kind in kinds.items() if kind == "number"} - {name for name, _ in coded}
             notes += self._wild_notes(files, parts, plain, None if repeats else places)
             if many := recipe_of(first, kinds) if repeats else None:
                 parts = [
-                    summaries_of(file, cells, self._id, many, self._keyed, quote=bool(labels))
+                    summaries_of(file, cells, self._id, many, self._keyed, quote=self._quotes)
                     for file, cells in zip(files, parts, strict=True)
                 ]
                 kinds = {name: "text" if own.dtype == object else "number" for name, own in parts[0].items()}
@@ -93,7 +93,7 @@ class OwnColumns:
             "rows": len(frame),
             "columns": kinds,
             "missing": {name: int(pd.isna(values)[used].sum()) for name, values in arrays.items()},
-            "notes": notes if labels else [blanked(note, sayable) for note in notes],
+            "notes": notes if self._quotes else [blanked(note, sayable) for note in notes],
             "coded": coded,
             "sha256": "+".join(file_hash(Path(file)) for file in (agent.file, agent.test) if file) or None,
             "named": [name for name in (*self._data.drop, *self._study.categories) if fold(name) in folded],
@@ -119,7 +119,7 @@ class OwnColumns:
             used[places] = True
         for file, cells, own in zip(files, parts, np.split(used[:-1], [len(files[0])]), strict=False):
             columns = {name: values for name, values in cells.items() if name in names}
-            yield from wild_notes(file.name, columns, own, file.places, quote=bool(self._labels))
+            yield from wild_notes(file.name, columns, own, file.places, quote=self._quotes)
 
     def _names(self, table: Table, repeats: bool) -> list[str]:
         agent, beside = self._agent, {fold(name): role for role, name in roles(self._study).items()}

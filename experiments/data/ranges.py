@@ -3,12 +3,12 @@
 The ranges stay in the agent's own part of the run. The note holds counts alone, since it travels.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.fences import Fences
+from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.experiments.data.tables.column import listed
 
 # In widths of the training range. A long tail puts a few rows past the first, but hardly any past the second.
@@ -16,14 +16,13 @@ FAR, VERY_FAR = 3, 20
 MANY = 0.05  # of the rows
 
 
-def training_ranges(frame: pd.DataFrame) -> dict[str, list[float]]:
+def training_ranges(names: Iterable[str], encoder: Encoder) -> dict[str, list[float]]:
     """The lowest and the highest value of each numeric column that varies, wild cells apart."""
     ranges = {}
-    for name, column in frame.items():
-        if column.dtype.kind == "f":
-            fences = Fences.around((column.dropna() if column.hasnans else column).to_numpy())
-            if fences.least < fences.most:
-                ranges[str(name)] = [fences.least, fences.most]
+    for name, column in zip(names, encoder.columns, strict=True):
+        fences = column.tail or column.fences if isinstance(column, NumberColumn) else None
+        if fences and fences.least < fences.most:
+            ranges[name] = [fences.least, fences.most]
     return ranges
 
 

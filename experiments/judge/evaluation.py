@@ -13,7 +13,8 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.matching import label_places
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.keys import spoken
-from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.data.tables.table import Table, read_new_rows
+from colonnade.experiments.data.tables.totals import FEWEST_TERMS
 from colonnade.experiments.judge.intervals import Scored, deal, metric_interval
 from colonnade.experiments.run.listeners import Keeper
 from colonnade.experiments.run.opening import reading_options
@@ -38,7 +39,7 @@ def evaluate(
     request: Request,
     answers: Answers,
     labels: Path | None,
-    reader: Callable[..., Table] = read_table,
+    reader: Callable[..., Table] = read_new_rows,
     window: int | None = None,
 ) -> dict[str, Any]:
     """The metrics of the `answers` to a request. Without `labels`, they are in the request's one table.
@@ -56,6 +57,8 @@ def evaluate(
             "that has it with --labels FILE"
         )
     classes, outcomes = summary["classes"], _outcomes(table, summary["target"], summary["classes"])
+    if len(table) > FEWEST_TERMS:  # a total's label would rule every metric
+        outcomes = np.where(np.isin(np.arange(len(table)), table.totals), np.nan, outcomes)
     many = summary["target"] if data.many else None
     places = label_places(table, answers.ids, answers.facts["rows"], data.id if by_id else None, many)
     answered = pd.notna(answers.columns["prediction"])  # a stream's bad rows are not

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from colonnade.experiments.data.tables.lines import STANDARD_INPUT, Row
-from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.data.tables.table import Table, read_new_rows
 from colonnade.experiments.run.feeds import Turn
 from colonnade.experiments.run.predicting import Answers
 from colonnade.experiments.run.request import STANDARD
@@ -76,6 +76,6 @@ class Keeper(Listener):
     def read(self, path: Path, options: Any, *more: Any) -> Table:
         """The labels: those that were kept, or else those of their own file."""
         if not self.wanted:
-            return read_table(path, options, *more)
+            return read_new_rows(path, options, *more)
         name = STANDARD_INPUT if str(path) == STANDARD else str(path)
         return Table.from_frame(pd.DataFrame(self._labels), name, options)

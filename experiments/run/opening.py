@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.discretion import blanked, discreetly
+from colonnade.experiments.data.discretion import blanked, discreetly, is_discreet
 from colonnade.experiments.data.new_rows import sayable
 from colonnade.experiments.data.tables.column import fold
 from colonnade.experiments.data.tables.options import overlaid
@@ -168,7 +168,7 @@ class Host:
         sideways = is_masked(self.part) or any(kind.route in ("across", "any") for kind in kinds)
         self.flags = Flags(
             answers_all=data.keep == "all",
-            discreet=bool(data.labels_at),
+            discreet=is_discreet(call.trained),
             guard=call.study.run.guard,
             networked=network.timed or bool(network.faults),
             unseen=request.monitor or network.timed or sideways or self.method == "psi",

@@ -14,7 +14,7 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.discretion import without_cells
 from colonnade.experiments.data.matching import align, near_misses, same_length, samples
 from colonnade.experiments.data.new_rows import new_columns
-from colonnade.experiments.data.tables.table import Table, read_table
+from colonnade.experiments.data.tables.table import Table, read_new_rows
 from colonnade.experiments.run.answers import answer_columns, as_csv, decided, with_ids
 from colonnade.experiments.run.opening import Call, Guest, Host, Invitation, reading_options
 from colonnade.experiments.run.request import STANDARD, Request
@@ -43,7 +43,7 @@ class Answers:
 
 
 def predict(
-    request: Request, world: mpi.World | None, deadline: float, reader: Callable[..., Table] = read_table
+    request: Request, world: mpi.World | None, deadline: float, reader: Callable[..., Table] = read_new_rows
 ) -> Answers | None:
     """The predictions, which are also written if the request has an `out`. Under MPI agents get None."""
     call, read = Call(request, world, streams=False), cache(reader)

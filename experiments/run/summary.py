@@ -4,6 +4,7 @@ import hashlib
 import math
 import platform
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -14,6 +15,7 @@ import numpy as np
 
 from colonnade import __version__
 from colonnade.estimators.findings import named_absences, named_exposure
+from colonnade.experiments.data import builtin
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
 from colonnade.experiments.run.lifetime import lifetime
@@ -23,9 +25,11 @@ from colonnade.experiments.store.disk import csv_text
 from colonnade.fusion.combiners import Combiner
 from colonnade.metrics import NAMES
 from colonnade.protocol.registry import settings_of
+from colonnade.protocol.session.constant import ENOUGH_ROWS
 from colonnade.protocol.session.driver import Report
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.judging import Judgement, Reading
+from colonnade.protocol.session.leaks import leak_notes
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.ledger import LABELS, Entry, Event
 from colonnade.settings import Study
@@ -108,6 +112,7 @@ class Finished:
             "notes": [
                 *self.survey["notes"],
                 *result.notes,
+                *self._leak_notes(judged),
                 *(judged.guard.notes(names) if judged.guard else ()),
             ],
             "identity": self.survey["identity"],
@@ -154,6 +159,19 @@ class Finished:
     @property
     def _baseline(self) -> str | None:
         return self.study.run.baseline or self.study.data.label_holder
+
+    def _leak_notes(self, judged: Judgement) -> Iterator[str]:
+        """Where no single column has had such a note. A made-up problem may well be exact."""
+        agents, tested = self.survey["agents"], len(self.split.test) >= ENOUGH_ROWS
+        if self.study.data.table in builtin.NAMES or any(
+            "the target away" in n for n in self.survey["notes"]
+        ):
+            return
+        pair = [f"{list(agents[i]['columns'])[at]!r} of {agents[i]['name']}" for i, at in judged.exact_pair]
+        squared = "brier" if self.split.classes else "mse"
+        yield from leak_notes(
+            pair, judged.test.get(squared) if tested else None, judged.constant.get(squared)
+        )
 
     def _alone(self, agent: int, judged: Judgement) -> dict[str, Any]:
         metrics = judged.alone.get(agent)

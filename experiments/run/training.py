@@ -27,7 +27,7 @@ from colonnade.protocol.session import driver
 from colonnade.protocol.session.budget import check_alpha
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.importance import importances
-from colonnade.protocol.session.job import Columns, Holding, Job, Split, task_of
+from colonnade.protocol.session.job import Columns, Job, Split, task_of
 from colonnade.protocol.session.judging import Examinee, Reading
 from colonnade.protocol.session.privacy import masking
 from colonnade.protocol.wire import mpi
@@ -168,8 +168,7 @@ class _AgentOnDisk(driver.AgentSite):
         self.store = AgentCheckpoints(run.staging, self.rank, identity, shared, plugin_names(run.study))
         return self.store
 
-    def begin(self, training: Holding) -> None:
-        self.ranges = training_ranges(training.frame)
+    def begin(self) -> None:
         self.run.sources.release()
 
     def keep(self, examinee: Examinee) -> dict[str, Any]:
@@ -183,7 +182,7 @@ class _AgentOnDisk(driver.AgentSite):
             "columns": self.profile["columns"],
             "read": msgspec.to_builtins(self.spec.read or data.read),
             "classes": examinee.link.terms.classes,
-            "ranges": self.ranges,
+            "ranges": training_ranges(names, examinee.part.encoder),
             "many": self.many,
             "importance": shares and dict(zip(names, shares, strict=True)),
         }
@@ -197,7 +196,7 @@ class _AgentOnDisk(driver.AgentSite):
 
 class _FusionOnDisk(driver.FusionSite):
     def __init__(self, run: _Run) -> None:
-        self.run, self.learner = run, learner_of(run.study.agent[0].learner)
+        self.run, self.learners = run, [learner_of(agent.learner) for agent in run.study.agent]
         self.instead: dict[str, Any] | None = None  # what to return where there is nothing to train
 
     def labels(self) -> Labels:

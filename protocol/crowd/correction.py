@@ -36,7 +36,7 @@ async def receive(me: Fusion, base: WeightedSum, size: int, crowd: bool) -> Comb
     rows = me.sample(size, DRAW)
     y, weights = me.y[rows], None if me.weights is None else me.weights[rows]
     outputs = await me.gather(FINAL_OUTPUTS)
-    me.hold_outputs(outputs)
+    me.hold_outputs(outputs, rows)
     if base.gram is None:
         base.gram = gram(outputs, weights)
     if not (crowd and np.any(base.weights)):

@@ -82,20 +82,20 @@ class Icoa(Protocol):
                 first = gram(await me.gather(FIRST), me.weights) * me.spread**2
             me.facts["delta_opt"] = float(optimal_delta(first.diagonal().max(), schedule.size))
             me.facts["bound"] = error_bound(first, schedule.size)
-        outputs = None
+        outputs = rows = None
         if self.topology == "star":
             party = cast(Fusion, CoarseParty(me)) if self._sends_multiples(me) else me
             weighted = await paper.fusion(party, ensemble := self._ensemble(me, schedule), schedule)
             if not is_coarse(
                 me
             ):  # a coarse residual's rounding error would be taken for a part of the output
-                outputs = me.y[ensemble.rows] - ensemble.offset - ensemble.residuals
+                outputs, rows = me.y[ensemble.rows] - ensemble.offset - ensemble.residuals, ensemble.rows
             me.status = party.status
         else:
             weighted = await peers.fusion(me, schedule)
         if self.combiner == "crowd":
             return await correction.receive(me, weighted, schedule.size, crowd=True)
-        return summing.give_weights(me, weighted, outputs)
+        return summing.give_weights(me, weighted, outputs, rows)
 
     def _estimator(self, me: Agent, schedule: Schedule, coarse: CoarseParty | None) -> PaperEstimator:
         if self.delta != "auto":

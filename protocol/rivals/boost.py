@@ -86,7 +86,7 @@ class Boost(Protocol):
             combiner = WeightedSum(np.ones(len(me.agents)), start, products, logistic)
             await me.end_round(combiner)
         if not me.masked:
-            me.hold_outputs(contributions)
+            me.hold_outputs(contributions, rows)
         return combiner
 
     def _fit(self, me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> tuple[Model, np.ndarray]:

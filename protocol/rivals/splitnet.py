@@ -26,6 +26,7 @@ from colonnade import (
     Protocol,
 )
 from colonnade.protocol.rivals.coding import ANSWER_STEP, is_coarse
+from colonnade.protocol.rivals.encoding import AfterEncoding, encoded_columns
 from colonnade.protocol.rivals.splitnet_network import Bottom, NeuralNetwork, Top, forward
 from colonnade.scores import log_loss, log_odds, probabilities
 
@@ -117,8 +118,9 @@ class SplitNet(Protocol):
 
     async def agent(self, me: Agent) -> Model:
         plan = await self._plan(me)
-        centre, spread = _scaling(me)
-        X, link = (me.X - centre) / spread, Embeddings(me, plan.embedding)
+        X, encoding = encoded_columns(me)
+        centre, spread = _scaling(me, X)
+        X, link = (X - centre) / spread, Embeddings(me, plan.embedding)
         bottom = self._network(me, plan, X.shape[1], width := plan.embedding.width or me.width)
         # A local step cannot see the loss, so it goes by the stale gradient and this guess at the curvature.
         # All agents move at once, so each must take only its share of the way.
@@ -135,7 +137,10 @@ class SplitNet(Protocol):
                 link.send(forward(weights := bottom.recent_mean(), X[plan.held])[0], plan.held)
                 (waited,) = await me.receive(FUSION, PROGRESS)
             if not waited:
-                model = Model.of(Bottom(centre, spread, weights), width).rounded(ANSWER_STEP)
+                model = Model.of(Bottom(centre, spread, weights), width)
+                if encoding:
+                    model = Model.of(AfterEncoding(me.coded.widths, encoding, model), width)
+                model = model.rounded(ANSWER_STEP)
             await me.end_round(model)
             if waited >= self.stop_after > 0:
                 break
@@ -257,9 +262,9 @@ def _damped(gradient: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     return gradient / max(np.square(gradient).sum() / (np.square(slopes).sum() + 1e-100), 1)
 
 
-def _scaling(me: Agent) -> tuple[np.ndarray, np.ndarray]:
+def _scaling(me: Agent, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Numbers are standardized. Indicators are only centred, or a rare category would loom large."""
-    spread = np.where(np.ptp(me.X, axis=0) > 0, me.X.std(axis=0), 1)
+    spread = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
     for block in me.categories:
         spread[block] = 1
-    return me.X.mean(axis=0), spread
+    return X.mean(axis=0), spread

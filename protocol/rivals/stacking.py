@@ -71,7 +71,7 @@ class Stacking(Protocol):
         outputs = np.array([await me.receive(agent, OUTPUTS, codec) for agent in me.agents])
         base = weighted_sum(me, outputs, rows)
         if self._only_adds(size):
-            return summing.give_weights(me, base, outputs)
+            return summing.give_weights(me, base, outputs, rows)
         me.hold_outputs(outputs)
         total = base.offset + mix(base.weights, outputs)
         top, fitted = me.cross_fit(

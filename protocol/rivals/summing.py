@@ -24,8 +24,10 @@ async def take_weight(me: Agent, model: Model) -> Model:
     return (weight * model).rounded(float(abs(weight)) * model.step)
 
 
-def give_weights(me: Fusion, total: WeightedSum, outputs: np.ndarray | None) -> WeightedSum:
-    """The same sum, of the agents' new outputs. Their old `outputs` for some rows, if sound, are held."""
+def give_weights(
+    me: Fusion, total: WeightedSum, outputs: np.ndarray | None, rows: np.ndarray | None
+) -> WeightedSum:
+    """The same sum, of the agents' new outputs. Their old `outputs` for some `rows`, if sound, are held."""
     if _applies(me):
         # An agent of weight 0 would lose the outputs with which it can stand in for another.
         given = total.weights if total.weights.all() else np.ones(len(me.agents))
@@ -38,7 +40,7 @@ def give_weights(me: Fusion, total: WeightedSum, outputs: np.ndarray | None) -> 
         )
         outputs = None if outputs is None else outputs * given[:, None, None]
     if outputs is not None:
-        me.hold_outputs(outputs)
+        me.hold_outputs(outputs, rows)
     return total
 
 

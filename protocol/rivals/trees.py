@@ -24,6 +24,7 @@ from colonnade import (
     Protocol,
 )
 from colonnade.protocol.rivals import trees_prediction as prediction
+from colonnade.protocol.rivals.encoding import encoded_columns
 from colonnade.protocol.rivals.trees_boosting import Nodes, TreeBooster, curvature
 from colonnade.protocol.rivals.trees_masks import Masks
 from colonnade.protocol.rivals.trees_splits import Split, Splitter, binned, describe
@@ -79,8 +80,9 @@ class VerticalTrees(Protocol):
 
     async def agent(self, me: Agent) -> dict[str, Any]:
         plan = await self._plan(me)
-        features = describe(me.X[plan.rows], me.categories, self.bins)
-        bins, newest = binned(me.X[plan.rows], features), prediction.NewestSplits(features)
+        X, encoding = encoded_columns(me)
+        features = describe(X[plan.rows], me.categories, self.bins)
+        bins, newest = binned(X[plan.rows], features), prediction.NewestSplits(features, encoding)
         booster = TreeBooster(me, plan.rows, self.ridge) if me.knows_labels(me.rank) else None
         weights = booster.weights if booster else np.ones(len(plan.rows))
         grown, fitted = list[list[Split]](), len(plan.rows) - plan.held
@@ -91,7 +93,8 @@ class VerticalTrees(Protocol):
             )
             last = values if kind == GRADIENTS else None
             if kind == STOP:
-                return prediction.agent_part(features, [each for tree in grown[: values[0]] for each in tree])
+                splits = [each for tree in grown[: values[0]] for each in tree]
+                return prediction.agent_part(features, splits) | {"encoding": encoding}
             if kind == ROW_WEIGHTS:
                 weights = values[:, 0]
                 continue

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from colonnade import FUSION, Kind, PredictingAgent, PredictingFusion
+from colonnade import FUSION, Kind, Model, PredictingAgent, PredictingFusion
+from colonnade.protocol.rivals.encoding import with_encoding
 from colonnade.protocol.rivals.trees_masks import Masks
 from colonnade.protocol.rivals.trees_splits import Features, Split, binned
 from colonnade.scores import probabilities
@@ -42,7 +43,8 @@ def tell_turns(me: PredictingAgent, part: dict[str, Any]) -> None:
         # In the order of first use, which says nothing of the columns or the thresholds.
         answered = answered[np.sort(np.unique(answered, return_index=True)[1])]
         me.send(FUSION, REPEATS, answered.argsort()[part["places"]])
-    bins, sides = binned(me.X, part["features"]), np.unpackbits(part["sides"], axis=1)
+    X = with_encoding(me.coded, part.get("encoding"))
+    bins, sides = binned(X, part["features"]), np.unpackbits(part["sides"], axis=1)
     for some in _portions(answered, me.n):
         turns = np.array([sides[split].take(bins[part["on"][split]]) for split in some])
         me.send(FUSION, TURNS, turns, np.arange(me.n), Masks((me.n,) * len(some)))
@@ -91,13 +93,14 @@ class NewestSplits:
     so it answers for the newest, and names the rows by a checksum for `RunningScores` to add them to."""
 
     features: Features
+    encoding: Model | None
     splits: Sequence[Split] = ()
     bins: dict[bytes, np.ndarray] = field(default_factory=dict)
 
     def tell(self, me: PredictingAgent) -> None:
         name = zlib.crc32(np.ascontiguousarray(me.X).data).to_bytes(4)
         if name not in self.bins:
-            self.bins[name] = binned(me.X, self.features)
+            self.bins[name] = binned(with_encoding(me.coded, self.encoding), self.features)
         turns = [np.packbits(left.take(self.bins[name][feature])).tobytes() for feature, left in self.splits]
         me.send(FUSION, NEWEST_TURNS, b"".join([name, *turns]))
 

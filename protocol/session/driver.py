@@ -6,6 +6,7 @@ from and where its results go.
 
 import json
 import zlib
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -16,8 +17,9 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Rows
 from colonnade.protocol.network.clock import Clock
-from colonnade.protocol.session import attempts, handshake, labels, pacing, prediction
+from colonnade.protocol.session import attempts, handshake, labels, leaks, pacing, prediction
 from colonnade.protocol.session.answers import bits
+from colonnade.protocol.session.bounds import bounded
 from colonnade.protocol.session.budget import PLAN
 from colonnade.protocol.session.handshake import Handshake
 from colonnade.protocol.session.job import Job, Split
@@ -42,7 +44,7 @@ EVENTS = Kind("ledger", "up", "bytes")
 KINDS = (
     *(*handshake.KINDS, *labels.KINDS, PLAN, *pacing.KINDS, *attempts.KINDS),
     *(*prediction.KINDS, *bits.KINDS, WATCHED, OWN_ERROR, COLLECT, EVENTS),
-    *(*holder.KINDS, audit.PAPERS),
+    *(*holder.KINDS, audit.PAPERS, leaks.SUMS),
 )
 
 
@@ -81,8 +83,8 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
     training = columns.holding(train, job.keep == "all")
     testing = columns.holding(test, job.keep == "all") if len(test) else None
     del columns, places, kept
-    site.begin(training)
-    encoder = masking.encoder_for(job, Encoder.fit(training.frame))
+    site.begin()
+    encoder = masking.encoder_for(job, Encoder.fit(training.frame, knowledge.y))
     protocol = masking.protocol_of(job, knowledge.classes, link.parties - 1)
     rows = encoder.rows(training.frame, training.present)
     test_rows = encoder.rows(testing.frame, testing.present) if testing else None
@@ -128,12 +130,13 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
     met.welcome(shuffle.order)
     sent = audit.Transcript(link, len(split.train), lambda: player.latest._last_sample) if job.audit else None
     view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, journal)
+    view = replace(view, scale=bounded(view.scale, job, split.outcomes, site.learners))
     knowledge, protocol = view.knowledge, masking.protocol_of(job, len(split.classes), link.parties - 1)
     if sent:
         sent.train_rows, sent.test_rows = knowledge.rows, len(split.test)
     part = FusionPart(None, view.scale, masking.exchange_of(protocol))
     examiner = Examiner(link, job, part, view.outcomes, split.test_outcomes)
-    fitter = Fitter(Rows(np.empty((knowledge.rows, 0))), site.learner, job.seed, journal)
+    fitter = Fitter(Rows(np.empty((knowledge.rows, 0))), site.learners[0], job.seed, journal)
 
     def advanced(round: int, rounds: int | None = None) -> None:
         site.advanced(round, rounds, examiner.curve)

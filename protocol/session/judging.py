@@ -4,6 +4,7 @@ Test rows and true labels live here, out of any protocol's reach, so neither can
 answers for the test rows is `monitor` traffic. The two sides have the same steps in the same order.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.usage import Usage
+from colonnade.protocol.session import leaks
 from colonnade.protocol.session.answers import bits
 from colonnade.protocol.session.answers.guard import AgentGuard, Consensus, FusionGuard, Habits
 from colonnade.protocol.session.answers.sensors import Breaker
@@ -50,6 +52,7 @@ class Judgement:
     alone: dict[int, Metrics] = field(default_factory=dict)  # by agent from 0, the best in training first
     excess: float = 0.0  # the model's squared error over a constant's, wherever that is greatest
     notes: tuple[str, ...] = ()  # on how it compares with a constant
+    exact_pair: Sequence[leaks.Column] = ()  # two columns that give the target away
     guard: FusionGuard | None = None  # as the test rows left it, for its notes
     usage: Usage | None = None  # of the network, for the test rows
 
@@ -110,6 +113,8 @@ class Examinee:
         link.heard = None
         if job.monitor and not job.masked:
             await answer(link, self.part, self.train)
+        if leaks.is_sought(job, me.classes, me.n):
+            link.send(FUSION, leaks.SUMS, leaks.column_sums(job, self.part.encoder, self.train, me.y))
         if self.job.monitor and self.test is not None and _judged_alone(self.job, me, me.rank):
             if self.part.own:
                 trial, scores = self.own_held_out, self.part.own.scores(self.test)
@@ -185,6 +190,9 @@ class Examiner:
         found.excess, found.notes = verdict(comparisons)
         if self.job.monitor and not self.job.masked:  # a second sum of these rows would show more of them
             found.train = self._measure(await ask(link, self.part, len(self.train)), self.train, self.names)
+        if leaks.is_sought(self.job, me.classes, me.n):
+            sums = [await link.receive(agent, leaks.SUMS) for agent in me.agents]
+            found.exact_pair = leaks.exact_pair(self.job, sums, me.y)
         if self.job.monitor and self.test is not None:
             able = [agent for agent in me.agents if _judged_alone(self.job, me, agent)]
             losses = {agent: self._loss(await link.receive(agent, OWN_ERROR)) for agent in able}

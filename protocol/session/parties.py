@@ -57,6 +57,13 @@ class Knowledge:
     def width(self) -> int:
         return self.classes if self.classes > 2 else 1
 
+    @property
+    def y(self) -> np.ndarray | None:
+        """The labels as standardized values, or as class indicators."""
+        return (
+            indicators(self.labels, self.classes) if self.classes and self.labels is not None else self.labels
+        )
+
 
 class Party:
     """What both halves have."""
@@ -308,10 +315,15 @@ class Fusion(Party):
         self.facts: dict[str, object] = {}  # for the summary
         self._progress = progress
         self._held: list[np.ndarray] | None = None
+        self._held_rows: np.ndarray | None = None
 
-    def hold_outputs(self, outputs: Iterable[np.ndarray]) -> None:
-        """Each agent's final outputs for some training rows, for stored codes and the guard to learn."""
+    def hold_outputs(self, outputs: Iterable[np.ndarray], rows: np.ndarray | None = None) -> None:
+        """Each agent's final outputs for some training rows, for stored codes and the guard to learn.
+
+        Where the `rows` are named, a weighted sum of log-link learners may become a product.
+        """
         self._held = [np.asarray(own, float).reshape(len(own), -1) for own in outputs]
+        self._held_rows = rows
 
     async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
         """One message from each agent, stacked."""

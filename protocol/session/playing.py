@@ -12,6 +12,7 @@ from colonnade.fusion.combiners import Combiner
 from colonnade.protocol.network.clock import Clock
 from colonnade.protocol.session.answers import bits
 from colonnade.protocol.session.attempts import Ending, carry_on
+from colonnade.protocol.session.bounds import linked
 from colonnade.protocol.session.budget import Budget, Reserve
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examinee, Examiner
@@ -110,6 +111,7 @@ class Player:
             await me.end_round(model)
         rounds = link.round - 1
         if isinstance(judge, Examiner):
+            model = linked(me, model, judge.scale)
             await judge.settle(model, me._held)
             await holder.settle(me, judge)
             if me._missed_monitor:  # it wanted the monitor's frames round after round, for those models

@@ -25,6 +25,8 @@ class Scale:
     spread: float
     prior: np.ndarray  # the mean of y
     stray: float = 0.0  # with randomized classes, the chance that a label became one given other class
+    floor: float | None = None  # that no real prediction falls below
+    log_link: bool = False  # whether the agents' learners take their columns' effects to multiply
 
     @classmethod
     def fit(cls, outcomes: np.ndarray, classes: int, stray: float = 0.0) -> "Scale":
@@ -63,7 +65,8 @@ class Scale:
     def decode(self, scores: np.ndarray) -> np.ndarray:
         if self.classes:
             return self.probabilities(scores).argmax(axis=1)
-        return self.centre + self.spread * scores[:, 0]
+        values = self.centre + self.spread * scores[:, 0]
+        return values if self.floor is None else values.clip(self.floor)
 
     def error(self, predicted: np.ndarray, outcomes: np.ndarray) -> float:
         """The mean squared error, or the share misclassified."""

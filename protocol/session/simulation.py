@@ -119,9 +119,7 @@ def simulate(
     async def party(rank: int, post: Post) -> Any:
         link = driver.connect(rank, len(sites), post, job.holder)
         if rank == FUSION:
-            return await driver.train_fusion(
-                link, job, _FusionInMemory(learners[0], examples, kept[len(sites)])
-            )
+            return await driver.train_fusion(link, job, _FusionInMemory(learners, examples, kept[len(sites)]))
         await driver.train_agent(link, job, sites[rank - 1])
 
     report = driver.drive(party, len(sites) + 1, None)
@@ -152,7 +150,7 @@ class _AgentInMemory(AgentSite):
 
 @dataclass(eq=False)
 class _FusionInMemory(FusionSite):
-    learner: Learner
+    learners: Sequence[Learner]
     examples: Examples
     fits: Journal
 

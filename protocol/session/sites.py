@@ -1,6 +1,6 @@
 """Sites: where a party's inputs come from and its results go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from colonnade.agents.fitter import Journal
 from colonnade.agents.learners.learner import Learner
 from colonnade.protocol.session.handshake import Handshake
-from colonnade.protocol.session.job import Columns, Holding, LabelledRows, Split
+from colonnade.protocol.session.job import Columns, LabelledRows, Split
 from colonnade.protocol.session.judging import Examinee, Reading
 
 
@@ -28,7 +28,7 @@ class AgentSite:
         """`rows` are the places of the training rows among the agent's own."""
         return Journal()
 
-    def begin(self, training: Holding) -> None:
+    def begin(self) -> None:
         """The rows are settled. Neither the columns nor the labels are asked for again."""
 
     def keep(self, examinee: Examinee) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class AgentSite:
 
 
 class FusionSite:
-    learner: Learner
+    learners: Sequence[Learner]  # the agents'; the fusion rank fits with the first
 
     def labels(self) -> LabelledRows:
         raise NotImplementedError

@@ -27,14 +27,12 @@ from colonnade.experiments.data.tables import files, layout, typed
 from colonnade.experiments.data.tables.column import GUARD, fold, shown
 from colonnade.experiments.data.tables.keys import JOINT, Key, key_columns
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
-from colonnade.experiments.data.tables.table import Table, read_table
-from colonnade.experiments.data.tables.totals import TOTAL
+from colonnade.experiments.data.tables.table import Table, read_new_rows
 
 STANDARD_INPUT = "standard input"
 LONGEST_CELL = 100  # lines that a quoted cell may run over, in a file
 BATCH = 1024  # rows of a typed file that become Python objects at once
 UNREADABLE = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that the encoding lacks
-MARKS_A_TOTAL = re.compile(TOTAL, re.IGNORECASE)
 _ABSENT = object()
 
 Line = tuple[int, str]
@@ -100,7 +98,7 @@ def open_rows(path: Path | None, options: ReadOptions, wanted: Collection[str]) 
 
 def _typed_rows(path: Path, options: ReadOptions, wanted: Collection[str]) -> RowSource:
     """Parquet comes a batch at a time. A workbook or a LIBSVM file can only be read whole."""
-    table = read_table(path, options, empty_rows=True)
+    table = read_new_rows(path, options, empty_rows=True)
     names = _renamed(table, wanted)
 
     def batches() -> Iterator[dict[str, list[Any]]]:
@@ -181,7 +179,6 @@ class _TextRows:
         self._widest = max(len(header.cells), len(first))
         self._unnamed = [at for at in range(1, self._width) if not header.cells[at]]
         self._titles = [fold(cell) for cell in header.cells[: self._width]]
-        self._categories = {at for name, at in self._places if fold(name) in map(fold, options.text)}
         self._lines, self._ahead = lines, deque(line for line in top if line[0] > header.line)
         self.source = RowSource(self._file, list(names.values()), header.notes, self._without_footer())
 
@@ -276,8 +273,6 @@ class _TextRows:
             fault = f"has {len(cells)} cell(s), but {others} {self._width}"
         elif any(cells[at] for at in self._unnamed):
             fault = "has a value in a column that has no name"
-        elif 0 not in self._categories and MARKS_A_TOTAL.fullmatch(cells[0]):
-            fault = "marks a totals row; if that is a category, name its column with --text"
         else:
             return None
         return f"{self._file}, line {number}: {shown(text)} {fault}"

@@ -1,8 +1,8 @@
 """Text to numbers.
 
-A column that is mostly numbers is all numbers or an error, never categories. A comma is taken unasked as
-the decimal mark or as a thousands separator only where a cell of that same column proves it, so a short file
-may be refused where a long one was read, but it is not read differently.
+A column that is mostly numbers is all numbers or an error, unless it holds only a few codes. A comma is taken
+unasked as the decimal mark or as a thousands separator only where a cell of that same column proves it, so a
+short file may be refused where a long one was read, but it is not read differently.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from colonnade.agents.columns import are_codes
 from colonnade.errors import InputError
 from colonnade.experiments.data.tables.column import AmbiguousError, Column, flags, matches, without
 from colonnade.experiments.data.tables.options import ReadOptions, option
@@ -115,6 +116,14 @@ def _mended(column: Column, trained: bool) -> pa.Array | None:
         mostly = 2 * rows(readable).sum() >= filled or (readable.sum() >= 3 and readable.mean() > 0.5)
         # A few values such as "1st" or "36 months" are fair categories; many are measurements with a unit.
         variety = like.sum() if 2 * rows(like).sum() > filled else 0
+        numbers, words = floats(readings[decimal].drop_null()), int(rows(~read[decimal]).sum())
+        if not trained and mostly and are_codes(numbers, len(cells), words, filled):
+            word = coded.dictionary[int((~read[decimal]).argmax())].as_py()
+            column.note(
+                f"has whole numbers and words such as {word!r}, read as categories. If the word means a "
+                f"missing value, use {option('missing', word)}."
+            )
+            return None
         if trained or mostly or variety > min(12, max(3, filled // 2)):
             raise _not_a_number(column, rows(~read[decimal]), trained)
         if variety > 2:

@@ -27,7 +27,7 @@ from colonnade.experiments.data.tables.numbers import floats
 from colonnade.experiments.data.tables.options import ReadOptions, option, resolved
 from colonnade.experiments.data.tables.rows import find_data, with_empty_rows
 from colonnade.experiments.data.tables.scan import Scan, TextColumns, Wanted
-from colonnade.experiments.data.tables.totals import without_totals
+from colonnade.experiments.data.tables.totals import seeming_totals, without_totals
 from colonnade.experiments.data.tables.values import ValueReader
 from colonnade.experiments.data.tables.workbooks import read_workbook
 
@@ -41,7 +41,11 @@ NUMBERED = (
 
 
 def read_table(
-    path: Path, options: ReadOptions = DEFAULTS, empty_rows: bool = False, wanted: Wanted = None
+    path: Path,
+    options: ReadOptions = DEFAULTS,
+    empty_rows: bool = False,
+    wanted: Wanted = None,
+    keep_totals: bool = False,
 ) -> "Table":
     """Read delimited text (plain or gzipped), an xlsx workbook, a Parquet file or a LIBSVM file.
 
@@ -60,10 +64,21 @@ def read_table(
         scan = Scan(
             file, rows, header, options, wanted if rows.separator else None, lambda: _rows(path, options)
         )
-        columns = without_totals(file, find_data(scan, notes), options, notes)
+        columns, totals = find_data(scan, notes), np.zeros(0, int)
+        if keep_totals:
+            totals = columns.lines[seeming_totals(file, columns, options, notes)]
+        else:
+            columns = without_totals(file, columns, options, notes)
         columns = with_empty_rows(scan, columns, notes) if empty_rows else columns
     hint = NUMBERED if options.no_header else rows.hint
-    return Table(file, columns, len(columns.lines), options, notes, rows.separator, hint)
+    table = Table(file, columns, len(columns.lines), options, notes, rows.separator, hint)
+    table.totals = columns.lines.searchsorted(totals)
+    return table
+
+
+def read_new_rows(path: Path, options: ReadOptions = DEFAULTS, empty_rows: bool = False) -> "Table":
+    """A table of rows to predict, or of their labels. No row of it is left out as a total."""
+    return read_table(path, options, empty_rows, keep_totals=True)
 
 
 def read_header(path: Path, options: ReadOptions = DEFAULTS) -> list[str]:
@@ -117,6 +132,7 @@ class Table:
         self.name = name
         self.columns = list(cells)
         self.notes = notes
+        self.totals = np.zeros(0, int)  # the rows that look like totals, and were kept
         self._cells = cells
         self._rows = rows
         self._options = options

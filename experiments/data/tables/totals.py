@@ -1,7 +1,8 @@
 """Totals rows, which look like data and would be a table's largest outlier.
 
 A first or last row is left out, and announced, when arithmetic shows that it sums or averages the others.
-A row that is only labelled as a total is an error, since it may be a category of that name.
+A row that is only labelled as a total is an error, since it may be a category of that name. Among rows to
+predict none is left out or refused: an answer too many harms nobody, and one too few shifts all the others.
 """
 
 import re
@@ -19,6 +20,7 @@ from colonnade.experiments.data.tables.scan import TextColumns
 TOTAL = r"(?:grand |sub[ -]?)?totals?(?: ?[:(].*)?|(?:sum|summe|gesamt|totaal|totale|合计|合計):?"
 MEAN = r"(?:mean|average|avg):?"
 SAMPLE = 50  # rows from each end
+FEWEST_TERMS = 8  # of a sum that is no chance
 
 
 def without_totals(file: str, columns: TextColumns, options: ReadOptions, notes: list[str]) -> TextColumns:
@@ -40,6 +42,18 @@ def without_totals(file: str, columns: TextColumns, options: ReadOptions, notes:
     for line, name, cell in columns.subtotals():
         raise _labelled(file, line, name, cell, option("skip_lines", line))
     return columns
+
+
+def seeming_totals(file: str, columns: TextColumns, options: ReadOptions, notes: list[str]) -> np.ndarray:
+    """A mask of the rows to predict that training would have left out."""
+    try:
+        found = ~np.isin(columns.lines, without_totals(file, columns, options, []).lines)
+    except InputError:
+        return np.zeros(len(columns.lines), bool)
+    notes += [
+        f"{file}: line {line} looks like a totals row, but is answered" for line in columns.lines[found]
+    ]
+    return found
 
 
 def _labelled(file: str, line: int, name: str, cell: str, skip: str) -> InputError:
@@ -92,6 +106,6 @@ def _adds_up(columns: TextColumns, row: int, rest: slice, label: str | None, opt
         return 2 * len(agreeing) > numeric
     # With no label, chance must be ruled out: by one long sum, or by several that are all the row holds.
     several = sum(terms >= 3 for terms, _ in agreeing)
-    return any(terms >= 8 and dwarfs for terms, dwarfs in agreeing) or (
+    return any(terms >= FEWEST_TERMS and dwarfs for terms, dwarfs in agreeing) or (
         several >= 2 and several >= numeric - 1
     )

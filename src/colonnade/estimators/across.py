@@ -125,9 +125,8 @@ class VerticalEstimator(TableEstimator):
         self.network_ = result.usage and result.usage.summary(self.agent_names_)
         self.lost_ = named_absences(result.lost, self.agent_names_)
         titles = map(str, getattr(self, "feature_names_in_", range(self.n_features_in_)))
-        wild = wild_notes(
-            "X", {name: own.to_numpy() for name, (_, own) in zip(titles, frame.items(), strict=True)}
-        )
+        columns = {name: own.to_numpy() for name, (_, own) in zip(titles, frame.items(), strict=True)}
+        wild = wild_notes("X", columns, quote=not job.masked)
         for note in (
             *(note.replace("name it with --missing", "make it NaN") for note in wild),
             *result.notes,

@@ -21,6 +21,7 @@ from colonnade.estimators.machines import Values, Votes
 from colonnade.fusion.crowd import widening
 from colonnade.fusion.crowd.cells import Answer, Cells
 from colonnade.fusion.crowd.neighbours import consensus
+from colonnade.scores import indicators
 
 
 class _Crowd(TableEstimator):
@@ -50,7 +51,8 @@ class _Crowd(TableEstimator):
         """Fit the machines. Returns their outputs for the training rows, which the crowd is filled with."""
         seed, members = read_seed(self.random_state), self._checked_members(len(frame))
         splits = [] if self.in_sample else self._splits(frame, outcomes, seed)
-        self._reader, self._encoder = reader, Encoder.fit(frame)
+        target = indicators(outcomes, outcomes.max() + 1) if is_classifier(self) else outcomes[:, None]
+        self._reader, self._encoder = reader, Encoder.fit(frame, target)
         self._as_given = [machines.picks_columns(estimator) for _, estimator in members]
         encoded = self._encode(frame)
 

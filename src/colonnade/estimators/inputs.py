@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d, validate_data
 
+from colonnade.agents.columns import are_codes
 from colonnade.errors import InputError
 from colonnade.protocol.session.simulation import Examples
 
@@ -132,9 +133,14 @@ def _is_text(column: pd.Series) -> bool:
     if column.dtype.kind in "biufcmM":
         return False
     known = column.dropna()
+    cells = known.astype(str)
+    numbers = pd.to_numeric(cells, errors="coerce")
+    words = int(numbers.isna().sum())
+    if words and are_codes(numbers.dropna().unique(), cells.nunique(), words, len(cells)):
+        return True
     if known.empty or any(isinstance(value, Number | np.bool_) for value in known):
         return False
-    if pd.to_numeric(known.astype(str), errors="coerce").notna().mean() > 0.5:
+    if numbers.notna().mean() > 0.5:
         warnings.warn(
             f"column {column.name!r} is text, though most of it reads as numbers, and is used as categories; "
             "convert it with pandas.to_numeric, or to the category dtype if that is what you mean",

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from colonnade.agents.columns import Encoder
 from colonnade.experiments.data.misleading import (
     class_notes,
     code_notes,
@@ -71,7 +72,8 @@ def test_classes_that_differ_by_stray_punctuation_are_noted():
 
 
 def test_values_far_outside_the_training_range_are_noted():
-    ranges = training_ranges(pd.DataFrame({"x": NORMAL, "flat": 0.0, "empty": np.nan, "word": "a"}))
+    frame = pd.DataFrame({"x": NORMAL, "flat": 0.0, "empty": np.nan, "word": "a"})
+    ranges = training_ranges(frame.columns, Encoder.fit(frame))
     assert ranges == {"x": [NORMAL.min(), NORMAL.max()]}
     assert not range_notes("t.csv", pd.DataFrame({"x": np.r_[NOISE * 1.2, 50, np.nan]}), ranges)
     (note,) = range_notes("t.csv", pd.DataFrame({"x": NOISE + 5000}), ranges)

@@ -97,7 +97,7 @@ def test_other_formats_give_the_same_rows(tmp_path, name):
         (b"1,5,2024-01-01,", "has 4 cell(s)"),
         (b'1,2024-01-01,"x', "a quote that is not closed"),
         (b"1,2024-01-01,caf\xe9", "line 3: this is not UTF-8 text"),
-        (b"Total,,", "marks a totals row"),
+        (b"Total,,", "'Total' is not a number"),
     ],
 )
 def test_a_bad_row_has_its_message_and_the_next_is_read(tmp_path, line, message):
