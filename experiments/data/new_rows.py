@@ -93,12 +93,13 @@ class OwnRows:
         self._rows, self._far_rows = self._rows + 1, self._far_rows + far
         return values
 
-    def notes(self) -> list[str]:
-        """On the rows so far."""
+    def notes(self, ended: bool = True) -> list[str]:
+        """On the rows so far. While more may come, a few far values are not yet many."""
+        rows = self._rows if ended else max(self._rows, 100)
         notes = [
             _unseen_note(self._file, self._names[at], count) for at, count in sorted(self._unseen.items())
         ]
-        far = self._very_far | {at for at, count in self._far.items() if count > MANY * self._rows}
+        far = self._very_far | {at for at, count in self._far.items() if count > MANY * rows}
         if names := [self._names[at] for at in sorted(far)]:
             notes.append(range_note(self._file, names, self._far_rows, self._rows))
         return [*self._cells.notes.values(), *notes]

@@ -190,8 +190,8 @@ class GuestFeed:
             lead = next(self._lead) if feed.call.world else feed.handed[self._link.rank].popleft()
         return lead if self._shared else self._follower.row_of(lead.id(self._guest.about["labels id"]) or ANY)
 
-    def notes(self) -> list[str]:
-        return [*(self._source.notes if self._source else ()), *self._follower.notes()]
+    def notes(self, ended: bool = True) -> list[str]:
+        return [*(self._source.notes if self._source else ()), *self._follower.notes(ended)]
 
     def _lead_rows(self) -> Iterator[Row]:
         about = self._guest.about

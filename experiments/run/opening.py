@@ -46,9 +46,9 @@ from colonnade.settings.study import qualified
 _CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
 _LASTING = ("loss", "slow")  # the faults of a stored run that belong to its network, and so carry over
 _METHODS = ("known", "ids", "psi", "order")
-# After a byte of flags: the start of the part's checksum, the agent's source, the method of alignment, and
-# for how many rows it may stay silent. The name of an exchange that its part does not hold may follow.
-_INVITATION = struct.Struct("<13sHBI")
+# After a byte of flags: the start of the part's checksum, the agent's source, and the method of alignment.
+# The name of an exchange that its part does not hold may follow.
+_INVITATION = struct.Struct("<13sHB")
 
 
 class Flags(NamedTuple):
@@ -57,7 +57,6 @@ class Flags(NamedTuple):
     guard: bool
     networked: bool  # it needs the study, for the network or for faults
     unseen: bool  # some frames will not reach the fusion rank, so each agent must hand in its totals
-    uncoded: bool  # it answers without its stored codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,13 +127,13 @@ class Guest:
 
     def __init__(self, call: Call, rank: int, invitation: Invitation, told: bytes) -> None:
         request, self.flags, self.network = call.request, invitation.flags, invitation.network
-        checksum, source, method, self.silent_rows = _INVITATION.unpack_from(told)
+        checksum, source, method = _INVITATION.unpack_from(told)
         self.file, self.method = request.file(source), _METHODS[method]
         path = request.run / part_name(rank)
         part, self.about = parts.load_agent(read_verified(path, checksum.hex()), str(path), request.trust)
         if implied := told[_INVITATION.size :].decode():
             part = replace(part, exchange=registry.protocol_class(implied)())
-        self.part: AgentPart = replace(part, coding=None) if self.flags.uncoded else part
+        self.part: AgentPart = part
         self.options = reading_options(self.about["read"], request, self.about["name"])
         faults, seed = (self.network.sensor_faults, self.network.seed) if self.network else ((), 0)
         self.breaker = Breaker(faults, rank, seed, part)
@@ -172,7 +171,6 @@ class Host:
             guard=call.study.run.guard,
             networked=network.timed or bool(network.faults),
             unseen=request.monitor or network.timed or sideways or self.method == "psi",
-            uncoded=False,
         )
 
     @property
@@ -194,16 +192,13 @@ class Host:
     def spare(self, ranks: Collection[int]) -> None:
         self.sources = {rank: source for rank, source in self.sources.items() if rank not in ranks}
 
-    def forgo_codes(self) -> None:
-        self.part, self.flags = replace(self.part, codings=None), self.flags._replace(uncoded=True)
-
-    def invite(self, link: Link, silent_rows: int = 0) -> None:
+    def invite(self, link: Link) -> None:
         """Those that have no source are told to stay away."""
         implied = registry.name_of(self._implied).encode() if self._implied else b""
         flags = sum(flag << place for place, flag in enumerate(self.flags))
         for rank in range(1, link.parties):
             checksum = bytes.fromhex(self.call.run.summary["files"][part_name(rank)])
-            terms = self.sources.get(rank, 0), _METHODS.index(self.method), silent_rows
+            terms = self.sources.get(rank, 0), _METHODS.index(self.method)
             told = _INVITATION.pack(checksum, *terms) + implied
             link.send(rank, WELCOME, bytes([flags]) + told * (rank in self.sources))
 

@@ -12,6 +12,7 @@ from colonnade.experiments.data.tables.keys import spoken
 from colonnade.experiments.data.tables.lines import Row
 
 ANY = ""  # the ID of a row that has none that can be read: it is taken for whichever comes next
+LONG_WAIT = 32  # IDs, after which a row that has not been asked for is noted
 _DIGITS = re.compile(r"(\d{1,100})", re.ASCII)
 
 
@@ -62,8 +63,10 @@ class RowFollower:
     def __init__(self, rows: Iterator[tuple[str, Row]], file: str, roster: str) -> None:
         self._rows, self._file, self._roster, self._order = rows, file, roster, Order()
         self._next: tuple[str, Row] | None = None
+        self._waited = 0  # IDs of the list, since the file's next row was read
 
     def row_of(self, wanted: str) -> Row | None:
+        self._waited += 1
         self._order.see(self._roster, wanted)
         while self._next or self._advance():
             assert self._next
@@ -77,8 +80,8 @@ class RowFollower:
             self._next = None  # the list has passed it by
         return None
 
-    def notes(self) -> list[str]:
-        if self._next is None or self._order.rises:
+    def notes(self, ended: bool) -> list[str]:
+        if self._next is None or self._order.rises or not (ended or self._waited > LONG_WAIT):
             return []
         return [
             f"{self._file} was read no further than the ID {spoken(self._next[0])!r}, which {self._roster} "
@@ -86,7 +89,7 @@ class RowFollower:
         ]
 
     def _advance(self) -> bool:
-        self._next = next(self._rows, None)
+        self._next, self._waited = next(self._rows, None), 0
         if self._next:
             self._order.see(self._file, self._next[0])
         return self._next is not None

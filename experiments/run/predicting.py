@@ -21,6 +21,7 @@ from colonnade.experiments.run.request import STANDARD, Request
 from colonnade.experiments.store.disk import write_file
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.session import driver, handshake
+from colonnade.protocol.session.answers.bits import check_spent
 from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
 from colonnade.protocol.session.answers.streaming import is_off_air
 from colonnade.protocol.session.answers.totals import Totals
@@ -121,6 +122,7 @@ async def _fusion(call: Call, link: Link, read: Any) -> Answers:
     notes += guard.notes(names) if guard else []
     notes += host.nobody_notes(int((~prediction.contributed.any(axis=1)).sum()))
     facts = host.facts(count, await totals.collect(agents, request.monitor, host.flags.unseen), usage, notes)
+    check_spent(facts["bytes"]["predict"], count, call.study.run.predict_bits)
     prediction = decided(shuffle.undone(prediction), part.scale, request.threshold)
     columns = answer_columns(prediction, part.scale, call.run.summary["classes"], names)
     return Answers(with_ids(columns, call.trained.data.id, met.ids), met.ids, facts)

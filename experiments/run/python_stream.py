@@ -23,8 +23,8 @@ class _Replies(Listener):
     def __init__(self) -> None:
         self.queue, self.notes = SimpleQueue[Any](), list[str]()
 
-    def opened(self) -> None:
-        self.queue.put(None)
+    def opened(self, row_bits: int) -> None:
+        self.queue.put(row_bits)
 
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
         self.queue.put(answer)
@@ -40,7 +40,10 @@ class _Replies(Listener):
 
 
 class RowStream:
-    """From `StoredRun.stream`. Once it is closed, `summary` has what `colonnade predict --json` prints."""
+    """From `StoredRun.stream`. `row_bits` is about what a row will cost.
+
+    Once it is closed, `summary` has what `colonnade predict --json` prints.
+    """
 
     def __init__(self, request: Request, agents: list[str], classes: dict[str, Any]) -> None:
         self.summary: dict[str, Any] | None = None
@@ -49,7 +52,7 @@ class RowStream:
         self._end = weakref.finalize(self, self._rows.put, None)
         self._end.atexit = False
         threading.Thread(target=self._replies.serve, args=[request, self._rows], daemon=True).start()
-        self._reply()
+        self.row_bits: int = self._reply()
 
     def __enter__(self) -> Self:
         return self

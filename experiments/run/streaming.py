@@ -1,15 +1,13 @@
 """A stream from a run folder: one handshake, and then each answer as soon as its row has come."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
-
-from colonnade.agents.model import Rows
 from colonnade.agents.one_row import join_fits
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows
@@ -19,8 +17,8 @@ from colonnade.experiments.run.feeds import Feed, Given, GuestFeed, HostFeed, Tu
 from colonnade.experiments.run.opening import Call, Guest, Host, Invitation
 from colonnade.experiments.run.request import Request
 from colonnade.protocol.network.clock import clocked
+from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session import driver
-from colonnade.protocol.session.answers.silence import silent_rows
 from colonnade.protocol.session.answers.stream_link import StreamLink
 from colonnade.protocol.session.answers.streaming import (
     END,
@@ -31,17 +29,18 @@ from colonnade.protocol.session.answers.streaming import (
     StreamTerms,
     worth_asking,
 )
-from colonnade.protocol.session.answers.summed import is_masked
 from colonnade.protocol.session.prediction import ready, takes_part
+from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire import mpi
 from colonnade.protocol.wire.in_process import run_in_process
 from colonnade.protocol.wire.kinds import FUSION
 from colonnade.protocol.wire.link import Post
 
 DAY = 86_400  # seconds
+_COUNT = re.compile(r"(?<!\S)[\d,]+(?!\S)")
 _STALE = (
     "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
-    "enough; raise --predict-bits, or add --no-silence"
+    "enough; raise --predict-bits, or leave it out"
 )
 
 
@@ -50,8 +49,9 @@ class Listener:
 
     wanted: Collection[str] = ()  # further columns that one table must have
 
-    def opened(self) -> None:
-        """Every party has opened its part."""
+    def opened(self, row_bits: int) -> None:
+        """Every party has opened its part. A row that all of them have takes about so many bits, at most."""
+        self.note(f"a row costs about {row_bits:,} bits")
 
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
         """`answer` has the columns of a batch's. A bad row's are None, but for its ID."""
@@ -77,7 +77,9 @@ def stream(
         link = StreamLink(rank, feed.call.agents, post)
         with ExitStack() as files:
             return await (
-                _fusion(feed, link, files, listener) if rank == FUSION else _agent(feed, link, files)
+                _fusion(feed, link, files, listener)
+                if rank == FUSION
+                else _agent(feed, link, files, listener)
             )
 
     if rows is not None:  # the caller's own work goes on meanwhile, so its threads must not be limited
@@ -86,31 +88,40 @@ def stream(
     return driver.drive(party, feed.call.agents + 1, world, math.inf if world and world.rank else deadline)
 
 
-async def _agent(feed: Feed, link: StreamLink, files: ExitStack) -> None:
+async def _agent(feed: Feed, link: StreamLink, files: ExitStack, listener: Listener) -> None:
     invitation = await Invitation.receive(feed.call, link)
+    guest, network, agent = invitation.guest, invitation.network, None
+    if guest and takes_part(link.rank, guest.part):
+        part, blank = guest.part, guest.part.encoder.row([None] * len(guest.about["columns"])).coded
+        join_fits(part)
+        _ready(link, guest.about["classes"], part.exchange, network)
+        agent = AgentStream(link, part, blank, guest.flags.guard, network)
+        await agent.rehearse()
 
     async def stretch() -> list[str]:
-        if (guest := invitation.guest) is None or not takes_part(link.rank, guest.part):
+        if not (guest and agent):
             return []
         with guest.discreetly():
-            return [
-                guest.said(note) for note in await _serve(guest, GuestFeed(feed, guest, link, files), link)
-            ]
+            told = listener if feed.call.request.monitor else Listener()
+            return await _serve(guest, agent, GuestFeed(feed, guest, link, files), link, told)
 
-    notes, _ = await clocked(link, invitation.network, stretch())
+    notes, _ = await clocked(link, network, stretch())
     await link.totals.hand_in(notes, feed.call.request.monitor, invitation.flags.unseen)
 
 
-async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
-    part, about = guest.part, guest.about
-    join_fits(part)
-    own, empty = (
-        OwnRows(about, part.encoder, guest.options, feed.name),
-        part.encoder.row([None] * len(about["columns"])),
+def _ready(link: StreamLink, classes: int, exchange: Protocol | None, network: Network | None) -> None:
+    ready(link, classes, exchange)
+    link.uplinks = network.graph.uplinks if network and network.graph else None
+
+
+async def _serve(
+    guest: Guest, agent: AgentStream, feed: GuestFeed, link: StreamLink, listener: Listener
+) -> list[str]:
+    """Returns the agent's notes, with their final counts."""
+    own, news = OwnRows(guest.about, guest.part.encoder, guest.options, feed.name), _News()
+    lacking = (
+        guest.part.encoder.row([None] * len(guest.about["columns"])) if guest.flags.answers_all else None
     )
-    absent = Rows(empty.coded, np.zeros(1, bool))
-    ready(link, about["classes"], part.exchange)
-    agent = AgentStream(link, part, guest.silent_rows, guest.flags.guard, guest.network)
     link.mark(FUSION)
     while (word := await agent.next_word()) != END:
         if word == LOOK_AHEAD:
@@ -118,11 +129,13 @@ async def _serve(guest: Guest, feed: GuestFeed, link: StreamLink) -> list[str]:
             continue
         row, problem = feed.row(word), None
         try:
-            rows = own.read(row) if row else empty if guest.flags.answers_all else absent
+            rows = own.read(row) if row else lacking
         except InputError as error:
-            rows, problem = absent, guest.said(str(error))
-        await agent.answer(guest.breaker(rows), problem)
-    return [*feed.notes(), *own.notes(), *[_STALE] * agent.is_stale]
+            rows, problem = None, guest.said(str(error))
+        for message in news([*feed.notes(ended=False), *own.notes(ended=False)]):
+            listener.note(guest.said(message))
+        await agent.answer(rows and guest.breaker(rows), problem)
+    return [guest.said(message) for message in (*feed.notes(), *own.notes())]
 
 
 async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: Listener) -> dict[str, Any]:
@@ -130,30 +143,34 @@ async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: List
     join_fits(host.part)
     terms = _terms(host, listener)
     rows = HostFeed(feed, host, link, files, listener.wanted)
-    host.invite(link, terms.silent_rows if terms.bits else 0)
-    ready(link, host.part.scale.classes, host.part.exchange)
+    host.invite(link)
+    _ready(link, host.part.scale.classes, host.part.exchange, call.network)
     fusion = FusionStream(link, host.part, host.members, terms)
-    record = _Record(host, fusion, listener)
+    await fusion.rehearse()
+    record = _Record(host, fusion, rows, listener)
 
     async def stretch() -> None:
         for rank in host.members:
             await link.marker_or(rank)
-        listener.opened()
+        listener.opened(math.ceil(min(fusion.row_bits, terms.bits or math.inf)))
+        if not terms.bits and fusion.row_bits > (planned := call.trained.run.predict_bits or math.inf):
+            listener.note(
+                f"the run's --predict-bits {planned:g} is for batches, and a row of this stream costs about "
+                f"{fusion.row_bits:,} bits; to limit it, give the stream a --predict-bits of its own"
+            )
         async for turn in rows.turns():
             if turn.problem:
-                record.add(turn, None, rows.keyed)
+                record.add(turn, None)
             else:
-                fusion.begin_row()
+                await fusion.begin_row()
                 rows.announce(turn)
-                record.add(turn, await fusion.answer(), rows.keyed)
+                record.add(turn, await fusion.answer())
         for rank in host.members:
             link.mark(rank, END)
         listener.ended(list(record.empty))
 
     _, usage = await clocked(link, call.network, stretch())
     ledger = await link.totals.collect(range(1, link.parties), call.request.monitor, host.flags.unseen)
-    if 2 * ledger["notes"].count(_STALE) <= fusion.speakers:  # the least of them are meant to say little
-        ledger["notes"] = [note for note in ledger["notes"] if note != _STALE]
     facts = host.facts(record.rows, ledger, usage, [*rows.notes, *record.notes()])
     if usage:
         facts["network"]["latency"] = {
@@ -161,33 +178,21 @@ async def _fusion(feed: Feed, link: StreamLink, files: ExitStack, listener: List
             "most": record.longest,
         }
     if terms.bits and facts["predict_bits"] > terms.bits:
-        facts["notes"].append(
-            f"the rows took {facts['predict_bits']:.4g} bits each, past --predict-bits {terms.bits:g}: every "
-            "agent must be heard at the start and when others come or go, and too few rows made up for that"
+        raise InputError(
+            f"the protocol's exchange changes from row to row, and took {facts['predict_bits']:.4g} bits for "
+            f"each, past --predict-bits {terms.bits:g}; allow that many"
         )
-    return facts | {"bad_rows": record.bad, "silent_rows": terms.silent_rows}
+    return facts | {"bad_rows": record.bad, "silent_rows": fusion.silent_rows, "row_bits": fusion.row_bits}
 
 
 def _terms(host: Host, listener: Listener) -> StreamTerms:
-    request, run, stored = host.call.request, host.call.study.run, host.call.trained.run.predict_bits
-    bits, asked = run.predict_bits if request.silence else None, "predict_bits" in request.conditions
-    if asked and not request.silence:
-        raise InputError("a stream meets --predict-bits by silence, so it cannot go with --no-silence")
-    if bits and is_masked(host.part):
-        reason = "masks cancel only if every agent sends on every row, so a masked stream has no silence"
-        if asked:
-            raise InputError(f"{reason} to meet --predict-bits by")
-        listener.note(f"{reason}, and may pass the run's --predict-bits")
-        bits = None
-    # A frame is whole bytes, so coarse codes save little, unless an output is many values.
+    call, members = host.call, host.members
+    run, silence = call.study.run, call.request.silence
+    bits = run.predict_bits if "predict_bits" in call.request.conditions else None
     if (
         bits
-        and host.part.codings
-        and (bits > (stored or bits) or all(own.width <= 1 for own in host.part.codings))
-    ):
-        host.forgo_codes()
-    if bits and (
-        spared := set(members := host.members) - set(worth_asking(host.part, members, host.call.agents, bits))
+        and silence
+        and (spared := set(members) - set(worth_asking(host.part, members, call.agents, bits)))
     ):
         host.spare(spared)
         listener.note(
@@ -195,15 +200,29 @@ def _terms(host: Host, listener: Listener) -> StreamTerms:
         )
     if not host.members:
         raise InputError("none of the agents that the model asks is left, so every answer would be the same")
-    rows = silent_rows(bits, len(host.members))
-    return StreamTerms(bits, rows, run.guard, DAY / run.rows_per_day)
+    return StreamTerms(bits, silence, run.guard, DAY / run.rows_per_day, call.network.loss)
+
+
+class _News:
+    """Picks the notes that have not been given yet, whatever their counts have since become."""
+
+    def __init__(self) -> None:
+        self._last, self._given = list[str](), set[str]()
+
+    def __call__(self, notes: list[str]) -> list[str]:
+        if notes == self._last:
+            return []
+        fresh = {key: note for note in notes if (key := _COUNT.sub("", note)) not in self._given}
+        self._last, self._given = notes, self._given | set(fresh)
+        return list(fresh.values())
 
 
 class _Record:
-    """Passes each answer on, says at once who is lost or taken back, and keeps counts for the end."""
+    """Passes each answer on, says at once what is amiss, and keeps counts for the end."""
 
-    def __init__(self, host: Host, fusion: FusionStream, listener: Listener) -> None:
-        self._host, self._fusion, self._listener = host, fusion, listener
+    def __init__(self, host: Host, fusion: FusionStream, feed: HostFeed, listener: Listener) -> None:
+        self._host, self._fusion, self._feed, self._listener = host, fusion, feed, listener
+        self._news = _News()
         self._names, self._classes = host.call.names, host.call.run.summary["classes"]
         self._timed, self._key = host.call.network.timed, host.call.trained.data.id
         columns = ["prediction", *(f"probability_{name}" for name in self._classes)]
@@ -211,19 +230,20 @@ class _Record:
         self.empty = dict.fromkeys(columns)
         self.rows = self.bad = self._nobody = 0
         self.waited = self.longest = 0.0
-        self._lacking, self._aside, self._dead = Counter[int](), set[int](), set[int]()
+        self._lacking, self._aside, self._unheard = Counter[int](), set[int](), set[int]()
 
-    def add(self, turn: Turn, said: RowAnswer | None, keyed: bool) -> None:
+    def add(self, turn: Turn, said: RowAnswer | None) -> None:
         self.rows += 1
         self._lacking.update(turn.lacking)
         if problems := [turn.problem] if said is None else said.problems:
             self.bad += 1
             for problem in dict.fromkeys(problems):
                 self._listener.note(f"{problem}".removesuffix(".") + "; its answer is left empty")
-        if said:
-            self._watch()
         answer = self._columns(said) if said and not problems else self.empty
-        self._listener.answered(self._ids(turn.id, answer) | answer if keyed else dict(answer), turn)
+        self._watch(turn)
+        self._listener.answered(
+            self._ids(turn.id, answer) | answer if self._feed.keyed else dict(answer), turn
+        )
 
     def _ids(self, id: str | None, answer: dict[str, Any]) -> dict[str, Any]:
         names = key_columns(self._key)
@@ -245,24 +265,35 @@ class _Record:
         answer["latency"] = round(said.latency, 6)
         return {name: answer.get(name, 0) for name in self.empty}
 
-    def _watch(self) -> None:
-        aside, dead = self._fusion.guard.aside if self._fusion.guard else set(), self._fusion.dead
+    def _watch(self, turn: Turn) -> None:
+        guard, unheard = self._fusion.guard, self._fusion.unheard
+        aside = set(guard.aside if guard else ())
         changes = (
-            (aside - self._aside, "the guard has set {} aside, as its sensors seem broken"),
+            (aside - self._aside, "the guard has set {} aside, as the other agents keep contradicting it"),
             (self._aside - aside, "the guard no longer sets {} aside"),
-            (
-                dead - self._dead,
-                f"{{}} has not been heard for {self._fusion.silent_rows} rows, and is taken for dead",
-            ),
-            (self._dead - dead, "{} is heard again"),
+            (unheard - self._unheard, f"{{}} has not been heard for {self._fusion.silent_rows} rows"),
+            (self._unheard - unheard, "{} is heard again"),
         )
-        for agents, message in changes:
-            for agent in sorted(agents):
-                self._listener.note(f"row {self.rows:,}: " + message.format(self._names[agent]))
-        self._aside, self._dead = aside, dead
+        self._aside, self._unheard = aside, unheard
+        notes = [note.format(self._names[agent]) for agents, note in changes for agent in sorted(agents)]
+        lasting = [
+            *self._feed.notes,
+            *self._host.nobody_notes(self._nobody),
+            *[_STALE] * self._fusion.is_stale,
+        ]
+        lasting += (
+            [guard.doubt(agent, self._names[agent]) for agent in sorted(guard.doubted)] if guard else []
+        )
+        if turn.lead is None:  # in Python, the caller knows whom it has left out
+            lasting += [
+                f"{self._names[rank - 1]} lacks a row, and the others answer" for rank in turn.lacking
+            ]
+        for note in notes + self._news(lasting):
+            self._listener.note(f"row {self.rows:,}: {note}")
 
     def notes(self) -> list[str]:
         notes = self._fusion.guard.notes(self._names) if self._fusion.guard else []
+        notes += [_STALE] * self._fusion.is_stale
         notes += [
             f"{self._names[rank - 1]} lacks {count:,} of the {self.rows:,} rows"
             for rank, count in sorted(self._lacking.items())

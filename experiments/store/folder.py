@@ -18,7 +18,7 @@ from colonnade.protocol.wire.ledger import Entry, Event
 from colonnade.settings.declared import names_edges
 from colonnade.settings.study import Study, from_tree
 
-FORMAT = 3
+FORMAT = 4
 SUMMARY, STUDY, LEDGER, HISTORY = "summary.json", "study.toml", "ledger.csv", "history.csv"
 MESSAGES, CELLS, TEST = "messages.csv", "cells.csv", "test.csv"
 UNFINISHED = "unfinished"  # the subfolder of a run that is under way, or was cut off

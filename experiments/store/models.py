@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.moved import current_path
+from colonnade.moved import RETIRED, current_path
 from colonnade.protocol import registry
 from colonnade.storable import CLASSES
 
@@ -105,7 +105,9 @@ def loads(data: bytes, name: str, trust: Collection[str] = ()) -> Any:
                 flat = np.frombuffer(members["arrays.bin"], dtype, math.prod(shape), start)
                 return flat.copy().reshape(shape, order=order)
             case "object":
-                return CLASSES[body[0]](**unpack({"dict": body[1]}))
+                kind, fields = body
+                kept = {key: unpack(item) for key, item in fields.items() if key not in RETIRED.get(kind, ())}
+                return CLASSES[kind](**kept)
         return foreign[body]
 
     try:

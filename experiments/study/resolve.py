@@ -5,7 +5,6 @@ is a partition by correlation, which needs the training rows.
 """
 
 import hashlib
-import inspect
 import json
 import os
 import sys
@@ -26,7 +25,7 @@ from colonnade.experiments.data.tables.typed import LIBSVM_TARGET, is_libsvm
 from colonnade.experiments.launchers import placement
 from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.agents import sharing_a_table, taking_part, with_files
-from colonnade.plugins import load_class, search_folder, suggestion
+from colonnade.plugins import load_class, search_folder, source_files, suggestion
 from colonnade.protocol import registry
 from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.graphs import SHAPES, Edge
@@ -124,8 +123,10 @@ def plugin_names(study: Study) -> list[str]:
 
 
 def _sources(study: Study) -> dict[str, str]:
-    files = {name: inspect.getfile(load_class(name)) for name in plugin_names(study)}
-    return {name: hashlib.sha256(Path(file).read_bytes()).hexdigest() for name, file in files.items()}
+    files = {name: source_files(load_class(name)) for name in plugin_names(study)}
+    return {
+        name: hashlib.sha256(b"".join(map(Path.read_bytes, own))).hexdigest() for name, own in files.items()
+    }
 
 
 def _check_protocol(study: Study) -> None:

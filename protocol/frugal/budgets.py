@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from colonnade import Agent, Codebook, Fusion, Grouped, InputError, Integers, Stepped
+from colonnade import Agent, Codebook, Fusion, Grouped, Integers, Stepped
 from colonnade.protocol.frugal import messages as say
 from colonnade.protocol.frugal import tuning as tuned
 
@@ -19,10 +19,7 @@ def divide(me: Fusion, meeting: int) -> tuple[int, float | None]:
     """
     bits, taken, headers = me.predict_bits, 0, tuned.HEADER_BITS * len(me.agents)
     least = math.ceil(100 * (headers + math.log2(3) + tuned.CODER_BITS)) / 100  # two answers and a gap
-    if bits is not None and bits < least:
-        raise InputError(
-            f"--predict-bits {bits:g} is too few for {len(me.agents)} agent(s); the least is {least:g}"
-        )
+    me.require_bits(least)
     if bits is None and me.lifetime and np.isfinite(me.left):
         each = 8 * max(me.left - meeting - naming_bytes(me, 0, least) - 1, 0) / me.lifetime
         balance = tuned.LIFETIME_BALANCE * len(me.agents)

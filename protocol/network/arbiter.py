@@ -13,8 +13,10 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
 
+from colonnade.errors import InputError
 from colonnade.protocol.network import notes
 from colonnade.protocol.network.medium import PARTIES, Medium, Transit
+from colonnade.protocol.network.meter import Meter
 from colonnade.protocol.network.notes import (
     FIRST_LANE,
     WORDS,
@@ -31,10 +33,9 @@ from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Absence, Usage
 from colonnade.protocol.wire.in_process import Deadlock
 from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.ledger import kept_apart
 from colonnade.protocol.wire.link import Link, Wait, describe
 
-SPELL = 1.5  # patiences offline: an agent misses one deadline, and is back for the roll call
+SPELL = 1.5  # patiences offline, at most: an agent misses one deadline, and a roll call brings it back
 
 
 @dataclass(eq=False, slots=True)
@@ -74,7 +75,7 @@ class Arbiter:
         self._order = itertools.count()
         self._longest_wait, self._stirred = 0.0, False
         self._ruling: tuple[Ruling, bytes | None] | None = None
-        self.spent = 0  # of the budget, by all parties, since training began
+        self.meter = Meter()
 
     async def rule(self, deeds: list[AnyDeed], frames: list[bytes]) -> tuple[Ruling, bytes | None]:
         """Go on until the fusion rank's own wait, the last of these deeds, is over."""
@@ -85,7 +86,7 @@ class Arbiter:
                 await self._act(self._due.popleft())
             elif not self._advance():
                 self._stop()
-                return Ruling(self.medium.now, over=True), None
+                return Ruling(self.medium.now, over=True, withheld=self.meter.withheld[FUSION]), None
         ruling, self._ruling = self._ruling, None
         assert ruling is not None
         return ruling
@@ -117,28 +118,29 @@ class Arbiter:
 
     async def _send(self, rank: int, deed: Send) -> None:
         pair = self._pairs[rank, deed.to]
-        pair.posted += deed.copies
+        pair.posted += 1 + len(deed.resent)
         mail, self._stirred = _Mail(pair.posted), True
         if rank == FUSION:
-            frames = [self._own.popleft()] * deed.copies
+            self._held[mail] = deed.copies(self._own.popleft())
         elif deed.to == FUSION:
-            frames = [await Wait(FUSION, rank, "a frame", self.link.round) for _ in range(deed.copies)]
-        if FUSION in (rank, deed.to):
-            self._held[mail] = frames
-        if pair.forsaken[deed.lane]:
+            wait = Wait(FUSION, rank, "a frame", self.link.round)
+            self._held[mail] = [await wait for _ in range(1 + len(deed.resent))]
+        admitted = self.meter.admits(rank, deed)
+        if deed.abandoned or not admitted:
+            self._drop(deed.to, mail)
+        elif pair.forsaken[deed.lane]:
             pair.forsaken[deed.lane] -= 1
             self._drop(deed.to, mail)
         else:
             pair.lanes[deed.lane].append(mail)
-        if deed.lane != FIRST_LANE and not kept_apart("", (rank, deed.to), self.link.holder):
-            self.spent += deed.size
         arrive = partial(self._arrive, deed.to, mail)
         if deed.phase == "monitor":
             arrive()
-        else:
+        elif admitted:
             identity = (deed.phase, rank, deed.to, deed.place)
             sheltered = (deed.phase, deed.lane) == ("setup", FIRST_LANE)
-            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, sheltered))
+            tries = 1 + len(deed.resent) if deed.abandoned else None
+            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, sheltered, tries))
 
     def _arrive(self, rank: int, mail: _Mail) -> None:
         mail.arrived = self.medium.now
@@ -159,7 +161,11 @@ class Arbiter:
     def _deliver(self, rank: int) -> None:
         """End a party's wait if a frame that it waits for is in: the earliest, or the lower rank's."""
         waiting = self._waiting.get(rank)
-        if waiting is None or not isinstance(wait := waiting.wait, Await):
+        if waiting is None:
+            return
+        if isinstance(wait := waiting.wait, Away):
+            if self._arrived(rank, [(FUSION, WORDS)]):
+                self._give_up(rank, False)
             return
         lanes = [(source, wait.lane) for source in wait.sources]
         ready = self._arrived(rank, [(FUSION, WORDS)] * wait.listens) or self._arrived(rank, lanes)
@@ -178,7 +184,8 @@ class Arbiter:
     def _give_up(self, rank: int, stalled: bool) -> None:
         waiting = self._waiting[rank]
         if isinstance(wait := waiting.wait, Away):
-            self.usage.offline.append(Absence(rank, waiting.since, self.medium.now))
+            if self.medium.now > waiting.since:
+                self.usage.offline.append(Absence(rank, waiting.since, self.medium.now))
             self.medium.switch_on(rank)
         elif not wait.keep_late:
             pair = self._pairs[wait.sources[0], rank]
@@ -207,6 +214,8 @@ class Arbiter:
             self._stirred = False
             for rank in hopeless:
                 self._give_up(rank, True)
+        elif self._running and self.meter.ran_out and not self.network.loses_parties:
+            raise InputError(f"the budget of {self.meter.budget:,} bytes ran out, retries included; raise it")
         elif FUSION in self._running or (self._running and not self.network.loses_parties):
             waits = (
                 f"{describe(rank)} waits for {' or '.join(map(describe, waiting.wait.sources))}"
@@ -220,9 +229,16 @@ class Arbiter:
 
     def _next_deadline(self) -> float:
         deadlines = self._deadlines
-        while deadlines and self._waiting.get(deadlines[0][1]) is not deadlines[0][3]:
-            heapq.heappop(deadlines)
-        return deadlines[0][0] if deadlines else math.inf
+        earliest = self.medium.quiet_at + (self.network.patience or 0)  # at which a patience can run out
+        while deadlines:
+            until, rank, order, waiting = deadlines[0]
+            if self._waiting.get(rank) is not waiting:
+                heapq.heappop(deadlines)
+            elif isinstance(waiting.wait, Await) and waiting.wait.patient and until < earliest:
+                heapq.heapreplace(deadlines, (earliest, rank, order, waiting))
+            else:
+                return until
+        return math.inf
 
     def _hopeless(self, last: bool) -> list[int]:
         return [
@@ -258,4 +274,5 @@ class Arbiter:
             for mail in itertools.chain(*pair.lanes.values()):
                 self._drop(rank, mail)
         for rank in self.parties[1:]:
-            self._tell(rank, Ruling(self.medium.now, leftovers[rank], over=True), [])
+            withheld = self.meter.withheld[rank]
+            self._tell(rank, Ruling(self.medium.now, leftovers[rank], over=True, withheld=withheld), [])

@@ -1,13 +1,16 @@
 """One party's end of the virtual clock. It notes what the party does, and asks the arbiter how waits end."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import TypeVar
 
 from colonnade.protocol.network import notes
 from colonnade.protocol.network.arbiter import Arbiter
+from colonnade.protocol.network.meter import WITHHELD
 from colonnade.protocol.network.notes import (
     FIRST_LANE,
     WORDS,
@@ -23,7 +26,9 @@ from colonnade.protocol.network.notes import (
 from colonnade.protocol.network.setup import SPEED, Network
 from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import Link, Wait
+from colonnade.protocol.wire.ledger import Event
+from colonnade.protocol.wire.link import Link
+from colonnade.protocol.wire.waiting import Deadline, Wait
 
 Outcome = TypeVar("Outcome")
 
@@ -35,7 +40,8 @@ class Halted(BaseException):
 class Clock:
     """Every party starts one at the same point of a job, and awaits `stop` at the same point."""
 
-    def __init__(self, link: Link, network: Network) -> None:
+    def __init__(self, link: Link, network: Network, metered: bool = False) -> None:
+        self._metered = metered
         self.link, self.network, self.rank = link, network, link.rank
         self.now, self.patience, self.lane = 0.0, network.patience, FIRST_LANE
         self.arbiter = Arbiter(link, network) if self.rank == FUSION else None
@@ -44,7 +50,7 @@ class Clock:
         self.crashed = self.over = False
         self.frames_left: float = math.inf  # before it crashes
         self._deeds: list[AnyDeed] = []
-        self._outbox: list[tuple[int, bytes, int]] = []  # receiver, frame, copies
+        self._outbox: list[tuple[Send, bytes]] = []
         self._places = Counter[tuple[str, int]]()
         link.clock, link.uplinks = self, network.graph.uplinks if network.graph else None
 
@@ -67,14 +73,18 @@ class Clock:
         finally:
             self.lane = before
 
-    def send(self, receiver: int, frame: bytes, phase: str) -> int:
-        place, links = self._places[phase, receiver], self.network.links
+    def send(self, event: Event, frame: bytes, most: float = math.inf) -> tuple[list[int], bool]:
+        receiver, phase, links = event.peer, event.phase, self.network.links
+        place = self._places[phase, receiver]
         self._places[phase, receiver] += 1
         stays_home = phase == "monitor" or links.site(self.rank) == links.site(receiver)
-        retries = 0 if stays_home else self.network.retries((phase, self.rank, receiver, place), 0)
-        self._deeds.append(Send(receiver, self.lane, phase, place, len(frame), 1 + retries))
-        self._outbox.append((receiver, frame, 1 + retries))
-        return retries
+        resent = [] if stays_home else self.network.resent((phase, self.rank, receiver, place), 0, len(frame))
+        afforded = resent[: bisect_right(list(accumulate(resent)), most - len(frame))]
+        entry = len(self.link.events) - 1 if self._metered and self.link.charges(event) else None
+        deed = Send(receiver, self.lane, phase, place, len(frame), afforded, entry, afforded != resent)
+        self._deeds.append(deed)
+        self._outbox.append((deed, frame))
+        return afforded, not deed.abandoned
 
     def sent(self) -> None:
         self.frames_left -= 1
@@ -98,21 +108,24 @@ class Clock:
     async def begin_round(self) -> None:
         if self.rank != FUSION and self.network.is_offline(self.rank, self.lane, self.link.round):
             await self._wait(Away())
-            await self.take(Wait(self.rank, FUSION, "", 0), [], self.now)  # a word may have come meanwhile
+            await self.take(Wait(self.rank, FUSION, "", 0), [], Deadline(self.now))  # for a word, meanwhile
 
     async def listen(self) -> None:
         """Wait for words alone, until one unwinds the party or the clock stops."""
         await self.take(Wait(self.rank, FUSION, "", 0), [], None)
 
     async def take(
-        self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False
+        self, wait: Wait, sources: Sequence[int], deadline: Deadline | None, keep_late: bool = False
     ) -> tuple[int, bytes] | None:
-        watchful = until is None and self.on_silence is not None
+        watchful = deadline is None and self.on_silence is not None
         while True:
-            deadline = self.now + (self.patience or math.inf) if watchful else until
+            deadline = Deadline(self.now + (self.patience or math.inf), True) if watchful else deadline
+            until, patient = (max(deadline.time, self.now), deadline.patient) if deadline else (None, False)
             last, keep = watchful or self.lane == WORDS, keep_late or watchful or not sources
             listens = self.on_word is not None
-            ruling, frame = await self._wait(Await(list(sources), self.lane, deadline, keep, listens, last))
+            ruling, frame = await self._wait(
+                Await(list(sources), self.lane, until, keep, listens, last, patient)
+            )
             if frame is not None and ruling.word and self.on_word:
                 self.on_word(frame)
             elif frame is not None and ruling.source is not None:
@@ -131,7 +144,7 @@ class Clock:
     async def _ask(self, deed: AnyDeed) -> tuple[Ruling, bytes | None]:
         self._deeds.append(deed)
         if self.arbiter:
-            deeds, frames = self._deeds, [frame for _, frame, _ in self._outbox]
+            deeds, frames = self._deeds, [frame for _, frame in self._outbox]
             self._deeds, self._outbox = [], []
             ruling, frame = await self.arbiter.rule(deeds, frames)
         else:
@@ -142,13 +155,16 @@ class Clock:
                 for _ in range(count):
                     frame = await Wait(self.rank, source, "a frame", self.link.round)
         self.now, self.over = ruling.time, ruling.over
+        for first, copies in ruling.withheld:
+            for at, event in enumerate(self.link.events[first : first + copies], first):
+                self.link.events[at] = event._replace(phase="monitor", kind=WITHHELD + event.kind)
         return ruling, None if ruling.source is None else frame
 
     def _flush(self) -> None:
         notes.post(self.link, FUSION, self._deeds)
-        for receiver, frame, copies in self._outbox:
-            for _ in range(copies):
-                self.link.post(receiver, frame)
+        for deed, frame in self._outbox:
+            for copy in deed.copies(frame):
+                self.link.post(deed.to, copy)
         self._deeds, self._outbox = [], []
 
 

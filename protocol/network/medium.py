@@ -38,6 +38,7 @@ class Transit:
     arrive: Action
     identity: tuple[object, ...] = ()  # from which its losses are drawn
     sheltered: bool = False  # from parties' faults, as the handshake is, since it needs everyone
+    given_up_after: int | None = None  # so many tries on the first hop, all of them lost
     hops: int = 0  # so far
     route: list[int] | None = None  # the nodes still to come, the next one last
 
@@ -51,6 +52,7 @@ class _Hop(NamedTuple):
     latency: float
     on_air: float  # bytes
     joules_a_bit: float  # to send
+    healthy: bool  # neither end is slow
 
 
 class Medium:
@@ -58,6 +60,7 @@ class Medium:
         nodes = len(network.names) + 1
         self.network, self.now, self.usage = network, 0.0, Usage.of(nodes)
         self.dead = frozenset(dead)
+        self.quiet_at = 0.0  # when the frames between healthy parties will have passed their present hops
         self._offline: dict[int, list[Action]] = {}  # with the hops that wait for each
         self._events: list[tuple[float, int, int, int, Action]] = []
         self._order = itertools.count()
@@ -121,9 +124,9 @@ class Medium:
         if (onward := frame.route[-1]) != end and onward in self._offline and not frame.sheltered:
             self._offline[onward].append(partial(self._forward, frame, node))
         else:
-            retries = self.network.retries(frame.identity, frame.hops)
+            tries = [frame.size, *self.network.resent(frame.identity, frame.hops, frame.size)]
             frame.hops += 1
-            self._transmit(frame, node, frame.route.pop(), retries)
+            self._transmit(frame, node, frame.route.pop(), tries[: frame.given_up_after])
 
     def _describe_hop(self, node: int, onward: int, size: int, sheltered: bool) -> _Hop | None:
         network = self.network
@@ -133,25 +136,34 @@ class Medium:
         metres = network.graph.length(node, onward) if network.graph else network.radio.metres
         length, delay = slow * link.length(size), slow * link.delay(size)
         air = link.expected_bytes(size), network.radio.sending(metres)
-        return _Hop(length, length * (1 / link.duty - 1), delay, slow * link.latency, *air)
+        return _Hop(length, length * (1 / link.duty - 1), delay, slow * link.latency, *air, slow == 1)
 
-    def _transmit(self, frame: Transit, node: int, onward: int, retries: int) -> None:
-        if (hop := self._hop(node, onward, frame.size, frame.sheltered)) is None:
+    def _transmit(self, frame: Transit, node: int, onward: int, tries: list[int]) -> None:
+        """`tries` are the bytes of this one and of those still to come."""
+        if (hop := self._hop(node, onward, tries[0], frame.sheltered)) is None:
             return self._forward(frame, onward)
         usage, site = self.usage, self.network.links.site(node)
         start = max(self.now, self._sending[site])
         self._sending[site], reach = start + hop.length + hop.silence, start + hop.delay
-        usage.sent(node, onward, frame.size, hop.on_air, hop.joules_a_bit)
-        if retries:
+        usage.sent(node, onward, tries[0], hop.on_air, hop.joules_a_bit)
+        if tries[1:]:
             usage.retries += 1
-            again = partial(self._transmit, frame, node, onward, retries - 1)
-            self.at(reach + hop.length + hop.latency, FRAMES, node, again)
-        elif frame.sheltered or onward not in self.dead:
-            usage.received(onward, frame.size, hop.on_air, self.network.radio.electronics)
+            again = partial(self._transmit, frame, node, onward, tries[1:])
+            self.at(self._busy_until(hop, reach + hop.length + hop.latency), FRAMES, node, again)
+        elif not frame.given_up_after and (frame.sheltered or onward not in self.dead):
+            whole = self._hop(node, onward, frame.size, frame.sheltered) or hop
+            usage.received(onward, frame.size, whole.on_air, self.network.radio.electronics)
             reach = self._latest[node, onward] = max(reach, self._latest[node, onward])
-            self.at(reach, FRAMES, node, partial(self._take_in, frame, onward, hop.length))
+            self.at(self._busy_until(hop, reach), FRAMES, node, partial(self._take_in, frame, onward, hop))
 
-    def _take_in(self, frame: Transit, node: int, length: float) -> None:
+    def _take_in(self, frame: Transit, node: int, hop: _Hop) -> None:
         site = self.network.links.site(node)
-        self._receiving[site] = max(self._receiving[site], self.now) + length
-        self.at(self._receiving[site], FRAMES, node, partial(self._forward, frame, node))
+        self._receiving[site] = max(self._receiving[site], self.now) + hop.length
+        self.at(
+            self._busy_until(hop, self._receiving[site]), FRAMES, node, partial(self._forward, frame, node)
+        )
+
+    def _busy_until(self, hop: _Hop, time: float) -> float:
+        if hop.healthy:
+            self.quiet_at = max(self.quiet_at, time)
+        return time

@@ -24,7 +24,13 @@ class Send(Deed, tag=0):
     phase: str
     place: int  # among the frames of that phase to that party
     size: int
-    copies: int  # that the transport carries, retries included
+    resent: list[int]  # the bytes of each retry on the first hop; the transport carries those too
+    charged: int | None = None  # under a meter: where the frame stands in its sender's ledger
+    abandoned: bool = False  # the sender could afford no more retries, so it never arrives
+
+    def copies(self, frame: bytes) -> list[bytes]:
+        """What the transport carries. The receiver takes the last."""
+        return [*(frame[:size] for size in self.resent), frame]
 
 
 class Busy(Deed, tag=1):
@@ -38,6 +44,7 @@ class Await(Deed, tag=2):
     keep_late: bool = True
     listens: bool = False  # a word from the fusion rank ends the wait too
     last: bool = False  # at infinity, it gives up only after all other waits have
+    patient: bool = False  # it also lasts for a patience after the last frame between healthy parties
 
 
 class Away(Deed, tag=3):
@@ -59,6 +66,7 @@ class Ruling(msgspec.Struct, array_like=True, omit_defaults=True):
     word: bool = False
     stalled: bool = False  # it gave up when nothing else could happen
     over: bool = False  # the clock has stopped
+    withheld: list[tuple[int, int]] = []  # then, of each frame that the meter stopped, its place and copies
 
 
 AnyDeed = Send | Busy | Await | Away | Crash | Done

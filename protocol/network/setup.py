@@ -9,6 +9,7 @@ from colonnade.errors import InputError
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.faults import OF_SENSORS, Fault, chance, parse_faults
 from colonnade.protocol.network.graphs import Edge, Graph, make_graph
+from colonnade.protocol.network.retries import SEGMENT, resent_segments
 
 SPEED = 1e6  # values of its table that a party fits in a second
 
@@ -36,6 +37,7 @@ class Network:
     faults: tuple[Fault, ...] = ()  # of the network, and of sensors
     patience: float | None = None  # seconds
     radio: Radio = Radio()
+    limited: bool = False  # whether a limit of bytes or bits must hold, retries included
 
     @property
     def timed(self) -> bool:
@@ -74,6 +76,12 @@ class Network:
         if not self.loss:
             return 0
         return int(math.log(1 - chance(self.seed, "loss", frame, hop)) / math.log(self.loss))
+
+    def resent(self, frame: tuple[object, ...], hop: int, size: int) -> list[int]:
+        """The bytes of each of those retries."""
+        if self.limited and self.loss and size > SEGMENT:
+            return resent_segments(size, self.loss, int(2**48 * chance(self.seed, "loss", frame, hop)))
+        return [size] * self.retries(frame, hop)
 
     def is_offline(self, rank: int, *round: int) -> bool:
         return bool(self.offline) and chance(self.seed, "offline", rank, round) < self.offline

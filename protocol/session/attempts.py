@@ -1,29 +1,36 @@
 """Training carries on when agents fail, whatever the protocol, and with no code of the protocol's own.
 
 1. When the fusion rank has waited out its patience, it calls the roll. An agent answers as soon as it is
-   waiting for anything. If all do, the wait goes on.
+   waiting for anything. If all do, the wait goes on. Patience does not run while healthy parties' frames
+   travel.
 2. Otherwise the protocol starts again among those who answered, renumbered from 1, with what is left of the
    budget. So the model is that of a clean run without the others.
 3. An attempt is finished once every member has said so. If an agent that was given up has answered by then,
    it is taken back for a further attempt, once. Should that fail, the finished one stands.
 4. Under a budget, a tenth is kept for a new start. An attempt that all the survivors have finished is kept
-   if less than half is left, with the lost agent absent from every prediction.
+   if less than half is left, with the lost agent absent from every prediction. Roll calls may take half of
+   that tenth; after that the roll is called only when nothing else can happen. The meter does the rest.
 5. Under masks no agent is taken back, and no such attempt is kept: their sums would differ by one agent's.
 """
 
 import json
 import struct
+import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from colonnade.errors import ExpectedError
 from colonnade.protocol.network.clock import Clock, Halted
 from colonnade.protocol.network.notes import WORDS
 from colonnade.protocol.network.usage import Absence, Usage
 from colonnade.protocol.session.budget import Reserve
+from colonnade.protocol.session.handshake import tell, told
+from colonnade.protocol.session.job import Job
 from colonnade.protocol.wire.frames import HEADER
 from colonnade.protocol.wire.in_process import Deadlock
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -37,7 +44,8 @@ ENDING = Kind("ending", "down", "bytes")
 KINDS = (CALL, HERE, START, FINISHED, ENDING)
 
 SPARE_SHARE = 0.1  # of a budget
-_WORDS_AN_AGENT = 3 * HEADER + 1  # for one roll call, and to say that it has finished
+_CALL_AN_AGENT = 2 * HEADER + 1  # bytes
+_WORDS_AN_AGENT = _CALL_AN_AGENT + HEADER  # for one roll call, and to say that it has finished
 _START = struct.Struct("<HQ")
 
 Trained = TypeVar("Trained")
@@ -70,16 +78,16 @@ class _NewStart(BaseException):
         self.number, self.members = number, members
 
 
-async def carry_on(
-    link: Link, clock: Clock | None, attempt: Attempt[Trained], masked: bool
-) -> Ending[Trained]:
+async def carry_on(link: Link, clock: Clock | None, attempt: Attempt[Trained], job: Job) -> Ending[Trained]:
     """Every party's way through training. The clock is stopped at its end."""
+    if clock and clock.arbiter and job.given.budget is not None:
+        clock.arbiter.meter.budget = job.given.budget
     if clock is None or not clock.network.loses_parties:
         trained = await attempt(Reserve())
         return Ending(trained, usage=await clock.stop() if clock else None)
     clock.frames_left = clock.network.crashes.get(link.rank, np.inf)
     if link.rank == FUSION:
-        return await _Leader(link, clock, attempt, masked).lead()
+        return await _Leader(link, clock, attempt, job.masked).lead()
     return await _Member(link, clock, attempt).follow()
 
 
@@ -99,11 +107,21 @@ def _speaking(link: Link, clock: Clock, lane: int = WORDS) -> Iterator[None]:
         link.spent, link.guarded, clock.frames_left = before
 
 
+def _described(error: Exception) -> str:
+    """A refusal as it is, and a bug with its kind and place."""
+    if isinstance(error, ExpectedError | Deadlock):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"in {place.name}, line {place.lineno} of {Path(place.filename).name}"
+    return f"{type(error).__name__}: {error} ({where})"
+
+
 class _Member(Generic[Trained]):
     def __init__(self, link: Link, clock: Clock, attempt: Attempt[Trained]) -> None:
         self.link, self.clock, self.attempt = link, clock, attempt
         self.everyone, self.number = tuple(range(1, link.parties)), 1
         self.finished: dict[int, Trained] = {}
+        self.failure: str | None = None  # why its half could not start again
 
     async def follow(self) -> Ending[Trained]:
         link, members = self.link, self.everyone
@@ -117,6 +135,7 @@ class _Member(Generic[Trained]):
                 except _NewStart as start:
                     self.number, members = start.number, start.members
         await self.clock.stop()
+        tell(link, self.failure)
         with link.during("monitor"):
             number, kept, away = json.loads((await link.receive(FUSION, ENDING)).tobytes())
         trained = None if link.rank in away else self.finished.get(number)
@@ -128,9 +147,10 @@ class _Member(Generic[Trained]):
         try:
             with link.among(members), clock.in_lane(2 * number):
                 self.finished[number] = await self.attempt(_reserve(link))
-        except Exception:
+        except Exception as error:
             if number == 1:
                 raise
+            self.failure = _described(error)
             return  # the protocol cannot do with what remains, which the fusion rank finds by waiting
         with _speaking(link, clock, 2 * number + 1):
             link.send(FUSION, FINISHED, [])
@@ -154,7 +174,10 @@ class _Leader(Generic[Trained]):
         self.silent: dict[int, float] = {}  # who has a roll call to answer, and when it was given up
         self.returned: list[Absence] = []
         self.kept, self.notes = 0, list[str]()  # the attempt that stands
-        self._before = link.spent
+        self.failure: str | None = None  # why the last attempt could not be made
+        self.called = 0  # bytes of roll calls
+        assert clock.arbiter is not None
+        self.meter = clock.arbiter.meter
 
     async def lead(self) -> Ending[Trained]:
         link, clock = self.link, self.clock
@@ -176,7 +199,7 @@ class _Leader(Generic[Trained]):
             link.send(self.everyone, ENDING, json.dumps([self.kept, whole, away]).encode())
         lost = [*(Absence(*item) for item in self.silent.items()), *self.returned, *usage.offline]
         lost.sort(key=lambda absence: (absence.at, absence.rank))
-        notes = self.notes + self._describe(members, away, usage)
+        notes = self.notes + await self._failures() + self._describe(members, away, usage)
         return Ending(self.trained.get(self.kept), whole, away, lost, notes, usage)
 
     async def _attempt_until_one_stands(self) -> None:
@@ -196,7 +219,7 @@ class _Leader(Generic[Trained]):
             except Exception as error:
                 if number == 1:
                     raise
-                self.notes.append(f"training could not start again with {len(members)} agent(s): {error}")
+                self.failure = _described(error)
                 return
             else:
                 self.kept, cost = number, self._spent - spent
@@ -205,7 +228,19 @@ class _Leader(Generic[Trained]):
             if members := tuple(rank for rank in self.everyone if rank not in self.silent):
                 self._announce(number + 1, members)
             elif not self.kept:
-                self.notes.append("every agent was lost")
+                self.notes.append("the budget ran out" if self.meter.ran_out else "every agent was lost")
+
+    async def _failures(self) -> list[str]:
+        """An agent's exception is the cause, where the fusion rank's own is only that it waited in vain."""
+        causes = {await told(self.link, rank): self.names[rank - 1] for rank in reversed(self.everyone)}
+        causes.pop(None, None)
+        found = [f"{name} failed with {cause}" for cause, name in causes.items() if cause != self.failure]
+        found += (
+            [self.failure] if self.failure and not (found and self.failure.startswith("deadlock")) else []
+        )
+        return [
+            f"training could not start again with {len(self.teams[-1])} agent(s): {cause}" for cause in found
+        ]
 
     async def _attempt(self, number: int, members: tuple[int, ...]) -> None:
         link, clock = self.link, self.clock
@@ -218,27 +253,32 @@ class _Leader(Generic[Trained]):
 
     def _announce(self, number: int, members: tuple[int, ...]) -> None:
         """Those who were in the last attempt hear it too, so that a late one stops."""
-        link, told = self.link, sorted({*self.teams[-1], *members})
+        link, hearers = self.link, sorted({*self.teams[-1], *members})
         bits = np.packbits(np.isin(np.arange(link.parties), members)).tobytes()
-        spent = self._spent + len(told) * (HEADER + _START.size + len(bits))
+        spent = self._spent + len(hearers) * (HEADER + _START.size + len(bits))
         with _speaking(link, self.clock):
-            link.send(told, START, _START.pack(number, spent) + bits)
+            link.send(hearers, START, _START.pack(number, spent) + bits)
         link.spent = spent
+        if link.terms.budget is not None:
+            self.meter.open_lane = 2 * len(self.teams) + 2
 
     async def _call_roll(self, stalled: bool) -> None:
         link, finished = self.link, dict[int, bool]()
         called = range(1, link.parties)
+        if not stalled and self.called and self.called > SPARE_SHARE / 2 * (link.terms.budget or np.inf):
+            return
+        self.called += len(called) * _CALL_AN_AGENT
         with _speaking(link, self.clock):
             link.send(called, CALL, [])
-            until = link.now + (link.patience or np.inf)
+            deadline = link.deadline()
             for again in (False, True):
                 for agent in (agent for agent in called if agent not in finished):
-                    if answer := await link.receive_first([agent], HERE, max(until - link.now, 0)):
+                    if answer := await link.receive_first([agent], HERE, deadline):
                         finished[agent] = bool(answer[1][0])
                 # If all are silent they are more likely busy than gone, so the first answer is waited for.
                 if finished or again or not (answer := await link.receive_first(called, HERE, np.inf)):
                     break
-                finished[answer[0]], until = bool(answer[1][0]), link.now + (link.patience or np.inf)
+                finished[answer[0]], deadline = bool(answer[1][0]), link.deadline()
         if len(finished) < len(called):
             self.silent |= {link.ranks[agent]: link.now for agent in called if agent not in finished}
             raise _Missing(finished)
@@ -256,8 +296,8 @@ class _Leader(Generic[Trained]):
 
     @property
     def _spent(self) -> int:
-        assert self.clock.arbiter is not None
-        return self._before + self.clock.arbiter.spent
+        """Retries are left out, as the protocol's budget is already short of them."""
+        return self.meter.spent - self.meter.retried
 
     @property
     def _left(self) -> float:

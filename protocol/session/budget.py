@@ -1,9 +1,11 @@
 """One party's side of the budget. A protocol plans for it, watches it itself, or else is paced."""
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from colonnade.errors import InputError
 from colonnade.protocol.session.pacing import Pacer
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.link import Link
+
+if TYPE_CHECKING:
+    from colonnade.protocol.session.job import Job
 
 PLAN = Kind("plan", "down", "control")
 LEAST_SAMPLE = 8  # rows; a budget that buys fewer is refused
@@ -32,9 +37,9 @@ class Reserve(NamedTuple):
 
 
 class Budget:
-    def __init__(self, link: Link, least: Callable[[int], int] | None, reserve: Reserve) -> None:
+    def __init__(self, link: Link, job: Job, least: Callable[[int], int] | None, reserve: Reserve) -> None:
         """`least` gives a budget that leaves so many bytes, where what is spent first grows with it."""
-        self.link, self.total = link, link.terms.budget
+        self.link, self.total, self._job = link, link.terms.budget, job
         self.pacer: Pacer | None = None
         self.rounds: int | None = None  # as planned
         self.fewer_rows = self.fewer_rounds = False  # than the protocol asked its plan for
@@ -56,8 +61,8 @@ class Budget:
             needed = math.ceil((self.link.spent - self._before - self._spare + size) / (1 - self._share))
             least = self._least(needed) if self._least else self._before + needed
             raise InputError(
-                f"a budget of {self.total:,} bytes is too small for any exchange; "
-                f"the least that would do is {least} bytes"
+                f"a budget of {self._job.given.budget:,} bytes is too small for any exchange; "
+                f"the least that would do is {self._job.least_budget(least)} bytes"
             )
 
     async def plan(self, size: int, rounds: int, cost: Cost) -> tuple[int, int]:

@@ -66,8 +66,8 @@ def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Li
 
 
 async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
-    columns = site.columns()
-    clock = Clock(link, job.network) if job.network else None
+    job, columns = job.as_planned(), site.columns()
+    clock = _clock(link, job)
     places, kept = await handshake.greet(link, job.align, job.seal, columns)
     if not len(places):
         await _stop(clock)
@@ -110,8 +110,8 @@ async def train_agent(link: Link, job: Job, site: AgentSite) -> None:
 
 
 async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
-    known, met = site.labels(), Handshake(link, job.align, range(1, link.parties))
-    clock = Clock(link, job.network) if job.network else None
+    job, known, met = job.as_planned(), site.labels(), Handshake(link, job.align, range(1, link.parties))
+    clock = _clock(link, job)
     present = await met.hear(job.seal, known.rows, known.ids)
     kept = masking.kept_rows(job, present)
 
@@ -152,8 +152,16 @@ async def train_fusion(link: Link, job: Job, site: FusionSite) -> Report | None:
     if sent:
         result.exposure = await audit.as_fusion(job, sent, knowledge, (view.outcomes, split.test_outcomes))
     ledger, news = await collect(link)
-    result.notes += check_cost(ledger, job)
+    check_cost(ledger, job.given, len(split.test))
     return Report(result, ledger, news)
+
+
+def _clock(link: Link, job: Job) -> Clock | None:
+    if (network := job.network) is None:
+        return None
+    return Clock(
+        link, network, metered=job.budget is not None and bool(network.loss or network.loses_parties)
+    )
 
 
 async def _stop(clock: Clock | None) -> None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from colonnade.errors import InputError
 from colonnade.metrics import NAMES, check_metric
+from colonnade.protocol.network import retries
 from colonnade.protocol.session.answers import bits
+from colonnade.protocol.session.answers.allotting import BATCH
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire.codecs import F32, Codec
 from colonnade.protocol.wire.frames import MAX_FRAME
@@ -63,6 +66,33 @@ class Job:
     masked: bool = False
     own_files: bool = False  # whether any agent has a file that the others cannot read
     seal: bytes = b""  # a digest of all that the parties must have in common
+    stated: Job | None = None  # the job as it was given, where this one's limits leave room for retries
+
+    def as_planned(self) -> Job:
+        """The job that protocols see. Its limits are short of what lost frames may add."""
+        if self.network is None or (self.budget is None and self.predict_bits is None):
+            return self
+        budget, bits, loss = self.budget, self.predict_bits, self.network.loss
+        return replace(
+            self,
+            budget=budget and retries.arriving(budget, loss),
+            predict_bits=bits and (8 * retries.arriving(bits * BATCH / 8, loss) / BATCH if loss else bits),
+            network=replace(self.network, limited=True),
+            stated=self,
+        )
+
+    @property
+    def given(self) -> Job:
+        return self.stated or self
+
+    def least_budget(self, planned: int) -> int:
+        """The `--budget` of which a protocol can plan on so many bytes."""
+        return retries.needed(planned, self.network.loss) if self.network else planned
+
+    def least_bits(self, planned: float) -> float:
+        """Likewise for `--predict-bits`."""
+        lossy = self.network and self.network.loss
+        return 8 * self.least_budget(math.ceil(planned * BATCH / 8)) / BATCH if lossy else planned
 
     def protocol_for(self, classes: int) -> Protocol:
         return self.protocol if isinstance(self.protocol, Protocol) else self.protocol(task_of(classes))

@@ -16,12 +16,15 @@ from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.session import leaks
 from colonnade.protocol.session.answers import bits
-from colonnade.protocol.session.answers.guard import AgentGuard, Consensus, FusionGuard, Habits
+from colonnade.protocol.session.answers.consensus import Consensus
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.habits import Habits
 from colonnade.protocol.session.answers.sensors import Breaker
 from colonnade.protocol.session.constant import FAR_WORSE, Comparison, compare, verdict
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.session.prediction import ANSWER, AgentPart, FusionPart, Prediction, answer, ask
+from colonnade.protocol.session.privacy.keys import about
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.streams import generator
 from colonnade.protocol.wire.kinds import FUSION, Kind
@@ -100,6 +103,10 @@ class Examinee:
             self.part, coding=await bits.take_coding(self.link, self.job, self.part, self.train)
         )
 
+    async def answer_training(self, rows: np.ndarray) -> None:
+        with about(self.link, rows):
+            await answer(self.link, self.part, self.train.take(rows))
+
     async def finish(self, me: Agent, model: Any) -> None:
         link, job = self.link, self.job
         self.part = replace(self.part, model=model, habits=Habits.learn(self.part.encoder, self.train))
@@ -109,7 +116,7 @@ class Examinee:
             guard = AgentGuard(self.part.habits) if job.guard else None
             await clocked(link, job.network, answer(link, self.part, test, guard))
         link.phase, link.heard = "monitor", self.heard
-        await answer(link, self.part, self.train.take(spot_rows(self.job, len(self.train))))
+        await self.answer_training(spot_rows(self.job, len(self.train)))
         link.heard = None
         if job.monitor and not job.masked:
             await answer(link, self.part, self.train)

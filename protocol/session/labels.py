@@ -105,8 +105,8 @@ def share(link: Link, job: Job, split: Split, journal: Journal) -> Labelling:
         )
         if before + price(count) > job.budget:
             raise InputError(
-                f"a budget of {job.budget:,} bytes is too small to send the labels of {count} rows, which "
-                f"alone needs {before + price(count):,}; raise --budget"
+                f"a budget of {job.given.budget:,} bytes is too small to send the labels of {count} rows, "
+                f"which alone needs {job.least_budget(before + price(count)):,}; raise --budget"
             )
     used = _ration(job, len(values), count)
     arrived = [

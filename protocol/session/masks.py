@@ -1,5 +1,6 @@
 """Which rows, as bytes: nothing for all of them, one byte for none, and otherwise a deflated bitmap."""
 
+import math
 import zlib
 
 import numpy as np
@@ -13,6 +14,11 @@ def pack_mask(mask: np.ndarray) -> bytes:
     if mask.all():
         return b""
     return zlib.compress(np.packbits(mask).tobytes(), 9, wbits=-15) if mask.any() else b"\0"
+
+
+def longest_mask(rows: int) -> int:
+    """In bytes. Deflate's fixed code has at most nine bits for a byte, and ten around them."""
+    return math.ceil((9 * math.ceil(rows / 8) + 10) / 8)
 
 
 def unpack_mask(data: np.ndarray, rows: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Loss
 from colonnade.agents.learners.learner import Learner
 from colonnade.agents.model import Model
+from colonnade.errors import InputError
 from colonnade.protocol.session import streams
 from colonnade.protocol.session.budget import Budget, Cost, check_alpha
 from colonnade.protocol.session.label_codecs import VALUES, label_codec
@@ -84,7 +85,7 @@ class Party:
         self._missed_monitor = False
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._knowledge, self._fitter = link, knowledge, fitter
-        self._budget, self._watch = budget, watch
+        self._budget, self._watch, self._job = budget, watch, job
         self._pool = np.arange(self.n)  # the rows that samples are drawn from; see `masking`
         self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
 
@@ -332,6 +333,14 @@ class Fusion(Party):
     def require(self, size: int) -> None:
         """Refuse a budget that does not leave so many bytes, naming one that would."""
         self._budget.require(size)
+
+    def require_bits(self, least: float) -> None:
+        """Refuse `predict_bits` below these, naming the least that would do."""
+        if self.predict_bits is not None and self.predict_bits < least:
+            raise InputError(
+                f"--predict-bits {self._job.given.predict_bits:g} is too few for {len(self.agents)} "
+                f"agent(s); the least is {self._job.least_bits(least):g}"
+            )
 
     async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
         size, rounds = await super().plan(alpha, rounds, cost)

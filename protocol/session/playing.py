@@ -55,7 +55,7 @@ class Player:
         link, job, judge, known = self.link, self.job, self.judge, self.knowledge
         link.agree(Terms(known.rows, known.width, known.classes, job.codec, job.budget), self.protocol.kinds)
         link.phase, blank = "train", judge.part
-        ending = await carry_on(link, clock, partial(self._attempt, blank), job.masked)
+        ending = await carry_on(link, clock, partial(self._attempt, blank), job)
         played = ending.trained
         team: dict[str, Any] = {"members": ending.members, "away": ending.away}
         # Under a clock, waiting for the monitor's frames would take time, and so could change the model.
@@ -82,7 +82,7 @@ class Player:
         """A `me` among all the parties, since even a lost agent is measured alone."""
         if ending.trained and ending.members is None:
             return ending.trained.me
-        return self._me(Budget(self.link, None, Reserve()), None)
+        return self._me(Budget(self.link, self.job, None, Reserve()), None)
 
     def _me(self, budget: Budget, watch: Watch | None) -> Any:
         """Among the link's present parties."""
@@ -101,7 +101,7 @@ class Player:
         async def remember(model: Any) -> None:
             unwatched.append(model if isinstance(model, Model) else copy.deepcopy(model))
 
-        budget = Budget(link, self.knowledge.least_budget, reserve)
+        budget = Budget(link, job, self.knowledge.least_budget, reserve)
         me = self._me(budget, (remember if link.clock else judge.watch) if job.monitor else None)
         if link.clock:
             await link.clock.begin_round()

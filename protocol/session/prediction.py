@@ -8,8 +8,6 @@ so a row's prediction is its own.
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -42,11 +40,12 @@ if TYPE_CHECKING:
 HAS = Kind("has rows", "up", "bytes")
 WANTS = Kind("wanted rows", "down", "bytes")
 ANSWER = Kind("answer", "up", "scalars")
-KINDS = (HAS, WANTS, ANSWER, *summed.KINDS)
+STILL = Kind("still columns", "down", "bytes")  # for an agent that guards the others: each one's, and its run
+KINDS = (HAS, WANTS, ANSWER, STILL, *summed.KINDS)
 
 _NONE = b"\0"  # the mask of no rows
 _SOME = b"\1"  # in place of a mask, where the exchange itself will say which rows
-_DOUBTS = b"\6"  # before a mask, which never starts so: the count of rows that the guard took out of it
+_STILL = b"\6"  # before a mask, which never starts so: the longest run of rows on which a column stood still
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +113,12 @@ class PredictingParty:
 
 
 class PredictingAgent(PredictingParty):
-    def __init__(self, link: Link, team: list[int], rows: Rows, guard: AgentGuard | None = None) -> None:
+    def __init__(
+        self, link: Link, team: list[int], rows: Rows, guard: AgentGuard | None, still: np.ndarray
+    ) -> None:
         super().__init__(link, team, rows)
-        self._guard, self._doubted = guard, np.zeros((len(rows), link.parties - 1), bool)
+        self._guard, self._still = guard, still
+        self._findings = np.zeros((2, *still.shape), bool)  # see `Points.weigh`
 
     def doubted(self, consensus: Consensus | None, outputs: Outputs, heard: np.ndarray) -> np.ndarray:
         """Whom the guard sets aside, of those `heard`. Both are rows x agents, which count from 0 here.
@@ -124,8 +126,8 @@ class PredictingAgent(PredictingParty):
         It is for the one agent whose model says that it is the `checker`. With the guard off, nobody.
         """
         if self._guard:
-            self._doubted = self._guard.of_others(consensus).doubts(outputs, heard)
-        return self._doubted
+            self._findings = np.array(self._guard.evidence(consensus).weigh(outputs, heard, self._still))
+        return np.asarray(self._findings[0])
 
     @property
     def present(self) -> np.ndarray:
@@ -166,15 +168,18 @@ def outputs_of(model: Any, rows: Rows, places: np.ndarray | None = None) -> np.n
     return np.asarray(model.predict(read_only(asked.X)), float).reshape(len(asked), -1)
 
 
-async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | None = None) -> None:
+async def answer(
+    link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | None = None, regardless: bool = False
+) -> None:
+    """With `regardless`, the agent also takes part in the rows that it lacks."""
     if not takes_part(link.rank, part):
         return
-    doubts = b""
-    if guard and (doubted := guard.doubts(rows)).any():
-        rows, doubts = Rows(rows.coded, rows.present & ~doubted), _DOUBTS + varint(int(doubted.sum()))
-    gaps = _carries_gaps(part) and rows.present.any() and not rows.present.all()
+    run = _longest_run(guard.still(rows)) if guard else b""
+    gaps = carries_gaps(part) and rows.present.any() and not rows.present.all()
+    rows = Rows(rows.coded) if regardless and not carries_gaps(part) else rows
     with link.among(part.members):
-        link.send(FUSION, HAS, doubts + (_SOME if gaps else pack_tightly(rows.present)))
+        mask = _SOME if gaps else pack_tightly(rows.present | regardless)
+        link.send(FUSION, HAS, (run and _STILL + run) + mask)
         if part.own:
             part.own.answer(link, rows)
         kind, wants = await link.receive_any(FUSION, [WANTS, summed.WANTED])
@@ -183,12 +188,18 @@ async def answer(link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | No
         if part.exchange is None:
             _send_outputs(link, part, rows, wants)
             return
-        for team, own in _turns(link.parties - 1, part, rows, wants):
+        checks = guard and getattr(part.model, "checker", None) == link.rank
+        runs = (await link.receive(FUSION, STILL)).tobytes() if checks else b""
+        still = _still_rows(runs, len(rows), link.parties - 1)
+        for team, places in _turns(link.parties - 1, part, rows, wants):
+            me = PredictingAgent(
+                link, team, rows.take(places), guard, still if places is None else still[places]
+            )
             with link.predicting():
-                await part.exchange.predict_agent(me := PredictingAgent(link, team, own, guard), part.model)
+                await part.exchange.predict_agent(me, part.model)
             with link.during("monitor"):  # for the contributors and the notes; the answers are already made
-                if guard and getattr(part.model, "checker", None) == link.rank:
-                    link.send(FUSION, HAS, pack_tightly(~me._doubted.ravel()))
+                if checks:
+                    link.send(FUSION, HAS, pack_tightly(~me._findings.ravel()))
                 if gaps:
                     link.send(FUSION, HAS, pack_tightly(rows.present))
 
@@ -214,7 +225,7 @@ async def ask(
             said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
     said = part.blend.apply(part.scale, own, said) if part.blend else said
     if guard:
-        guard.tally(count, {ranks[i] - 1: rows for i, rows in roll.set_aside.items()})
+        guard.tally([rank - 1 for rank in ranks], roll.has, _still(roll), *roll.findings)
     if part.members is None:
         return said
     contributed = np.zeros((count, agents), bool)
@@ -266,7 +277,7 @@ def teams(mask: np.ndarray) -> Iterator[tuple[list[int], np.ndarray]]:
     return ((mask[rows[0]].nonzero()[0].tolist(), rows) for rows in groups)
 
 
-def _carries_gaps(part: AgentPart | FusionPart) -> bool:
+def carries_gaps(part: AgentPart | FusionPart) -> bool:
     """The model says so, and not its protocol, whose models from earlier releases may not."""
     return getattr(part.model if isinstance(part, AgentPart) else part.combiner, "carries_gaps", False)
 
@@ -290,16 +301,38 @@ def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
     )
 
 
-def _turns(agents: int, part: AgentPart, rows: Rows, wants: np.ndarray) -> Iterator[tuple[list[int], Rows]]:
-    """The team and the rows of each exchange that this agent takes part in."""
+def _turns(
+    agents: int, part: AgentPart, rows: Rows, wants: np.ndarray
+) -> Iterator[tuple[list[int], np.ndarray | None]]:
+    """The team of each exchange that this agent takes part in, and the places of its rows unless all."""
     held = rows.present.nonzero()[0]
-    if len(held) and _carries_gaps(part):
+    if carries_gaps(part):
         if team := unpack_tightly(wants, agents).nonzero()[0].tolist():
-            yield team, rows
+            yield team, None
     elif len(held):
         for team, some in teams(unpack_tightly(wants, len(held) * agents).reshape(-1, agents)):
             if team:
-                yield team, rows if len(some) == len(rows) else rows.take(held[some])
+                yield team, None if len(some) == len(rows) else held[some]
+
+
+def _longest_run(mask: np.ndarray) -> bytes:
+    """Its start and its length, or nothing."""
+    if not mask.any():
+        return b""
+    starts, stops = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
+    longest = (stops - starts).argmax()
+    return varint(int(starts[longest])) + varint(int(stops[longest] - starts[longest]))
+
+
+def _still_rows(runs: bytes, rows: int, agents: int) -> np.ndarray:
+    """Rows x agents, from some agents' numbers, each followed by its `_longest_run`."""
+    still, at = np.zeros((rows, agents), bool), 0
+    while at < len(runs):
+        agent, at = read_varint(runs, at)
+        start, at = read_varint(runs, at)
+        length, at = read_varint(runs, at)
+        still[start : start + length, agent] = True
+    return still
 
 
 @dataclass(eq=False)
@@ -308,17 +341,31 @@ class _Roll:
 
     called: list[int]
     has: np.ndarray  # rows x members
+    findings: np.ndarray  # the guard's two masks like that; see `Points.weigh`
     gapped: list[int] = field(default_factory=list)  # have only some rows, and have not said which
-    set_aside: Counter[int] = field(default_factory=Counter)  # on how many rows
+    runs: bytes = b""  # see `_still_rows`
+
+
+def _still(roll: _Roll) -> np.ndarray:
+    return _still_rows(roll.runs, *roll.has.shape)
 
 
 async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
-    """An agent that does not answer within the patience has no row."""
-    roll = _Roll(called, np.zeros((count, link.parties - 1), bool))
-    for rank, told in (await link.gather_within(HAS, [i + 1 for i in called])).items():
-        if told[:1].tobytes() == _DOUBTS:
-            roll.set_aside[rank - 1], at = read_varint(told.tobytes(), 1)
-            told = told[at:]
+    """An agent that does not answer within the patience has no row.
+
+    In training it is waited for until it is given up, or else a masked sum would lack it, and so show it.
+    """
+    shape = count, link.parties - 1
+    roll = _Roll(called, np.zeros(shape, bool), np.zeros((2, *shape), bool))
+    ranks = [i + 1 for i in called]
+    if link.phase == "predict":
+        answers = await link.gather_within(HAS, ranks)
+    else:
+        answers = {rank: await link.receive(rank, HAS) for rank in ranks}
+    for rank, told in answers.items():
+        if (data := told.tobytes())[:1] == _STILL:
+            end = read_varint(data, read_varint(data, 1)[1])[1]
+            roll.runs, told = roll.runs + varint(rank - 1) + data[1:end], told[end:]
         if gapped := told.tobytes() == _SOME:
             roll.gapped.append(rank - 1)
         roll.has[:, rank - 1] = gapped or not len(told) or unpack_tightly(told, count)
@@ -331,10 +378,10 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
     heard = has.copy() if part.codings else chosen(part.combiner, has)
     for i in roll.called:
         link.send(i + 1, WANTS, _wants(heard[has[:, i], i]))
-    until = link.now + (link.patience or math.inf)
+    deadline = link.deadline()
     for i in np.flatnonzero(heard.any(axis=0)).tolist():
         coding, rows = part.codings[i] if part.codings else None, heard[:, i]
-        values = await link.receive_within(i + 1, ANSWER, max(until - link.now, 0), coding)
+        values = await link.receive_within(i + 1, ANSWER, deadline, coding)
         if values is None:
             rows[:] = False
         elif rows.all():
@@ -342,9 +389,9 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
         else:
             outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
             outputs[i][rows] = values.reshape(rows.sum(), -1)
-    if guard and (doubted := guard.doubts(outputs, heard)).any():
-        roll.set_aside.update(doubted.nonzero()[1].tolist())
-        heard &= ~doubted
+    if guard:
+        roll.findings[:] = guard.evidence.weigh(outputs, heard, _still(roll))
+        heard &= ~roll.findings[0]
     return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
 
 
@@ -355,21 +402,23 @@ def _wants(mask: np.ndarray) -> bytes:
 
 async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
     assert part.exchange
-    has, whole, results = roll.has, _carries_gaps(part), []
+    has, whole, results = roll.has, carries_gaps(part), []
     asked = has if whole else chosen(part.combiner, has)
     for i in roll.called:
         theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
         link.send(i + 1, WANTS, _wants(theirs))
     used, checker = asked.copy(), getattr(part.combiner, "checker", None) if guard else None
+    if checker and checker - 1 in roll.called:
+        link.send(checker, STILL, roll.runs)
     for team, rows in teams(asked):
         if team:
             with link.predicting():
                 me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
                 results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
             if checker and checker in me.agents:
-                trusted = (await _reported(link, checker, used[rows].size)).reshape(len(rows), -1)
-                roll.set_aside.update((~trusted).nonzero()[1].tolist())
-                used[rows] &= trusted
+                found = ~await _reported(link, checker, 2 * used[rows].size)
+                roll.findings[:, rows] = found.reshape(2, len(rows), -1)
+                used[rows] &= ~roll.findings[0, rows]
     for i in roll.gapped:
         used[:, i] &= await _reported(link, i + 1, len(used))
     return assembled(part.scale, results, used)

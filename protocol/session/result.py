@@ -11,6 +11,7 @@ from colonnade.protocol.network.usage import Absence, Usage
 from colonnade.protocol.session import (
     formats,
 )
+from colonnade.protocol.session.answers.bits import check_spent
 from colonnade.protocol.session.attempts import Ending
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examiner, Judgement, Reading
@@ -90,18 +91,14 @@ def pass_judgement(result: Result, found: Judgement, examiner: Examiner, knowled
             "rows, and only those are trained on",
         )
     result.notes += found.notes
-    result.status = "diverged" if found.diverged else result.status
+    if found.diverged:
+        result.status = "diverged"
+    elif result.status != "diverged" and (examiner.part.members or examiner.part.away):
+        result.status = "degraded"
 
 
-def check_cost(ledger: Ledger, job: Job) -> tuple[str, ...]:
-    """Only what a failing network adds may pass the budget, and then the run says so."""
-    if job.budget is None or (cost := ledger.cost) <= job.budget:
-        return ()
-    retried = ledger.retried
-    if cost - retried <= job.budget:
-        cause = f"{retried:,} were sent again after a loss"
-    elif job.network and job.network.loses_parties:
-        cause = "roll calls, retries and agents that were given up cannot be foreseen"
-    else:
-        raise InputError(f"the protocol needs {cost - retried:,} bytes, past the budget of {job.budget:,}")
-    return (f"the cost of {cost:,} bytes is past the budget of {job.budget:,}, because {cause}",)
+def check_cost(ledger: Ledger, job: Job, test_rows: int) -> None:
+    """A run that finishes has passed neither limit."""
+    if job.budget is not None and (cost := ledger.cost) > job.budget:
+        raise InputError(f"the protocol needs {cost:,} bytes, past the budget of {job.budget:,}")
+    check_spent(ledger.bytes["predict"], test_rows, job.predict_bits)

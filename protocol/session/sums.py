@@ -109,12 +109,12 @@ class Adder:
             raise ProtocolError(
                 f"{describe(link.rank)} adds up {kind.name!r} with values that are not finite"
             )
-        if own is not None and link.masks and link.phase == "train":
-            link.masks.admit(link, self.team, self._subjects(rows))
-        if bits := self._bits(kind, bits):
-            low, high = (0, 0) if own is None else (own.min(initial=0), own.max(initial=0))
-            return await self.on_grid(kind, await self.fit_grid(low, high, bits), own, rows)
-        return await (self.on_grid(kind, WIDE, own, rows) if link.masks else self.plain(kind, own, rows))
+        named = link.masks and link.phase == "train" and rows is not None
+        with keys.about(link, np.arange(link.terms.rows)[rows] if named else None):
+            if bits := self._bits(kind, bits):
+                low, high = (0, 0) if own is None else (own.min(initial=0), own.max(initial=0))
+                return await self.on_grid(kind, await self.fit_grid(low, high, bits), own, rows)
+            return await (self.on_grid(kind, WIDE, own, rows) if link.masks else self.plain(kind, own, rows))
 
     def size(self, kind: Kind, count: int, bits: int | None = None) -> int:
         """The most that one `add_up` of `count` rows, or scalars, costs over all agents."""
@@ -144,6 +144,8 @@ class Adder:
             )
         parts = [] if own is None else [grid.residues(own)]
         if keyring := link.masks and link.masks.keyring(link):
+            if own is not None:
+                link.masks.admit(link)
             await keyring.agree(link, self.team)
             parts = [part + keyring.mask(link, self.team, part.size).reshape(part.shape) for part in parts]
         parts += [(await link.receive(child, kind, grid.codec)).astype(np.uint64) for child in children]
@@ -180,11 +182,6 @@ class Adder:
         bits = bits or (codec.bits if isinstance(codec, Quantized) else usual)
         return max(sum_bits(bits, len(self.team)), (len(self.team) + 1).bit_length())
 
-    def _subjects(self, rows: np.ndarray | None) -> set[int]:
-        """The training rows that a sum is about. Scalars may be about any."""
-        every = np.arange(self.link.terms.rows)
-        return set((every if rows is None else every[rows]).tolist())
-
     def _total(self, kind: Kind, parts: list[np.ndarray]) -> np.ndarray:
         if len(sizes := {part.size for part in parts}) > 1:
             raise ProtocolError(
@@ -200,12 +197,8 @@ class Adder:
         if link.phase in BUDGETED:
             link.spent += (len(self.team) - len(children)) * link.size(kind, len(total), codec)
         if link.masks and link.tap:
-            last_relay = [
-                link.ranks[child] for child in children if not children[1:]
-            ]  # it can open the sum too
+            last_relay = [link.ranks[child] for child in children if not children[1:]]  # it can open it too
             link.tap((FUSION, *last_relay), kind, total, rows)
-        if link.masks and link.phase == "train" and kind.form == "rows" and len(total) == link.terms.rows:
-            link.masks.admit(link, self.team, self._subjects(None))
         return total
 
     @contextmanager

@@ -79,11 +79,6 @@ class Ledger:
         return sum(entry.bytes for entry in self if self.charges(entry))
 
     @property
-    def retried(self) -> int:
-        """The part of the `cost` that was sent again. No protocol can foresee it, so no budget holds it."""
-        return sum(entry.bytes for entry in self if self.charges(entry) and entry.kind.startswith(RETRY))
-
-    @property
     def apart(self) -> dict[str, int]:
         totals = {"alignment": 0, "in_house": 0}
         for entry in self:

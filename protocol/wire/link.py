@@ -30,7 +30,7 @@ from colonnade.protocol.wire.codecs import (
 )
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import BUDGETED, RESERVED, RETRY, Event, kept_apart
-from colonnade.protocol.wire.waiting import Timekeeper, Wait, describe
+from colonnade.protocol.wire.waiting import Deadline, Timekeeper, Wait, describe
 
 Post = Callable[[int, bytes], None]
 Tap = Callable[[tuple[int, ...], Kind, np.ndarray, np.ndarray | None], None]  # receivers, kind, values, rows
@@ -218,19 +218,23 @@ class Link:
         return found
 
     async def receive_within(
-        self, source: int, kind: Kind, seconds: float | None = None, codec: str | Codec | None = None
+        self,
+        source: int,
+        kind: Kind,
+        seconds: float | Deadline | None = None,
+        codec: str | Codec | None = None,
     ) -> np.ndarray | None:
         """None if the message takes longer, by default than the run's patience. It is dropped if it comes."""
-        found = await self._receive(source, [kind], codec, self._allowed(seconds))
+        found = await self._receive(source, [kind], codec, self.deadline(seconds))
         return None if found is None else found[1]
 
     async def gather_within(
         self, kind: Kind, sources: Iterable[int], seconds: float | None = None
     ) -> dict[int, np.ndarray]:
         """A message from each of the sources that answers in time, by rank."""
-        until, answers = self.now + self._allowed(seconds), {}
+        deadline, answers = self.deadline(seconds), {}
         for source in sources:
-            found = await self._receive(source, [kind], None, max(until - self.now, 0))
+            found = await self._receive(source, [kind], None, deadline)
             if found is not None:
                 answers[source] = found[1]
         return answers
@@ -239,7 +243,7 @@ class Link:
         self,
         sources: Iterable[int],
         kind: Kind,
-        seconds: float | None = None,
+        seconds: float | Deadline | None = None,
         codec: str | Codec | None = None,
     ) -> tuple[int, np.ndarray] | None:
         """The earliest message from any of the sources, and its sender. The others' are still to receive."""
@@ -249,31 +253,43 @@ class Link:
         if self.clock is None:
             taken: tuple[int, bytes] | None = waits[0].source, await waits[0]
         else:
-            until = self.now + self._allowed(seconds)
-            taken = await self.clock.take(waits[0], [wait.source for wait in waits], until, keep_late=True)
+            ranks = [wait.source for wait in waits]
+            taken = await self.clock.take(waits[0], ranks, self.deadline(seconds), keep_late=True)
         if taken is None:
             return None
         source = self.ranks.index(taken[0])
         return source, self._open(source, taken[1], [kind], codec)[1]
 
-    def _allowed(self, seconds: float | None) -> float:
-        """With no patience either, a party waits for as long as anything could still come."""
-        if seconds is not None and not seconds >= 0:
+    def deadline(self, seconds: float | Deadline | None = None) -> Deadline:
+        """By default the run's patience. With none, a party waits while anything could still come."""
+        if isinstance(seconds, Deadline):
+            return seconds
+        if seconds is None:
+            return Deadline(self.now + (self.patience or math.inf), patient=True)
+        if not seconds >= 0:
             raise ProtocolError(f"{describe(self.rank)} cannot wait for {seconds} seconds")
-        return self.patience or math.inf if seconds is None else seconds
+        return Deadline(self.now + seconds)
+
+    def charges(self, event: Event) -> bool:
+        """Whether one of this party's frames counts against the budget."""
+        ends = self.ranks[self.rank], event.peer
+        return event.phase in BUDGETED and not kept_apart(event.kind, ends, self.holder)
 
     def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
         return frames.pack(cast(int, self._number(kind)), payload)
 
-    def _put(self, receiver: int, kind: str, values: int, frame: bytes) -> None:
+    def _put(self, receiver: int, kind: str, values: int, frame: bytes, most: float = math.inf) -> bool:
+        """Returns whether the frame got through in at most so many bytes, retries included."""
         event = Event(True, self.ranks[receiver], self.phase, self.round, kind, values, len(frame))
         self._count(event)
         if self.clock is None:
             self.post(event.peer, frame)
-            return
-        for _ in range(self.clock.send(event.peer, frame, self.phase)):
-            self.events.append(event._replace(kind=RETRY + kind))
+            return True
+        resent, arrives = self.clock.send(event, frame, most)
+        for size in resent:
+            self.events.append(event._replace(kind=RETRY + kind, bytes=size))
         self.clock.sent()
+        return arrives
 
     def read(self, source: int, frame: bytes, kinds: Sequence[Kind]) -> tuple[Kind, np.ndarray]:
         """Decode and count a frame that came unasked."""
@@ -284,18 +300,18 @@ class Link:
             raise ProtocolError(f"{Wait(self.rank, int(source), label, self.round)}, who is no other party")
         return Wait(self.ranks[self.rank], self.ranks[source], label, self.round)
 
-    async def _take(self, source: int, label: str, seconds: float | None = None) -> bytes | None:
-        """The next frame, or None if it takes longer than `seconds`."""
+    async def _take(self, source: int, label: str, deadline: Deadline | None = None) -> bytes | None:
+        """The next frame, or None if it is past the deadline."""
         wait = self._wait(source, label)
         if self.clock is None:
             return await wait
-        taken = await self.clock.take(wait, [wait.source], None if seconds is None else self.now + seconds)
+        taken = await self.clock.take(wait, [wait.source], deadline)
         return None if taken is None else taken[1]
 
     async def _receive(
-        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, seconds: float | None = None
+        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, deadline: Deadline | None = None
     ) -> tuple[Kind, np.ndarray] | None:
-        frame = await self._take(source, " or ".join(kind.name for kind in kinds), seconds)
+        frame = await self._take(source, " or ".join(kind.name for kind in kinds), deadline)
         return None if frame is None else self._open(source, frame, kinds, codec)
 
     def _open(
@@ -373,8 +389,7 @@ class Link:
         return False
 
     def _count(self, event: Event) -> None:
-        ends = self.ranks[self.rank], event.peer
-        if event.phase in BUDGETED and not kept_apart(event.kind, ends, self.holder):
+        if self.charges(event):
             self.spent += event.bytes
             budget = self.terms.budget
             # Only sending is refused: a frame that has arrived is spent, and the job's end checks the total.

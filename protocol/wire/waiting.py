@@ -2,9 +2,10 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire.ledger import Event
 
 
 @dataclass(frozen=True)
@@ -24,22 +25,27 @@ class Wait:
         return f"{waiter} waits for {self.kind!r} from {source} in round {self.round}"
 
 
+class Deadline(NamedTuple):
+    time: float
+    patient: bool = False  # it is the run's patience, which does not run while healthy parties' frames travel
+
+
 class Timekeeper(Protocol):
     """One party's end of the clock. Ranks are those of the whole job."""
 
     now: float
     patience: float | None
 
-    def send(self, receiver: int, frame: bytes, phase: str) -> int:
-        """Returns how often the frame had to be sent again."""
+    def send(self, event: Event, frame: bytes, most: float = ...) -> tuple[list[int], bool]:
+        """Returns the bytes of each retry, and whether it got through within `most` bytes in all."""
 
     def sent(self) -> None:
         """Called once the frame is counted. A party may crash here."""
 
     async def take(
-        self, wait: Wait, sources: Sequence[int], until: float | None, keep_late: bool = False
+        self, wait: Wait, sources: Sequence[int], deadline: Deadline | None, keep_late: bool = False
     ) -> tuple[int, bytes] | None:
-        """The first frame from any of the sources. None if that is later than `until`, or never comes."""
+        """The first frame from any of the sources. None if that is past the deadline, or never comes."""
 
     def idle(self, seconds: float) -> None: ...
 

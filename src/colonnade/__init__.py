@@ -57,7 +57,7 @@ _HOMES = {
     "Codebook": "protocol.session.answers.codes",
     "Coding": "protocol.session.answers.codes",
     "Grouped": "protocol.session.answers.codes",
-    "Consensus": "protocol.session.answers.guard",
+    "Consensus": "protocol.session.answers.consensus",
     "Coded": "agents.coded",
     "ColonnadeClassifier": "estimators.vertical",
     "ColonnadeRegressor": "estimators.vertical",
@@ -92,7 +92,7 @@ if TYPE_CHECKING:
     from colonnade.experiments.run.conformance import check_protocol
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.session.answers.codes import Code, Codebook, Coding, Grouped
-    from colonnade.protocol.session.answers.guard import Consensus
+    from colonnade.protocol.session.answers.consensus import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol

@@ -34,6 +34,8 @@ MOVED = {
     "protocol.solo": "protocol.rivals.solo",
     "protocol.stacking": "protocol.rivals.stacking",
 }
+# By a stored class's name, the fields that earlier formats have and nothing reads any more.
+RETIRED = {"habits": ("low", "high", "tamed"), "consensus": ("unusual",)}
 _PREFIX = "colonnade."
 
 

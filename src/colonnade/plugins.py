@@ -1,10 +1,13 @@
 """Finding what users name: their classes, and the nearest match for a misspelt word."""
 
+import ast
 import difflib
 import importlib
+import inspect
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from colonnade.errors import InputError
 
@@ -23,6 +26,28 @@ def load_class(reference: str) -> type:
     if not isinstance(found, type):
         raise InputError(f"the module {module!r} has no class {name!r}")
     return found
+
+
+def source_files(kind: type) -> list[Path]:
+    """The class's own file, and then those of the user's modules beside it that it imports, at any depth."""
+    own = Path(inspect.getfile(kind))
+    if own.suffix != ".py" or {"site-packages", "dist-packages"} & set(own.parts):
+        return [own]
+    files, root = [own], own.parents[kind.__module__.count(".") + (own.stem == "__init__")]
+    for file in files:
+        files += [found for found in dict.fromkeys(_imported(file, root)) if found not in files]
+    return files
+
+
+def _imported(file: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, module = (node.level, node.module) if isinstance(node, ast.ImportFrom) else (0, None)
+            for name in node.names:
+                path = file.parents[level - 1] if level else root
+                for part in ".".join(filter(None, [module, name.name])).split("."):
+                    path /= part
+                    yield from filter(Path.is_file, [path.with_name(f"{part}.py"), path / "__init__.py"])
 
 
 def search_folder(folder: str) -> None:

@@ -96,7 +96,9 @@ def test_an_estimator_trains_on_a_failing_network_and_is_saved(inline):
 
 
 def test_an_estimators_sensors_break_and_are_guarded():
-    model = ColonnadeRegressor(3, "linear", protocol="stacking").fit(X, PRICE)
-    sound, broken = model.score(X, PRICE), model.set_params(fault="stuck:agent1:99").score(X, PRICE)
+    readings = PRICE.to_numpy()[:, None] / PRICE.std() + np.random.default_rng(0).normal(0, 0.3, (len(X), 3))
+    model = ColonnadeRegressor(3, "linear", protocol="stacking").fit(readings, PRICE)
+    sound = model.score(readings, PRICE)
+    broken = model.set_params(fault="stuck:agent1:99").score(readings, PRICE)
     with pytest.warns(UserWarning, match="the guard set agent1 aside"):
-        assert broken < model.set_params(guard=True).score(X, PRICE) < sound
+        assert broken < model.set_params(guard=True).score(readings, PRICE) < sound

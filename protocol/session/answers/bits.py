@@ -7,6 +7,7 @@ a reserve that the protocol is not shown. `--guard` buys the same sample, for th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.protocol.session.answers.allotting import LEAST_BITS, allot
+from colonnade.protocol.session.answers.allotting import BATCH, LEAST_BITS, allot
 from colonnade.protocol.session.answers.codes import Codebook, Coding
 from colonnade.protocol.session.prediction import AgentPart, FusionPart, combined, outputs_of
 from colonnade.protocol.session.streams import generator
@@ -49,7 +50,17 @@ def refuse(job: Job, protocol: Protocol) -> None:
             "leave that out, or choose another, such as frugal or stacking"
         )
     if job.predict_bits < LEAST_BITS:
-        raise InputError(f"--predict-bits {job.predict_bits:g} pays for no answer; the least is {LEAST_BITS}")
+        given, least = job.given.predict_bits, job.least_bits(LEAST_BITS)
+        raise InputError(f"--predict-bits {given:g} pays for no answer; the least is {least:g}")
+
+
+def check_spent(size: int, rows: int, bits: float | None) -> None:
+    """Refuse a batch that met more loss, or under masks more absences, than its model was planned for."""
+    if bits is not None and rows >= BATCH and 8 * size > bits * rows:
+        raise InputError(
+            f"with their retries and absences these rows need {math.ceil(8 * size / rows)} bits each, past "
+            f"--predict-bits {bits:g}; allow that many, or train with the same --fault loss and --absent"
+        )
 
 
 @contextmanager

@@ -14,9 +14,7 @@ FEWEST_ROWS = 50  # with fewer, training says too little of what is usual
 FEWEST_AGENTS = 3  # of two that disagree, either may be right
 MOST_OUTPUTS = 512  # of all agents together; the consensus holds their square
 FOLDS = 4
-MARGIN = 2.0  # times the greatest squared distance in training,
-FAR = 8.0  # or times an unusual one if that is less, so that one wild row does not blind the guard
-UNUSUAL = 0.99  # the quantile of training's distances above which a row counts against an agent
+LIMIT = 0.999  # the quantile of training's distances; the greatest would let one wild row blind the guard
 
 
 @stored_as("consensus")
@@ -25,14 +23,13 @@ class Consensus:
     """How the agents' outputs went together in training, as one Gaussian.
 
     An agent's distance is that of its outputs from their regression on the others', squared and in units of
-    what the regression leaves. The two limits come from rows that the regression did not see.
+    what the regression leaves. The limit comes from rows that the regression did not see.
     """
 
     owners: np.ndarray  # the agent of each column
     mean: np.ndarray
     precision: np.ndarray
-    unusual: np.ndarray  # by agent, in order
-    limit: np.ndarray
+    limit: np.ndarray  # by agent, in order
 
     @classmethod
     def learn(cls, outputs: Mapping[int, np.ndarray]) -> Consensus | None:
@@ -49,29 +46,50 @@ class Consensus:
             mean, precision = _gaussian(Z[folds != fold])
             apart.append(np.square((Z[folds == fold] - mean) @ _whitening(precision, owners, everyone)))
         distances = np.add.reduceat(np.vstack(apart), np.unique(owners, return_index=True)[1], axis=1)
-        unusual, greatest = (
-            np.quantile(distances, [UNUSUAL, 1], axis=0) + np.bincount(owners)[np.unique(owners)]
-        )
+        limit = np.quantile(distances, LIMIT, axis=0) + np.bincount(owners)[np.unique(owners)]
         # The greatest of a few rows says little of the greatest of many.
-        limit = np.minimum(MARGIN * greatest, FAR * unusual) * max(1, 1000 / len(Z)) ** 0.5
-        return cls(owners, *_gaussian(Z), unusual, limit)
+        return cls(owners, *_gaussian(Z), limit * max(1, 1000 / len(Z)) ** 0.5)
 
     @cached_property
     def agents(self) -> np.ndarray:
         return np.unique(self.owners)
 
-    def distances(self, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Of one row's outputs, among the agents that are `present`. The others' are 0."""
-        places, key = self._places, present.tobytes()
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Of each column's agent, among `agents`."""
+        return self.agents.searchsorted(self.owners)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.diag(np.linalg.inv(self.precision))
+
+    @cached_property
+    def unexplained(self) -> np.ndarray:
+        """Each column's variance, given all the other agents'."""
+        owned = (self.owners == agent for agent in self.agents)
+        return np.concatenate([np.linalg.inv(self.precision[np.ix_(own, own)]).diagonal() for own in owned])
+
+    @cached_property
+    def explained(self) -> np.ndarray:
+        """By agent, the share of its outputs' variance that the others' explain."""
+        return 1 - self.means(self.unexplained / self.variances)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """By agent, of a value for each column."""
+        return np.bincount(self.places, values) / np.bincount(self.places)
+
+    def residuals(self, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Of one row's outputs, standardized, among the agents that are `present`. The others' are 0."""
+        key = present.tobytes()
         if key not in self._whitenings:
             if len(self._whitenings) >= 16:
                 del self._whitenings[next(iter(self._whitenings))]
-            self._whitenings[key] = _whitening(self.precision, self.owners, present[places])
-        return np.bincount(places, np.square((Z - self.mean) @ self._whitenings[key]))
+            self._whitenings[key] = _whitening(self.precision, self.owners, present[self.places])
+        return np.asarray((Z - self.mean) @ self._whitenings[key])
 
-    @cached_property
-    def _places(self) -> np.ndarray:
-        return self.agents.searchsorted(self.owners)
+    def distances(self, residuals: np.ndarray) -> np.ndarray:
+        """By agent."""
+        return np.bincount(self.places, np.square(residuals))
 
     @cached_property
     def _whitenings(self) -> dict[bytes, np.ndarray]:

@@ -1,145 +1,197 @@
-"""The guard: an agent whose sensors seem broken counts as absent, until they seem sound again.
+"""The guard: an agent is set aside while the others, who could stand in for it, keep contradicting it.
 
-There are two checks, and neither costs a byte of training.
+The others contradict an agent on a row if its output lies further from what theirs imply than on all but a
+thousandth of the training rows. While a column of the agent stands still, it is enough that they have moved
+away and it has not followed.
 
-- At home, each agent compares its columns with their `Habits` in training. A row is doubted if a value lies
-  far outside its range; in a stream, also while a value has stood still for longer than it ever does.
-- The fusion rank compares each agent's output with what the others' imply, by the `Consensus` of the
-  outputs that it held in training. A row is doubted if they are further apart than they ever were; in a
-  stream, also while they are unusually far apart on most recent rows.
+Each such row is a point against the agent, and each other row takes one off. It is set aside at `LASTING`
+points, and taken back at none. Standing still is evidence too, so then a few points do, and they fade slowly.
+An agent that the others cannot vouch against is kept, and only named: what it alone sees may well be true.
 
-In a batch, a row is judged by itself. In a stream it is judged by itself and the rows before it.
+It costs no byte of training. A stream's row is judged by the rows up to it. A batch is read in the same way,
+and an agent is then set aside from the first of its points.
 """
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from colonnade.agents.model import Rows
-from colonnade.protocol.session.answers.consensus import FEWEST_AGENTS, Consensus
-from colonnade.protocol.session.answers.habits import IDLE_RUN, NEAR_MEDIAN, Habits, fingerprints
+from colonnade.protocol.session.answers.consensus import Consensus
+from colonnade.protocol.session.answers.habits import Habits, Stillness
 
-MEMORY = 200  # rows of a stream, about, that count as recent; sound sensors have odd spells of dozens
-PROBATION = 25  # the same for an agent that is set aside, so that it is soon taken back
-SET_ASIDE, TAKEN_BACK = 0.6, 0.3  # shares of the recent rows that were unusual
-
-NAMED_SHARE, NAMED_ROWS, NAMED_RUN = 0.1, 3, 24  # set aside on fewer rows, an agent met only odd ones
+LASTING = 40  # points
+STILL = 10  # for an agent that stands still, so many times fewer points do, and they fade as much slower
+VOUCHED = 0.7  # of an agent's variance in training, that the others must have explained
+ORDINARY = 2.0  # standard deviations, within which most agents' outputs and residuals lie
 
 
 class AgentGuard:
-    """An agent's side. With `stream`, it must be shown the rows in their order."""
+    """An agent's side. It must be shown the rows in their order."""
 
-    def __init__(self, habits: Habits | None, stream: bool = False) -> None:
-        self._habits, self._stream = habits, stream
-        self._last, self._run = np.array(math.nan), np.array(0)
-        self._of_others: FusionGuard | None = None
+    def __init__(self, habits: Habits | None) -> None:
+        self.still = Stillness(habits)
+        self._evidence: Points | None = None
 
-    def of_others(self, consensus: Consensus | None) -> FusionGuard:
+    def evidence(self, consensus: Consensus | None) -> Points:
         """For an agent that hears the others' outputs in the fusion rank's place."""
-        self._of_others = self._of_others or FusionGuard(consensus, self._stream)
-        return self._of_others
-
-    def doubts(self, rows: Rows) -> np.ndarray:
-        if (habits := self._habits) is None:
-            return np.zeros(len(rows), bool)
-        values = rows.coded.values
-        numbers = values.take(habits.places, axis=1)
-        doubted = ((numbers < habits.low) | (numbers > habits.high)).any(axis=1)
-        doubted |= (numbers[:, None] == habits.tamed).any(axis=(1, 2))
-        if self._stream:
-            readings = np.concatenate([numbers, fingerprints(values)[:, None]], axis=1)
-            for row in rows.present.nonzero()[0].tolist():
-                doubted[row] |= self._stands_still(habits, readings[row])
-        return doubted & rows.present
-
-    def _stands_still(self, habits: Habits, reading: np.ndarray) -> bool:
-        self._last, self._run = reading, self._run * (reading == self._last) + 1
-        if not (self._run > habits.longest_run).any():
-            return False
-        allowed = np.where(reading == habits.commonest, habits.longest_rest, habits.longest_run)
-        idle = np.abs(reading[:-1] - habits.filler[:-1]) < NEAR_MEDIAN * habits.spread
-        still = (self._run > allowed) & (reading != habits.filler)
-        return bool((still & (~np.append(idle, idle.any() & idle.all()) | (self._run > IDLE_RUN))).any())
+        self._evidence = self._evidence or Points(consensus)
+        return self._evidence
 
 
-class FusionGuard:
-    """The fusion rank's side. It also keeps the tally of who was set aside, by either check."""
+class Points:
+    """The points against each agent, kept by whoever combines their outputs."""
 
-    def __init__(self, consensus: Consensus | None, stream: bool = False) -> None:
-        self._consensus, self._stream = consensus, stream
-        agents = 0 if consensus is None else len(consensus.agents)
-        self._recent, self._suspect = np.zeros(agents), np.zeros(agents, bool)
-        self._rows = 0
-        self._counts, self._runs, self._lasting = dict[int, int](), dict[int, int](), set[int]()
+    def __init__(self, consensus: Consensus | None) -> None:
+        self._consensus = consensus
+        agents, columns = (0, 0) if consensus is None else (len(consensus.agents), len(consensus.owners))
+        self._points, self._aside = np.zeros(agents), np.zeros(agents, bool)
+        self._was_still = np.zeros(agents, bool)
+        # Of each column since its agent stood still: the rows, and the sums of its residuals and values,
+        # and of their squares.
+        self._still_rows, self._still_sums = np.zeros(columns), np.zeros((2, 2, columns))
 
-    def doubts(self, outputs: Mapping[int, np.ndarray], heard: np.ndarray) -> np.ndarray:
-        """`heard` and the result are rows x members. Each agent's outputs have a row for every row."""
-        doubted = np.zeros_like(heard)
+    def weigh(
+        self, outputs: Mapping[int, np.ndarray], heard: np.ndarray, still: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Who is set aside, and who is kept in spite of lasting evidence. All masks are rows x members.
+
+        Each agent's outputs have a row for every row.
+        """
+        aside, doubted = np.zeros_like(heard), np.zeros_like(heard)
         if (consensus := self._consensus) is None:
-            return doubted
+            return aside, doubted
         agents, widths = consensus.agents, np.bincount(consensus.owners)
-        Z = np.hstack(
-            [outputs[i] if i in outputs else np.zeros((len(heard), widths[i])) for i in agents.tolist()]
-        )
-        present = heard[:, agents]
-        # In a batch, rows with the same agents go together, since each set has a regression of its own.
-        for row in range(len(Z)) if self._stream else np.lexsort(present.T):
-            doubted[row, agents] = self._doubts_of_row(consensus, Z[row], present[row])
-        return doubted
+        Z = np.hstack([outputs.get(i, np.zeros((len(heard), widths[i]))) for i in agents.tolist()])
+        clear = np.zeros(len(agents), int)  # the first row since each agent had no points
+        for row, (present, standing) in enumerate(zip(heard[:, agents], still[:, agents], strict=True)):
+            contradicted = self._contradicted(consensus, Z[row], present, standing)
+            if contradicted.any() or self._points.any():
+                before, lasting = self._aside.copy(), self._count(contradicted, present, standing)
+                self._set_aside(lasting & (consensus.explained >= VOUCHED), present)
+                for place in np.flatnonzero(self._aside & ~before):
+                    aside[clear[place] : row, agents[place]] = True
+                aside[row, agents], doubted[row, agents] = self._aside, lasting & ~self._aside
+            clear[self._points == 0] = row + 1
+        most = 2 * (aside & heard).sum(axis=1, keepdims=True) >= heard.sum(axis=1, keepdims=True)
+        return aside & heard & ~most, doubted & heard
 
-    def _doubts_of_row(self, consensus: Consensus, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """A broken agent makes the others look odd too, so they are judged again without the oddest."""
-        trusted = present & ~self._suspect
-        distances = consensus.distances(Z, trusted)
-        while trusted.sum() >= FEWEST_AGENTS and (far := distances > consensus.limit).any():
-            oddest = np.where(far, distances, 0).argmax()
-            trusted[oddest] = False
-            distances = consensus.distances(Z, trusted)
-        if self._stream:
-            self._remember(consensus, Z, present, trusted, distances)
-        return present & ~trusted if trusted.any() else np.zeros_like(present)
+    def _contradicted(
+        self, consensus: Consensus, Z: np.ndarray, present: np.ndarray, still: np.ndarray
+    ) -> np.ndarray:
+        residuals, trusted = _judged(consensus, Z, present, self._aside)
+        far = present & (consensus.distances(residuals) > consensus.limit)
+        behind = self._left_behind(consensus, Z, residuals, present, still)
+        if not ((far | behind).any() and trusted.any()):
+            return np.zeros_like(present)
+        # Where the others are far from their training too, it is the world that has changed.
+        deviations = consensus.means(np.square(Z - consensus.mean) / consensus.variances)
+        usual = np.median(deviations[trusted]) <= ORDINARY**2
+        # Of several classes, an agent whose outputs move may rightly see another.
+        return behind | (far & (still | usual) & (np.bincount(consensus.places) == 1))
 
-    def _remember(
+    def _left_behind(
         self,
         consensus: Consensus,
         Z: np.ndarray,
+        residuals: np.ndarray,
         present: np.ndarray,
-        trusted: np.ndarray,
-        distances: np.ndarray,
-    ) -> None:
-        for agent in np.flatnonzero(present & ~trusted):
-            distances[agent] = consensus.distances(Z, trusted | (np.arange(len(trusted)) == agent))[agent]
-        memory = np.where(self._suspect, PROBATION, MEMORY)
-        self._recent += present * ((distances > consensus.unusual) - self._recent) / memory
-        self._suspect &= self._recent > TAKEN_BACK
-        oddest = np.where(self._suspect, 0, self._recent).argmax()
-        # If most agents are unusual, it is the world that has changed.
-        if self._recent[oddest] > SET_ASIDE and 2 * (self._suspect.sum() + 1) < len(trusted):
-            self._suspect[oddest] = True
-            self._recent[~self._suspect] /= 2
+        still: np.ndarray,
+    ) -> np.ndarray:
+        """Of those that stand still, whose residual is large, and has varied more than its own outputs."""
+        self._still_rows *= (still | ~present)[consensus.places]
+        if not (counted := (still & present)[consensus.places]).any():
+            return np.zeros_like(present)
+        now = counted * np.array([residuals, (Z - consensus.mean) / np.sqrt(consensus.unexplained)])
+        self._still_sums = self._still_sums * (self._still_rows > 0) + [now, np.square(now)]
+        self._still_rows += counted
+        means, squares = self._still_sums / self._still_rows.clip(1)
+        moved, followed = map(consensus.means, squares - np.square(means))
+        large = consensus.means(np.square(now[0])) > ORDINARY**2
+        return np.asarray(large & (moved > ORDINARY * followed + 1e-6))
 
-    def tally(self, rows: int, set_aside: Mapping[int, int]) -> None:
-        """So many more rows were answered, and these agents, from 0, were set aside on so many of them."""
-        self._rows += rows
-        self._runs = {agent: self._runs.get(agent, 0) + count for agent, count in set_aside.items() if count}
-        for agent, run in self._runs.items():
-            self._counts[agent] = self._counts.get(agent, 0) + set_aside[agent]
-            if self._stream and run >= NAMED_RUN:
-                self._lasting.add(agent)
+    def _count(self, contradicted: np.ndarray, present: np.ndarray, still: np.ndarray) -> np.ndarray:
+        """Returns against whom the evidence is lasting."""
+        ease = np.where(still, STILL, 1)
+        points = self._points + present * np.where(contradicted, 1, -1 / ease)
+        freed = present & self._was_still & ~still  # and so soon taken back
+        self._points = points.clip(0, np.where(freed, LASTING / STILL, LASTING))
+        self._was_still = np.where(present, still, self._was_still)
+        return self._points >= LASTING / ease
+
+    def _set_aside(self, against: np.ndarray, present: np.ndarray) -> None:
+        self._aside &= self._points > 0
+        for place in np.flatnonzero(against & ~self._aside):
+            self._aside[place] = 2 * (np.count_nonzero(self._aside & present) + 1) < present.sum()
+
+
+def _judged(
+    consensus: Consensus, Z: np.ndarray, present: np.ndarray, aside: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each agent's residuals, given a majority that agrees; and that majority, or nobody if there is none.
+
+    A broken agent makes the others look odd too, so they are judged again without the oddest.
+    """
+    trusted = present & ~aside
+    while (
+        (distances := consensus.distances(residuals := consensus.residuals(Z, trusted))) > consensus.limit
+    ).any():
+        trusted[distances.argmax()] = False
+        if 2 * trusted.sum() <= present.sum():
+            return residuals, np.zeros_like(present)
+    for place in np.flatnonzero(present & ~trusted):
+        own = consensus.places == place
+        residuals[own] = consensus.residuals(Z, trusted | (np.arange(len(present)) == place))[own]
+    return residuals, trusted
+
+
+class FusionGuard:
+    """The fusion rank's side. It keeps the tally for the notes. Agents count from 0."""
+
+    def __init__(self, consensus: Consensus | None) -> None:
+        self.evidence = Points(consensus)
+        self._rows, self._doubted = 0, set[int]()
+        self._set_aside, self._still = Counter[int](), Counter[int]()
+        self.aside = set[int]()  # as of the latest row that each had
+
+    def tally(
+        self,
+        agents: Sequence[int],
+        has: np.ndarray,
+        still: np.ndarray,
+        aside: np.ndarray,
+        doubted: np.ndarray,
+    ) -> None:
+        """So many more rows were answered. The masks are rows x these `agents`."""
+        self._rows += len(has)
+        self.aside -= {agents[place] for place in np.flatnonzero(has[-1]).tolist()}
+        for place in np.flatnonzero((aside | doubted | still).any(axis=0)).tolist():
+            agent = agents[place]
+            self._set_aside[agent] += int(aside[:, place].sum())
+            self._still[agent] += int(still[:, place].sum())
+            self.aside |= {agent} if aside[-1, place] else set()
+            self._doubted |= {agent} if doubted[:, place].any() or self._still[agent] >= LASTING else set()
 
     @property
-    def aside(self) -> set[int]:
-        """The agents of a stream that have been set aside for a while, and still are."""
-        return {agent for agent, run in self._runs.items() if run >= NAMED_RUN}
+    def doubted(self) -> set[int]:
+        """Those that seem broken, and have never been set aside."""
+        return {agent for agent in self._doubted if not self._set_aside[agent]}
+
+    def doubt(self, agent: int, name: str) -> str:
+        sign = (
+            "has a column that stood still" if self._still[agent] else "was far from its outputs in training"
+        )
+        return (
+            f"{name} {sign} for a long time. The guard keeps it, since the other agents cannot vouch against "
+            "it; if that is not as it should be, check its sensors"
+        )
 
     def notes(self, names: Sequence[str]) -> list[str]:
-        least = max(NAMED_ROWS, NAMED_SHARE * self._rows)
         return [
-            f"the guard set {names[agent]} aside on {count:,} of {self._rows:,} rows, where it was far from "
-            "what training and the other agents imply; check its sensors"
-            for agent, count in sorted(self._counts.items())
-            if count >= least or agent in self._lasting
-        ]
+            f"the guard set {names[agent]} aside on {count:,} of {self._rows:,} rows, where the other agents "
+            "kept contradicting it; check its sensors"
+            for agent, count in sorted(self._set_aside.items())
+            if count
+        ] + [self.doubt(agent, names[agent]) for agent in sorted(self.doubted)]

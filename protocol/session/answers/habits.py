@@ -1,4 +1,4 @@
-"""What an agent learns of its own columns in training, at home, for the guard to hold new rows against."""
+"""For how long an agent's columns stood still in training, and whether one now does so for longer."""
 
 from __future__ import annotations
 
@@ -12,20 +12,12 @@ from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
 
-SAMPLE = 4096  # rows, that quantiles and the commonest value are taken from
+SAMPLE = 4096  # rows, that the commonest value is taken from
 FEWEST_ROWS = 50  # with fewer, training says too little of what is usual
-FENCE = 1.0  # how far past its range a value may lie, in ranges,
-TAIL_FENCE = 10.0  # and further, in lengths of its tail's last hundredth
-BY_CHANCE = 1e-7  # that a sound column stands still for long enough to be doubted
+BY_CHANCE = 1e-7  # that a sound column stands still for longer than it is allowed
 RUN_MARGIN = 2  # times the longest that it stood still in training
-NEAR_MEDIAN, IDLE_RUN = 0.2, 150  # within so many deviations it looks like a filled gap, and has so many rows
+LEAST_SHARE = 0.04  # of an agent's columns: among very many, some are bound to be rightly constant
 RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
-
-
-def number_columns(encoder: Encoder) -> np.ndarray:
-    """Where the agent's numbers lie among its coded columns, apart from the flags of gaps."""
-    starts = np.cumsum([0, *(len(column.widths) for column in encoder.columns)])[:-1]
-    return starts[[isinstance(column, NumberColumn) for column in encoder.columns]].astype(int)
 
 
 @stored_as("habits")
@@ -35,9 +27,6 @@ class Habits:
 
     places: np.ndarray
     spread: np.ndarray
-    low: np.ndarray  # the fences
-    high: np.ndarray
-    tamed: np.ndarray  # 2 x columns: what the encoder makes of wild cells, unless training had some
     filler: np.ndarray  # what stands for a gap, and so is no reading
     commonest: np.ndarray
     longest_rest: np.ndarray  # rows for which the commonest value may stand
@@ -45,16 +34,45 @@ class Habits:
 
     @classmethod
     def learn(cls, encoder: Encoder, rows: Rows) -> Habits:
-        places, values = number_columns(encoder), rows.coded.values
+        places, values = encoder.number_places, rows.coded.values
         values = values if rows.present.all() or not rows.present.any() else values[rows.present]
-        numbers = [column for column in encoder.columns if isinstance(column, NumberColumn)]
-        filler = [*(column.median for column in numbers), math.inf]
+        filler = [
+            *(column.median for column in encoder.columns if isinstance(column, NumberColumn)),
+            math.inf,
+        ]
         columns = [*(values[:, place] for place in places), fingerprints(values)]
-        ranges = np.array([_range(column) for column in columns[:-1]]).reshape(-1, 3)
-        runs = np.array([_runs(*pair) for pair in zip(columns, filler, strict=True)])
-        (spread, low, high), (commonest, rest, run) = ranges.T, runs.T
-        tamed = np.array([_tamed(*pair) for pair in zip(numbers, columns, strict=False)]).reshape(-1, 2).T
-        return cls(places, spread, low, high, tamed, np.array(filler), commonest, rest, run)
+        commonest, rest, run = np.array([_runs(*pair) for pair in zip(columns, filler, strict=True)]).T
+        spread = np.array([column.std() for column in columns[:-1]])
+        return cls(places, spread, np.array(filler), commonest, rest, run)
+
+
+class Stillness:
+    """Call it with an agent's rows in their order, all at once or a few at a time."""
+
+    def __init__(self, habits: Habits | None) -> None:
+        self._habits, self._last, self._run = habits, np.array(math.nan), np.array(0)
+        self._still = False
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        """On which of them a column has stood still for longer than it is allowed. A gap ends nothing."""
+        still = np.zeros(len(rows), bool)
+        if (habits := self._habits) is None:
+            return still
+        values = rows.coded.values
+        readings = np.concatenate([values.take(habits.places, axis=1), fingerprints(values)[:, None]], axis=1)
+        for row, reading in enumerate(readings):
+            if rows.present[row]:
+                self._last, self._run = reading, self._run * (reading == self._last) + 1
+                self._still = (self._run > habits.longest_run).any() and self._too_long(habits)
+            still[row] = self._still
+        return still
+
+    def _too_long(self, habits: Habits) -> bool:
+        allowed = np.where(self._last == habits.commonest, habits.longest_rest, habits.longest_run)
+        read = self._last != habits.filler
+        read[-1] = read.all()  # a row with gaps has less that could change
+        still = (self._run > allowed) & read
+        return bool(still[-1] or still.mean() >= LEAST_SHARE)
 
 
 def fingerprints(values: np.ndarray) -> np.ndarray:
@@ -71,23 +89,6 @@ def fingerprints(values: np.ndarray) -> np.ndarray:
 @cache
 def _factors(count: int) -> np.ndarray:
     return np.sqrt(np.arange(count) + np.pi)
-
-
-def _tamed(known: NumberColumn, column: np.ndarray) -> np.ndarray:
-    ends = np.array([-math.inf, math.inf])
-    tamed = known.fences.tamed(ends) if known.fences else ends
-    return np.where([tamed[0] < column.min(), tamed[1] > column.max()], tamed, ends)
-
-
-def _range(column: np.ndarray) -> tuple[float, float, float]:
-    """The standard deviation and the fences."""
-    least, most = column.min(), column.max()
-    if len(column) < FEWEST_ROWS or least == most:
-        return column.std(), -math.inf, math.inf
-    some = np.sort(column[:: math.ceil(len(column) / SAMPLE)])
-    tail, span = max(len(some) // 100, 5), FENCE * (most - least)
-    low, high = least - TAIL_FENCE * (some[tail] - least), most + TAIL_FENCE * (most - some[-1 - tail])
-    return column.std(), low - span, high + span
 
 
 def _runs(column: np.ndarray, filler: float) -> tuple[float, float, float]:

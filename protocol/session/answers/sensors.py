@@ -13,7 +13,6 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.session.answers.habits import number_columns
 from colonnade.protocol.session.prediction import AgentPart
 from colonnade.protocol.session.streams import generator
 
@@ -25,7 +24,7 @@ class Breaker:
 
     def __init__(self, faults: Sequence[Fault], rank: int, seed: int, part: AgentPart) -> None:
         self._faults = [fault for fault in faults if rank in fault.ranks]
-        self._numbers = number_columns(part.encoder) if self._faults else np.zeros(0, int)
+        self._numbers = part.encoder.number_places if self._faults else np.zeros(0, int)
         self._noise = [generator(seed, "sensor noise", rank, k) for k in range(len(self._faults))]
         self._spread = np.zeros(0) if part.habits is None else part.habits.spread
         self._first: np.ndarray | None = None

@@ -1,40 +1,51 @@
-"""When an agent of a stream stays silent, so that the stream keeps to its budget of bits.
+"""When a party of a stream stays silent, so that the stream keeps to its limit of bits, and what stands in.
 
-Each agent has an allowance of bytes for a row, and an account into which that is paid. Every frame that it
-sends, or that the fusion rank sends it, is taken out. It repeats nothing that has moved little, and how
-little follows from the account: a full one lowers the bar, and an empty one forbids speaking at all.
-Nothing here looks at a later row.
+Each party has an allowance of bytes for a row, and an account into which that is paid. It sends nothing that
+the account cannot pay for, so the limit holds after every row. It repeats nothing that has moved little, and
+a full account lowers that bar. Nothing here looks at a later row.
 
-A few fresh outputs serve better than many stale ones. So where the budget is thin, and the combiner can
-make up for absent agents, only the most telling ones are asked at all.
+A few fresh outputs serve better than many stale ones. So where the limit is low, and the combiner can make up
+for absent agents, only the most telling ones are asked at all.
 """
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from colonnade.fusion.combiners import Combiner, WeightedSum
 from colonnade.protocol.wire.frames import SHORT_HEADER
 
-HEARTBEAT, GRANT = SHORT_HEADER, SHORT_HEADER + 2  # bytes
 FEWEST_SILENT_ROWS, MOST_SILENT_ROWS = 32, 10**9
-HEARTBEAT_SHARE = 1 / 8  # of the budget, at most
-EVEN_SHARE = 0.25  # of the rest, which the agents get whatever their weights
-ENOUGH = 1.1  # times what it costs an agent to speak on every row: any more goes to the others first
-AMPLE = 20  # rows' worth in the account, from which values are sent in full precision
+TURNS = 4  # times that the poorest party can speak in `silent_rows`
+PARTS = 2**16  # of a byte, in which an allowance is told
+EVEN_SHARE = 0.25  # of the limit, which the parties get whatever their weights
 ROWS_APART = 2.5  # agents are asked up to the number that can each speak once in so many rows
 FEWEST_ASKED = 4
-MEMORY = 100  # rows, about, over which a value's usual step and spread are taken
+MEMORY = 100  # rows or frames, about, over which a value's usual step and spread are taken
+NEARER, DOUBT = 0.8, 40  # old values must be nearer by this factor, plus so much over the count of rows
 SAVINGS = 2.0  # frames' worth in the account, at which the bar is the one that a random walk would need
 HALVING = 2.0  # further frames' worth that halve the bar
 
 
-def silent_rows(bits: float | None, agents: int) -> int:
-    """Within so many rows, every agent that is alive is heard. A small budget affords fewer heartbeats."""
-    needed = 8 * HEARTBEAT * agents / HEARTBEAT_SHARE / bits if bits else 0
-    return math.ceil(min(max(FEWEST_SILENT_ROWS, needed), MOST_SILENT_ROWS))
+class RowCost(NamedTuple):
+    """The bytes that a party sends for a row, beyond the roll call."""
+
+    full: int = 0
+    short: int = 0  # with floats of 16 bits
+    steers: int = 0  # of frames that may steer the exchange, and so are never left out
+
+
+class Grant(NamedTuple):
+    """One party's part of the limit."""
+
+    allowance: int  # `PARTS` for each row after `start`
+    silent_rows: int  # for which an old value may stand in, at most
+    # Where a row's bytes do not pay for all, they first go to one party after another, for its first frames.
+    first_row: int = 0
+    start: int = 0
 
 
 def most_telling(combiner: Any, agents: list[int], bits: float, width: int) -> list[int]:
@@ -68,85 +79,127 @@ def influences(combiner: Any, agents: list[int]) -> list[float]:
     return [float(np.abs(known.get(agent, 1)).sum()) for agent in agents]
 
 
-def allowances(
-    bits: float, weights: Mapping[int, float], costs: Mapping[int, float], agents: list[int]
-) -> dict[int, float]:
-    """Bytes a row for each agent. Those with `weights` answer, and the others only have heartbeats to pay.
+def claims(weights: Mapping[int, float], direct: list[int]) -> dict[int, float]:
+    """On the limit, by rank. Those that send `direct` to the fusion rank speak for any others too.
 
-    `costs` are the bytes of a row's frames to the fusion rank, of the agents that send it any. An error that
-    is held for 1/r rows adds about w²/r² to the squared error, which is least where r goes as w^(2/3).
+    An error that is held for 1/r rows adds about w²/r² to the squared error, which is least where r goes as
+    w^(2/3).
     """
-    heartbeat = HEARTBEAT / silent_rows(bits, len(agents))
-    granted, left = dict.fromkeys(agents, heartbeat), bits / 8 - heartbeat * len(agents)
-    claims = {agent: weight ** (2 / 3) for agent, weight in weights.items()}
-    total, direct = sum(claims.values()) or 1, [agent for agent in claims if agent in costs]
-    claims = {
-        agent: (1 - EVEN_SHARE) * own / total + EVEN_SHARE / len(claims) for agent, own in claims.items()
+    total = sum(weight ** (2 / 3) for weight in weights.values()) or 1
+    return {
+        rank: (1 - EVEN_SHARE) * weight ** (2 / 3) / total
+        + EVEN_SHARE / len(weights)
+        + (rank in direct and len(direct) < len(weights)) / max(len(direct), 1)
+        for rank, weight in weights.items()
     }
-    if len(direct) < len(claims):  # these speak for the others too
-        claims |= {agent: claims[agent] + 1 / len(direct) for agent in direct}
-    total = sum(claims.values())
-    for agent in sorted(claims, key=lambda agent: costs.get(agent, math.inf) / claims[agent]):
-        share = min(left * claims[agent] / total, ENOUGH * costs.get(agent, math.inf))
-        granted[agent], left, total = granted[agent] + share, left - share, total - claims[agent]
-    return {agent: share + (left / len(claims) if agent in claims else 0) for agent, share in granted.items()}
 
 
-class Movement:
-    """How the values in one place of the exchange move from row to row."""
+def grants(
+    size: float, claims: Mapping[int, float], costs: Mapping[int, RowCost], loss: float
+) -> dict[int, Grant]:
+    """Share out so many bytes a row, among the parties that have something to send."""
+    needs = {rank: costs[rank].short / (1 - loss) for rank in claims}
+    if size >= sum(needs.values()):  # all can speak on every row, so one that is silent is absent
+        full = {rank: costs[rank].full / (1 - loss) for rank in claims}
+        needs = full if size >= sum(full.values()) else needs
+        total = sum(needs.values())
+        return {rank: Grant(_parts(size * need / total), 0) for rank, need in needs.items()}
+    shares, left, total = dict[int, float](), size, sum(claims.values())
+    for rank in sorted(claims, key=lambda rank: needs[rank] / claims[rank]):
+        shares[rank] = min(left * claims[rank] / total, needs[rank])
+        left, total = left - shares[rank], total - claims[rank]
+    slowest = max(needs[rank] / shares[rank] for rank in claims)
+    silent_rows = math.ceil(min(max(FEWEST_SILENT_ROWS, TURNS * slowest), MOST_SILENT_ROWS))
+    order = sorted(claims, key=lambda rank: -claims[rank])
+    rows = [math.ceil(min(paid / size, 2**52)) for paid in accumulate(costs[rank].short for rank in order)]
+    return {
+        rank: Grant(_parts(shares[rank]), silent_rows, row, rows[-1])
+        for rank, row in zip(order, rows, strict=True)
+    }
 
-    def __init__(self, values: np.ndarray) -> None:
-        self._last, self._mean, self._rows = values, values, 0
-        self._step = self._variance = np.zeros_like(values)
-        self.staleness = 0.0  # the sum over rows of the squared error that silence left, over the variance
 
-    def see(self, values: np.ndarray) -> None:
-        self._rows += 1
-        rate, apart = 1 / min(self._rows, MEMORY), values - self._mean
-        self._step = self._step + rate * (np.square(values - self._last) - self._step)
-        self._variance = self._variance + rate * (apart * apart - self._variance)
-        self._last, self._mean = values, self._mean + rate * apart
-
-    def since(self, held: np.ndarray) -> float:
-        """The squared distance from the held values, in their usual steps."""
-        return self._distance(held, self._step)
-
-    def withhold(self, held: np.ndarray) -> None:
-        self.staleness += min(self._distance(held, self._variance), 4)
-
-    def _distance(self, held: np.ndarray, unit: np.ndarray) -> float:
-        return float(np.square(self._last - held) @ ((unit > 0) / (unit + 1e-300))) / max(len(held), 1)
+def _parts(size: float) -> int:
+    return int(min(size * PARTS, 2**52))
 
 
 class Account:
-    """An agent's bytes. Its first row is on credit, since the receivers hold nothing yet."""
+    """A party's bytes."""
 
-    def __init__(self) -> None:
-        self.balance = 0.0
-        self._allowance: float | None = None
-        self._asked = self._asking = 0  # what the last row, and this one so far, would cost with no silence
+    def __init__(self, grant: Grant, cost: RowCost) -> None:
+        self.balance, self.silent_rows = 0.0, grant.silent_rows
+        self._grant, self._cost, self._allowance = grant, cost, grant.allowance / PARTS
+        self.precise = self._allowance >= cost.full
 
-    def grant(self, allowance: float) -> None:
-        """The first grant belongs to the handshake, and pays for the first row. A later one is paid for."""
-        self.balance += allowance if self._allowance is None else -GRANT
-        self._allowance = allowance
+    def begin_row(self, row: int) -> None:
+        """Rows count from 1."""
+        grant = self._grant
+        self.balance += self._cost.short * (row == grant.first_row) + self._allowance * (row > grant.start)
 
-    def begin_row(self) -> None:
-        self.balance += self._allowance or 0
-        self._asked, self._asking = self._asking, 0
+    def is_worth(self, moved: float, size: int) -> bool:
+        """A random walk that is sent whenever it has moved by √k steps is sent once in k rows."""
+        savings = min(self.balance / size, 100) - SAVINGS
+        bar = self._cost.short * 2 ** (-savings / HALVING)
+        return self._allowance >= self._cost.short or moved == math.inf or moved * self._allowance > bar
+
+
+class Held:
+    """The last values in one place of the exchange, and for how long they are better than none.
+
+    Both ends work that out alike, from the frames so far. Old values stand in only if frames have been nearer
+    to the ones before than to the `typical` values, and for about as long as a random walk takes to stray as
+    far.
+    """
+
+    def __init__(self, typical: np.ndarray) -> None:
+        self.values = self.typical = typical
+        self.frames = self._row = 0
+        self._rows_apart, self._lifetime = 1.0, math.inf
+        self._squares = np.zeros((2, typical.size))  # of the distances from the one and from the other
+
+    def take(self, values: np.ndarray, row: int) -> None:
+        if values.size != self.typical.size:
+            self._row, self._lifetime = row, 0
+            return
+        if self.frames:
+            rate, both = 1 / min(self.frames, MEMORY), np.array([self.values, values])
+            squares = [np.square(values - self.values), np.square(both - self.typical).mean(axis=0)]
+            self._squares += rate * (squares - self._squares)
+            self._rows_apart += rate * (row - self._row - self._rows_apart)
+            old, none = self._squares @ (1 / (self._squares.sum(axis=0) + 1e-300))
+            none *= NEARER + DOUBT / row
+            self._lifetime = 0 if old > none else 2 * self._rows_apart * none / old if old else math.inf
+        self.values, self._row, self.frames = values, row, self.frames + 1
+
+    def stands(self, row: int, silent_rows: int) -> bool:
+        return self.frames > 0 and row - self._row <= min(self._lifetime, max(silent_rows - 1, 0))
+
+
+class Movement:
+    """How the values in one place of the exchange move from row to row. Only their sender knows."""
+
+    def __init__(self, typical: np.ndarray) -> None:
+        self._last, self._typical, self._rows = typical, typical, 0
+        self._step = self._spread = self._lost = self._error = np.zeros(typical.size)  # all are squares
+
+    def see(self, values: np.ndarray) -> None:
+        rate = 1 / min(max(self._rows, 1), MEMORY)
+        self._step = self._step + rate * (np.square(values - self._last) - self._step)
+        self._spread = self._spread + rate * (np.square(values - self._typical) - self._spread)
+        self._lost = self._lost + rate * (self._error - self._lost)
+        self._last, self._rows, self._error = values, self._rows + 1, np.zeros(values.size)
+
+    def since(self, held: np.ndarray) -> float:
+        """The squared distance from the held values, in their usual steps."""
+        return _ratio(np.square(self._last - held), self._step)
+
+    def withhold(self, held: np.ndarray) -> None:
+        self._error = np.square(self._last - held)
 
     @property
-    def ample(self) -> bool:
-        """Whether it can say everything, and in full precision."""
-        return self.balance >= AMPLE * self._asked > 0 and (self._allowance or 0) >= self._asked
+    def staleness(self) -> float:
+        """The share of what the values had to say that silence has lost."""
+        return _ratio(self._lost, self._spread)
 
-    def is_worth(self, moved: float, cost: int, on_credit: bool) -> bool:
-        """A random walk that is sent whenever it has moved by √k steps is sent once in k rows."""
-        self._asking += cost
-        if self.balance < cost + HEARTBEAT and not on_credit:
-            return False
-        if not self._allowance:
-            return True
-        rows_apart = max(self._asked, cost) / self._allowance
-        savings = min(max(self.balance / cost, 0), 100) - SAVINGS
-        return rows_apart <= 1 or moved > rows_apart * 2 ** (-savings / HALVING)
+
+def _ratio(squares: np.ndarray, units: np.ndarray) -> float:
+    return float(squares @ ((units > 0) / (units + 1e-300))) / max(len(squares), 1)

@@ -1,13 +1,14 @@
 """A link for streams. The exchange of a batch runs over it once a row, and it leaves out what repeats.
 
-A frame is known by its two ends and its place among the row's frames between them. Where a sender stays
-silent, the receiver takes the frame that it last got in that place. So protocols need no code for silence.
+A frame is known by its two ends and its place among the row's frames between them. So protocols need no code
+for silence.
 
-- The roll call (who has the row, and who is wanted) is silent while it stays the same. When a
-  large team changes, only the changes are sent.
-- Under a budget of bits so is any frame, and an agent's values also while they have not moved enough.
-  Frames of the forms "control" and "bytes" may steer the exchange, so a stale one never stands in.
-- An agent that has been silent for `silent_rows` answers the roll call aloud. One that does not is dead.
+- The handshake ends with a rehearsal on a blank row, which shows each place and what it costs.
+- The roll call (who has the row, and who is wanted) is silent while it stays the same. When a large team
+  changes, only the changes are sent. An agent that has been silent for long answers it aloud.
+- Under a limit of bits the roll call stays as it was rehearsed, and any other frame may be left out. Then the
+  last values stand in, if they are better than none. Otherwise the agent is absent, or, where the receiver
+  cannot do without a frame, the rehearsal's stands in.
 
 No transport can know that nothing will come, so a silent sender posts an empty marker. Markers are the
 simulation's own traffic, in the phase `monitor`.
@@ -16,19 +17,20 @@ simulation's own traffic, in the phase `monitor`.
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade.protocol.session import driver
-from colonnade.protocol.session.answers.silence import Account, Movement
+from colonnade.protocol.session.answers.silence import FEWEST_SILENT_ROWS, Account, Held, Movement, RowCost
 from colonnade.protocol.session.answers.summed import WANTED
 from colonnade.protocol.session.answers.totals import Totals
 from colonnade.protocol.session.handshake import NEWS
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
-from colonnade.protocol.session.prediction import HAS, WANTS
+from colonnade.protocol.session.prediction import HAS, STILL, WANTS
 from colonnade.protocol.wire import frames
 from colonnade.protocol.wire.codecs import (
     F16,
@@ -44,14 +46,15 @@ from colonnade.protocol.wire.codecs import (
 from colonnade.protocol.wire.kinds import FUSION, Kind
 from colonnade.protocol.wire.ledger import Event
 from colonnade.protocol.wire.link import Link, Post, ProtocolError
+from colonnade.protocol.wire.waiting import Deadline
 
-GRANT = Kind("allowance", "down", "scalars", codec=F16)
+COST = Kind("cost of a row", "up", "control")
+GRANT = Kind("allowance", "down", "control")
 CHANGES = Kind("changes of team", "down", "control")  # the agents that have joined or left
 DEALT = Kind("row", "down", "bytes")
 
 SILENT, OFF_AIR = b"", b"\0"  # markers are shorter than any frame
-_EVERY_ROW = np.zeros(0, np.uint8)  # as the roll call's mask says it
-_ROLL = {kind.name for kind in (HAS, WANTS, WANTED)}
+_ROLL = {kind.name for kind in (HAS, WANTS, WANTED, STILL)}
 _STEERING = ("control", "bytes")
 _FEW_VOTES = 4  # up to so many, a byte each and a short header beat packed bits and a full one
 _FEW_VALUES = 8  # up to so many, plain floats beat a table of frequencies
@@ -62,40 +65,56 @@ Place = tuple[int, int]  # the other end's rank, and how many frames of the row 
 @dataclass(eq=False, slots=True)
 class _Said:
     kind: Kind
-    frame: bytes
-    values: np.ndarray  # as they arrived
+    size: int  # of the values
+    held: Held
+    blank: np.ndarray  # what the sender has to say of a row that it lacks
+    arrived: np.ndarray  # and that, as it arrives
     movement: Movement | None = None
 
 
 @dataclass(eq=False, slots=True)
 class _Heard:
     kind: Kind
-    payload: frames.Payload
-    size: int = 0
+    held: Held
+    blank: np.ndarray
+    last: np.ndarray
     took: float = math.inf  # the least virtual seconds after the row's start in which a frame has come
 
 
 class StreamLink(Link):
     def __init__(self, rank: int, agents: int, post: Post) -> None:
-        super().__init__(rank, agents + 1, post, (*driver.KINDS, GRANT, CHANGES, DEALT))
+        super().__init__(rank, agents + 1, post, (*driver.KINDS, COST, GRANT, CHANGES, DEALT))
         self.totals = Totals(self)
-        self.account: Account | None = None  # an agent's, under a budget
-        self.thrifty, self.silent_rows = False, 0
-        self.off_air = False  # whether this agent has failed, for this row
+        self.account: Account | None = None  # under a limit
+        self.off_air = self.lacks = False  # whether this agent has failed, or has no values, for this row
         self.problem: str | None = None  # why this agent cannot read this row
         self.problems: list[str] = []  # at the fusion rank, those of this row
-        self.unheard = Counter[int]()  # rows since each agent's last frame to the fusion rank
+        self.unheard = Counter[int]()  # rows since each agent's last frame
+        self.cost = RowCost()  # as rehearsed
         self._said, self._got = dict[Place, _Said](), dict[Place, _Heard]()
+        self._roll = dict[tuple[bool, Place], tuple[Kind, bytes]]()  # its last masks, sent and received
+        self._rehearsed_roll = self._roll
         self._sends, self._receipts = Counter[int](), Counter[int]()
-        self._began, self._regrouped = 0.0, False
+        self._began, self._row, self._rehearsing = 0.0, 0, False
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Inside, rows are part of the handshake. The first gives typical values, and the last blank ones."""
+        self._said, self._got, self._roll = {}, {}, {}
+        self._rehearsing, self.account, self.cost, self._row = True, None, RowCost(), 0
+        yield
+        self._rehearsing, self._row, self._rehearsed_roll, self._roll = False, 0, self._roll, {}
+
+    def limit(self, account: Account) -> None:
+        self.account, self._roll = account, self._rehearsed_roll
 
     def begin_row(self, agents: Iterable[int]) -> None:
         self._sends.clear()
         self._receipts.clear()
-        self.unheard.update(agents)
-        self._began, self._regrouped, self.problems = self.now, False, []
+        self.unheard.update(() if self._rehearsing else agents)
+        self._began, self._row, self.problems = self.now, self._row + 1, []
         if self.account:
-            self.account.begin_row()
+            self.account.begin_row(self._row)
 
     def mark(self, receiver: int, marker: bytes = SILENT) -> None:
         if self.clock is None and not marker:  # there is nothing to count or to time
@@ -103,9 +122,6 @@ class StreamLink(Link):
             return
         with self.during("monitor"):
             super()._put(receiver, "marker", 0, marker)
-
-    def send_between_rows(self, receiver: int, kind: Kind, values: ArrayLike | bytes) -> None:
-        super().send(receiver, kind, values)
 
     async def marker_or(self, source: int, *kinds: Kind) -> bytes | tuple[Kind, np.ndarray]:
         """Between rows: the next marker from the source, or its message of one of these kinds."""
@@ -116,9 +132,16 @@ class StreamLink(Link):
             return frame
         return self._open(source, frame, kinds, None)
 
-    def cost_of(self, agent: int) -> int:
-        """The bytes of the agent's last frames to this party, beyond the roll call."""
-        return sum(got.size for (peer, _), got in self._got.items() if peer == agent and got.kind is not HAS)
+    @property
+    def senders(self) -> set[int]:
+        """Who sent this party values in the rehearsal."""
+        return {peer for peer, _ in self._got}
+
+    @property
+    def counts(self) -> bool:
+        """Under a limit, whether any of this party's values were used for this row."""
+        rows = self.account.silent_rows if self.account else 0
+        return any(said.held.stands(self._row, rows) for said in self._said.values())
 
     @property
     def staleness(self) -> float:
@@ -145,67 +168,81 @@ class StreamLink(Link):
 
     def _call_roll(self, receiver: int, kind: Kind, mask: bytes) -> None:
         """At first every agent is taken to have the row, and to be wanted."""
-        place = self._place(self._sends, receiver)
-        said = self._said.get(place)
-        same = said.kind is kind and said.frame == mask if said else kind is not WANTED and not mask
-        if self.off_air:  # under a budget, its silence looks like any other
-            self.mark(receiver, SILENT if self.is_missed_later else OFF_AIR)
-        elif self.problem:
+        place = True, self._place(self._sends, receiver)
+        last = self._roll.get(place)
+        same = last == (kind, mask) if last else kind is not WANTED and not mask
+        if self.off_air:  # under a limit, its silence looks like any other
+            self.mark(receiver, SILENT if self.account else OFF_AIR)
+        elif self.problem and kind is HAS:
             with self.during("monitor"):
                 super().send(receiver, NEWS, json.dumps(self.problem).encode())
         elif same and not (kind is HAS and self._must_be_heard):
             self.mark(receiver)
         else:
-            self._said[place] = _Said(kind, mask, _EVERY_ROW)
-            values: np.ndarray = np.frombuffer(mask, np.uint8)
-            if said and said.kind is kind is WANTS and len(mask) > 1:
-                changes = np.flatnonzero(self._team(said.frame) != self._team(mask))
-                kind, values = (CHANGES, changes) if 2 * len(changes) < len(mask) else (kind, values)
-            frame = self._pack(kind, encode(self._codec(kind, None), values))
-            self._put(receiver, kind.name, len(values), frame)
+            told, values = kind, np.array(list(mask), int)
+            if last and last[0] is kind is WANTS and len(mask) > 1:
+                changes = np.flatnonzero(self._team(last[1]) != self._team(mask))
+                told, values = (CHANGES, changes) if 2 * len(changes) < len(mask) else (told, values)
+            frame = self._pack(told, encode(self._codec(told, None), values))
+            if self._put_if_paid(receiver, told, len(values), frame):
+                self._roll[place] = kind, mask
 
     def _team(self, mask: bytes) -> np.ndarray:
         return unpack_tightly(np.frombuffer(mask, np.uint8), self.parties - 1)
 
     @property
-    def is_missed_later(self) -> bool:
-        """Whether an agent's failure shows only when its heartbeat is due: its last values stand in."""
-        if not self.thrifty or self.unheard[self.ranks[self.rank]] >= self.silent_rows:
-            return False
-        values = [said.movement for said in self._said.values() if said.kind is not HAS]
-        absent = any(said.frame for said in self._said.values() if said.kind is HAS)
-        return bool(values) and all(values) and not absent
-
-    @property
     def _must_be_heard(self) -> bool:
-        """With patience and no budget, each row's roll call is what finds the agents that are too slow."""
-        overdue = self.unheard[self.ranks[self.rank]] >= self.silent_rows
-        return overdue or (self.patience is not None and not self.thrifty)
+        """With patience, each row's roll call is what finds the agents that are too slow."""
+        overdue = self.unheard[self.ranks[self.rank]] >= FEWEST_SILENT_ROWS
+        return not self.account and (overdue or self.patience is not None)
 
     def _say(self, receiver: int, kind: Kind, given: np.ndarray, codec: Codec) -> np.ndarray:
-        place, flat = self._place(self._sends, receiver), given.ravel()
+        place, flat, account = self._place(self._sends, receiver), given.ravel(), self.account
         said = self._said.get(place)
-        said = said if said and said.kind.name == kind.name and said.values.size == flat.size else None
-        if not (said and math.isfinite(flat.sum())):  # the route and the shape have passed before
+        said = said if said and said.kind.name == kind.name else None
+        if not (said and said.size == flat.size and math.isfinite(flat.sum())):  # or it has passed before
             self._check((receiver,), kind, given)
-        movement, precise = said.movement if said else None, True
-        if self.account and kind.form not in _STEERING:
-            if said and movement:
-                movement.see(flat)
-                moved = movement.since(held := said.values.ravel())
-                if self.off_air or not self.account.is_worth(moved, len(said.frame), self._regrouped):
-                    movement.withhold(held)
-                    self.mark(receiver)
-                    return said.values
-            movement, precise = movement or Movement(flat), self.account.ample
-        payload = _encoded(flat, codec, precise)
-        frame, arrived = self._pack(kind, payload), self._shaped(kind, decode(payload, codec))
-        if self.thrifty and said and frame == said.frame:
+        payload = _encoded(flat, codec, account is None or account.precise)
+        frame, arrived = self._pack(kind, payload), decode(payload, codec)
+        if account and said:
+            if not self._has_news(account, said, flat, len(frame)):
+                self.mark(receiver)
+            elif self._put_if_paid(receiver, kind, flat.size, frame):
+                said.held.take(arrived, self._row)
+                return self._shaped(kind, arrived)
+            stands = said.held.stands(self._row, account.silent_rows)
+            if said.movement and not self.lacks and flat.size == said.size:
+                said.movement.withhold(said.held.values if stands else said.held.typical)
+            return self._shaped(kind, said.held.values if stands else said.arrived)
+        self._put(receiver, kind.name, flat.size, frame)
+        if self._rehearsing and said:
+            said.blank, said.arrived = flat, arrived
+        elif self._rehearsing:
+            self._said[place] = _Said(kind, flat.size, Held(arrived), flat, arrived)
+            short = len(self._pack(kind, _encoded(flat, codec, precise=False)))
+            self.cost = RowCost(
+                *np.add(self.cost, [len(frame), short, len(frame) * (kind.form in _STEERING)]).tolist()
+            )
+        return self._shaped(kind, arrived)
+
+    def _has_news(self, account: Account, said: _Said, values: np.ndarray, size: int) -> bool:
+        if self.off_air or (self.lacks and np.array_equal(values, said.blank)):
+            return False
+        if values.size != said.size:
+            return True
+        held, said.movement = said.held, said.movement or Movement(said.held.typical)
+        said.movement.see(values)
+        stands = held.stands(self._row, account.silent_rows)
+        overdue = not held.frames or 2 * self.unheard[self.ranks[self.rank]] > account.silent_rows
+        moved = math.inf if overdue else said.movement.since(held.values if stands else held.typical)
+        return account.is_worth(moved, size)
+
+    def _put_if_paid(self, receiver: int, kind: Kind, values: int, frame: bytes) -> bool:
+        """Returns whether the frame got through. Retries stop where the account does."""
+        most = self.account.balance if self.account else math.inf
+        if not (arrives := len(frame) <= most and self._put(receiver, kind.name, values, frame, most)):
             self.mark(receiver)
-        else:
-            self._put(receiver, kind.name, flat.size, frame)
-        self._said[place] = _Said(kind, frame, arrived, movement)
-        return arrived
+        return arrives
 
     def _index(self, kind: Kind) -> int:
         """A kind is known by its name here, which is quicker than comparing all of it for every row."""
@@ -217,78 +254,86 @@ class StreamLink(Link):
     def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
         return frames.pack_short(self._index(kind), payload)
 
-    def _put(self, receiver: int, kind: str, values: int, frame: bytes) -> None:
-        if self.phase == "predict" and receiver == FUSION:
-            self.unheard[self.ranks[self.rank]] = 0
+    def _put(self, receiver: int, kind: str, values: int, frame: bytes, most: float = math.inf) -> bool:
+        if self.phase != "predict":
+            return super()._put(receiver, kind, values, frame, most)
+        if self._rehearsing:
+            with self.during("setup"):
+                return super()._put(receiver, kind, values, frame)
         before = self.totals.sent["predict"]
-        super()._put(receiver, kind, values, frame)
+        arrives = super()._put(receiver, kind, values, frame, most)
+        if arrives and (receiver == FUSION or self.account):
+            self.unheard[self.ranks[self.rank]] = 0
         if self.account:  # retries too
             self.account.balance -= self.totals.sent["predict"] - before
+        return arrives
 
     async def _receive(
-        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, seconds: float | None = None
+        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, deadline: Deadline | None = None
     ) -> tuple[Kind, np.ndarray] | None:
         if self.phase != "predict":
-            return await super()._receive(source, kinds, codec, seconds)
-        place = self._place(self._receipts, source)
-        if kinds[0].name in _ROLL:
-            return await self._hear_roll(source, place, kinds, seconds)
+            return await super()._receive(source, kinds, codec, deadline)
+        place, account, optional = self._place(self._receipts, source), self.account, deadline is not None
+        deadline = None if self._rehearsing else deadline
+        if kinds[0].name in _ROLL:  # where later rows rely on it, it is waited for however long it takes
+            return await self._hear_roll(source, place, kinds, None if account else deadline)
         got = self._got.get(place)
         got = got if got and got.kind in kinds else None
-        stands_in = self.thrifty and got is not None and got.kind.form not in _STEERING
-        stands_in &= source != FUSION and self.unheard[place[0]] < self.silent_rows
-        if stands_in and seconds is None:
-            seconds = self.patience  # a frame that is late cannot be told from silence
-        frame = await self._take(source, kinds[0].name, seconds)
-        if frame:
-            got = self._keep(source, place, frame, kinds)
-        elif got and (stands_in or frame is not None):
-            # The receiver knows of the silence when a frame would have come.
-            self._wait_until(self._began + min(got.took, self.patience or math.inf))
-        elif seconds is None:
+        if account and got and self.patience:  # a frame that is late cannot be told from silence
+            deadline = deadline or self.deadline()
+        if frame := await self._take(source, kinds[0].name, deadline):
+            return self._keep(place, got, *self._open(source, frame, kinds, codec))
+        if account and got:
+            if got.took < math.inf:  # the receiver knows of the silence when a frame would have come
+                self._wait_until(self._began + min(got.took, self.patience or math.inf))
+            if got.held.stands(self._row, account.silent_rows):
+                return got.kind, got.last.copy()
+            if not optional:
+                return got.kind, got.blank.copy()
+        elif not optional:
             raise ProtocolError(f"{self._wait(source, kinds[0].name)}, who repeats another kind of message")
-        else:
-            return None
-        return got.kind, self._shaped(got.kind, decode(got.payload, self._codec(got.kind, codec)))
+        return None
+
+    def _keep(
+        self, place: Place, got: _Heard | None, kind: Kind, values: np.ndarray
+    ) -> tuple[Kind, np.ndarray]:
+        self.unheard[place[0]] = 0
+        if self._rehearsing:
+            got = self._got[place] = got or _Heard(kind, Held(values.flatten()), values, values)
+            got.blank = values.copy()
+        elif self.account and got and got.kind == kind:
+            got.held.take(values.flatten(), self._row)
+            got.last, got.took = values.copy(), min(got.took, self.now - self._began)
+        return kind, values
 
     async def _hear_roll(
-        self, source: int, place: Place, kinds: Sequence[Kind], seconds: float | None
+        self, source: int, place: Place, kinds: Sequence[Kind], deadline: Deadline | None
     ) -> tuple[Kind, np.ndarray] | None:
-        # Where later rows rely on this frame, it is waited for however long it takes.
-        frame = await self._take(source, kinds[0].name, None if self.thrifty else seconds)
+        frame = await self._take(source, kinds[0].name, deadline)
         if frame is None:
             return None
         if frame == OFF_AIR:
             self.totals.received["monitor"] += len(frame)
             self._wait_until(self._began + (self.patience or 0))
+            if self._rehearsing:  # and so for good
+                self._roll[False, place] = HAS, pack_tightly(np.zeros(1, bool))
             return None
+        kind, mask = self._roll.get((False, place)) or (WANTS if source == FUSION else HAS, b"")
         if frame:
+            self.unheard[place[0]] = 0
             number, payload = frames.unpack_short(frame, map(self._index, (*kinds, NEWS, CHANGES)))
             if self._kinds[number] is NEWS:
                 self._enter(source, "monitor", NEWS.name, frame)
                 self.problems.append(json.loads(payload.data))
-                self.unheard[place[0]] = 0
-                return None
+                return (kind, np.frombuffer(mask, np.uint8)) if self.account else None
             if self._kinds[number] is CHANGES:
-                team = self._team(self._got[place].payload.data)
-                team[decode(payload)] ^= True
-                self._keep(source, place, frame, [CHANGES])
-                self._got[place] = _Heard(WANTS, payload._replace(data=pack_tightly(team)))
+                team = self._team(mask)
+                team[decode(self._unpack(source, frame, [CHANGES])[1])] ^= True
+                mask = pack_tightly(team)
             else:
-                self._keep(source, place, frame, kinds)
-            self._regrouped = source == FUSION
-        if got := self._got.get(place):
-            return got.kind, np.frombuffer(got.payload.data, np.uint8)
-        return WANTS if source == FUSION else HAS, _EVERY_ROW
-
-    def _keep(self, source: int, place: Place, frame: bytes, kinds: Sequence[Kind]) -> _Heard:
-        kind, payload = self._unpack(source, frame, kinds)
-        took = min(self.now - self._began, self._got[place].took if place in self._got else math.inf)
-        got = self._got[place] = _Heard(kind, payload, len(frame), took)
-        self.unheard[place[0]] = 0
-        if self.account and source == FUSION:
-            self.account.balance -= len(frame)
-        return got
+                kind, mask = self._unpack(source, frame, kinds)[0], payload.data
+            self._roll[False, place] = kind, mask
+        return kind, np.frombuffer(mask, np.uint8)
 
     def _open(
         self, source: int, frame: bytes, kinds: Sequence[Kind], codec: str | Codec | None
@@ -305,6 +350,7 @@ class StreamLink(Link):
         return expected[number], payload
 
     def _enter(self, source: int, phase: str, kind: str, frame: bytes) -> None:
+        phase = "setup" if self._rehearsing and phase == "predict" else phase
         self.events.append(Event(False, self.ranks[source], phase, self.round, kind, 0, len(frame)))
 
     def _place(self, counts: Counter[int], other: int) -> Place:

@@ -4,33 +4,50 @@ Sensors take their readings by a common clock, so nobody asks for a row. Here th
 for that clock. Each row is then a batch of one, over a link that leaves out what repeats.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from enum import IntFlag, auto
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
+from colonnade.errors import InputError
+from colonnade.protocol.network.retries import needed
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session.answers import silence
-from colonnade.protocol.session.answers.guard import AgentGuard, Consensus, FusionGuard
-from colonnade.protocol.session.answers.stream_link import DEALT, GRANT, StreamLink
-from colonnade.protocol.session.prediction import AgentPart, FusionPart, Prediction, answer, ask
+from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.stream_link import COST, DEALT, GRANT, StreamLink
+from colonnade.protocol.session.answers.summed import is_masked
+from colonnade.protocol.session.masks import longest_mask
+from colonnade.protocol.session.prediction import AgentPart, FusionPart, Prediction, answer, ask, carries_gaps
+from colonnade.protocol.wire.frames import HEADER, SHORT_HEADER, SHORT_PAYLOAD
 from colonnade.protocol.wire.kinds import FUSION
 
-ROW, NO_ROW, LOOK_AHEAD, END = b"", b"\1", b"\2", b"\3"  # the fusion rank's markers between rows
-SLACK = 4  # times the guard's squared distances, under silence
-STALE = 0.25  # of its outputs' variance: an agent whose silence loses more is named
+ROW, NO_ROW, LOOK_AHEAD, END, REHEARSE = b"", b"\1", b"\2", b"\3", b"\4"  # the fusion rank's markers
+STALE = 0.2  # of what it had to say: an agent whose silence loses more is stale
 FEWEST_ROWS = 50  # from which that is judged
+FOR_GUARD = 0.25  # bytes a row, at most, with which the fusion rank tells a checker who stands still
 
 
 @dataclass(frozen=True)
 class StreamTerms:
     """How the fusion rank runs a stream."""
 
-    bits: float | None = None  # for a row, on average; without them no answer is left out
-    silent_rows: int = silence.FEWEST_SILENT_ROWS  # within which every agent that is alive is heard
+    bits: float | None = None  # for a row, on average
+    silence: bool = True  # whether they may be met by leaving frames out
     guard: bool = False
     seconds_apart: float = 0.0  # between rows, under the clock
+    loss: float = 0.0  # of frames
+
+
+class _Report(IntFlag):
+    """Under a limit, an agent's marker after each row. It is for the contributors and the notes alone."""
+
+    HAS = auto()
+    SPOKE = auto()
+    COUNTS = auto()
+    STALE = auto()
 
 
 class RowAnswer(NamedTuple):
@@ -47,8 +64,8 @@ def is_off_air(network: Network | None, rank: int, row: int) -> bool:
 
 
 def worth_asking(part: FusionPart, ranks: list[int], agents: int, bits: float) -> list[int]:
-    """Those of these ranks that a stream with this budget asks."""
-    if part.codings or part.blend:
+    """Those of these ranks that a stream with this limit asks."""
+    if part.codings or part.blend or is_masked(part):
         return ranks
     members = list(part.members or range(1, agents + 1))
     chosen = silence.most_telling(
@@ -63,101 +80,157 @@ def _outline(part: FusionPart) -> Any:
     return getattr(part.combiner, "outline", part.combiner)
 
 
-def _allowing_for_silence(consensus: Consensus | None) -> Consensus | None:
-    """Beside outputs that are held, a fresh one looks odd when it is only the first to bring news."""
-    return consensus and replace(consensus, unusual=SLACK * consensus.unusual, limit=SLACK * consensus.limit)
-
-
-class _GuardUnderSilence(AgentGuard):
-    def of_others(self, consensus: Consensus | None) -> FusionGuard:
-        return self._of_others or super().of_others(_allowing_for_silence(consensus))
-
-
 class AgentStream:
     def __init__(
-        self, link: StreamLink, part: AgentPart, silent_rows: int, guard: bool, network: Network | None
+        self, link: StreamLink, part: AgentPart, blank: Coded, guard: bool, network: Network | None
     ) -> None:
-        """`silent_rows` is 0 where there is no budget of bits."""
-        self._link, self._part, self._network, self._rows = link, part, network, 0
-        kind = _GuardUnderSilence if silent_rows else AgentGuard
-        self._guard = kind(part.habits, stream=True) if guard else None
-        link.thrifty, link.silent_rows = bool(silent_rows), silent_rows or silence.FEWEST_SILENT_ROWS
-        link.account = silence.Account() if link.thrifty else None
+        """`blank` is a row whose values are all missing."""
+        self._link, self._part, self._blank, self._network, self._rows = link, part, blank, network, 0
+        self._guard = AgentGuard(part.habits) if guard else None
+
+    async def rehearse(self) -> None:
+        """An agent that has crashed by now takes no further part."""
+        link, crash = self._link, self._network.crashes.get(self._link.rank) if self._network else None
+        link.off_air, link.problem = crash is not None and self._rows > crash, None
+        with link.rehearsal():
+            for present in _rehearsed(self._part):
+                link.begin_row([link.rank])
+                rows = Rows(self._blank, np.array([present and not link.off_air]))
+                await answer(link, self._part, rows, self._guard and AgentGuard(None), not link.off_air)
+        with link.during("setup"):
+            link.send(FUSION, COST, link.cost)
+            if len(grant := await link.receive(FUSION, GRANT)):
+                link.limit(silence.Account(silence.Grant(*grant.tolist()), link.cost))
 
     async def next_word(self) -> bytes:
         """One of the markers, or a row that the fusion rank deals out."""
-        link = self._link
-        while not isinstance(word := await link.marker_or(FUSION, GRANT, DEALT), bytes):
-            if word[0] is DEALT:
-                return word[1].tobytes()
-            assert link.account
-            link.account.grant(float(word[1][0]))
-        return word
+        while (word := await self._link.marker_or(FUSION, DEALT)) == REHEARSE:
+            await self.rehearse()
+        return word if isinstance(word, bytes) else word[1].tobytes()
 
-    async def answer(self, rows: Rows, problem: str | None = None) -> None:
-        """`rows` holds one row, which the agent may lack."""
-        link = self._link
+    async def answer(self, rows: Rows | None, problem: str | None = None) -> None:
+        """`rows` holds one row, unless the agent lacks it."""
+        link, guard = self._link, self._guard
         link.begin_row([link.rank])
         link.off_air, link.problem = is_off_air(self._network, link.rank, self._rows), problem
         self._rows += 1
-        guard = self._guard
-        if link.off_air:  # it says nothing, but follows the exchange for as long as the others count it in
-            rows, guard = Rows(rows.coded, np.array([link.is_missed_later])), guard and AgentGuard(None)
-        await answer(link, self._part, rows, guard)
-
-    @property
-    def is_stale(self) -> bool:
-        """Whether silence has kept back much of what the agent had to say."""
-        return self._rows >= FEWEST_ROWS and self._link.staleness > STALE * self._rows
+        link.lacks = rows is None or link.off_air or not rows.present[0]
+        if rows is None or link.lacks:
+            rows = Rows(self._blank, np.zeros(1, bool))
+        await answer(link, self._part, rows, guard, regardless=link.account is not None)
+        if link.account:
+            stale = self._rows >= FEWEST_ROWS and link.staleness > STALE
+            facts = not link.lacks, not link.unheard[link.rank], link.counts, stale
+            link.mark(FUSION, bytes([sum(flag for flag, holds in zip(_Report, facts, strict=True) if holds)]))
 
 
 class FusionStream:
     def __init__(self, link: StreamLink, part: FusionPart, agents: list[int], terms: StreamTerms) -> None:
         """`agents` are the ranks that take part."""
         self._link, self._part, self._agents, self._terms = link, part, agents, terms
-        self._away = set(range(1, link.parties)) - set(agents)
-        consensus = _allowing_for_silence(part.consensus) if terms.bits else part.consensus
-        self.guard = FusionGuard(consensus, stream=True) if terms.guard else None
-        self._speakers, self._granted = set[int](), dict[int, float]()
-        self._due, self.silent_rows = 0.0, terms.silent_rows
-        link.thrifty, link.silent_rows = terms.bits is not None, terms.silent_rows
+        self._away, self._members = (
+            set(range(1, link.parties)) - set(agents),
+            part.members or range(1, link.parties),
+        )
+        self.guard = FusionGuard(part.consensus) if terms.guard else None
+        self.row_bits = 0  # of a row that every agent has, with no silence and no retry
+        self.silent_rows = silence.FEWEST_SILENT_ROWS  # within which every agent that can answer is heard
+        self.is_stale = False  # whether silence keeps back much of what most agents have to say
+        self._due, self._speakers = 0.0, list(agents)
+        checker = getattr(part.combiner, "checker", None)
+        self._chair = self._members[checker - 1] if checker else None
 
-    def begin_row(self) -> None:
+    async def rehearse(self) -> None:
+        """Learn what a row costs. Then share out the limit, or refuse it."""
+        link, terms = self._link, self._terms
+        with link.rehearsal():
+            for _ in _rehearsed(self._part):
+                link.begin_row(self._agents)
+                await ask(link, self._part, 1, self._away, self.guard and FusionGuard(self._part.consensus))
+        with link.during("setup"):
+            costs = {FUSION: link.cost}
+            for rank in self._agents:
+                costs[rank] = silence.RowCost(*(await link.receive(rank, COST)).tolist())
+            self.row_bits = 8 * sum(cost.full for cost in costs.values())
+            grants = self._grants(terms.bits, costs) if terms.bits else {}
+            for rank in self._agents:
+                link.send(rank, GRANT, grants.get(rank, ()))
+        if grants:
+            link.limit(silence.Account(grants[FUSION], link.cost))
+
+    def _grants(self, bits: float, costs: dict[int, silence.RowCost]) -> dict[int, silence.Grant]:
+        """For every party, or none where no frame can be left out."""
+        if reason := self._why_no_silence(costs):
+            if bits < (least := self._dearest_row()):
+                raise InputError(
+                    f"{reason}, so this stream has no silence. A row costs {self.row_bits} bits, and more "
+                    f"when agents come or go; the least --predict-bits that would do is {least}"
+                )
+            return {}
+        self._speakers = [rank for rank in self._agents if costs[rank].full]
+        places = list(map(self._members.index, self._speakers))
+        weights = dict(zip(self._speakers, silence.influences(_outline(self._part), places), strict=True))
+        claims = silence.claims(weights, [rank for rank in self._speakers if rank in self._link.senders])
+        claims |= {FUSION: 1.0} if costs[FUSION].full else {}
+        spare = min(FOR_GUARD, abs(bits - self.row_bits) / 8, bits / 800) if self.guard and self._chair else 0
+        grants = silence.grants(bits / 8 - spare, claims, costs, self._terms.loss)
+        lifetime = max((grant.silent_rows for grant in grants.values()), default=0)
+        self.silent_rows = max(lifetime, silence.FEWEST_SILENT_ROWS)
+        idle = dict.fromkeys(self._agents, silence.Grant(0, lifetime))
+        return idle | {FUSION: silence.Grant(int(spare * silence.PARTS), lifetime)} | grants
+
+    def _why_no_silence(self, costs: dict[int, silence.RowCost]) -> str | None:
+        if is_masked(self._part):
+            return "masks cancel only if every agent sends on every row"
+        if any(cost.steers for cost in costs.values()):
+            return "the protocol's frames steer its exchange"
+        return None if self._terms.silence else "--no-silence leaves no frame out"
+
+    def _dearest_row(self) -> int:
+        """The bits of a row on which the whole roll call changes, with room for retries."""
+        has, wants = 1 + 3 * self._terms.guard, longest_mask(len(self._members) + 1)
+        roll = sum(size + (SHORT_HEADER if size <= SHORT_PAYLOAD else HEADER) for size in (has, wants))
+        return 8 * needed(self.row_bits / 8 + roll * len(self._agents), self._terms.loss)
+
+    async def begin_row(self) -> None:
         """Let the time between two rows pass. The agents are to be told of the row after this."""
-        self._link.idle(max(self._due - self._link.now, 0))
-        self._due = self._link.now + self._terms.seconds_apart
+        link = self._link
+        if link.account and self._chair and self._chair - 1 in self.unheard:
+            for rank in self._agents:  # the others' values went by way of it, so they need a new route
+                link.mark(rank, REHEARSE)
+            await self.rehearse()
+        link.idle(max(self._due - link.now, 0))
+        self._due = link.now + self._terms.seconds_apart
 
     async def answer(self) -> RowAnswer:
         link, began = self._link, self._link.now
         link.begin_row(self._agents)
         prediction = await ask(link, self._part, 1, self._away, self.guard)
         said = RowAnswer(prediction, link.problems, link.now - began)
-        if self._terms.bits:
-            speakers = set((np.flatnonzero(prediction.contributed[0]) + 1).tolist())
-            if not (self._granted and speakers <= self._speakers):
-                self._speakers |= speakers
-                self._share_out(self._terms.bits)
+        if link.account:
+            await self._hear_reports(prediction.contributed[0])
         return said
 
-    @property
-    def speakers(self) -> int:
-        """How many agents have answered under a budget."""
-        return len(self._speakers)
+    async def _hear_reports(self, contributed: np.ndarray) -> None:
+        link, stale, answered = self._link, 0, True
+        for rank in self._agents:
+            report = _Report(cast(bytes, await link.marker_or(rank))[0])
+            if _Report.SPOKE in report:
+                link.unheard[rank] = 0
+            if rank == self._chair and rank in self._speakers:
+                answered, report = _Report.COUNTS in report, report if _Report.HAS in report else _Report(0)
+            contributed[rank - 1] &= _Report.COUNTS in report
+            stale += _Report.STALE in report
+        contributed &= answered
+        self.is_stale |= 2 * stale > len(self._speakers)  # the least of them are meant to say little
 
     @property
-    def dead(self) -> set[int]:
+    def unheard(self) -> set[int]:
         """The agents, from 0, that have not been heard when they must have been."""
-        return {rank - 1 for rank in self._agents if self._link.unheard[rank] >= self.silent_rows}
+        expected = self._agents if self._link.account is None else self._speakers
+        return {rank - 1 for rank in expected if self._link.unheard[rank] >= self.silent_rows}
 
-    def _share_out(self, bits: float) -> None:
-        """The first row shows who answers, and to whom. The shares change only when another agent joins."""
-        link, speakers = self._link, sorted(self._speakers)
-        places = [list(self._part.members or range(1, link.parties)).index(rank) for rank in speakers]
-        weights = dict(zip(speakers, silence.influences(_outline(self._part), places), strict=True))
-        costs = {agent: cost for agent in weights if (cost := link.cost_of(agent))}
-        shares = silence.allowances(bits, weights, costs, self._agents)
-        with link.during("predict" if self._granted else "setup"):
-            for agent, share in shares.items():
-                if share != self._granted.get(agent):
-                    link.send_between_rows(agent, GRANT, [0.999 * share])  # float16 may round up
-        self._granted = shares
+
+def _rehearsed(part: AgentPart | FusionPart) -> tuple[bool, ...]:
+    """Whether the agents have each row of a rehearsal. If it `carries_gaps`, they also lack one."""
+    return (True, False) if carries_gaps(part) else (True,)

@@ -7,6 +7,7 @@ the wanted rows adds zero for them, so one frame from each serves the whole batc
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from colonnade.agents.model import Model, Rows
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import Combiner, WeightedSum
 from colonnade.protocol.session import sums
+from colonnade.protocol.session.answers.allotting import BATCH
 from colonnade.protocol.session.masks import pack_tightly, unpack_tightly
 from colonnade.protocol.session.privacy.keys import LEAST_AGENTS, MaskState, require_enough
 from colonnade.protocol.session.sums import RANGE, STEP, WIDE, Adder, SumGrid
@@ -32,7 +34,6 @@ ADDEND = Kind("sum: answers", "up", "scalars")
 KINDS = (WANTED, ADDEND, *sums.KINDS)
 
 FINE_BITS = 11  # of each agent's output, where no budget asks for fewer
-BATCH = 1000  # rows over which --predict-bits spreads the headers
 COARSE_STEPS = 2.0 ** (np.arange(-2, 5) / 4)  # that are tried, around the range over the levels
 
 
@@ -141,6 +142,7 @@ class Settling:
     adder: Adder
     predict_bits: float | None
     absent: float  # the share of rows that each agent is expected to lack
+    least_stated: Callable[[float], float]  # see `Job.least_bits`
 
     @property
     def bits(self) -> int:
@@ -150,7 +152,7 @@ class Settling:
         if self.predict_bits < self.least:
             raise InputError(
                 f"a masked sum cannot be compressed, and each of {len(self.adder.team)} agents sends all its "
-                f"bits; the least --predict-bits that would do is {math.ceil(self.least)}"
+                f"bits; the least --predict-bits that would do is {math.ceil(self.least_stated(self.least))}"
             )
         return max(bits for bits in range(fine + 1) if self.row_bits(bits) <= self.predict_bits)
 

@@ -15,7 +15,7 @@ import numpy as np
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import Examinee, Examiner
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.prediction import AgentPart, FusionPart, answer, ask
+from colonnade.protocol.session.prediction import AgentPart, FusionPart, ask
 from colonnade.protocol.session.privacy import keys
 from colonnade.protocol.session.privacy.blend import Blend, OwnModel, as_outputs, as_scores
 from colonnade.protocol.session.privacy.noise import stray_chance
@@ -70,11 +70,11 @@ async def _as_agent(me: Agent, judge: Examinee, epsilon: float) -> AgentPart:
         if job.budget is not None:
             with link.during("monitor"):  # a dry run, of which only the size is used
                 start = len(link.events)
-                await answer(link, part, judge.train.take(me.sample(PRICED_ROWS)))
+                await judge.answer_training(me.sample(PRICED_ROWS))
             link.send(FUSION, PRICE, np.minimum(_bills(link, start), 2**27))
         rows = me.sample(int((await link.receive(FUSION, TRIAL_ROWS))[0]))
         if len(rows):
-            await answer(link, part, judge.train.take(rows))
+            await judge.answer_training(rows)
     if link.ranks[link.rank] != job.holder:
         return part
     truth = await link.receive(FUSION, TRUTH)

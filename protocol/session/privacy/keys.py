@@ -6,7 +6,8 @@ run and call, and never stored, and a stream is only ever read onwards. So no ma
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -117,16 +118,36 @@ class MaskState:
     working: Keyring = field(default_factory=lambda: Keyring("setup"))
     monitoring: Keyring = field(default_factory=lambda: Keyring(None))
     summed: dict[tuple[int, ...], set[int]] = field(default_factory=dict)  # training rows, by team
+    subjects: np.ndarray | None = None  # see `about`
 
     def keyring(self, link: Link) -> Keyring:
         return self.monitoring if link.phase == "monitor" else self.working
 
-    def admit(self, link: Link, team: Sequence[int], rows: set[int]) -> None:
-        """Refuse to add to a second sum of the same rows, if other agents were in the first."""
-        ranks = tuple(link.ranks[rank] for rank in team)
-        if any(other != ranks and not rows.isdisjoint(theirs) for other, theirs in self.summed.items()):
+    def admit(self, link: Link) -> None:
+        """Every masked sum passes here. Refuse a second one of the same rows, by another set of agents.
+
+        Outside prediction, a sum that does not say which training rows it is `about` may be about any.
+        """
+        if self.subjects is None and link.phase == "predict":
+            return
+        rows = set(range(link.terms.rows) if self.subjects is None else self.subjects.tolist())
+        team = tuple(link.ranks[1:])
+        if any(other != team and not rows.isdisjoint(theirs) for other, theirs in self.summed.items()):
             raise InputError(
                 "an agent was lost, and a second sum over the same rows without it would show its values; "
                 "to carry on under --masked, a protocol must add up only the rows of `me.sample`"
             )
-        self.summed.setdefault(ranks, set()).update(rows)
+        self.summed.setdefault(team, set()).update(rows)
+
+
+@contextmanager
+def about(link: Link, rows: np.ndarray | None) -> Iterator[None]:
+    """Inside, masked sums are of these training rows. None leaves that as it is."""
+    if link.masks is None or rows is None:
+        yield
+        return
+    before, link.masks.subjects = link.masks.subjects, rows
+    try:
+        yield
+    finally:
+        link.masks.subjects = before

@@ -128,7 +128,8 @@ class _Training(Protocol):
                 raise ProtocolError(
                     "under --masked an agent returns a `Model`, or predicts by its own exchange"
                 )
-            return await self._settling(me).agent(model, me.outputs(model, me._pool))
+            with keys.about(me._link, me._pool):
+                return await self._settling(me).agent(model, me.outputs(model, me._pool))
 
         return await self._then(self.form.agent(me), settle)
 
@@ -168,7 +169,8 @@ class _Training(Protocol):
         return await settle(model)
 
     def _settling(self, me: Agent | Fusion) -> summed.Settling:
-        settling = summed.Settling(Adder(me._link, me.agents), self.job.predict_bits, self.job.absent)
+        job = self.job
+        settling = summed.Settling(Adder(me._link, me.agents), job.predict_bits, job.absent, job.least_bits)
         if self._lifetime and self.job.budget:
             share = 8 * LIFETIME_SHARE * self.job.budget / self._lifetime
             return replace(settling, predict_bits=max(share, settling.least))
@@ -195,14 +197,12 @@ class _Training(Protocol):
                 link.send(me.agents, SHARE, [share])
             else:
                 (share,) = await link.receive(FUSION, SHARE)
-        if self.form.kinds:
-            me._pool = self._rows(me, int(share))
-            link.masks.admit(link, me.agents, set(me._pool.tolist()))
-            if isinstance(me, Fusion):
-                me.facts["notes"] = [
-                    "under --masked, each set of agents that a loss may leave has its own rows; these added "
-                    f"up at most {len(me._pool):,} of the {me.n:,} training rows"
-                ]
+        me._pool = self._rows(me, int(share))
+        if self.form.kinds and isinstance(me, Fusion):
+            me.facts["notes"] = [
+                "under --masked, each set of agents that a loss may leave has its own rows; these added "
+                f"up at most {len(me._pool):,} of the {me.n:,} training rows"
+            ]
 
     def _rows(self, me: Agent | Fusion, share: int) -> np.ndarray:
         """The first set of agents has half of the rows, the next a quarter, and so on.

@@ -44,13 +44,15 @@ Many = Annotated[Literal["summarize"] | None, options.option("many", usual="as i
 Stream = Annotated[bool, Option("--stream", help="Answer the rows one at a time, as they come.")]
 Silence = Annotated[
     bool,
-    Option("--silence/--no-silence", help="Whether a stream's agents stay silent to meet --predict-bits."),
+    Option(
+        "--silence/--no-silence", help="Whether a stream's agents may stay silent to meet --predict-bits."
+    ),
 ]
 Monitor = Annotated[bool, Option("--monitor/--no-monitor", help="Gather the agents' notes on their files.")]
 
 # The study's keys that a call may set anew, with what they are by default.
 _CONDITIONS = {
-    "predict_bits": "the run's",
+    "predict_bits": "for a batch the run's, and for a stream none",
     "guard": "on in a stream, and else as in the run",
     "fault": "the run's loss and slow",
     "graph": "the run's",

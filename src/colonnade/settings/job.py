@@ -89,7 +89,8 @@ def network_of(study: Study, edges: Sequence[Edge] | None = None) -> Network:
     run, names = study.run, [str(agent.name) for agent in study.agent]
     radio = Radio(run.edge_metres, run.radio_nj / 1e9, run.radio_near_pj / 1e12, run.radio_far_pj / 1e12)
     graph = run.graph if edges is None else edges
-    return make_network(names, run.seed, links_of(study), graph, run.fault, run.patience, radio)
+    network = make_network(names, run.seed, links_of(study), graph, run.fault, run.patience, radio)
+    return dataclasses.replace(network, limited=run.predict_bits is not None)
 
 
 def links_of(study: Study, link: str | None = None) -> Links:

@@ -165,7 +165,7 @@ def test_prediction_with_absent_agents_and_rows(inline):
     Path("wanted.csv").write_text("id\n007\nnobody\n002\n")
     facts = inline("predict", "run", *FILES, "--ids", "wanted.csv", "--out", "some.csv", "--json")
     assert rows_of("some.csv")[::2] == [rows_of("gaps.csv")[7], rows_of("gaps.csv")[2]]
-    assert (rows_of("some.csv")[1]["contributors"], facts["bytes"]["setup"]) == ("", 138)  # no ID
+    assert (rows_of("some.csv")[1]["contributors"], facts["bytes"]["setup"]) == ("", 126)  # no ID
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from colonnade.protocol.rivals.averaging import Averaging
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
 FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
 TRAINED_ON = 300
+FIRST_ROUND = 10  # rows, within which 64 bits each have paid for a frame from every agent
 
 
 def exhaustive(value):
@@ -135,9 +136,9 @@ def test_a_thin_budget_asks_only_the_most_telling_agents(inline):
     table.assign(y=table["x3"] + table["x10"] + random.normal(0, 0.01, 200)).to_csv("t.csv", index=False)
     flags = ("--agents", 12, "--learner", "linear", "--protocol", "stacking", "--no-monitor")
     inline("run", "t.csv", "--target", "y", *flags, "--out", "run")
-    table[:3].to_csv("new.csv", index=False)
+    table[:4].to_csv("new.csv", index=False)
     inline("predict", "run", "new.csv", "--stream", "--predict-bits", 48, "--out", "out.csv")
-    asked = rows_of("out.csv")[0]["contributors"].split(";")
+    asked = rows_of("out.csv")[-1]["contributors"].split(";")  # the first rows pay for one after another
     assert len(asked) == 4 and {"agent4", "agent11"} <= set(asked)
     assert "only 4 of the 12 agents" in inline.stderr
 
@@ -171,11 +172,63 @@ def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inli
     stream, crash = new(60, protocol), ("--fault", "crash:agent2:10")
     answers, facts = stream("--predict-bits", 64, *crash)
     counted = answers["contributors"].str.contains("agent2")
-    assert counted[:11].all() and not counted[10 + facts["silent_rows"] :].any()
-    assert answers["contributors"].str.contains("agent1;.*agent3;agent4").all()
-    assert "agent2 has not been heard for 32 rows" in inline.stderr
+    assert counted[FIRST_ROUND:11].all() and not counted[10 + facts["silent_rows"] :].any()
+    assert answers["contributors"][FIRST_ROUND:].str.contains("agent1;.*agent3;agent4").all()
+    assert f"agent2 has not been heard for {facts['silent_rows']} rows" in inline.stderr
     # With no silence, its first missing answer shows it.
     assert stream(*crash)[0]["contributors"].str.contains("agent2").tolist() == [True] * 10 + [False] * 50
+
+
+def test_a_dead_chair_is_replaced_under_a_limit(new, trained):
+    chair = json.loads((trained("frugal") / "summary.json").read_text())["chair"]
+    answers, facts = new(100, "frugal")("--predict-bits", 64, "--fault", f"crash:agent{chair}:10")
+    late = slice(20 + facts["silent_rows"], None)
+    assert not answers["contributors"][late].str.contains(f"agent{chair}").any()
+    assert np.std((answers["prediction"] - pd.read_csv("new.csv")["y"])[late]) < 0.3
+    assert facts["predict_bits"] <= 64
+
+
+@pytest.mark.parametrize("protocol", ["stacking", "frugal"])
+def test_an_old_value_does_not_stand_in_for_rows_in_no_order(new, protocol):
+    stream = new(400, protocol)
+    (table := pd.read_csv("new.csv").sample(frac=1, random_state=0)).to_csv("new.csv", index=False)
+    assert (
+        np.var(stream("--predict-bits", 12)[0]["prediction"] - table["y"].to_numpy()) < 0.9 * table["y"].var()
+    )
+
+
+@pytest.mark.parametrize("case", cases("frugal --predict-bits 24", "frugal --masked"))
+def test_a_stream_gives_the_batchs_answers_unasked_and_says_what_a_row_costs(new, inline, case):
+    stream = new(20, *case)
+    batch, (answers, facts) = stream(mode=())[0], stream()
+    same(answers[batch.columns], batch)
+    assert inline.stderr.startswith(f"note: a row costs about {facts['row_bits']:,} bits")
+    assert facts["row_bits"] == pytest.approx(facts["predict_bits"], rel=0.25)
+
+
+def test_a_masked_stream_is_refused_a_limit_that_it_might_pass(new, trained, inline):
+    stream = new(40, "frugal", "--masked")
+    gaps = pd.read_csv("new.csv")
+    gaps.loc[::2, "a"] = None
+    gaps.to_csv("new.csv", index=False)
+    refusal = inline.refusal(
+        "predict", trained("frugal", "--masked"), "new.csv", "--stream", "--predict-bits", 99
+    )
+    answers, facts = stream("--predict-bits", least := int(refusal.split()[-1]))
+    assert answers.equals(stream()[0]) and least / 2 < facts["predict_bits"] <= least
+
+
+def test_notes_are_written_when_they_arise(trained):
+    rows = sensors(3).to_dict("records")
+    with open_run(trained()).stream() as stream:
+        stream.predict(rows[0])
+        with pytest.warns(UserWarning, match="far outside the training range in column 'b'"):
+            stream.predict(rows[1] | {"b": 1e6})
+        stream.predict(rows[1] | {"b": 2e6})  # and only once
+        with pytest.warns(UserWarning, match="row 4: 1 row.* no agent to answer"):
+            stream.predict(dict.fromkeys("abcd"))
+        with pytest.warns(UserWarning, match="2 of 4 row|no agent to answer"):
+            stream.close()
 
 
 def test_heartbeats_are_counted(new):
@@ -205,10 +258,11 @@ def test_a_stuck_sensor_is_set_aside_and_named_unless_the_guard_is_off(new, inli
     stream, stuck = new(40), ("--fault", "stuck:agent3:50")
     guarded, facts = stream(*stuck)
     assert "set agent3 aside" in facts["notes"][0] and "the guard has set agent3 aside" in inline.stderr
-    same(guarded, stream("--without", "agent3")[0])
-    same(guarded, stream(*stuck, "--guard", mode=())[0])
+    without = stream("--without", "agent3")[0]
+    same(guarded[3:], without[3:])  # one row is no lasting evidence
+    same(without, stream(*stuck, "--guard", mode=())[0])
     same(stream(*stuck, "--no-guard")[0], broken := stream(*stuck, mode=())[0])
-    assert (broken["prediction"] - guarded["prediction"]).abs().min() > 1
+    assert (broken["prediction"] - without["prediction"]).abs().min() > 1
 
 
 def test_a_bad_row_gets_a_message_and_an_empty_answer(new, inline):
@@ -292,7 +346,6 @@ def test_a_stream_in_python_takes_rows_of_any_shape(inline):
 @pytest.mark.parametrize(
     "conditions", [{}, exhaustive({"graph": "chain", "fault": "loss:0.1"})], ids=["plain", "timed"]
 )
-@pytest.mark.filterwarnings("ignore:the rows took")
 def test_memory_does_not_grow_with_the_rows(trained, conditions):
     rows, held = sensors(160).to_dict("records"), []
     with open_run(trained()).stream(predict_bits=64, **conditions) as stream:

@@ -131,6 +131,14 @@ def test_identity_follows_the_content_of_data_and_plugins():
         source.write("# edited\n")
     edited = ids(lists, data=HOUSES)
     assert edited[0] == before[0] and edited[1] != before[1]
+    with open("sweep_plugins.py", "a") as source:
+        source.write("def later():\n    from helpers import sums\n")
+    Path("helpers").mkdir()
+    found = set()
+    for text in ("A = 1", "A = 2"):
+        Path("helpers/sums.py").write_text(text)
+        found.add(ids(lists, data=HOUSES)[1])
+    assert len(found) == 2
     houses(81).to_csv("houses.csv", index=False)
     assert not set(ids(lists, data=HOUSES)) & set(edited)
 

@@ -8,6 +8,7 @@ from colonnade import FUSION, InputError, Kind, Protocol, WeightedSum
 from colonnade.agents.learners.learner import Learner
 from colonnade.experiments.run.conformance import crashes
 from colonnade.experiments.run.conformance.trial import ProtocolTrial
+from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.registry import NAMES, make_protocol
 
@@ -56,7 +57,7 @@ def test_the_model_is_that_of_a_clean_run_without_the_crashed_agent(name):
     assert struck.result.curve == clean.result.curve
     assert [(lost.rank, lost.back) for lost in struck.result.lost] == [(1, None)]
     assert not struck.predict(whole.testing).contributed[:, 0].any()
-    assert "started again without a" in struck.result.notes[-1]
+    assert "started again without a" in struck.result.notes[-1] and struck.result.status == "degraded"
 
 
 def test_frugal_goes_on_without_its_chair():
@@ -147,6 +148,24 @@ class NeedsFour(Protocol):
 def test_a_plug_in_that_cannot_do_with_fewer_agents_stops_with_the_reason():
     result = case("").train(NeedsFour(), network=network("crash:c:0")).result
     assert result.status == "stopped" and "could not start again with 3" in result.notes[0]
+    assert "IndexError: list index out of range (in agent, line" in result.notes[0]
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_patience_allows_for_the_time_that_healthy_agents_frames_take(name):
+    slow_radio = network(links=Links(parse_link("lora")), patience=2)
+    trained = case(name).train(name, rounds=2, network=slow_radio)
+    assert not trained.result.lost and trained.result.judgement.prediction.contributed.all(axis=0).sum() > 1
+    assert name == "averaging" or trained.result.usage.seconds > 10
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_agents_that_are_often_offline_all_stay(name):
+    trained = case(name).train(name, rounds=2, network=network("offline:0.5", patience=0.2))
+    np.testing.assert_array_equal(
+        case(name).scores(trained), case(name).scores(case(name).train(name, rounds=2))
+    )
+    assert trained.result.status != "degraded"
 
 
 @pytest.mark.parametrize("frames_sent", [0, 1])

@@ -7,7 +7,7 @@ from colonnade import InputError
 from colonnade.agents.columns import Encoder
 from colonnade.protocol.network.faults import Fault
 from colonnade.protocol.session.answers.consensus import Consensus
-from colonnade.protocol.session.answers.guard import AgentGuard, FusionGuard
+from colonnade.protocol.session.answers.guard import LASTING, AgentGuard, Points
 from colonnade.protocol.session.answers.habits import Habits
 from colonnade.protocol.session.answers.sensors import RAMP, Breaker
 from colonnade.protocol.session.prediction import AgentPart
@@ -35,39 +35,68 @@ def part():
     return AgentPart(encoder, None, habits=Habits.learn(encoder, encoder.rows(training)))
 
 
-def doubts(part, frame, stream):
-    return AgentGuard(part.habits, stream).doubts(part.encoder.rows(frame))
+def still(part, frame):
+    return AgentGuard(part.habits).still(part.encoder.rows(frame))
 
 
-def test_a_stream_sees_a_column_stand_still_and_takes_the_agent_back(part):
+def weighed(outputs, consensus=None, standing=None):
+    """Whom a stream sets aside and whom it doubts, as masks of rows x agents."""
+    points = Points(consensus or Consensus.learn(dict(enumerate(stations(1000)[1]))))
+    heard = np.ones((len(outputs[0]), len(outputs)), bool)
+    standing = ~heard if standing is None else standing
+    found = [
+        points.weigh({i: own[[row]] for i, own in enumerate(outputs)}, heard[[row]], standing[[row]])
+        for row in range(len(heard))
+    ]
+    return np.concatenate(found, axis=1)
+
+
+def test_a_column_is_seen_to_stand_still_and_to_move_again(part):
     frame = table(300)
     frame.loc[100:199, "reading"] = 1.5
-    doubted = doubts(part, frame, stream=True)
-    assert doubted[110:200].all() and not doubted[:101].any() and not doubted[200:].any()
-    np.testing.assert_array_equal(doubts(part, frame[:150], stream=True), doubted[:150])
-    assert not doubts(part, frame, stream=False).any()
+    found = still(part, frame)
+    assert found[110:200].all() and not found[:101].any() and not found[200:].any()
+    np.testing.assert_array_equal(still(part, frame[:150]), found[:150])
 
 
-def test_gaps_and_dry_spells_are_not_stuck_but_a_wild_value_is_doubted(part):
+def test_gaps_and_dry_spells_do_not_stand_still(part):
     frame = table(300)
-    frame.loc[:200, "reading"], frame.loc[250:270, "rain"], frame.loc[290, "reading"] = np.nan, 0, 999
-    assert np.flatnonzero(doubts(part, frame, stream=True)).tolist() == [290]
+    frame.loc[:200, "reading"], frame.loc[250:270, "rain"] = np.nan, 0
+    assert not still(part, frame).any()
 
 
-def test_a_stream_sets_aside_an_agent_that_drifts_and_takes_it_back():
-    consensus, outputs = (
-        Consensus.learn(dict(enumerate(stations(1000)[1]))),
-        dict(enumerate(stations(700)[1])),
-    )
-    outputs[3][100:500] += 1
-    heard = np.ones((700, 5), bool)
-    doubted = FusionGuard(consensus, stream=True).doubts(outputs, heard)
-    assert doubted[320:500, 3].all() and not doubted[550:].any() and doubted.sum() == doubted[100:, 3].sum()
-    assert FusionGuard(consensus).doubts(outputs, heard).sum() < 200  # row by row, it is seldom far enough
+def test_an_agent_that_drifts_is_set_aside_and_taken_back():
+    outputs = stations(700)[1]
+    outputs[3][100:500] += 1.5
+    aside, _ = weighed(outputs)
+    assert aside[110 + LASTING : 500, 3].all() and not aside[550:].any()
+    assert aside.sum() == aside[99 + LASTING :, 3].sum()
+
+
+def test_rare_events_that_one_agent_sees_are_kept():
+    outputs = stations(700)[1]
+    outputs[3][::10] += 20
+    outputs[1][300:320] += 20
+    assert not weighed(outputs).any()
+
+
+def test_an_agent_that_nobody_can_vouch_against_is_kept_and_doubted():
+    training, outputs = (list(random.normal(size=(5, rows, 1))) for rows in (1000, 200))
+    outputs[2] += 10
+    aside, doubted = weighed(outputs, Consensus.learn(dict(enumerate(training))))
+    assert not aside.any() and doubted[2 * LASTING :, 2].all() and doubted.sum() == doubted[:, 2].sum()
+
+
+@pytest.mark.parametrize("broken", [3, 4, 5])
+def test_most_agents_are_never_set_aside(broken):
+    outputs, standing = stations(200)[1], np.tile(np.arange(5) < broken, (200, 1))
+    for agent in range(broken):
+        outputs[agent][:] = 10 * (agent + 1)
+    assert weighed(outputs, standing=standing)[0].sum(axis=1).max() <= 2
 
 
 @pytest.mark.parametrize("name", ["stacking", "averaging", "icoa", "boost", "pooled", "frugal"])
-def test_a_batch_is_guarded_row_by_row_and_sound_rows_are_left_alone(name):
+def test_a_batch_is_guarded_and_sound_rows_are_left_alone(name):
     signal, blocks = stations(700)
     case = Problem(blocks, signal[:, 0] + 0.2 * random.normal(size=700), 400)
     broken = (Fault("stuck", (2,), 5.0),)
@@ -102,6 +131,6 @@ def test_a_fault_strikes_a_batch_as_it_does_a_stream(part, fault):
 
 def test_a_model_stored_without_habits_goes_on_unguarded(part):
     old = AgentPart(part.encoder, None)
-    assert not doubts(old, table(20).assign(reading=999), stream=True).any()
+    assert not still(old, table(20).assign(reading=999)).any()
     with pytest.raises(InputError, match="stored without"):
         Breaker([Fault("drift", (1,), 1)], 1, 0, old)

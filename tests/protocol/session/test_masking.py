@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import combinations, count
+from itertools import combinations, count, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from colonnade.experiments.run.conformance.trial import ProtocolTrial, TrialTabl
 from colonnade.protocol import registry
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.session import sums
+from colonnade.protocol.session.answers import summed
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.judging import spot_rows
 from colonnade.protocol.session.privacy import keys
@@ -189,6 +190,44 @@ def test_a_crash_at_any_frame_unmasks_nobody(name, ranks, shares):
             assert [lost.rank for lost in result.lost] == [rank] and result.status != "stopped"
             assert result.test_error / data.guess < 1.25 * expected
             check_no_output_is_alone(shares, 120)
+
+
+def privacy_options():
+    """Each with and without the others. The first two are quick."""
+    noises = [{"holder": 1, "label_epsilon": 4.0}, {"holder": 1}, {"label_epsilon": 4.0}, {}]
+    for noise, more, name in product(noises, [{}, {"budget": 30_000}, {"predict_bits": 64}], MASKABLE):
+        quick = len(noise) == 2 and not more and name != "frugal"
+        options = noise | more | ({"labels_at": "fusion", "label_range": (70, 130)} if noise else {})
+        yield pytest.param(
+            name, options, id="-".join([name, *noise, *more]), marks=() if quick else pytest.mark.exhaustive
+        )
+
+
+@pytest.mark.parametrize(("name", "options"), list(privacy_options()))
+def test_no_crash_gives_two_sums_of_a_row_under_any_privacy_options(name, options, shares, monkeypatch):
+    data, teams, answer = problem(4, rows=200), defaultdict(set), summed.answer
+
+    async def noting(link, part, rows, request):
+        start = len(shares)
+        await answer(link, part, rows, request)
+        for share in shares[start:]:
+            if share.rank == link.ranks[link.rank] == 2:
+                for value in rows.coded.values[share.rows, 0]:
+                    teams[value].add(share.team)
+
+    monkeypatch.setattr(summed, "answer", noting)
+    for sent in count():
+        shares.clear(), teams.clear()
+        network = make_network(NAMES[:4], faults=[f"crash:agent4:{sent}"])
+        result = data.train(name, masked=True, rounds=2, network=network, **options).result
+        for share in shares:  # a row is known by agent 2's value
+            if share.phase == "train" and share.rows is not None:
+                for value in data.blocks[1][share.rows, 0]:
+                    teams[value].add(share.team)
+        assert result.status != "stopped" and all(len(seen) == 1 for seen in teams.values())
+        if not result.lost:
+            break
+    assert sent > 2 and len(teams) >= 400
 
 
 @pytest.mark.parametrize(
