@@ -38,7 +38,10 @@ def _models(thing: object, seen: set[int]) -> Iterator[Model]:
     seen.add(id(thing))
     if isinstance(thing, Model):
         yield thing
-        within: Any = [thing.sequel]
+        within: Any = [
+            thing.sequel,
+            *(fit for fit, _ in thing.terms if not isinstance(fit, CodedFit | BasisFit)),
+        ]
     elif isinstance(thing, list | tuple):
         within = thing
     else:
