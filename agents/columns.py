@@ -195,7 +195,7 @@ def _describe(column: pd.Series, target: np.ndarray | None) -> NumberColumn | Te
     for name, count in zip(names, np.bincount(places).tolist(), strict=True):
         counts[name] += count  # a gap and an empty cell have one name
     commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CODES]
-    rarer = tuple(name for name, count in commonest[MAX_CATEGORIES:] if count > 1)
+    rarer = tuple(name for name, _ in commonest[MAX_CATEGORIES:])
     return TextColumn([name for name, _ in commonest[:MAX_CATEGORIES]], rarer)
 
 

@@ -16,7 +16,7 @@ from colonnade.agents.learners.lightgbm import Lesson
 from colonnade.scores import indicators, probabilities
 from colonnade.storable import stored_as
 
-SHRINKAGES = 0.1 * 3.0 ** np.arange(7)  # in rows' worth of no effect
+SHRINKAGES = 0.1 * 3.0 ** np.arange(-2, 7)  # in rows' worth of no effect
 EVIDENCE = 3.0  # standard errors, by which the leave-one-out loss must fall
 PASSES = 3  # over the columns, each a step of Newton's method
 
@@ -62,9 +62,8 @@ def fit_effects(lesson: Lesson, outputs: np.ndarray) -> CategoryEffects | None:
                     continue
                 tables[place], shrinkages[place] = np.zeros_like(sums), best
             step = (sums - shrinkages[place] * tables[place]) / (totals + shrinkages[place])
-            step = (
-                step.clip(-2, 2) if lesson.classes else step
-            )  # where the curvature is slight, it overshoots
+            if lesson.classes:  # where the curvature is slight, it overshoots
+                step = step.clip(-2, 2)
             tables[place] += step
             outputs = outputs + step[codes]
     return CategoryEffects(lesson.columns.widths, list(tables), list(tables.values())) if tables else None

@@ -124,11 +124,15 @@ class Fitter:
         if stop_early and self.learner.source == "boosted" and held.any():
             coded = self.rows.coded.take(own(np.flatnonzero(held)))
             models = best_stage(models, held_out(models), coded, folds[held], loss(_loss_at_best_scale))
+        # A rare category is missing from some folds, so the mean of their effects would understate it.
+        mean = self._with_effects(
+            sum(models[1:], models[0]) * (1 / len(models)), target, rows, weights, classes
+        )
         models = [
             self._with_effects(model, target[kept], own(kept), _taken(weights, kept), classes)
             for model, (kept, _) in zip(models, each_split(folds), strict=True)
         ]
-        return sum(models[1:], models[0]) * (1 / len(models)) + lines + shift, held_out(models) + added
+        return mean + lines + shift, held_out(models) + added
 
     def _emphasis(
         self, target: np.ndarray, weights: np.ndarray | None, classes: int

@@ -1,8 +1,8 @@
 """A straight line through a column's real tail, for the learners that cannot draw one.
 
-A few dozen large orders fill one leaf of a tree, and are then all given one answer, though they make up most
-of the squared error. Where leave-one-out shows that a line through those rows beats their mean, the learner
-is given only what the line leaves.
+A few dozen large orders fill one leaf of a tree at best, and are then all given one answer, though they make
+up most of the squared error. Where leave-one-out shows that a line through those rows, or their own mean,
+beats the mean of the others, the learner is given only what that leaves.
 """
 
 from dataclasses import dataclass
@@ -63,9 +63,19 @@ def fit_tail(tail: Tail, lesson: Lesson) -> TailLine | None:
     apart, residual = column - centre, target - level
     slope = weights * apart @ residual / (weights @ apart**2)
     leverage = weights * (1 / weights.sum() + apart**2 / (weights @ apart**2))
-    held_out = (residual - np.outer(apart, slope)) / (1 - leverage[:, None]).clip(1e-9)
-    if not is_clear(weights * (residual**2 - held_out**2).sum(axis=1)):
+    bulk = lesson.target[~far].mean(axis=0)
+
+    def losses(misses: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        return np.asarray(weights * np.square(misses / (1 - leverage[:, None]).clip(1e-9)).sum(axis=1))
+
+    sloped, flat = (
+        losses(residual - np.outer(apart, slope), leverage),
+        losses(residual, weights / weights.sum()),
+    )
+    if flat.sum() <= sloped.sum():
+        sloped, slope = flat, 0 * slope
+    if not is_clear(losses(target - bulk, 0 * weights) - sloped):
         return None
     reach = float(column.min()), float(column.max())
-    intercept = level - centre * slope - lesson.target[~far].mean(axis=0)
+    intercept = level - centre * slope - bulk
     return TailLine(lesson.columns.widths, tail, reach, intercept, slope)

@@ -50,7 +50,7 @@ def new_columns(
     frame = as_frame(dict(zip(about["columns"], arrays.values(), strict=True)), len(ids or table))
     for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
         if isinstance(known, TextColumn) and (
-            rare := (column.notna() & ~column.isin(known.categories)).sum()
+            rare := (column.notna() & ~column.isin([*known.categories, *known.rarer])).sum()
         ):
             table.notes.append(_unseen_note(table.name, str(name), rare))
     table.notes += range_notes(table.name, frame, about.get("ranges", {}))
@@ -70,7 +70,9 @@ class OwnRows:
         self._cells, ranges = CellReader(file, about["columns"], options), about.get("ranges", {})
         self._ranges = [(at, *ranges[name]) for at, name in enumerate(self._names) if name in ranges]
         known = enumerate(encoder.columns)
-        self._categories = [(at, {None, *own.categories}) for at, own in known if isinstance(own, TextColumn)]
+        self._categories = [
+            (at, {None, *own.categories, *own.rarer}) for at, own in known if isinstance(own, TextColumn)
+        ]
         self._rows = self._far_rows = 0
         self._far, self._very_far, self._unseen = Counter[int](), set[int](), Counter[int]()
 

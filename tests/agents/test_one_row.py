@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from samples import houses
@@ -5,7 +7,7 @@ from samples import houses
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Journal
 from colonnade.agents.learners.learner import Learner, why_no_lightgbm
-from colonnade.agents.model import Rows
+from colonnade.agents.model import Model, Rows
 from colonnade.agents.one_row import join_fits
 
 
@@ -25,7 +27,7 @@ def test_joined_fits_give_the_outputs_of_their_mix(classes):
     models = [model, constant]
     expected = [rows.outputs(each) for each in models]
     before = len(model.terms)
-    join_fits({"models": models})
+    join_fits({"models": [Model.of(SimpleNamespace(within=model), len(model.offset)), constant]})
     assert len(model.terms) <= before - 3
     for each, outputs in zip(models, expected, strict=True):
         assert Rows(rows.coded).outputs(each) == pytest.approx(outputs, abs=1e-9)

@@ -22,8 +22,9 @@ import numpy as np
 from colonnade.protocol.session.answers.consensus import Consensus
 from colonnade.protocol.session.answers.habits import Habits, Stillness
 
-LASTING = 40  # points
-STILL = 10  # for an agent that stands still, so many times fewer points do, and they fade as much slower
+LASTING, LASTING_STILL = 100, 4  # points; the second against an agent that stands still
+FADE_STILL = 0.1  # of a point, that a row takes off while it does
+LONG_STILL = 40  # rows, from which an agent that stands still and is kept is named
 VOUCHED = 0.7  # of an agent's variance in training, that the others must have explained
 ORDINARY = 2.0  # standard deviations, within which most agents' outputs and residuals lie
 
@@ -89,8 +90,9 @@ class Points:
         # Where the others are far from their training too, it is the world that has changed.
         deviations = consensus.means(np.square(Z - consensus.mean) / consensus.variances)
         usual = np.median(deviations[trusted]) <= ORDINARY**2
-        # Of several classes, an agent whose outputs move may rightly see another.
-        return behind | (far & (still | usual) & (np.bincount(consensus.places) == 1))
+        # Agents that move may bear one another out, and of several classes one may rightly see another.
+        alone = np.count_nonzero(far & ~still & ~self._aside) <= 1
+        return np.asarray(usual & (behind | (far & (still | alone) & (np.bincount(consensus.places) == 1))))
 
     def _left_behind(
         self,
@@ -114,12 +116,11 @@ class Points:
 
     def _count(self, contradicted: np.ndarray, present: np.ndarray, still: np.ndarray) -> np.ndarray:
         """Returns against whom the evidence is lasting."""
-        ease = np.where(still, STILL, 1)
-        points = self._points + present * np.where(contradicted, 1, -1 / ease)
+        points = self._points + present * np.where(contradicted, 1, -np.where(still, FADE_STILL, 1))
         freed = present & self._was_still & ~still  # and so soon taken back
-        self._points = points.clip(0, np.where(freed, LASTING / STILL, LASTING))
+        self._points = points.clip(0, np.where(freed, LASTING_STILL, LASTING))
         self._was_still = np.where(present, still, self._was_still)
-        return self._points >= LASTING / ease
+        return self._points >= np.where(still, LASTING_STILL, LASTING)
 
     def _set_aside(self, against: np.ndarray, present: np.ndarray) -> None:
         self._aside &= self._points > 0
@@ -172,7 +173,7 @@ class FusionGuard:
             self._set_aside[agent] += int(aside[:, place].sum())
             self._still[agent] += int(still[:, place].sum())
             self.aside |= {agent} if aside[-1, place] else set()
-            self._doubted |= {agent} if doubted[:, place].any() or self._still[agent] >= LASTING else set()
+            self._doubted |= {agent} if doubted[:, place].any() or self._still[agent] >= LONG_STILL else set()
 
     @property
     def doubted(self) -> set[int]:

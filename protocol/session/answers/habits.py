@@ -12,7 +12,7 @@ from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
 
-SAMPLE = 4096  # rows, that the commonest value is taken from
+SAMPLE = 4096  # rows at a time
 FEWEST_ROWS = 50  # with fewer, training says too little of what is usual
 BY_CHANCE = 1e-7  # that a sound column stands still for longer than it is allowed
 RUN_MARGIN = 2  # times the longest that it stood still in training
@@ -28,7 +28,7 @@ class Habits:
     places: np.ndarray
     spread: np.ndarray
     filler: np.ndarray  # what stands for a gap, and so is no reading
-    commonest: np.ndarray
+    commonest: np.ndarray  # of the values that repeat the row before
     longest_rest: np.ndarray  # rows for which the commonest value may stand
     longest_run: np.ndarray  # and any other
 
@@ -92,15 +92,16 @@ def _factors(count: int) -> np.ndarray:
 
 
 def _runs(column: np.ndarray, filler: float) -> tuple[float, float, float]:
-    """The commonest value, the most rows for which it may stand, and the most for any other."""
+    """The commonest repeat, the most rows for which it may stand, and the most for any other."""
     starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
     lengths, values = np.diff(starts, append=len(column)), column[starts]
-    distinct, counts = np.unique(column[:: math.ceil(len(column) / SAMPLE)], return_counts=True)
-    commonest = distinct[counts.argmax()]
+    repeated = np.repeat(values, (lengths - 1) * (values != filler))
+    distinct, counts = np.unique(repeated, return_counts=True)
+    commonest = distinct[counts.argmax()] if len(counts) else math.inf
     if len(column) < FEWEST_ROWS or len(starts) < (1 - RESTLESS) * len(column):
         return commonest, math.inf, math.inf
     others = _allowed(lengths[(values != commonest) & (values != filler)])
-    return commonest, max(others, _allowed(lengths[values == commonest]) if counts.max() > 5 else 0), others
+    return commonest, max(others, _allowed(lengths[values == commonest])), others
 
 
 def _allowed(lengths: np.ndarray) -> float:

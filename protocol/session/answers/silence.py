@@ -25,7 +25,8 @@ EVEN_SHARE = 0.25  # of the limit, which the parties get whatever their weights
 ROWS_APART = 2.5  # agents are asked up to the number that can each speak once in so many rows
 FEWEST_ASKED = 4
 MEMORY = 100  # rows or frames, about, over which a value's usual step and spread are taken
-NEARER, DOUBT = 0.8, 40  # old values must be nearer by this factor, plus so much over the count of rows
+NEARER, DOUBT = 0.8, 30  # old values must be nearer by this factor, plus so much over the count of rows
+FIRST_LIFETIME = 6  # rows, of values that there is nothing yet to compare with
 SAVINGS = 2.0  # frames' worth in the account, at which the bar is the one that a random walk would need
 HALVING = 2.0  # further frames' worth that halve the bar
 
@@ -153,7 +154,7 @@ class Held:
     def __init__(self, typical: np.ndarray) -> None:
         self.values = self.typical = typical
         self.frames = self._row = 0
-        self._rows_apart, self._lifetime = 1.0, math.inf
+        self._rows_apart, self._lifetime = 1.0, float(FIRST_LIFETIME)
         self._squares = np.zeros((2, typical.size))  # of the distances from the one and from the other
 
     def take(self, values: np.ndarray, row: int) -> None:

@@ -149,17 +149,20 @@ class Settling:
         fine = sums.sum_bits(FINE_BITS, len(self.adder.team))
         if self.predict_bits is None:
             return fine
-        if self.predict_bits < self.least:
-            raise InputError(
-                f"a masked sum cannot be compressed, and each of {len(self.adder.team)} agents sends all its "
-                f"bits; the least --predict-bits that would do is {math.ceil(self.least_stated(self.least))}"
-            )
+        if self.predict_bits < self.row_bits(len(self.adder.team).bit_length()):
+            raise self._too_few()
         return max(bits for bits in range(fine + 1) if self.row_bits(bits) <= self.predict_bits)
 
     @property
     def least(self) -> float:
-        """The fewest bits of a prediction."""
-        return self.row_bits(len(self.adder.team).bit_length())
+        """The fewest bits that are sure to do. With under three levels each, all agents may round to zero."""
+        return self.row_bits((2 * len(self.adder.team)).bit_length())
+
+    def _too_few(self) -> InputError:
+        return InputError(
+            f"a masked sum cannot be compressed, and each of {len(self.adder.team)} agents sends all its "
+            f"bits; the least --predict-bits that would do is {math.ceil(self.least_stated(self.least))}"
+        )
 
     def row_bits(self, bits: int) -> float:
         """Each agent has three frames. Two hold a mask, which packs to well within twice its entropy."""
@@ -205,5 +208,7 @@ class Settling:
             return SumGrid(float((await link.receive(FUSION, STEP))[0]), bits)
         least, most = (await adder.on_grid(RANGE, WIDE, None)).reshape(2, -1)
         finest = int(np.argmax(most - least < 2**bits))  # the last fits, as rounding at most doubles a number
+        if most[finest] == least[finest] and self.row_bits(bits) < self.least:
+            raise self._too_few()
         link.send(adder.team, STEP, [steps[finest]], codec=F64)
         return SumGrid(float(steps[finest]), bits, int(least[finest]))

@@ -39,7 +39,7 @@ def check(protocol: Protocol, agents: int) -> Protocol:
     """The protocol's masked form, or a refusal that says why there is none."""
     if (form := protocol.masked_form()) is None:
         raise InputError(
-            f"--masked shows only sums over agents, but {type(protocol).__name__.lower()} needs each agent's "
+            "--masked shows only sums over agents, but this protocol needs each agent's "
             "values apart; use averaging, boost or frugal, or a plug-in that sends by `me.add_up` and says "
             "`maskable = True`"
         )

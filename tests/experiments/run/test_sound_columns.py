@@ -190,3 +190,22 @@ def test_no_note_or_error_quotes_a_cell_under_masks(run, inline):
     table.to_csv("t.csv", index=False)
     notes.append(inline.refusal("predict", "run", "t.csv", "--out", "out.csv"))
     assert not [cell for cell in ("123456", "777", "4321", "secret") if cell in " ".join(notes)]
+
+
+def test_large_orders_that_are_too_few_for_a_leaf_and_scatter_widely(run):
+    random, table = normal(2000, "web_x", "shop_price")
+    large = np.arange(2000) % 90 == 0
+    table["shop_units"] = np.where(large, random.uniform(500, 700, 2000), random.uniform(1, 10, 2000))
+    table["y"] = table["shop_units"] * (3 + table["shop_price"].clip(-1, 1)) + table["web_x"]
+    assert run(table)["metrics"]["r2"] > 0.8
+
+
+def test_a_category_that_was_seen_once_is_used_and_not_called_unseen(run, inline):
+    random, table = normal(1500, "web_x")
+    sku = random.integers(0, 600, 1500)
+    table = table.assign(shop_sku=[f"S{n}" for n in sku], y=table["web_x"] + 3 * random.normal(size=600)[sku])
+    run(table, "--learner", "linear", "--test-size", 0, "--out", "run")
+    again = table.drop_duplicates("shop_sku", keep=False)
+    again.assign(y=again["y"] - again["web_x"], web_x=0).to_csv("new.csv", index=False)
+    found = inline("evaluate", "run", "new.csv", "--json")
+    assert found["metrics"]["r2"] > 0.9 and not found["notes"]

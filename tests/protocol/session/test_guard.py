@@ -66,22 +66,38 @@ def test_gaps_and_dry_spells_do_not_stand_still(part):
 
 
 def test_an_agent_that_drifts_is_set_aside_and_taken_back():
-    outputs = stations(700)[1]
+    outputs = stations(800)[1]
     outputs[3][100:500] += 1.5
     aside, _ = weighed(outputs)
-    assert aside[110 + LASTING : 500, 3].all() and not aside[550:].any()
+    assert aside[130 + LASTING : 500, 3].all() and not aside[510 + LASTING :].any()
     assert aside.sum() == aside[99 + LASTING :, 3].sum()
 
 
 def test_rare_events_that_one_agent_sees_are_kept():
     outputs = stations(700)[1]
     outputs[3][::10] += 20
-    outputs[1][300:320] += 20
+    outputs[1][300:380] += 20
     assert not weighed(outputs).any()
 
 
+def test_two_agents_that_move_together_bear_each_other_out():
+    outputs = stations(400)[1]
+    outputs[0] += 3
+    outputs[1] += 3
+    assert not weighed(outputs)[0].any()
+
+
+def test_a_value_at_which_a_column_rested_in_training_may_stand_for_longer():
+    training, frame = table(1000), table(100)
+    training.loc[[300, 301, 302, 700, 701], "reading"] = frame.loc[20:40, "reading"] = -9
+    encoder = Encoder.fit(training)
+    assert not still(
+        AgentPart(encoder, None, habits=Habits.learn(encoder, encoder.rows(training))), frame
+    ).any()
+
+
 def test_an_agent_that_nobody_can_vouch_against_is_kept_and_doubted():
-    training, outputs = (list(random.normal(size=(5, rows, 1))) for rows in (1000, 200))
+    training, outputs = (list(random.normal(size=(5, rows, 1))) for rows in (1000, 300))
     outputs[2] += 10
     aside, doubted = weighed(outputs, Consensus.learn(dict(enumerate(training))))
     assert not aside.any() and doubted[2 * LASTING :, 2].all() and doubted.sum() == doubted[:, 2].sum()

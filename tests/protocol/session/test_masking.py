@@ -119,6 +119,15 @@ def test_other_protocols_are_refused(name):
         problem(rows=30, classes=2 * ("crowd" in name)).train(name, masked=True)
 
 
+@pytest.mark.parametrize("agents", [3, 4, 5, 7, 8])
+@pytest.mark.parametrize("name", MASKABLE)
+def test_the_least_bits_that_are_named_give_more_than_a_constant(name, agents):
+    data = problem(agents)
+    with pytest.raises(InputError, match="least --predict-bits") as refusal:
+        data.train(name, masked=True, predict_bits=4)
+    assert data.error(name, masked=True, predict_bits=int(str(refusal.value).split()[-1])) < 0.9
+
+
 def test_two_agents_are_refused():
     with pytest.raises(InputError, match="either of two can subtract its own"):
         problem(2).train("averaging", masked=True)
