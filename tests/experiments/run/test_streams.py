@@ -23,7 +23,7 @@ from colonnade.protocol.rivals.averaging import Averaging
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
 FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
 TRAINED_ON = 300
-FIRST_ROUND = 10  # rows, within which 64 bits each have paid for a frame from every agent
+FIRST_ROUND = 2  # rows, within which a limit of about half the cost has paid for a frame from every agent
 
 
 def exhaustive(value):
@@ -167,10 +167,12 @@ def test_silence_costs_little_error_and_no_answer_depends_on_a_later_row(new):
     assert "silence kept back" in stream("--predict-bits", 24, file="shuffled.csv")[1]["notes"][0]
 
 
-@pytest.mark.parametrize("protocol", ["stacking", exhaustive("splitnet")])
-def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inline, protocol):
+@pytest.mark.parametrize(
+    ("protocol", "bits"), [("stacking", 64), pytest.param("splitnet", 320, marks=pytest.mark.exhaustive)]
+)
+def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inline, protocol, bits):
     stream, crash = new(60, protocol), ("--fault", "crash:agent2:10")
-    answers, facts = stream("--predict-bits", 64, *crash)
+    answers, facts = stream("--predict-bits", bits, *crash)
     counted = answers["contributors"].str.contains("agent2")
     assert counted[FIRST_ROUND:11].all() and not counted[10 + facts["silent_rows"] :].any()
     assert answers["contributors"][FIRST_ROUND:].str.contains("agent1;.*agent3;agent4").all()
