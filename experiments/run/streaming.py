@@ -92,10 +92,10 @@ async def _agent(feed: Feed, link: StreamLink, files: ExitStack, listener: Liste
     invitation = await Invitation.receive(feed.call, link)
     guest, network, agent = invitation.guest, invitation.network, None
     if guest and takes_part(link.rank, guest.part):
-        part, blank = guest.part, guest.part.encoder.row([None] * len(guest.about["columns"])).coded
+        part = guest.part
         join_fits(part)
         _ready(link, guest.about["classes"], part.exchange, network)
-        agent = AgentStream(link, part, blank, guest.flags.guard, network)
+        agent = AgentStream(link, part, guest.flags.guard, network)
         await agent.rehearse()
 
     async def stretch() -> list[str]:
@@ -111,7 +111,7 @@ async def _agent(feed: Feed, link: StreamLink, files: ExitStack, listener: Liste
 
 def _ready(link: StreamLink, classes: int, exchange: Protocol | None, network: Network | None) -> None:
     ready(link, classes, exchange)
-    link.uplinks = network.graph.uplinks if network and network.graph else None
+    link.uplinks = network.uplinks if network else None
 
 
 async def _serve(
@@ -119,9 +119,7 @@ async def _serve(
 ) -> list[str]:
     """Returns the agent's notes, with their final counts."""
     own, news = OwnRows(guest.about, guest.part.encoder, guest.options, feed.name), _News()
-    lacking = (
-        guest.part.encoder.row([None] * len(guest.about["columns"])) if guest.flags.answers_all else None
-    )
+    lacking = agent.blank if guest.flags.answers_all else None
     link.mark(FUSION)
     while (word := await agent.next_word()) != END:
         if word == LOOK_AHEAD:

@@ -52,7 +52,7 @@ class Clock:
         self._deeds: list[AnyDeed] = []
         self._outbox: list[tuple[Send, bytes]] = []
         self._places = Counter[tuple[str, int]]()
-        link.clock, link.uplinks = self, network.graph.uplinks if network.graph else None
+        link.clock, link.uplinks = self, network.uplinks
 
     async def stop(self) -> Usage | None:
         """The fusion rank gets what the stretch took."""

@@ -46,6 +46,11 @@ class Network:
         return struck or self.graph is not None or self.patience is not None
 
     @property
+    def uplinks(self) -> tuple[int, ...] | None:
+        """In a graph, each party's next hop to the fusion rank."""
+        return self.graph.uplinks if self.graph else None
+
+    @property
     def sensor_faults(self) -> tuple[Fault, ...]:
         return tuple(fault for fault in self.faults if fault.kind in OF_SENSORS)
 

@@ -225,7 +225,7 @@ async def ask(
             said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
     said = part.blend.apply(part.scale, own, said) if part.blend else said
     if guard:
-        guard.tally([rank - 1 for rank in ranks], roll.has, _still(roll), *roll.findings)
+        guard.tally([rank - 1 for rank in ranks], roll.has, roll.still, *roll.findings)
     if part.members is None:
         return said
     contributed = np.zeros((count, agents), bool)
@@ -341,13 +341,10 @@ class _Roll:
 
     called: list[int]
     has: np.ndarray  # rows x members
+    still: np.ndarray  # likewise
     findings: np.ndarray  # the guard's two masks like that; see `Points.weigh`
     gapped: list[int] = field(default_factory=list)  # have only some rows, and have not said which
     runs: bytes = b""  # see `_still_rows`
-
-
-def _still(roll: _Roll) -> np.ndarray:
-    return _still_rows(roll.runs, *roll.has.shape)
 
 
 async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
@@ -356,7 +353,7 @@ async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
     In training it is waited for until it is given up, or else a masked sum would lack it, and so show it.
     """
     shape = count, link.parties - 1
-    roll = _Roll(called, np.zeros(shape, bool), np.zeros((2, *shape), bool))
+    roll = _Roll(called, np.zeros(shape, bool), np.zeros(shape, bool), np.zeros((2, *shape), bool))
     ranks = [i + 1 for i in called]
     if link.phase == "predict":
         answers = await link.gather_within(HAS, ranks)
@@ -369,6 +366,8 @@ async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
         if gapped := told.tobytes() == _SOME:
             roll.gapped.append(rank - 1)
         roll.has[:, rank - 1] = gapped or not len(told) or unpack_tightly(told, count)
+    if roll.runs:
+        roll.still = _still_rows(roll.runs, *shape)
     return roll
 
 
@@ -390,7 +389,7 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
             outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
             outputs[i][rows] = values.reshape(rows.sum(), -1)
     if guard:
-        roll.findings[:] = guard.evidence.weigh(outputs, heard, _still(roll))
+        roll.findings[:] = guard.evidence.weigh(outputs, heard, roll.still)
         heard &= ~roll.findings[0]
     return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
 

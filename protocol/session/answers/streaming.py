@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.protocol.network.retries import needed
@@ -81,11 +80,9 @@ def _outline(part: FusionPart) -> Any:
 
 
 class AgentStream:
-    def __init__(
-        self, link: StreamLink, part: AgentPart, blank: Coded, guard: bool, network: Network | None
-    ) -> None:
-        """`blank` is a row whose values are all missing."""
-        self._link, self._part, self._blank, self._network, self._rows = link, part, blank, network, 0
+    def __init__(self, link: StreamLink, part: AgentPart, guard: bool, network: Network | None) -> None:
+        self._link, self._part, self._network, self._rows = link, part, network, 0
+        self.blank = part.encoder.row([None] * len(part.encoder.columns))  # all its values are missing
         self._guard = AgentGuard(part.habits) if guard else None
 
     async def rehearse(self) -> None:
@@ -95,7 +92,7 @@ class AgentStream:
         with link.rehearsal():
             for present in _rehearsed(self._part):
                 link.begin_row([link.rank])
-                rows = Rows(self._blank, np.array([present and not link.off_air]))
+                rows = Rows(self.blank.coded, np.array([present and not link.off_air]))
                 await answer(link, self._part, rows, self._guard and AgentGuard(None), not link.off_air)
         with link.during("setup"):
             link.send(FUSION, COST, link.cost)
@@ -116,7 +113,7 @@ class AgentStream:
         self._rows += 1
         link.lacks = rows is None or link.off_air or not rows.present[0]
         if rows is None or link.lacks:
-            rows = Rows(self._blank, np.zeros(1, bool))
+            rows = Rows(self.blank.coded, np.zeros(1, bool))
         await answer(link, self._part, rows, guard, regardless=link.account is not None)
         if link.account:
             stale = self._rows >= FEWEST_ROWS and link.staleness > STALE
@@ -128,10 +125,8 @@ class FusionStream:
     def __init__(self, link: StreamLink, part: FusionPart, agents: list[int], terms: StreamTerms) -> None:
         """`agents` are the ranks that take part."""
         self._link, self._part, self._agents, self._terms = link, part, agents, terms
-        self._away, self._members = (
-            set(range(1, link.parties)) - set(agents),
-            part.members or range(1, link.parties),
-        )
+        self._away = set(range(1, link.parties)) - set(agents)
+        self._members = part.members or range(1, link.parties)
         self.guard = FusionGuard(part.consensus) if terms.guard else None
         self.row_bits = 0  # of a row that every agent has, with no silence and no retry
         self.silent_rows = silence.FEWEST_SILENT_ROWS  # within which every agent that can answer is heard

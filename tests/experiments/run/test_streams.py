@@ -176,9 +176,17 @@ def test_a_dead_agent_is_told_from_a_silent_one_within_the_stated_rows(new, inli
     counted = answers["contributors"].str.contains("agent2")
     assert counted[FIRST_ROUND:11].all() and not counted[10 + facts["silent_rows"] :].any()
     assert answers["contributors"][FIRST_ROUND:].str.contains("agent1;.*agent3;agent4").all()
-    assert f"agent2 has not been heard for {facts['silent_rows']} rows" in inline.stderr
+    assert "agent2 has not been heard for 32 rows" in inline.stderr
     # With no silence, its first missing answer shows it.
     assert stream(*crash)[0]["contributors"].str.contains("agent2").tolist() == [True] * 10 + [False] * 50
+
+
+def test_a_dead_agent_is_found_where_each_can_speak_only_seldom(new, inline):
+    answers, facts = new(100, "splitnet")("--predict-bits", 64, "--fault", "crash:agent2:10")
+    counted = answers["contributors"].str.contains("agent2")
+    assert counted[:11].any() and 10 + facts["silent_rows"] < 100
+    assert not counted[10 + facts["silent_rows"] :].any()
+    assert f"agent2 has not been heard for {facts['silent_rows']} rows" in inline.stderr
 
 
 def test_a_dead_chair_is_replaced_under_a_limit(new, trained):

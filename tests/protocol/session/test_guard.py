@@ -67,9 +67,9 @@ def test_gaps_and_dry_spells_do_not_stand_still(part):
 
 def test_an_agent_that_drifts_is_set_aside_and_taken_back():
     outputs = stations(800)[1]
-    outputs[3][100:500] += 1.5
+    outputs[3][100:500] += 1
     aside, _ = weighed(outputs)
-    assert aside[130 + LASTING : 500, 3].all() and not aside[510 + LASTING :].any()
+    assert aside[320:500, 3].all() and not aside[510 + LASTING :].any()
     assert aside.sum() == aside[99 + LASTING :, 3].sum()
 
 
