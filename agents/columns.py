@@ -12,17 +12,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from colonnade.agents.coded import Coded
 from colonnade.agents.fences import Fences
 from colonnade.agents.model import Rows
 from colonnade.storable import stored_as
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_CATEGORIES = 100  # with an indicator each
 MAX_CODES = 60_000  # with a number each
@@ -34,7 +32,7 @@ FEW_CODES = 20  # distinct values, up to which a mix of whole numbers and words 
 class NumberColumn:
     median: float
     flagged: bool
-    fences: Fences | None = None  # formats 1 and 2 have none
+    fences: Fences | None = None
     # Without labels an agent cannot tell a real tail from errors. It clips the values, and gives what that
     # took off as a further column, so that whoever has the labels can use it or not.
     tail: Fences | None = None
@@ -63,11 +61,6 @@ class NumberColumn:
             excess = value - clipped if self.tail and self.tail.low <= value <= self.tail.high else 0.0
         return (clipped, gap, excess)[: self.width] if self.flagged else (clipped, excess)[: self.width]
 
-    @property
-    def had_gaps(self) -> bool | None:
-        """None if there is no telling: a column with no value at all has this form too."""
-        return None if not self.flagged and self.median == 0 else self.flagged
-
 
 @stored_as("text column")
 @dataclass(frozen=True)
@@ -90,10 +83,6 @@ class TextColumn:
     def coded_cell(self, value: str | None) -> tuple[float, ...]:
         return (self._numbers.get(value or "", -1),)
 
-    @property
-    def had_gaps(self) -> bool | None:
-        return "" in self._numbers
-
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: code for code, name in enumerate([*self.categories, *self.rarer])}
@@ -103,7 +92,7 @@ class TextColumn:
 @dataclass(frozen=True)
 class Encoder:
     columns: list[NumberColumn | TextColumn]
-    saw_empty_rows: bool | None = None  # in training; formats 1 and 2 do not say
+    saw_empty_rows: bool | None = None  # in training
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, target: np.ndarray | None = None) -> Encoder:
@@ -122,7 +111,7 @@ class Encoder:
         return Coded(values, widths)
 
     def rows(self, frame: pd.DataFrame, present: np.ndarray | None = None) -> Rows:
-        if not self._answers_empty_rows and (empty := _empty_rows(frame)).any():
+        if not self.saw_empty_rows and (empty := _empty_rows(frame)).any():
             present = ~empty if present is None else present & ~empty
         return Rows(self.coded(frame), present)
 
@@ -130,19 +119,12 @@ class Encoder:
         """As `rows` for one row, in microseconds. A cell is a float or text, or None where it is missing."""
         pairs = zip(self.columns, cells, strict=True)
         values = [value for known, cell in pairs for value in known.coded_cell(cell)]
-        present = self._answers_empty_rows or any(cell is not None for cell in cells)
+        present = self.saw_empty_rows or any(cell is not None for cell in cells)
         return Rows(Coded(np.array([values], float), self._widths), np.array([present]))
 
     @cached_property
     def _widths(self) -> tuple[int, ...]:
         return tuple(width for known in self.columns for width in known.widths)
-
-    @cached_property
-    def _answers_empty_rows(self) -> bool:
-        if self.saw_empty_rows is not None:
-            return self.saw_empty_rows
-        gaps = {known.had_gaps for known in self.columns}  # one full column shows that no row was empty
-        return True in gaps and False not in gaps
 
     @cached_property
     def number_places(self) -> np.ndarray:

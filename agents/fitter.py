@@ -1,7 +1,6 @@
 """What one party can do alone: fit a learner to any target on its training rows, in or out of fold."""
 
 import hashlib
-import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from colonnade.agents.caches import FitCache
 from colonnade.agents.coded import Coded
 from colonnade.agents.effects import fit_effects, many_valued
 from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
@@ -24,24 +24,6 @@ Loss = Callable[[np.ndarray], float]  # of held-out outputs
 _LOCAL = ("lightgbm", "boosted", "tree", "forest", "knn", "svm")  # learners that answer by near rows alone
 
 
-class Journal:
-    """What a party keeps so that it can resume: its fits, and its secret. This one keeps nothing on disk."""
-
-    lends_secret = False  # whether a run that shares its fits takes its secret too
-
-    def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
-        """`key` is a digest of what the fit is fitted to."""
-        return fit()
-
-    def commit(self) -> None:
-        """Called as each round ends."""
-
-    @cached_property
-    def secret(self) -> int:
-        """The seed of the party's private randomness."""
-        return secrets.randbits(128)
-
-
 @dataclass(frozen=True, eq=False)
 class Fitter:
     """Targets and weights are given for `rows`, or all. With `classes`, a target holds class numbers."""
@@ -49,8 +31,8 @@ class Fitter:
     rows: Rows
     learner: Learner
     seed: int
-    journal: Journal = field(default_factory=Journal)
-    variant: bytes = b""  # tells the journal's keys apart where the rows or the learner are not the party's
+    cache: FitCache = field(default_factory=FitCache)
+    variant: bytes = b""  # tells the cache's keys apart where the rows or the learner are not the party's
 
     def using(
         self, rows: np.ndarray | None, features: np.ndarray | Coded, learner: Learner | None
@@ -146,7 +128,7 @@ class Fitter:
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
     ) -> Model:
         lesson = self._lesson(target, rows, weights, classes)
-        fit = self.journal.recall(self._key(lesson), lambda: self._fit(lesson, rows))
+        fit = self.cache.recall(self._key(lesson), lambda: self._fit(lesson, rows))
         return Model.of(fit, lesson.width)
 
     def _with_effects(
@@ -212,7 +194,7 @@ class Fitter:
         # A loss has no digest, so its value at some arbitrary outputs stands for it.
         probe = np.cos(np.arange((folds != NEVER_HELD_OUT).sum() * lesson.width)).reshape(-1, lesson.width)
         together = cast(
-            SideBySide, self.journal.recall(self._key(lesson, folds, np.array([loss(probe)])), grow)
+            SideBySide, self.cache.recall(self._key(lesson, folds, np.array([loss(probe)])), grow)
         )
         return [Model.of(fit, lesson.width) for fit in together.fits]
 

@@ -141,3 +141,9 @@ def _apply(fit: Any, rows: Coded) -> np.ndarray:
     size = max(1, _CELLS // rows.breadth)
     parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows), size))
     return np.concatenate([fit.predict(part.indicators()) for part in parts])
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import open_study
 
 REGRESSION = {
@@ -203,7 +203,7 @@ def _by_prefix(path: Path, target: str) -> tuple[tuple[str, ...], ...]:
 @cache
 def _run(source: str, settings: tuple[tuple[str, Any], ...], seed: int) -> dict[str, Any]:
     study = open_study(source).override(dict(settings, seed=seed, transport="local", monitor=False))
-    return run_study(study) or {}
+    return train(study) or {}
 
 
 def _flags(settings: dict[str, Any]) -> str:

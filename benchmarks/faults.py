@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from colonnade.agents.fitter import Journal
-from colonnade.experiments.run.training import run_study
+from colonnade.agents.caches import FitCache
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import open_study
 
 TABLES = {  # the target, the column that splits the rows, and the error that is compared
@@ -22,7 +22,7 @@ PROTOCOLS = ("averaging", "stacking", "boost", "icoa", "crowd", "frugal")
 ROUNDS = 10
 
 
-class Remembered(Journal):
+class Remembered(FitCache):
     """Fits that the runs share, which changes no result and no virtual time."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ def measure(table: Path, protocol: str, **common: Any) -> str:
     columns: dict[str, list[str]] = {}
     for name in pd.read_csv(table, nrows=0).columns.drop([target, split.partition(":")[2]]):
         columns.setdefault(name.partition("_")[0], []).append(name)
-    journals = {name: Remembered() for name in columns}
+    caches = {name: Remembered() for name in columns}
 
     def run(without: set[str] | None = None, **settings: Any) -> dict[str, Any]:
         names = [name for name in columns if name not in (without or ())]
@@ -47,7 +47,7 @@ def measure(table: Path, protocol: str, **common: Any) -> str:
         settings |= {"target": target, "split": split, "protocol": protocol, "rounds": ROUNDS}
         settings |= {"task": "regression" if metric == "mse" else "classification", "monitor": False}
         study = open_study(str(table)).override(settings | common)
-        summary = run_study(study, journals=[journals[name] for name in names])
+        summary = train(study, caches=[caches[name] for name in names])
         assert summary is not None
         return summary
 

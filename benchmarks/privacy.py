@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import open_study
-from colonnade.protocol.session.driver import connect
-from colonnade.protocol.session.privacy.keys import exchange_size
+from colonnade.protocol.privacy.keys import exchange_size
+from colonnade.protocol.training.driver import connect
 
 SEEDS = range(3)
 IDS = 100_000
@@ -31,7 +31,7 @@ TABLES = {
 
 def run(data: Path, table: str, **settings: Any) -> dict[str, Any]:
     common = {"agents": 4, "labels_at": "fusion", "monitor": False}
-    return run_study(open_study(str(data / f"{table}.csv")).override(TABLES[table] | common | settings)) or {}
+    return train(open_study(str(data / f"{table}.csv")).override(TABLES[table] | common | settings)) or {}
 
 
 def runs_of(data: Path, table: str, **settings: Any) -> list[dict[str, Any]]:
@@ -71,9 +71,7 @@ def costs(data: Path) -> None:
     for agents in (4, 12):
         study = open_study(str(data / "spambase.csv")).override(common | {"target": "spam", "agents": agents})
         boost = {"protocol": "boost", "codec": "q8", "rounds": 3}
-        plain, masked = (
-            run_study(study.override(boost | {"masked": masked})) or {} for masked in (False, True)
-        )
+        plain, masked = (train(study.override(boost | {"masked": masked})) or {} for masked in (False, True))
         print(agents, "agents: boost", plain["bytes"], "masked", masked["bytes"], flush=True)
         print("  masked bits an agent and prediction", 8 * masked["predict_bytes_per_row"] / agents)
     link = connect(0, 1, print)
@@ -87,7 +85,7 @@ def costs(data: Path) -> None:
         "graph": str(data / "road_links.csv"),
     }
     for label, guard in (("added up", False), ("relayed apart, as the guard needs", True)):
-        found = run_study(open_study(str(table)).override(roads | {"guard": guard})) or {}
+        found = train(open_study(str(table)).override(roads | {"guard": guard})) or {}
         print("road_sensors,", label, found["network"]["predict"]["busiest"], found["test_error"], flush=True)
 
 
@@ -136,7 +134,7 @@ def alignment(data: Path) -> None:
                 time.process_time(),
                 {"align": method, "protocol": "averaging", "monitor": False},
             )
-            found = run_study(open_study(str(folder / "study.toml")).override(settings)) or {}
+            found = train(open_study(str(folder / "study.toml")).override(settings)) or {}
             seconds = time.process_time() - began
             print(
                 method, found["rows"], found["bytes_apart"], f"{seconds:.0f} s of processor time", flush=True

@@ -46,7 +46,7 @@ def clocked(function: Callable[..., Any], seconds: list[float]) -> Callable[...,
 def run(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     """One run with its folder, as `colonnade run` makes it."""
     from colonnade.agents.learners.boosted import Trees
-    from colonnade.experiments.run.training import run_study
+    from colonnade.experiments.run.training import train
     from colonnade.experiments.study.schema import open_study
 
     learning: list[float] = []
@@ -54,15 +54,13 @@ def run(source: str, settings: dict[str, Any]) -> dict[str, Any]:
         from sklearn.ensemble import HistGradientBoostingRegressor as Boosting
 
         Boosting.fit, Trees.predict = clocked(Boosting.fit, learning), clocked(Trees.predict, learning)
-    run_study(
-        open_study("friedman1").override({"rows": 100, "learner": settings.get("learner"), "rounds": 1})
-    )
+    train(open_study("friedman1").override({"rows": 100, "learner": settings.get("learner"), "rounds": 1}))
     learning.clear()
     study, world = open_study(source).override(settings), launch.world() if launch.launched_size() else None
     with tempfile.TemporaryDirectory() as own:
         out, before = Path(everyone(own)[0]) / "run", peak_megabytes()
         began = time.perf_counter()
-        summary = run_study(study, out, world) or {}
+        summary = train(study, out, world) or {}
         seconds = time.perf_counter() - began
         memory = everyone((peak_megabytes(), peak_megabytes() - before))
     peak, growth = np.max(memory, axis=0)
@@ -72,8 +70,7 @@ def run(source: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def idle() -> dict[str, Any]:
     """Rank 0 fits, while every other rank waits for it on the wire."""
-    from colonnade.protocol.wire.kinds import Kind
-    from colonnade.protocol.wire.link import Link
+    from colonnade.protocol.wire import Kind, Link
 
     world, done = launch.world(), Kind("done", "down", "control")
     everyone(None)

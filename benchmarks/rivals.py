@@ -21,9 +21,9 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from colonnade.agents.learners.learner import Learner
-from colonnade.protocol.registry import make_protocol
-from colonnade.protocol.session.job import Job
-from colonnade.protocol.session.simulation import Examples, simulate
+from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.session.registry import make_protocol
+from colonnade.protocol.training.simulation import simulate
 
 AGENTS = 4
 TARGETS = {
@@ -59,13 +59,14 @@ class Case:
 
     def of_protocol(self, name: str) -> float:
         blocks = [self.X[names] for names in np.array_split(self.X.columns, AGENTS)]
+        rows = np.r_[self.train, self.test]
         trained = simulate(
             Job(make_protocol(name, {}), seed=self.seed),
             [Learner()] * AGENTS,
-            Examples(self.y[self.train], self.classes, self.y[self.test]),
-            *([block.iloc[rows] for block in blocks] for rows in (self.train, self.test)),
+            Split.last_rows(self.y[rows], len(self.train), self.classes),
+            [block.iloc[rows] for block in blocks],
         )
-        return self.error(trained.result.judgement.prediction.scores[:, 0])
+        return self.error(trained.result.evaluation.prediction.scores[:, 0])
 
     def of_mlp(self) -> float:
         X = pd.get_dummies(self.X).to_numpy(float)

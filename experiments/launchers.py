@@ -7,6 +7,8 @@ step, and an interactive shell passes on the variables of its own step to every 
 import os
 from typing import NamedTuple
 
+from colonnade.errors import InputError
+
 _MPIEXEC = ("OMPI_COMM_WORLD_SIZE", "PRTE_LAUNCHED", "MPI_LOCALNRANKS", "PMI_ID", "PALS_RANKID")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PALS_RANKID", "PMI_ID", "PMI_RANK", "PMIX_RANK")
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -60,3 +62,11 @@ def _in_slurm_shell() -> bool:
     except OSError:
         return False
     return True
+
+
+def check_ranks(agents: int, ranks: int | None) -> None:
+    if ranks and ranks != agents + 1:
+        raise InputError(
+            f"{agents} agent(s) and the fusion rank need {agents + 1} ranks, but the launcher started "
+            f"{ranks}; use -n {agents + 1}, or start the command plainly and it launches its own"
+        )

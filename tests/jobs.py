@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from colonnade.agents.learners.learner import Learner
-from colonnade.protocol.registry import make_protocol
-from colonnade.protocol.session.job import Holding, Job
-from colonnade.protocol.session.simulation import Examples, simulate
+from colonnade.protocol.session.job import Holding, Job, Split
+from colonnade.protocol.session.registry import make_protocol
+from colonnade.protocol.training.simulation import simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 
@@ -32,16 +32,17 @@ class Problem:
     def held_by(self, *blocks):
         return replace(self, blocks=list(blocks))
 
-    def train(self, protocol, learner="linear", codec="f32", weights=None, journals=None, **settings):
+    def train(self, protocol, learner="linear", codec="f32", weights=None, caches=None, **settings):
         """`settings` are the protocol's, or fields of `Job` such as `budget`, `monitor` and `labels_at`."""
         terms = {field.name: settings.pop(field.name) for field in fields(Job) if field.name in settings}
         if isinstance(protocol, str):
             protocol = make_protocol(protocol, settings)
         job = Job(protocol, codec=parse_codec(codec), **terms)
-        known = Examples(self.outcomes[: self.rows], self.classes, self.outcomes[self.rows :], weights)
-        training = [pd.DataFrame(block[: self.rows]) for block in self.blocks]
-        testing = [holding.frame for holding in self.testing]
-        return simulate(job, [Learner(learner)] * len(training), known, training, testing, journals)
+        split, frames = (
+            Split.last_rows(self.outcomes, self.rows, self.classes, weights),
+            list(map(pd.DataFrame, self.blocks)),
+        )
+        return simulate(job, [Learner(learner)] * len(frames), split, frames, caches or ())
 
     def error(self, protocol, **settings):
         """The test error, over that of the best constant."""

@@ -9,10 +9,11 @@ import json
 import sys
 from pathlib import Path
 
+from colonnade.experiments.predict.batch import predict
+from colonnade.experiments.predict.request import Request
 from colonnade.experiments.run import launch
-from colonnade.experiments.run.predicting import predict
-from colonnade.experiments.run.request import Request
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
+from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import open_study
 
 
@@ -24,7 +25,9 @@ def study_of(settings, rank=0):
 def request_of(name, out):
     files = [f"{agent}=parties/{agent}.csv" for agent in ("bank", "shop", "town")]
     return Request(
-        Path("mpi", name), files, Path(out), trust=["oneshot:OneShot", "oneshot:Embedding", "oneshot:Top"]
+        RunFolder(Path("mpi", name), ["oneshot:OneShot", "oneshot:Embedding", "oneshot:Top"]),
+        files,
+        Path(out),
     )
 
 
@@ -34,7 +37,7 @@ if __name__ == "__main__":
 
     for name, settings in json.loads(Path(sys.argv[2]).read_text()).items():
         if sys.argv[1] == "train":
-            run_study(study_of(settings, world.rank), Path("mpi", name), world, resume=True)
+            train(study_of(settings, world.rank), Path("mpi", name), world, resume=True)
         elif answers := predict(request_of(name, f"mpi/{name}.csv"), world, 60):
             sent += answers.facts["bytes"]["total"]
         MPI.COMM_WORLD.Barrier()

@@ -180,7 +180,7 @@ def test_the_manuals_protocol_enters_the_shipped_benchmark(inline, shared_table)
 
 @pages_with(lambda page: blocks(page, "toml"))
 def test_study_files_have_only_known_keys(page):
-    from colonnade.experiments.study.schema import from_tree
+    from colonnade.settings.study import from_tree
 
     for block in blocks(page, "toml"):
         assert from_tree(tomllib.loads(block), page.name) != from_tree({}, "")

@@ -13,7 +13,7 @@ from colonnade.experiments.benchmark.studies import Contender
 from colonnade.experiments.report.chapter import Chapter
 from colonnade.experiments.report.publish import PAGE, rendered, replace_files
 from colonnade.experiments.store.disk import write_file, writing
-from colonnade.experiments.sweep import SweepObserver
+from colonnade.experiments.sweep.tally import SweepObserver
 from colonnade.plugins import search_folder
 
 QUICK = "This is a quick trial on two small tables and one seed. Its numbers are not the benchmark's."

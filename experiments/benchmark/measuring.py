@@ -20,12 +20,12 @@ from colonnade.experiments.benchmark.limits import Limits
 from colonnade.experiments.benchmark.measured import Ends, Exposure, Measurement
 from colonnade.experiments.benchmark.studies import Contender, PublicTable, Settings
 from colonnade.experiments.report import naming
-from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.sweep import SweepObserver, Tally
 from colonnade.experiments.sweep.folder import Failure, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import Plan, PlannedRun, make_plan
+from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.sweep.workers import run_on_workers
+from colonnade.experiments.tables import file_hash
 
 Summary = dict[str, Any]
 

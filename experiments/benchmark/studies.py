@@ -9,14 +9,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from colonnade import __version__
 from colonnade.errors import InputError
 from colonnade.experiments.benchmark.limits import BUDGETS, Limits
 from colonnade.experiments.benchmark.measured import Entrant
-from colonnade.experiments.data.tables.options import ReadOptions
-from colonnade.experiments.data.tables.table import read_header
-from colonnade.experiments.study.schema import Study, from_tree
-from colonnade.protocol import registry
+from colonnade.experiments.tables import open_table
+from colonnade.protocol.session import registry
+from colonnade.settings import ReadOptions, Study, from_tree
+from colonnade.version import __version__
 
 AGENTS, LEARNER = 4, "lightgbm"
 Settings = dict[str, Any]
@@ -47,7 +46,7 @@ class PublicTable:
         section |= {"metric": "brier"} if self.task == "classification" else {}
         if self.prefix:
             agents: dict[str, list[str]] = {}
-            for column in read_header(self.file(data), ReadOptions()):
+            for column in open_table(self.file(data), ReadOptions()).columns:
                 if column not in (self.target, *self.drop):
                     start = re.match(self.prefix, column)
                     agents.setdefault(start[0] if start else column, []).append(column)

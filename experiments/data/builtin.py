@@ -1,7 +1,12 @@
 """Built-in tables: the Friedman problems as the ICOA paper sets them, and scikit-learn's bundled tables."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
+
+from colonnade.experiments.tables import Table, TypedColumns
+from colonnade.settings import ReadOptions
 
 FRIEDMAN = ("friedman1", "friedman2", "friedman3")
 CLASSIFIED = ("breast_cancer", "digits", "iris", "wine")
@@ -10,9 +15,15 @@ TARGET = "target"
 ROWS = 5000  # of a Friedman problem: the paper's 4,000 to train on, at the default test size
 
 
-def load(name: str, rows: int, seed: int) -> pd.DataFrame:
-    if name in FRIEDMAN:
-        return _friedman(name, rows, seed)
+def table(name: str, rows: int, seed: int) -> Table:
+    """A Friedman problem is drawn only once its rows are asked for."""
+    if name not in FRIEDMAN:
+        return Table.from_frame(_bundled(name), name)
+    frame, header = cache(lambda: friedman(name, rows, seed)), [*(f"x{i}" for i in range(1, 6)), TARGET]
+    return Table(name, TypedColumns(name, header, rows, lambda at: frame()[header[at]]), ReadOptions())
+
+
+def _bundled(name: str) -> pd.DataFrame:
     from sklearn import datasets
 
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
@@ -21,7 +32,7 @@ def load(name: str, rows: int, seed: int) -> pd.DataFrame:
     return bunch.data.assign(**{TARGET: bunch.target})
 
 
-def _friedman(name: str, rows: int, seed: int) -> pd.DataFrame:
+def friedman(name: str, rows: int, seed: int) -> pd.DataFrame:
     """Five columns, no noise, and the outcome scaled to [0, 1]. The fifth is a nuisance in 2 and 3."""
     x = np.random.default_rng([seed, FRIEDMAN.index(name) + 1, 0, 0, 1]).random((5, rows))
     if name == "friedman1":

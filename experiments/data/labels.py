@@ -12,16 +12,20 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.experiments.data import holdout, misleading
-from colonnade.experiments.data.beside import column_beside, read_beside
+from colonnade.experiments.data import misleading
 from colonnade.experiments.data.matching import one_row_each
-from colonnade.experiments.data.roles import parse_split, roles
-from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.ids import Ids
-from colonnade.experiments.data.tables.table import Table
+from colonnade.experiments.data.roles import (
+    column_beside,
+    last_blocks,
+    parse_split,
+    read_beside,
+    roles,
+    stratified,
+)
+from colonnade.experiments.tables import Ids, Table, fold
+from colonnade.protocol.seeds import generator, random_test_rows
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.scale import MAX_CLASSES
-from colonnade.protocol.session.streams import generator, random_test_rows
 from colonnade.settings import Study
 
 FEW_CODES = 10  # up to this many whole numbers, counting from 0 or 1, are taken for classes
@@ -138,6 +142,10 @@ class Labels:
             digest.update(values.data)
         return digest.hexdigest()
 
+    @property
+    def file_notes(self) -> list[str]:
+        return [*self._table.notes, *(self._test.notes if self._test else ())]
+
     def notes(self, coded: Iterable[misleading.Coded]) -> list[str]:
         """On labels that will mislead, and on codes for a missing value here or in the agents' columns."""
         if self.values.dtype == object:
@@ -185,15 +193,13 @@ class Labels:
         random = generator(seed, "test rows", method)
         if method == "stratified":
             values = self.values[rows]
-            return holdout.stratified(
-                pd.factorize(values)[0] if values.dtype == object else values, count, random
-            )
+            return stratified(pd.factorize(values)[0] if values.dtype == object else values, count, random)
         blocks = np.unique(self._beside[method][rows], return_inverse=True)[1]
         if not blocks.any():
             raise InputError(
                 f"{self._table.name}: the {method} column {column!r} has only one value to split by"
             )
-        return holdout.last_blocks(
+        return last_blocks(
             blocks if method == "time" else random.permutation(blocks.max() + 1)[blocks], count
         )
 
@@ -223,6 +229,8 @@ class Labels:
     def _task(self, distinct: np.ndarray, rows: int) -> tuple[bool, str]:
         where, count, task = f"{self._table.name}: the target {self.target!r}", len(distinct), self._data.task
         text = distinct.dtype == object
+        if self._study.in_memory and (count > 1 or task == "regression"):  # an estimator has its own checks
+            return task == "classification", "as given"
         if count == 1:
             gaps = f"; {self.unlabelled:,} more row(s) have a label that is read as missing, such as NA or ?"
             raise InputError(

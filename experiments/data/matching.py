@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables.ids import Ids
-from colonnade.experiments.data.tables.keys import JOINT, Key, key_columns, spoken
-from colonnade.experiments.data.tables.table import Table
+from colonnade.experiments.tables import JOINT, Ids, Key, Table, key_columns, spoken
 
 
 def align(

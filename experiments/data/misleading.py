@@ -4,14 +4,13 @@ import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.wild import wild_cells
-from colonnade.experiments.data.tables.column import fold, listed
-from colonnade.experiments.data.tables.options import option
+from colonnade.agents.fences import Fences
+from colonnade.experiments.tables import fold, listed, option
 
 ENOUGH = 20  # rows, below which a pattern may be chance
 SAMPLE = 20_000  # rows on which a column is compared with the target
@@ -19,6 +18,7 @@ STRAY = " .,;:!'\"`‘’“”"  # not the signs that tell A+ from A-, or <50 f
 
 Arrays = Mapping[str, np.ndarray]
 Coded = tuple[str, float | None]  # a column, and what seems to be its code for a missing value
+NOTED = 3  # columns that get a note of their own
 
 
 def counts_rows(values: np.ndarray) -> bool:
@@ -164,3 +164,34 @@ def class_notes(file: str, target: str, classes: Iterable[str]) -> list[str]:
 def _drop(name: str) -> str:
     setting = json.dumps([name], ensure_ascii=False)
     return f"leave it out with --drop {shlex.quote(name)} (in a study file: drop = {setting})"
+
+
+def wild_cells(values: np.ndarray, used: np.ndarray | bool = True) -> np.ndarray:
+    """A mask of those among the `used` ones."""
+    known = ~np.isnan(values) & used
+    return np.asarray(Fences.around(values if known.all() else values[known]).wild(values) & used)
+
+
+def wild_notes(
+    file: str,
+    columns: Mapping[str, np.ndarray],
+    used: np.ndarray | bool = True,
+    places: Callable[[str, np.ndarray], str] | None = None,
+    quote: bool = True,
+) -> list[str]:
+    """`places` says where some rows of a column are. Only the first few columns get a note each."""
+    numbers = {name: column for name, column in columns.items() if column.dtype.kind == "f"}
+    found = {name: np.flatnonzero(wild_cells(column, used)) for name, column in numbers.items()}
+    names, notes = [name for name, rows in found.items() if len(rows)], []
+    for name in names[:NOTED]:
+        rows = found[name]
+        sample = f", such as {columns[name][rows[0]]:.6g}" if quote else ""
+        where = f" ({places(name, rows)})" if places else ""
+        notes.append(
+            f"{file}: column {name!r} has {len(rows):,} wild cell(s) far outside its other values{sample}"
+            f"{where}. Unless held-out rows bear them out, the model reads each as lying just outside those. "
+            "If it is a mistake, mend it, or name it with --missing."
+        )
+    if more := names[NOTED:]:
+        notes.append(f"{file}: {len(more):,} more column(s) have wild cells, such as {more[0]!r}")
+    return notes

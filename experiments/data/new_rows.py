@@ -1,73 +1,74 @@
-"""An agent's columns of new rows, read as its stored part says: a table at a time, or a row at a time."""
+"""An agent's columns of new rows, read as its stored part says: a table at a time, or a row at a time.
+
+The ranges that it trained on stay in that part. A note on values far outside them holds counts alone, since
+it travels.
+"""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.columns import Encoder, TextColumn
+from colonnade.agents.columns import Encoder, NumberColumn, TextColumn
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.experiments.data.own_columns import ids_of, summaries_of
-from colonnade.experiments.data.ranges import FAR, MANY, VERY_FAR, range_note, range_notes
-from colonnade.experiments.data.tables.cells import CellReader
-from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.keys import key_names
-from colonnade.experiments.data.tables.lines import Row
-from colonnade.experiments.data.tables.options import ReadOptions
-from colonnade.experiments.data.tables.table import Table, as_frame
+from colonnade.experiments.data.columns import ids_of, summaries_of
+from colonnade.experiments.tables import CellReader, Row, Table, as_frame, key_names, listed
+from colonnade.settings import ReadOptions
 
-About = Mapping[str, Any]  # what an agent's part says of its file
+# In widths of the training range. A long tail puts a few rows past the first, but hardly any past the second.
+FAR, VERY_FAR = 3, 20
+MANY = 0.05  # of the rows
+
+Schema = dict[str, Any]  # what an agent's stored part says of its file
 
 
-def kinds_in_file(about: About) -> dict[str, str]:
+def kinds_in_file(schema: Schema) -> dict[str, str]:
     """The columns that the agent reads, which are not those of its model if it summarizes."""
-    return dict((about.get("many") or about)["columns"])
+    return dict((schema.get("many") or schema)["columns"])
 
 
-def sayable(about: About) -> list[str]:
-    """What a discreet agent may quote."""
-    return [*about["columns"], *kinds_in_file(about), *key_names(about["id"])]
+def quotable(schema: Schema) -> list[str]:
+    """What a redacts agent may quote."""
+    return [*schema["columns"], *kinds_in_file(schema), *key_names(schema["id"])]
 
 
 def new_columns(
-    table: Table, about: About, encoder: Encoder, keyed: bool
+    table: Table, schema: Schema, encoder: Encoder, keyed: bool
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
     """The model's columns, and with `keyed` their rows' IDs. Otherwise the rows are the table's."""
-    kinds, many = kinds_in_file(about), about.get("many")
-    if many:  # an estimator's categories are spelt as its user gave them
-        many = many | {"categories": {name: list(map(fold, own)) for name, own in many["categories"].items()}}
-    if keyed and not about["id"]:
+    kinds, many = kinds_in_file(schema), schema.get("many")
+    if keyed and not schema["id"]:
         raise InputError("the run was trained without --id, so files can be matched only by --align order")
     cells = table.arrays(list(kinds), kinds)[0]
     for name, values in cells.items():
         if len(values) > 1 and kinds[name] != "ignored" and pd.isna(values).all():
             table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
-    ids = ids_of(table, about["id"], bool(many)) if keyed else None
-    arrays = summaries_of(table, cells, about["id"], many, keyed, quote=False) if many else cells
-    frame = as_frame(dict(zip(about["columns"], arrays.values(), strict=True)), len(ids or table))
+    ids = ids_of(table, schema["id"], bool(many)) if keyed else None
+    arrays = summaries_of(table, cells, schema["id"], many, keyed, quote=False) if many else cells
+    frame = as_frame(dict(zip(schema["columns"], arrays.values(), strict=True)), len(ids or table))
     for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
         if isinstance(known, TextColumn) and (
             rare := (column.notna() & ~column.isin([*known.categories, *known.rarer])).sum()
         ):
             table.notes.append(_unseen_note(table.name, str(name), rare))
-    table.notes += range_notes(table.name, frame, about.get("ranges", {}))
+    table.notes += range_notes(table.name, frame, schema.get("ranges", {}))
     return frame, None if ids is None else np.asarray(ids)
 
 
 class OwnRows:
     """For a stream. A row gets the values that it would get in a table, and only counts are kept of it."""
 
-    def __init__(self, about: About, encoder: Encoder, options: ReadOptions, file: str) -> None:
-        if about.get("many"):
+    def __init__(self, schema: Schema, encoder: Encoder, options: ReadOptions, file: str) -> None:
+        if schema.get("many"):
             raise InputError(
-                f"{about['name']} summarizes all the rows of an ID (--many), which a stream cannot wait for; "
-                "predict without --stream"
+                f"{schema['name']} summarizes all the rows of an ID (--many), which a stream cannot wait "
+                "for; predict without --stream"
             )
-        self._file, self._encoder, self._names = file, encoder, list(about["columns"])
-        self._cells, ranges = CellReader(file, about["columns"], options), about.get("ranges", {})
+        self._file, self._encoder, self._names = file, encoder, list(schema["columns"])
+        self._cells, ranges = CellReader(file, schema["columns"], options), schema.get("ranges", {})
         self._ranges = [(at, *ranges[name]) for at, name in enumerate(self._names) if name in ranges]
         known = enumerate(encoder.columns)
         self._categories = [
@@ -109,3 +110,33 @@ class OwnRows:
 
 def _unseen_note(file: str, name: str, count: int) -> str:
     return f"{file}: column {name!r} has {count:,} value(s) of a rare or unseen category"
+
+
+def training_ranges(names: Iterable[str], encoder: Encoder) -> dict[str, list[float]]:
+    """The lowest and the highest value of each numeric column that varies, wild cells apart."""
+    ranges = {}
+    for name, column in zip(names, encoder.columns, strict=True):
+        fences = column.tail or column.fences if isinstance(column, NumberColumn) else None
+        if fences and fences.least < fences.most:
+            ranges[name] = [fences.least, fences.most]
+    return ranges
+
+
+def range_notes(file: str, frame: pd.DataFrame, ranges: Mapping[str, Sequence[float]]) -> list[str]:
+    names, rows = [], np.zeros(len(frame), bool)
+    for name, (low, high) in ranges.items():
+        values = frame[name].to_numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            outside = np.maximum(low - values, values - high) / (high - low)
+        if (outside > VERY_FAR).any() or (outside > FAR).sum() > MANY * len(values):
+            names.append(name)
+            rows |= outside > FAR
+    return [range_note(file, names, int(rows.sum()), len(rows))] if names else []
+
+
+def range_note(file: str, names: list[str], far: int, rows: int) -> str:
+    return (
+        f"{file}: {far:,} of {rows:,} row(s) have values far outside the training range in "
+        f"{listed(names)}, so their predictions may be far off. Check that this is the right agent's file, "
+        "in the same units; name any code for a missing value with --missing."
+    )

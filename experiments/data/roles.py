@@ -1,13 +1,12 @@
-"""The columns beside the target that cut or weigh the rows, and the checks on a study's test rows.
+"""The columns beside the target that cut or weigh the rows, and the ways to choose test rows."""
 
-Nothing here reads a file.
-"""
-
+import numpy as np
+import pandas as pd
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.experiments.data.tables.column import fold
+from colonnade.experiments.tables import Table, fold, option
 from colonnade.plugins import suggestion
 from colonnade.settings import Study
 
@@ -62,3 +61,56 @@ def with_test_rows(study: Study) -> Study:
     )
     split = f"{method}:{column}" if column else method
     return replace(study, agent=tuple(agents), run=replace(study.run, split=split))
+
+
+def column_beside(table: Table, role: str, name: str) -> np.ndarray:
+    """A number or NaN for each of the table's rows."""
+    try:
+        name = table.find(name)
+    except InputError as error:
+        raise InputError(f"{error} The {role} column must lie beside the target.") from None
+    where = f"{table.name}: the {role} column {name!r}"
+    if role == "group":
+        values = table.codes(name)
+    else:
+        frame, kinds = table.features([name])
+        values = frame[name].to_numpy()
+        if role == "weight" and kinds[name] not in ("number", "duration"):
+            raise InputError(f"{where} must hold numbers")
+        if kinds[name] in ("text", "ignored"):
+            raise InputError(
+                f"{where} must hold dates or numbers. If they are dates, give their format, such as "
+                f"{option('date_format', '%Y-%m')}."
+            )
+    return np.asarray(values)
+
+
+def read_beside(table: Table, role: str, name: str, rows: np.ndarray) -> np.ndarray:
+    """A number for each of these rows. Groups are numbered in the rows' order, which is not the file's."""
+    values = column_beside(table, role, name)[rows]
+    where = f"{table.name}: the {role} column {table.find(name)!r}"
+    for wrong, problem in (
+        (np.isnan(values), "has no value"),
+        ((values < 0) & (role == "weight"), "is negative"),
+    ):
+        if wrong.any():
+            raise InputError(
+                f"{where} {problem} in {wrong.sum():,} labelled row(s) ({table.places(name, rows[wrong])}). "
+                "Mend them, or remove the rows."
+            )
+    return np.asarray(pd.factorize(values)[0] if role == "group" else values)
+
+
+def stratified(values: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Evenly spaced rows in the order of their labels, so every class or range of values gets its share."""
+    shuffled = random.permutation(len(values))
+    order = shuffled[np.argsort(values[shuffled], kind="stable")]
+    tested = np.zeros(len(values), bool)
+    tested[order[(np.arange(count) * len(values) + random.integers(len(values))) // count]] = True
+    return tested
+
+
+def last_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
+    """The rows of the highest-numbered times or groups, as near to `count` as whole ones come."""
+    after = len(blocks) - np.bincount(blocks).cumsum()[:-1]
+    return np.asarray(blocks > np.abs(after - count).argmin())

@@ -18,7 +18,7 @@ from colonnade.experiments.papers.crowd_runs import CrowdTrial, run_fold
 from colonnade.experiments.papers.crowd_study import KINDS, CrowdStudy
 from colonnade.experiments.papers.output import Progress, Reproduction
 from colonnade.experiments.report import style
-from colonnade.experiments.report.contents import Chapter
+from colonnade.experiments.report.chapter import Chapter
 from colonnade.experiments.run import launch
 
 

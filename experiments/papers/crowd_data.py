@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables.table import Table, read_table
 from colonnade.experiments.papers.crowd_study import TableSource
+from colonnade.experiments.tables import Table, read_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import pandas as pd
 import sklearn  # noqa: F401  (loads OpenMP, or the limit on threads below would miss it)
 from threadpoolctl import threadpool_limits
 
-from colonnade.agents.fitter import Journal
+from colonnade.agents.caches import FitCache
 from colonnade.agents.learners.learner import Fit
 from colonnade.experiments.papers.crowd_data import Sample
 from colonnade.experiments.papers.crowd_study import CrowdStudy
@@ -18,8 +18,8 @@ from colonnade.fusion.combiners import VotingCrowd
 from colonnade.fusion.crowd import widening
 from colonnade.fusion.crowd.cells import Answer, Cells
 from colonnade.protocol.crowd.paper import Crowd
-from colonnade.protocol.session.job import Job
-from colonnade.protocol.session.simulation import Examples, Trained, simulate
+from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.training.simulation import Trained, simulate
 from colonnade.scores import indicators
 
 SYNTHETIC = "synthetic forest"
@@ -61,7 +61,7 @@ def run_fold(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int
 def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int) -> list[CrowdTrial]:
     X, outcomes, test_X, test_outcomes = sample.cut(fold)
     training, testing = pd.DataFrame(X), pd.DataFrame(test_X)
-    journals = {name: _Shared() for name in study.machines(study.sizes[-1], kind)}
+    caches = {name: _Shared() for name in study.machines(study.sizes[-1], kind)}
     trials = []
     # The first crowd is the largest, out of fold and without synthetic features: just the fits to share.
     for size, synthetic, in_sample in product(reversed(study.sizes), (False, True), (False, True)):
@@ -69,14 +69,13 @@ def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int)
         trained = simulate(
             Job(Crowd(in_sample=in_sample, synthetic=synthetic), seed=study.seed),
             list(machines.values()),
-            Examples(outcomes, 2, test_outcomes),
-            [training] * size,
-            [testing] * size,
-            [journals[name] for name in machines],
+            Split.last_rows(np.r_[outcomes, test_outcomes], len(outcomes), 2),
+            [pd.concat([training, testing])] * size,
+            [caches[name] for name in machines],
         )
-        for journal in journals.values():
-            journal.closed = True
-        crowd, error = trained.result.combiner, trained.result.test_error
+        for cache in caches.values():
+            cache.closed = True
+        crowd, error = trained.result.part.combiner, trained.result.test_error
         assert isinstance(crowd, VotingCrowd) and error is not None
         votes = dict(zip([*machines, *[SYNTHETIC] * synthetic], _votes(trained, testing).T, strict=True))
         trials.append(
@@ -89,13 +88,13 @@ def _trials(study: CrowdStudy, table: str, sample: Sample, kind: str, fold: int)
 
 def _votes(trained: Trained, table: pd.DataFrame) -> np.ndarray:
     """Every machine's vote on each row, the synthetic forest's last."""
-    parts = [(encoder.rows(table), model) for encoder, model in trained.parts]
+    parts = [(part.encoder.rows(table), part.model) for part in trained.parts]
     votes = np.hstack([rows.outputs(model) for rows, model in parts])
     further = [rows.beside(indicators(votes, 2)).outputs(m.sequel) for rows, m in parts if m.sequel]
     return np.hstack([votes, *further]).astype(int)
 
 
-class _Shared(Journal):
+class _Shared(FitCache):
     """One machine's fits on one fold, for all the crowds that it sits in.
 
     It is closed before any synthetic forest is grown, since no two crowds have the same one.

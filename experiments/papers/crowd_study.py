@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.study.resolve import learner_of
-from colonnade.experiments.study.schema import Section
+from colonnade.experiments.study.job import learner_of
+from colonnade.settings import Section
 
 KINDS = ("probability", "pure")  # of machine, in the order of the paper's panels
 

@@ -8,8 +8,8 @@ from colonnade.experiments.papers import icoa_tables as tables
 from colonnade.experiments.papers.icoa_runs import Runs
 from colonnade.experiments.papers.output import Progress, Reproduction
 from colonnade.experiments.report import style
-from colonnade.experiments.report.contents import Chapter
-from colonnade.experiments.study.schema import Study
+from colonnade.experiments.report.chapter import Chapter
+from colonnade.settings import Study
 
 STUDIES = ("table1", "figure1", "figure2", "figures3and4", "table2", "figure5")
 _CURVES = "The first seed's errors, with the other seeds' test errors in grey."

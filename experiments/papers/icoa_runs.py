@@ -15,10 +15,12 @@ from colonnade.errors import ExpectedError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.papers.output import Progress
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import Study, load_study
-from colonnade.experiments.sweep import SweepObserver, Tally, sweep
+from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.sweep import sweep
+from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.fusion.minimax.covariance import optimal_delta
-from colonnade.protocol.wire.ledger import Entry
+from colonnade.protocol.wire import Entry
+from colonnade.settings import Study
 
 QUICK_ROUNDS = 8
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colonnade.errors import InputError
-from colonnade.experiments.report.contents import Chapter
+from colonnade.experiments.report.chapter import Chapter
 from colonnade.experiments.report.publish import PAGE, rendered
 from colonnade.experiments.store.disk import write_file, writing
 

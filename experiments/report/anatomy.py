@@ -14,8 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from colonnade.experiments.report import axes as common
 from colonnade.experiments.report import naming, style
 from colonnade.experiments.report.details import Detail
-from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.ledger import PHASES
+from colonnade.protocol.wire import FUSION, PHASES
 
 _NAMED = 12  # agents; more are shown by rank
 _CELLS = 30

@@ -10,7 +10,7 @@ from colonnade.experiments.report.panels import Panel, Point
 from colonnade.experiments.store.disk import inert
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.protocol.network.channels import Links
-from colonnade.protocol.wire.ledger import PHASES, Entry
+from colonnade.protocol.wire import PHASES, Entry
 
 MOST, ENOUGH = 10, 4  # runs that a page shows in detail: a figure of them all must fit on a printed page
 

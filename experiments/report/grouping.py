@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.records import Record
-from colonnade.experiments.study.schema import Data
+from colonnade.settings import Data, ReadOptions
 
 # Who holds what, and what they may know. These leave the test rows as they are, but move the baselines.
 PARTIES = (

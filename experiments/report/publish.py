@@ -11,7 +11,6 @@ from pathlib import Path
 
 import jinja2
 
-from colonnade import __version__
 from colonnade.errors import InputError
 from colonnade.experiments.report import contents, masthead, measures, style
 from colonnade.experiments.report.arranging import along_named, arrange
@@ -21,6 +20,7 @@ from colonnade.experiments.report.records import read_results
 from colonnade.experiments.report.table import Bold, escape
 from colonnade.experiments.report.tradeoff import Extras
 from colonnade.experiments.store.disk import write_file, writing
+from colonnade.version import __version__
 
 PAGE = "report.html"
 _WRITTEN = ".written"  # lists a report's files, so that the next replaces those and no others

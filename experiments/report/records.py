@@ -21,12 +21,13 @@ from colonnade.experiments.report.measures import HOP_BYTES, PREDICT_BYTES, Meas
 from colonnade.experiments.run.network import described, modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import Data, Run, Study, load_study
-from colonnade.experiments.sweep.folder import PLANNED, Failure, SweepFolder
-from colonnade.experiments.sweep.listing import Listed, read_listing
-from colonnade.protocol import registry
+from colonnade.experiments.study.job import links_of
+from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.sweep.folder import Failure, SweepFolder
+from colonnade.experiments.sweep.listing import PLANNED, Listed, read_listing
 from colonnade.protocol.network.channels import Channel, Links
-from colonnade.settings.job import links_of
+from colonnade.protocol.session import registry
+from colonnade.settings import Data, Run, Study
 
 _UNSTATED = ("seed", "protocol", "table", "metric", "monitor", "audit", "baseline")
 _CONDITIONS = (
@@ -163,7 +164,7 @@ def read_results(path: Path, link: str | None) -> Results:
             f"{path} is not a run folder or a sweep folder: it has no {folder.SUMMARY} or {PLANNED}"
         )
     finished = RunFolder(path) if (path / folder.SUMMARY).exists() else None
-    study = finished.study() if finished else load_study(begun)
+    study = finished.study if finished else load_study(begun)
     links = links_of(study, link)
     record = _finished(name, {}, finished, links) if finished else _unfinished(name, {}, path)
     _name([record], [Listed(name, {})], study)
@@ -206,7 +207,7 @@ def _planned(sweep: SweepFolder, planned: Listed, study: Study, link: str | None
     if (path / folder.SUMMARY).exists():
         try:
             run = RunFolder(path)
-            links = _relinked(run.study(), study, link or planned.settings.get("link"))
+            links = _relinked(run.study, study, link or planned.settings.get("link"))
             return _finished(planned.id, planned.settings, run, links)
         except InputError as error:
             return Record(planned.id, planned.settings, "damaged", str(error).replace(f"{sweep.path}/", ""))

@@ -14,7 +14,7 @@ from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.report.target import reach
 from colonnade.experiments.run.network import duration, modelled
 from colonnade.protocol.network.channels import PRESETS, Channel
-from colonnade.protocol.wire.ledger import PHASES
+from colonnade.protocol.wire import PHASES
 
 
 def _count(key: str, title: str | None) -> Heading:

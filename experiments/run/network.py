@@ -1,4 +1,4 @@
-"""A summary's `network`, and what recorded frames would have taken on any links.
+"""A summary's `network` and `lifetime`, and what recorded frames would have taken on any links.
 
 A run with no clock has its frames replayed through the same medium afterwards: each rank's sends and
 receives in their recorded order, with no time for fits. `monitor` frames do not exist there.
@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any
 
 from colonnade.protocol.network.channels import Channel, Links
+from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.medium import Medium, Transit
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Usage
-from colonnade.protocol.wire.ledger import RETRY, Event
+from colonnade.protocol.wire import RETRY, Event
+from colonnade.settings import Run
 
 TRAINING, PREDICTION = ("setup", "train"), ("predict",)
 Events = Sequence[Sequence[Event]]  # by rank
@@ -109,3 +111,38 @@ def duration(seconds: float) -> str:
     units = (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 1), ("ms", 1e-3, 1))
     name, size = next(((n, size) for n, size, least in units if seconds >= least * size), ("µs", 1e-6))
     return f"{float(f'{seconds / size:.3g}'):g} {name}"
+
+
+def lifetime(summary: dict[str, Any], run: Run) -> dict[str, Any] | None:
+    """The summary's `lifetime`, from its other figures. Without test rows a prediction's cost is unknown."""
+    if run.lifetime is None:
+        return None
+    terms = {
+        "predictions": run.lifetime,
+        "rows_per_day": run.rows_per_day,
+        "battery_joules": run.battery_joules,
+    }
+    if not (tested := summary["rows"]["test"]):
+        return terms | dict.fromkeys(("bytes", "hop_bytes", "joules", "days", "first_flat"))
+    training, testing, times = summary["network"], summary["network"]["predict"], run.lifetime / tested
+    days = {
+        name: _days(
+            run.battery_joules - node["joules"], testing["nodes"][name]["joules"] / tested * run.rows_per_day
+        )
+        for name, node in training["nodes"].items()
+        if name != FUSION_NAME  # the base station has mains power
+    }
+    lasting = {name: count for name, count in days.items() if count is not None}
+    first = min(lasting, key=lasting.__getitem__, default=None)
+    return terms | {
+        "bytes": round(summary["cost"] + times * summary["bytes"]["predict"]),
+        "hop_bytes": round(training["hop_bytes"] + times * testing["hop_bytes"]),
+        "joules": training["joules"] + times * testing["joules"],
+        "days": first and lasting[first],
+        "first_flat": first,
+    }
+
+
+def _days(left: float, daily: float) -> float | None:
+    """None for a battery that predictions do not drain."""
+    return 0.0 if left <= 0 else left / daily if daily else None

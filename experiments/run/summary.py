@@ -1,56 +1,56 @@
 """What a finished run writes: its summary and its tables. Every byte figure comes from the ledger."""
 
-import hashlib
 import math
 import platform
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 
-from colonnade import __version__
-from colonnade.estimators.findings import named_absences, named_exposure
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.labels import Labels
-from colonnade.experiments.run.answers import answer_columns, as_csv, with_ids
-from colonnade.experiments.run.lifetime import lifetime
-from colonnade.experiments.run.network import network_summary
+from colonnade.experiments.data.matching import id_columns
+from colonnade.experiments.run.network import lifetime, network_summary
 from colonnade.experiments.store import folder
-from colonnade.experiments.store.disk import csv_text
+from colonnade.experiments.store.disk import as_csv, csv_text
+from colonnade.experiments.study.job import network_of, protocol_name
 from colonnade.fusion.combiners import Combiner
 from colonnade.metrics import NAMES
-from colonnade.protocol.registry import settings_of
-from colonnade.protocol.session.constant import ENOUGH_ROWS
-from colonnade.protocol.session.driver import Report
+from colonnade.protocol.network.faults import FUSION_NAME
+from colonnade.protocol.network.usage import Absence
+from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.session.job import Job, Split
-from colonnade.protocol.session.judging import Judgement, Reading
-from colonnade.protocol.session.leaks import leak_notes
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.ledger import LABELS, Entry, Event
-from colonnade.settings import Study
-from colonnade.settings.job import network_of, protocol_name
+from colonnade.protocol.session.registry import settings_of
+from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.training.attempt import Result
+from colonnade.protocol.training.diagnostics import ENOUGH_ROWS, leak_notes
+from colonnade.protocol.training.evaluation import Evaluation, RoundErrors
+from colonnade.protocol.wire import LABELS, Entry, Event
+from colonnade.settings import Study, as_toml
+from colonnade.version import __version__
 
 
 @dataclass(frozen=True, eq=False)
 class Finished:
     study: Study
     survey: dict[str, Any]
-    labels: Labels
     split: Split
     job: Job
-    report: Report
+    result: Result
+    labels: Labels | None = None  # needed only where there are test rows
 
-    def summary(self, library: str | None, files: dict[str, bytes]) -> dict[str, Any]:
+    def summary(self, library: str | None = None) -> dict[str, Any]:
         """`library` is the MPI library of the run, if any."""
-        result, ledger, split, job = self.report.result, self.report.ledger, self.split, self.job
+        result, ledger, split, job = self.result, self.result.ledger, self.split, self.job
         protocol, tested = job.protocol_for(len(split.classes)), split.test_outcomes
-        judged, codec = result.judgement or Judgement(), str(self.study.protocol.get("codec", "f32"))
-        alone = [self._alone(i, judged) for i in range(len(self.study.agent))]
+        evaluation, codec = result.evaluation, str(self.study.protocol.get("codec", "f32"))
+        alone = [self._alone(i, evaluation) for i in range(len(self.study.agent))]
         row_bytes = None if tested is None else ledger.bytes["predict"] / len(tested)
         network = job.network or network_of(self.study)
         names = network.names
@@ -66,10 +66,12 @@ class Finished:
             "train_error": result.train_error,
             "test_variance": None if tested is None or split.classes else tested.var(),
             "metric": job.lead_metric(len(split.classes)),
-            "metrics": judged.test or None,
-            "constant": judged.constant or None,
+            "metrics": evaluation.test or None,
+            "constant": evaluation.constant or None,
             "class_shares": np.bincount(split.outcomes) / len(split.train) if split.classes else None,
-            "best_agent": alone[next(iter(judged.alone))] if len(judged.alone) == len(alone) else None,
+            "best_agent": alone[next(iter(evaluation.alone))]
+            if len(evaluation.alone) == len(alone)
+            else None,
             "baseline": next((agent for agent in alone if agent["name"] == self._baseline), None),
             "alpha": self._alpha(protocol),
             "bytes": ledger.bytes,
@@ -79,8 +81,8 @@ class Finished:
             "predict_bytes_per_row": row_bytes,
             "predict_bits": row_bytes and 8 * row_bytes,
             "predict_bits_budget": job.predict_bits,
-            "network": network_summary(ledger.events, network, result.usage, result.predict_usage),
-            "lost": named_absences(result.lost, names),
+            "network": network_summary(ledger.events, network, result.usage, evaluation.usage),
+            "lost": _named_absences(result.lost, names),
             "task": split.task,
             "target": self.survey["target"],
             "classes": split.classes,
@@ -98,7 +100,7 @@ class Finished:
             "label_holder": self.study.data.label_holder,
             "align": self.study.data.align,
             "label_epsilon": job.label_epsilon,
-            "exposure": result.exposure and named_exposure(result.exposure, columns),
+            "exposure": result.exposure and _named_exposure(result.exposure, columns),
             "ships_attributes": protocol.ships_attributes(),
             "reference": protocol.reference,
         }
@@ -106,25 +108,23 @@ class Finished:
         if protocol.corrects_at_end and result.curve:
             summary["weights_test_error"] = result.curve[-1].test_error
         summary |= {key: value for key, value in result.facts.items() if key not in summary}
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         summary |= {
             "agents": [agent | own for agent, own in zip(self.survey["agents"], alone, strict=True)],
             "notes": [
                 *self.survey["notes"],
                 *result.notes,
-                *self._leak_notes(judged),
-                *(judged.guard.notes(names) if judged.guard else ()),
+                *self._leak_notes(evaluation),
+                *(evaluation.guard.notes(names) if evaluation.guard else ()),
             ],
             "identity": self.survey["identity"],
             "versions": _versions(library),
-            "files": hashes
-            | {name: sha for news in self.report.news for name, sha in news.get("part", {}).items()},
+            "files": {name: sha for news in result.news for name, sha in news.get("part", {}).items()},
         }
-        summary = _plain(summary)
-        return summary | {"checksum": folder.checksum(summary)}
+        return _plain(summary)
 
-    def tables(self) -> dict[str, str]:
-        result, ledger = self.report.result, self.report.ledger
+    def files(self) -> dict[str, bytes]:
+        """All but the summary and the model."""
+        result, ledger = self.result, self.result.ledger
         messages = (
             (rank, "send" if event.sent else "receive", *event[1:])
             for rank, events in enumerate(ledger.events)
@@ -132,72 +132,79 @@ class Finished:
             if event.phase != "monitor"
         )
         tables = {
+            folder.STUDY: as_toml(self.study),
             folder.LEDGER: csv_text(Entry._fields, ledger),
             folder.MESSAGES: csv_text(("rank", "action", *Event._fields[1:]), messages),
-            folder.HISTORY: csv_text((*Reading._fields[:3], "bytes", *Reading._fields[3:]), self._history()),
+            folder.HISTORY: csv_text(
+                (*RoundErrors._fields[:3], "bytes", *RoundErrors._fields[3:]), self._history()
+            ),
         }
         if tested := self.test_rows():
             tables[folder.TEST] = as_csv(tested)
-        if isinstance(result.combiner, Combiner):
+        if isinstance(result.part.combiner, Combiner):
             ranks = result.part.members or range(1, len(self.study.agent) + 1)
             names = [str(self.study.agent[rank - 1].name) for rank in ranks]
-            if cells := result.combiner.cell_table(names, self.split.classes):
+            if cells := result.part.combiner.cell_table(names, self.split.classes):
                 tables[folder.CELLS] = csv_text(*cells)
-        return tables
+        return {name: text.encode() for name, text in tables.items()}
 
     def test_rows(self) -> dict[str, np.ndarray]:
         """Each test row's ID (or its number among the table's rows), label and prediction, as columns."""
-        result, labels, test, classes = self.report.result, self.labels, self.split.test, self.split.classes
-        if not (result.judgement and result.judgement.prediction):
+        result, labels, test, classes = self.result, self.labels, self.split.test, self.split.classes
+        if not (labels and result.evaluation.prediction):
             return {}
         names, known = [str(agent.name) for agent in self.study.agent], np.asarray(self.split.test_outcomes)
         if classes:
             known = np.where(known < 0, labels.values[test], np.array(classes, object)[known])
-        columns = {"label": known} | answer_columns(result.judgement.prediction, result.scale, classes, names)
+        columns = {"label": known} | answer_columns(
+            result.evaluation.prediction, result.part.scale, classes, names
+        )
         return with_ids(columns, self.study.data.id or "row", labels.named(test))
 
     @property
     def _baseline(self) -> str | None:
         return self.study.run.baseline or self.study.data.label_holder
 
-    def _leak_notes(self, judged: Judgement) -> Iterator[str]:
+    def _leak_notes(self, evaluation: Evaluation) -> Iterator[str]:
         """Where no single column has had such a note. A made-up problem may well be exact."""
         agents, tested = self.survey["agents"], len(self.split.test) >= ENOUGH_ROWS
         if self.study.data.table in builtin.NAMES or any(
             "the target away" in n for n in self.survey["notes"]
         ):
             return
-        pair = [f"{list(agents[i]['columns'])[at]!r} of {agents[i]['name']}" for i, at in judged.exact_pair]
+        pair = [
+            f"{list(agents[i]['columns'])[at]!r} of {agents[i]['name']}" for i, at in evaluation.exact_pair
+        ]
         squared = "brier" if self.split.classes else "mse"
         yield from leak_notes(
-            pair, judged.test.get(squared) if tested else None, judged.constant.get(squared)
+            pair, evaluation.test.get(squared) if tested else None, evaluation.constant.get(squared)
         )
 
-    def _alone(self, agent: int, judged: Judgement) -> dict[str, Any]:
-        metrics = judged.alone.get(agent)
+    def _alone(self, agent: int, evaluation: Evaluation) -> dict[str, Any]:
+        metrics = evaluation.alone.get(agent)
         error = metrics and metrics[NAMES[self.split.task][0]]
         return {"name": self.study.agent[agent].name, "test_error": error, "metrics": metrics}
 
     def _history(self) -> list[list[Any]]:
         """What is sent after the last round counts with it, so that the last line is the finished model."""
-        result, ledger, spent = self.report.result, self.report.ledger, Counter[int]()
+        result, ledger, spent = self.result, self.result.ledger, Counter[int]()
         for entry in filter(ledger.charges, ledger):
             spent[min(entry.round, result.rounds)] += entry.bytes
         so_far = list(accumulate(spent[round] for round in range(result.rounds + 1)))
-        judged, lead = result.judgement or Judgement(), self.job.lead_metric(len(self.split.classes))
-        last = Reading(
+        evaluation, lead = result.evaluation, self.job.lead_metric(len(self.split.classes))
+        last = RoundErrors(
             result.rounds,
             result.train_error,
             result.test_error,
-            judged.train.get(lead),
-            judged.test.get(lead),
+            evaluation.train.get(lead),
+            evaluation.test.get(lead),
         )
         known = {reading.round: reading for reading in (*result.curve, last)}
-        readings = (known.get(r, Reading(r, None, None, None, None)) for r in range(1, result.rounds + 1))
+        readings = (known.get(r, RoundErrors(r, None, None, None, None)) for r in range(1, result.rounds + 1))
         return _plain([[*reading[:3], so_far[reading.round], *reading[3:]] for reading in readings])
 
     def _alpha(self, protocol: Protocol) -> dict[str, float | None]:
-        rows, width, ledger = len(self.split.train), len(self.report.result.scale.prior), self.report.ledger
+        rows, width, ledger = len(self.split.train), len(self.result.part.scale.prior), self.result.ledger
         widths = {
             kind.name: kind.row_width(width)
             for kind in protocol.kinds
@@ -232,3 +239,48 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def _named_absences(lost: Iterable[Absence], agents: Sequence[str]) -> list[dict[str, Any]]:
+    """Only an agent that was taken back has a time for that."""
+    return [
+        {"name": agents[rank - 1], "at": at} | ({} if back is None else {"back": back})
+        for rank, at, back in lost
+    ]
+
+
+def _named_exposure(found: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    """`columns` are each agent's."""
+    parties, pairs = [FUSION_NAME, *columns], zip(columns.items(), found["columns"], strict=True)
+    return {
+        "columns": {agent: dict(zip(names, scores, strict=True)) for (agent, names), scores in pairs},
+        "labels": dict(zip(columns, found["labels"], strict=True)),
+        "viewers": {
+            parties[viewer]: {parties[rank]: figures for rank, figures in seen.items()}
+            for viewer, seen in found.get("viewers", {}).items()
+        },
+    }
+
+
+def answer_columns(
+    prediction: Prediction, scale: Scale, classes: list[str], agents: list[str]
+) -> dict[str, np.ndarray]:
+    said = np.array(classes, object)[prediction.outcomes] if classes else prediction.outcomes
+    columns = {"prediction": said}
+    if classes:
+        shares = scale.probabilities(prediction.scores)
+        columns |= {f"probability_{name}": share for name, share in zip(classes, shares.T, strict=True)}
+    asked = prediction.contributed
+    if len(asked) == 1 or (asked == asked[0]).all():
+        patterns, which = asked[:1], np.zeros(len(asked), int)
+    else:
+        patterns, which = np.unique(asked, axis=0, return_inverse=True)
+    teams = np.array([";".join(compress(agents, pattern)) for pattern in patterns.tolist()], object)
+    return columns | prediction.details | {"contributors": teams[which.ravel()]}
+
+
+def with_ids(
+    columns: dict[str, np.ndarray], name: str | None, ids: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    keys = {} if ids is None else id_columns(str(name), ids)
+    return {f"{key}_" if key in columns else key: cells for key, cells in keys.items()} | columns

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from colonnade.errors import InputError
+from colonnade.experiments.data.dataset import Dataset
 from colonnade.experiments.data.matching import near_misses, same_length, samples
-from colonnade.experiments.data.sources import Sources
-from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.study.resolve import learner_of, protocol_name
+from colonnade.experiments.study.job import learner_of, protocol_name
+from colonnade.experiments.tables import fold
 from colonnade.plugins import suggestion
-from colonnade.protocol.registry import settings_of
 from colonnade.protocol.session.handshake import Handshake, places_of
 from colonnade.protocol.session.job import Split
 from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.registry import settings_of
 from colonnade.settings import Study
 
 
-def check_overlap(sources: Sources, met: Handshake, present: np.ndarray) -> list[str]:
+def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray) -> list[str]:
     """Refuse files that share no row, and return notes on IDs that nearly match."""
-    study, ids, notes = sources.study, sources.labels.ids, list[str]()
+    study, ids, notes = dataset.study, dataset.labels.ids, list[str]()
     if study.data.align == "order":
         for at, (file, rows) in enumerate(
-            zip((study.data.labels, study.data.test), sources.labels.lengths, strict=False)
+            zip((study.data.labels, study.data.test), dataset.labels.lengths, strict=False)
         ):
             theirs = zip(study.agent, met.profiles, strict=True)
             same_length({str(file): rows} | {str(agent.name): own["lengths"][at] for agent, own in theirs})
@@ -50,31 +50,31 @@ def check_overlap(sources: Sources, met: Handshake, present: np.ndarray) -> list
 
 
 def make_survey(
-    sources: Sources,
+    dataset: Dataset,
     settings: dict[str, Any],
     profiles: list[dict[str, Any]],
     present: np.ndarray,
     split: Split,
     protocol: Protocol,
 ) -> dict[str, Any]:
-    study, labels, used = sources.study, sources.labels, np.r_[split.train, split.test]
+    study, labels, used = dataset.study, dataset.labels, np.r_[split.train, split.test]
     found = {name for profile in profiles for name in profile["named"]}
     everyone = not study.data.only  # otherwise a column may be in the file of an agent that is left out
     if everyone and (unknown := [name for name in study.data.drop if name not in found]):
         raise InputError(f"no agent's file has the column {unknown[0]!r}, which is to be dropped")
     for name in study.categories if everyone else ():
-        if name not in found and fold(name) not in map(fold, sources.table.columns):
+        if name not in found and fold(name) not in map(fold, dataset.tables[0].columns):
             columns = [column for profile in profiles for column in profile["columns"]]
             raise InputError(
                 f"no file has the column {name!r}, which --text (read.text) names{suggestion(name, columns)}"
             )
-    agents, hashes = [], sources.hashes()
+    agents, hashes = [], dataset.hashes
     for spec, profile, mask in zip(study.agent, profiles, present, strict=True):
         rows = {"file": profile["rows"], "labelled": int(mask.sum()), "used": int(mask[used].sum())}
         facts = {key: profile[key] for key in ("columns", "missing")}
         agents.append({"name": spec.name, "learner": learner_of(spec.learner).source, "rows": rows} | facts)
         hashes |= {f"agent {spec.name}": profile["sha256"]} if spec.file else {}
-    notes = [*sources.table.notes, *(note for profile in profiles for note in profile["notes"])]
+    notes = [*labels.file_notes, *(note for profile in profiles for note in profile["notes"])]
     notes += labels.notes(coded for profile in profiles for coded in profile["coded"])
     return {
         "target": labels.target,
@@ -84,13 +84,13 @@ def make_survey(
         "protocol": protocol_name(study, split.task),
         "rows": {"labelled": len(labels), "train": len(split.train), "test": len(split.test)},
         "agents": agents,
-        "notes": list(dict.fromkeys([*notes, *_notes(sources, agents, split, protocol)])),
+        "notes": list(dict.fromkeys([*notes, *_notes(dataset, agents, split, protocol)])),
         "identity": {"settings": settings, "data": hashes},
     }
 
 
-def _notes(sources: Sources, agents: list[dict[str, Any]], split: Split, protocol: Protocol) -> list[str]:
-    study, labels, notes = sources.study, sources.labels, []
+def _notes(dataset: Dataset, agents: list[dict[str, Any]], split: Split, protocol: Protocol) -> list[str]:
+    study, labels, notes = dataset.study, dataset.labels, []
     name, used = protocol_name(study, split.task), len(split.train) + len(split.test)
     if labels.unlabelled:
         notes.append(

@@ -1,40 +1,40 @@
-"""One run of a study, on either transport: each party's inputs come from files, and go to the run folder."""
+"""One run of a study, on either transport: resolve it, read the data, drive the job, and store it."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 
-from colonnade.agents.fitter import Journal
+from colonnade.agents.caches import FitCache
 from colonnade.errors import InputError
-from colonnade.experiments.data.labels import Labels
-from colonnade.experiments.data.ranges import training_ranges
-from colonnade.experiments.data.sources import Sources
-from colonnade.experiments.run.job import as_run, sealed_job
+from colonnade.experiments.data.dataset import Dataset, TableFiles
+from colonnade.experiments.data.new_rows import Schema, training_ranges
+from colonnade.experiments.data.summaries import Recipe
+from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.survey import check_overlap, make_survey
-from colonnade.experiments.store import folder, parts
-from colonnade.experiments.store.checkpoints import AgentCheckpoints, Checkpoints
 from colonnade.experiments.store.disk import csv_text
-from colonnade.experiments.store.staging import Staging
-from colonnade.experiments.study.resolve import learner_of, plugin_names, resolve, settings_identity
-from colonnade.protocol.session import driver
-from colonnade.protocol.session.budget import check_alpha
-from colonnade.protocol.session.handshake import Handshake
-from colonnade.protocol.session.importance import importances
-from colonnade.protocol.session.job import Columns, Job, Split, task_of
-from colonnade.protocol.session.judging import Examinee, Reading
-from colonnade.protocol.session.privacy import masking
-from colonnade.protocol.wire import mpi
-from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import Post
-from colonnade.settings import Study
-from colonnade.settings.study import as_toml
+from colonnade.experiments.store.folder import part_name, sealed
+from colonnade.experiments.store.models import dump_part
+from colonnade.experiments.store.staging import AgentCheckpoints, Checkpoints, Staging
+from colonnade.experiments.study.job import as_run, job_of, learner_of, plugin_names, settings_identity
+from colonnade.experiments.study.resolve import resolve
+from colonnade.protocol.session import closing
+from colonnade.protocol.session.job import Job, Split, task_of
+from colonnade.protocol.session.planning import check_alpha
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.training import masking
+from colonnade.protocol.training.driver import AgentDriver, FusionDriver
+from colonnade.protocol.training.evaluation import RoundErrors, importances
+from colonnade.protocol.wire import FUSION, Post, World, drive, mpi
+from colonnade.settings import AgentSpec, Study, as_toml
 
 
 class Observer:
@@ -50,48 +50,36 @@ class Observer:
         """The run is over. `run` has what its summary has not, such as the test rows' scores."""
 
 
-def run_study(
-    study: Study,
+def train(
+    source: Study | Dataset,
     out: Path | None = None,
-    world: mpi.World | None = None,
+    world: World | None = None,
     *,
     resume: bool = False,
     overwrite: bool = False,
-    check: bool = False,
     survive: bool = False,
-    observer: Observer | None = None,
-    journals: Sequence[Journal] = (),
-    keep_model: bool = True,
-    sources: Callable[[Study], Sources] = Sources,
+    **options: Any,
 ) -> dict[str, Any] | None:
     """The summary, or with `check` the survey of the data. Under MPI every rank calls this; agents get None.
 
-    Without `world` the run is in this process. For `survive`, see `World.run`. `journals`, one for each agent
-    and perhaps then one for the fusion rank, let runs on the same rows and learners share their fits.
+    Without `world` the run is in this process. For `survive` see `World.run`, and for `options`, `Training`.
     """
-    staging, observer = Staging(out, resume, overwrite) if out and not check else None, observer or Observer()
+    staging = Staging(out, resume, overwrite) if out and not options.get("check") else None
 
-    def prepare() -> _Run:
-        resolved = resolve(study, world.size if world else None)
-        check_ranks(len(resolved.agent), world)
-        files = sources(resolved)
-        files.rank = world.rank if world else None
-        return _Run(files, staging, check, observer, journals, keep_model)
+    @cache
+    def prepared() -> Training:
+        dataset = source if isinstance(source, Dataset) else load(source, world)
+        check_ranks(len(dataset.study.agent), world.size if world else None)
+        return Training(dataset, staging, world, **options)
 
     async def party(rank: int, post: Post) -> Any:
         # Under MPI a bad study must be found inside the job, so that the ranks end it by agreement.
-        return await (shared or prepare()).party(rank, post)
+        return await prepared().party(rank, post)
 
     try:
-        shared = None if world else prepare()
-        outcome = driver.drive(
-            party, len(shared.study.agent) + 1 if shared else 0, world, study.run.deadline, survive
-        )
-        if not isinstance(outcome, Finished):
-            return outcome
-        summary = _publish(outcome, staging, keep_model, mpi.library() if world else None)
-        observer.finished(outcome)
-        return summary
+        deadline = (source.study if isinstance(source, Dataset) else source).run.deadline
+        outcome = drive(party, world.size if world else prepared().agents + 1, world, deadline, survive)
+        return prepared().publish(outcome) if isinstance(outcome, Finished) else outcome
     except InputError:
         if staging:
             staging.discard()
@@ -101,152 +89,146 @@ def run_study(
             staging.release()
 
 
-def check_ranks(agents: int, world: mpi.World | None) -> None:
-    if world and world.size != agents + 1:
-        raise InputError(
-            f"{agents} agent(s) and the fusion rank need {agents + 1} ranks, but the launcher started "
-            f"{world.size}; use -n {agents + 1}, or start the command plainly and it launches its own"
-        )
+def load(
+    study: Study, world: World | None = None, frames: Mapping[str, pd.DataFrame] = {}, keep: bool = False
+) -> Dataset:
+    """The resolved study, with its files open."""
+    files = TableFiles(frames)
+    return Dataset(
+        resolve(study, world.size if world else None, files), files, world.rank if world else None, keep
+    )
 
 
 @dataclass(eq=False)
-class _Run:
-    sources: Sources
-    staging: Staging | None
-    check: bool
-    observer: Observer
-    journals: Sequence[Journal]
-    keep_model: bool
+class Training:
+    dataset: Dataset
+    staging: Staging | None = None
+    world: World | None = None
+    check: bool = False  # whether only to survey the data
+    observer: Observer = field(default_factory=Observer)
+    caches: Sequence[FitCache] = ()  # the agents' and perhaps the fusion rank's, for runs that share fits
+    keep_model: bool = True
 
     def __post_init__(self) -> None:
-        self.study = self.sources.study
-        self.job: Job = sealed_job(
-            self.study, "" if self.study.data.labels_at else self.sources.labels.digest
+        study = self.study = self.dataset.study
+        self.agents, self.learners = len(study.agent), [learner_of(agent.learner) for agent in study.agent]
+        self.job = job_of(study, self.dataset.files.edges(study), seal=self._seal() if self.world else b"")
+        self.model: dict[int, tuple[Any, Schema]] = {}  # the parts of the agents in this process
+
+    async def party(self, rank: int, post: Post) -> Finished | dict[str, Any] | None:
+        return await (self._fusion(post) if rank == FUSION else self._agent(rank, post))
+
+    def publish(self, finished: Finished) -> dict[str, Any]:
+        """Write the fusion rank's files, and return the summary."""
+        files = finished.files() if self.staging else {}
+        if self.staging and self.keep_model:
+            files[part_name(FUSION)] = dump_part(finished.result.part)
+        summary = sealed(finished.summary(mpi.library() if self.world else None), files)
+        if self.staging:
+            self.staging.finish(files, summary)
+        self.observer.finished(finished)
+        return summary
+
+    async def _agent(self, rank: int, post: Post) -> None:
+        dataset, job, spec = self.dataset, self.job, self.study.agent[rank - 1]
+        driver, columns = AgentDriver(job, rank, self.agents, post), dataset.columns(spec)
+        if (kept := await driver.greet(columns)) is None:
+            return
+        profile, recipe = columns.profile, columns.many
+        del columns
+        rows = await driver.take_rows(
+            dataset.labels.split(kept, job.test_size, job.seed) if job.labels_at == "all" else None
         )
-
-    async def party(self, rank: int, post: Post) -> Any:
-        link = driver.connect(rank, len(self.study.agent), post, self.job.holder)
-        if rank != FUSION:
-            return await driver.train_agent(link, self.job, _AgentOnDisk(self, rank))
-        site = _FusionOnDisk(self)
-        report = await driver.train_fusion(link, self.job, site)
-        if report is None:
-            return site.instead
-        return Finished(site.study, site.survey, self.sources.labels, site.split, self.job, report)
-
-    def shared_fits(self, rank: int) -> Journal:
-        place = rank - 1 if rank != FUSION else len(self.study.agent)
-        return self.journals[place] if place < len(self.journals) else Journal()
-
-
-class _AgentOnDisk(driver.AgentSite):
-    def __init__(self, run: _Run, rank: int) -> None:
-        self.run, self.rank, self.spec = run, rank, run.study.agent[rank - 1]
-        self.learner = learner_of(self.spec.learner)
-        self.store: AgentCheckpoints | None = None
-
-    def columns(self) -> Columns:
-        columns = self.run.sources.columns(self.spec)
-        self.profile, self.many = columns.profile, getattr(columns, "many", None)
-        return columns
-
-    def labels(self) -> Labels:
-        return self.run.sources.labels
-
-    def journal(self, classes: int, rows: np.ndarray) -> Journal:
-        checkpoints = self._checkpoints(classes, rows)
+        store = self._agent_store(rank, driver.known.classes, profile["sha256"], rows)
+        checkpoints = store or Checkpoints(None, self._shared_cache(rank - 1))
         checkpoints.scope = hashlib.sha256(rows.tobytes()).hexdigest()
-        return checkpoints
+        dataset.release()
 
-    def _checkpoints(self, classes: int, rows: np.ndarray) -> Checkpoints:
-        run, shared = self.run, self.run.shared_fits(self.rank)
-        if not (run.staging and run.keep_model):
-            return Checkpoints(None, shared)
-        inputs = [settings_identity(as_run(run.study, task_of(classes))), self.profile["sha256"]]
-        inputs.append(None if self.spec.file else run.sources.hashes())
-        identity = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + rows.tobytes()).hexdigest()
-        self.store = AgentCheckpoints(run.staging, self.rank, identity, shared, plugin_names(run.study))
-        return self.store
+        evaluator = await driver.train(self.learners[rank - 1], checkpoints)
+        part, names, news = evaluator.part, list(profile["columns"]), {}
+        schema = described(self.study, spec, profile["columns"], driver.known.classes, recipe)
+        schema["ranges"] = training_ranges(names, part.encoder)
+        self.model[rank] = part, schema
+        if store:
+            shares = importances(evaluator)
+            schema["importance"] = shares and dict(zip(names, shares, strict=True))
+            table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))
+            news["part"] = store.save(dump_part(part, schema), table)
+        await closing.hand_in(driver.link, news)
+        if store:
+            store.finish()
 
-    def begin(self) -> None:
-        self.run.sources.release()
-
-    def keep(self, examinee: Examinee) -> dict[str, Any]:
-        if self.store is None:
-            return {}
-        data, names, shares = self.run.study.data, list(self.profile["columns"]), importances(examinee)
-        about = {
-            "name": self.spec.name,
-            "id": self.spec.id or data.id,
-            "labels id": data.id,
-            "columns": self.profile["columns"],
-            "read": msgspec.to_builtins(self.spec.read or data.read),
-            "classes": examinee.link.terms.classes,
-            "ranges": training_ranges(names, examinee.part.encoder),
-            "many": self.many,
-            "importance": shares and dict(zip(names, shares, strict=True)),
-        }
-        table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))
-        return {"part": self.store.save(parts.dump_agent(examinee.part, about), table)}
-
-    def finish(self) -> None:
-        if self.store:
-            self.store.finish()
-
-
-class _FusionOnDisk(driver.FusionSite):
-    def __init__(self, run: _Run) -> None:
-        self.run, self.learners = run, [learner_of(agent.learner) for agent in run.study.agent]
-        self.instead: dict[str, Any] | None = None  # what to return where there is nothing to train
-
-    def labels(self) -> Labels:
-        return self.run.sources.labels
-
-    def begin(self, met: Handshake, present: np.ndarray, split: Callable[[], Split]) -> bool:
-        run = self.run
-        mismatches = check_overlap(run.sources, met, present)
-        self.split = split()
-        if isinstance(alpha := run.study.protocol.get("alpha"), int | float):
-            check_alpha(alpha, len(self.split.train))
-        self.study, protocol = (
-            as_run(run.study, self.split.task),
-            run.job.protocol_for(len(self.split.classes)),
+    async def _fusion(self, post: Post) -> Finished | dict[str, Any]:
+        """Where there is nothing to train, it returns the survey or the finished run's summary."""
+        dataset, job, staging, labels = self.dataset, self.job, self.staging, self.dataset.labels
+        driver = FusionDriver(job, FUSION, self.agents, post)
+        kept = await driver.hear(labels.rows, labels.ids)
+        mismatches = check_overlap(dataset, driver.met, driver.present)
+        split = labels.split(kept, job.test_size, job.seed)
+        protocol = self._checked_protocol(driver.job, split)
+        study = as_run(self.study, split.task, protocol)
+        survey = make_survey(
+            dataset, settings_identity(study), driver.met.profiles, driver.present, split, protocol
         )
-        if run.job.masked:
-            masking.check(protocol, len(run.study.agent))
-        settings = settings_identity(self.study)
-        self.survey = make_survey(run.sources, settings, met.profiles, present, self.split, protocol)
-        self.survey["notes"] += mismatches
-        noisy = run.job.label_epsilon is not None
-        identity, defaults = self.survey["identity"], self.study.protocol.keys() - run.study.protocol.keys()
-        finished = run.staging and run.staging.begin(identity, as_toml(self.study), noisy, defaults)
-        if finished or run.check:
-            self.instead = finished.summary if finished else self.survey
-            return False
-        run.observer.begun(self.survey)
-        return True
+        survey["notes"] += mismatches
+        noisy, defaults = job.label_epsilon is not None, study.protocol.keys() - self.study.protocol.keys()
+        earlier = staging and staging.begin(survey["identity"], as_toml(study), noisy, defaults)
+        if earlier or self.check:
+            await driver.dismiss()
+            return earlier.summary if earlier else survey
 
-    def journal(self) -> Journal:
-        staging, shared = self.run.staging, self.run.shared_fits(FUSION)
-        if staging is None:
-            return Checkpoints(None, shared)
-        return Checkpoints(staging.fusion_folder, shared, plugin_names(self.run.study), self.run.keep_model)
+        self.observer.begun(survey)
+        folder, trust = staging.fusion_folder if staging else None, plugin_names(self.study)
+        checkpoints = Checkpoints(folder, self._shared_cache(self.agents), trust, self.keep_model)
+        result = await driver.train(split, self.learners, checkpoints, self._round_ended)
+        return Finished(study, survey, split, job, result, labels)
 
-    def advanced(self, round: int, rounds: int | None, curve: list[Reading]) -> None:
-        if curve and self.run.staging:
-            self.run.staging.record(curve[-1][:3])
-        self.run.observer.advanced(round, rounds, curve[-1].train_error if curve else None)
+    def _checked_protocol(self, job: Job, split: Split) -> Protocol:
+        job.check(len(split.train), len(split.classes))
+        if isinstance(alpha := self.study.protocol.get("alpha"), int | float):
+            check_alpha(alpha, len(split.train))
+        protocol = job.protocol_for(len(split.classes))
+        if job.masked:
+            masking.check(protocol, self.agents)
+        return protocol
+
+    def _round_ended(self, round: int, rounds: int | None, errors: RoundErrors | None) -> None:
+        if errors and self.staging:
+            self.staging.record(errors[:3])
+        self.observer.advanced(round, rounds, errors.train_error if errors else None)
+
+    def _seal(self) -> bytes:
+        """A digest of all that the ranks must have in common."""
+        labels = "" if self.study.data.labels_at else self.dataset.labels.digest
+        agreed = [settings_identity(self.study), self.study.run.monitor, labels]
+        return hashlib.sha256(json.dumps(agreed, sort_keys=True).encode()).digest()
+
+    def _shared_cache(self, place: int) -> FitCache:
+        return self.caches[place] if place < len(self.caches) else FitCache()
+
+    def _agent_store(
+        self, rank: int, classes: int, own_hash: str | None, rows: np.ndarray
+    ) -> AgentCheckpoints | None:
+        if not (self.staging and self.keep_model):
+            return None
+        study = as_run(self.study, task_of(classes), self.job.protocol_for(classes))
+        inputs = [settings_identity(study), own_hash, None if own_hash else self.dataset.hashes]
+        identity = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + rows.tobytes()).hexdigest()
+        return AgentCheckpoints(
+            self.staging, rank, identity, self._shared_cache(rank - 1), plugin_names(study)
+        )
 
 
-def _publish(
-    finished: Finished, staging: Staging | None, keep_model: bool, library: str | None
-) -> dict[str, Any]:
-    if staging is None:
-        return finished.summary(library, {})
-    texts = finished.tables() | {folder.STUDY: as_toml(finished.study)}
-    files = {name: text.encode() for name, text in texts.items()}
-    if keep_model:
-        files[folder.part_name(FUSION)] = parts.dump_fusion(finished.report.result.part)
-    summary = finished.summary(library, files)
-    staging.finish(files, summary)
-    return summary
+def described(
+    study: Study, agent: AgentSpec, kinds: dict[str, str], classes: int, many: Recipe | None
+) -> Schema:
+    """What an agent keeps beside its model, to read new rows as it read those of training."""
+    return {
+        "name": agent.name,
+        "id": agent.id or study.data.id,
+        "labels id": study.data.id,
+        "columns": kinds,
+        "read": msgspec.to_builtins(agent.read or study.data.read),
+        "classes": classes,
+        "many": many,
+    }

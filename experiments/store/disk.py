@@ -1,14 +1,15 @@
 """Writing files so that a kill or a full disk leaves either the old file or the new one."""
 
 import csv
-import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from colonnade.errors import ExpectedError, InputError
 
@@ -40,14 +41,6 @@ def write_file(path: Path, content: bytes | str) -> None:
             draft.unlink(missing_ok=True)
 
 
-def file_hash(path: Path) -> str:
-    try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-
-
 def inert(cell: Any) -> Any:
     """The cell, behind an apostrophe if a spreadsheet would run it as a formula."""
     formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -60,3 +53,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     writer.writerow(map(inert, header))
     writer.writerows(map(inert, row) for row in rows)
     return text.getvalue()
+
+
+def as_csv(columns: Mapping[str, np.ndarray]) -> str:
+    return csv_text(list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))

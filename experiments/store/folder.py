@@ -8,15 +8,20 @@ import csv
 import hashlib
 import io
 import json
+import os
 import tomllib
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
+from colonnade.experiments.data.new_rows import Schema
+from colonnade.experiments.store.models import load_part
+from colonnade.plugins import search_folder
 from colonnade.protocol.network.graphs import Edge
-from colonnade.protocol.wire.ledger import Entry, Event
-from colonnade.settings.declared import names_edges
-from colonnade.settings.study import Study, from_tree
+from colonnade.protocol.wire import Entry, Event
+from colonnade.settings import Study, from_tree, names_edges
 
 FORMAT = 4
 SUMMARY, STUDY, LEDGER, HISTORY = "summary.json", "study.toml", "ledger.csv", "history.csv"
@@ -48,28 +53,55 @@ def read_verified(path: Path, expected: str) -> bytes:
     return data
 
 
+def sealed(summary: dict[str, Any], files: Mapping[str, bytes]) -> dict[str, Any]:
+    """The summary with the checksums of these further files, and then its own."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    summary = summary | {"files": hashes | summary["files"]}
+    return summary | {"checksum": checksum(summary)}
+
+
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """Nothing is read until it is asked for, since an agent may have no more of the folder than its part."""
+
+    def __init__(self, path: Path, trust: Collection[str] = ()) -> None:
+        self.path, self.trust = path, trust
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        path = self.path
         if not (path / SUMMARY).is_file():
             if (path / UNFINISHED).is_dir():
                 raise InputError(f"the run in {path} is unfinished; repeat its command with --resume")
             raise InputError(f"{path} is not a run folder: it has no {SUMMARY}")
         try:
-            self.summary: dict[str, Any] = json.loads((path / SUMMARY).read_bytes())
-            newer, sound = self.summary["format"] > FORMAT, self.summary["checksum"] == checksum(self.summary)
+            summary: dict[str, Any] = json.loads((path / SUMMARY).read_bytes())
+            newer, sound = summary["format"] > FORMAT, summary["checksum"] == checksum(summary)
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(f"{path / SUMMARY} is damaged: {error}") from error
         if newer:
-            raise InputError(f"{path} has format {self.summary['format']}; upgrade Colonnade to open it")
+            raise InputError(f"{path} has format {summary['format']}; upgrade Colonnade to open it")
         if not sound:
             raise InputError(f"{path / SUMMARY} is damaged or was edited: its checksum does not match")
+        return summary
+
+    @property
+    def names(self) -> list[str]:
+        return [agent["name"] for agent in self.summary["agents"]]
+
+    def part(self, rank: int, checksum: str | None = None) -> tuple[Any, Schema]:
+        """A party's part of the model. An agent is told the start of its `checksum`."""
+        name = part_name(rank)
+        data = self.read(name) if checksum is None else read_verified(self.path / name, checksum)
+        if self.trust:
+            search_folder(os.getcwd())
+        return load_part(data, str(self.path / name), self.trust)
 
     def read(self, name: str) -> bytes:
         if name not in self.summary["files"]:
             raise InputError(f"the run in {self.path} did not keep {name}; run its {STUDY} again")
         return read_verified(self.path / name, self.summary["files"][name])
 
+    @cached_property
     def study(self) -> Study:
         return from_tree(tomllib.loads(self.read(STUDY).decode()), f"{self.path / STUDY}: ")
 

@@ -1,4 +1,4 @@
-"""Models on disk. Reading a file runs no code from it.
+"""Models on disk. RoundErrors a file runs no code from it.
 
 A file is a zip archive of `model.json` (the structure), `arrays.bin` (its arrays, end to end) and, if it
 holds any scikit-learn estimator or user's object, `estimators.skops`. Our own classes go by the names
@@ -12,19 +12,19 @@ import math
 import zipfile
 import zlib
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.moved import RETIRED, current_path
-from colonnade.protocol import registry
+from colonnade.experiments.data.new_rows import Schema
+from colonnade.migrations.models import RETIRED, is_stored_class, stored_class, upgraded_agent
+from colonnade.protocol.predict.parts import AgentPart, FusionPart
+from colonnade.protocol.predict.summed import Masked
+from colonnade.protocol.session import registry
+from colonnade.protocol.session.protocol import Protocol
 from colonnade.storable import CLASSES
-
-for _name in registry.NAMES:  # importing a protocol registers the classes that it stores
-    registry.protocol_class(_name)
-_NAMES = {kind: name for name, kind in CLASSES.items()}
 
 # skops itself trusts scikit-learn's estimators and NumPy's arrays. These are the estimators' inner parts.
 _INNER = {
@@ -46,12 +46,14 @@ _INNER = {
     "sklearn.utils._bunch": "Bunch",
     "numpy": "dtype",
 }
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError)
 TRUSTED = {f"{module}.{name}" for module, names in _INNER.items() for name in names.split()}
-TRUSTED |= {f"{kind.__module__}.{kind.__name__}" for kind in _NAMES}
 
 
-def dumps(value: Any) -> bytes:
-    arrays, foreign = io.BytesIO(), []
+def dumps(value: Any, apart: list[Any] | None = None) -> bytes:
+    """Estimators and users' objects are put in the list `apart`, if there is one, and not in the file."""
+    arrays, foreign = io.BytesIO(), [] if apart is None else apart
+    names = {kind: name for name, kind in CLASSES.items()}
 
     def pack(value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -72,14 +74,14 @@ def dumps(value: Any) -> bytes:
             place = [value.dtype.str, value.shape, order, arrays.tell()]
             arrays.write(value.tobytes(order))  # type: ignore[arg-type]
             return {"array": place}
-        if type(value) in _NAMES:
+        if type(value) in names:
             fields = {field.name: pack(getattr(value, field.name)) for field in dataclasses.fields(value)}
-            return {"object": [_NAMES[type(value)], fields]}
+            return {"object": [names[type(value)], fields]}
         foreign.append(value)
         return {"estimator": len(foreign) - 1}
 
     members = {"model.json": json.dumps(pack(value)).encode(), "arrays.bin": arrays.getvalue()}
-    if foreign:
+    if foreign and apart is None:
         members["estimators.skops"] = _dump_foreign(foreign)
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
@@ -88,7 +90,7 @@ def dumps(value: Any) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes, name: str, trust: Collection[str] = ()) -> Any:
+def loads(data: bytes, name: str, trust: Collection[str] = (), apart: Sequence[Any] = ()) -> Any:
     """The value stored in the file called `name`. `trust` names users' own classes that it may hold."""
 
     def unpack(node: Any) -> Any:
@@ -107,26 +109,18 @@ def loads(data: bytes, name: str, trust: Collection[str] = ()) -> Any:
             case "object":
                 kind, fields = body
                 kept = {key: unpack(item) for key, item in fields.items() if key not in RETIRED.get(kind, ())}
-                return CLASSES[kind](**kept)
+                return stored_class(kind)(**kept)
         return foreign[body]
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {member: archive.read(member) for member in archive.namelist()}
         blob = members.get("estimators.skops")
-        foreign = _load_foreign(blob, name, trust) if blob else []
+        foreign = _load_foreign(blob, name, trust) if blob else apart
         return unpack(json.loads(members["model.json"]))
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        RuntimeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"{name} is damaged, or is no model of this release: {error}") from error
 
 
@@ -146,7 +140,8 @@ def _load_foreign(blob: bytes, name: str, trust: Collection[str]) -> list[Any]:
     import skops.io
 
     held = skops.io.get_untrusted_types(data=blob)
-    if unknown := sorted(set(map(current_path, held)) - TRUSTED - {kind.replace(":", ".") for kind in trust}):
+    trusted = TRUSTED | {kind.replace(":", ".") for kind in trust}
+    if unknown := sorted(path for path in held if path not in trusted and not is_stored_class(path)):
         flags = " ".join(f"--trust {':'.join(kind.rsplit('.', 1))}" for kind in unknown)
         raise InputError(
             f"{name} holds classes that are not on the trusted list, and opening it would run their code. "
@@ -158,3 +153,47 @@ def _load_foreign(blob: bytes, name: str, trust: Collection[str]) -> list[Any]:
         raise InputError(
             f"{name} needs a class that is not installed or in the working folder: {error}"
         ) from error
+
+
+def dump_part(
+    part: AgentPart | FusionPart, schema: Schema | None = None, apart: list[Any] | None = None
+) -> bytes:
+    """For `apart`, see `dumps`."""
+    fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return dumps((schema or {}) | fields | {"exchange": _named(part.exchange, apart is not None)}, apart)
+
+
+def load_part(
+    data: bytes, file: str, trust: Collection[str] = (), apart: Sequence[Any] = ()
+) -> tuple[Any, Schema]:
+    """The part, and what else its file says. A field that is newer than the file gets its default."""
+    schema = loads(data, file, trust, apart)
+    kind = AgentPart if "encoder" in schema else FusionPart
+    fields = {
+        field.name: schema.pop(field.name) for field in dataclasses.fields(kind) if field.name in schema
+    }
+    fields["exchange"] = _opened(fields.get("exchange"), file, trust)
+    part = kind(**fields)
+    return upgraded_agent(part) if isinstance(part, AgentPart) else part, schema
+
+
+def _named(exchange: Protocol | None, keeps_objects: bool) -> Any:
+    if exchange is None or (keeps_objects and not type(exchange).__module__.startswith("colonnade.")):
+        return exchange
+    if isinstance(exchange, Masked):
+        return {"masked": _named(exchange.own, keeps_objects)}
+    return {"protocol": registry.name_of(exchange), "settings": registry.settings_of(exchange)}
+
+
+def _opened(stored: Any, file: str, trust: Collection[str]) -> Protocol | None:
+    if not isinstance(stored, dict):
+        return stored
+    if "masked" in stored:
+        return Masked(own=_opened(stored["masked"], file, trust))
+    name = stored["protocol"]
+    if name not in (*registry.NAMES, *trust):
+        raise InputError(
+            f"{file} predicts by the protocol {name}, and opening it would run that code. "
+            f"If it is yours, add --trust {name}"
+        )
+    return registry.protocol_class(name)(**stored["settings"])

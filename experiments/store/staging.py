@@ -1,25 +1,32 @@
-"""A run folder while it is being written.
+"""A run folder while it is being written, with each party's checkpoints.
 
 Everything goes into its `unfinished` subfolder first and is then renamed into place, `summary.json` last.
 So an earlier result survives until the new one is complete, and a cut-off run never looks finished.
+
+A resumed run repeats every message, and finds here the fits that it had made and the secret that it had
+drawn. So its ledger is that of an unbroken run, and any protocol can be resumed. A file of fits that cannot
+be read is only fitted again.
 """
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from colonnade.agents.fitter import Journal
+from colonnade.agents.caches import FitCache
+from colonnade.agents.learners.learner import Fit
 from colonnade.errors import InputError
-from colonnade.experiments.store import folder
+from colonnade.experiments.store import folder, models
 from colonnade.experiments.store.disk import csv_text, write_file, writing
-from colonnade.experiments.store.folder import SUMMARY, UNFINISHED, RunFolder, part_name
+from colonnade.experiments.store.folder import SUMMARY, UNFINISHED, RunFolder, importance_name, part_name
 
 IDENTITY = "identity.json"  # marks a run as begun, and says which run it is
 _OURS = (folder.STUDY, folder.LEDGER, folder.HISTORY, folder.MESSAGES, folder.CELLS, folder.TEST, "model")
@@ -173,10 +180,79 @@ def kept_secret(path: Path) -> int:
         with writing(path):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.chmod(0o700)
-        write_file(path, f"{Journal().secret:032x}")
+        write_file(path, f"{FitCache().secret:032x}")
     text = path.read_bytes()
     if not re.fullmatch(rb"[0-9a-f]{32}", text):
         raise InputError(
             f"{path} is damaged, so the run cannot go on as it began; start anew with --overwrite"
         )
     return int(text, 16)
+
+
+class Checkpoints(FitCache):
+    """`shared` may hold other runs' fits. Without a `folder` nothing is written."""
+
+    def __init__(
+        self, folder: Path | None, shared: FitCache, trust: Collection[str] = (), keep_fits: bool = True
+    ) -> None:
+        self._folder, self._shared, self._keeps = folder, shared, bool(folder and keep_fits)
+        self.scope = ""  # tells this run's fits from shared ones to the same target on other rows
+        self._pending: dict[str, Fit] = {}
+        self._kept: dict[str, Fit] = {}
+        for path in folder.glob("*.zip") if folder else ():
+            with contextlib.suppress(InputError, OSError):
+                self._kept |= models.loads(path.read_bytes(), str(path), trust)
+
+    def recall(self, key: str, fit: Callable[[], Fit]) -> Fit:
+        if key in self._kept:
+            return self._kept.pop(key)
+        found = self._shared.recall(self.scope + key, fit)
+        if self._keeps:
+            self._pending[key] = found
+        return found
+
+    def commit(self) -> None:
+        if self._pending and self._folder:
+            name = hashlib.sha256("".join(self._pending).encode()).hexdigest()[:16]
+            write_file(self._folder / f"{name}.zip", models.dumps(self._pending))
+            self._pending = {}
+
+    @cached_property
+    def secret(self) -> int:
+        return kept_secret(self._folder / SECRET) if self._folder else self._shared.secret
+
+
+class AgentCheckpoints(Checkpoints):
+    """An agent's share of the run folder: its checkpoints, and in the end its part of the model."""
+
+    def __init__(
+        self, staging: Staging, rank: int, identity: str, shared: FitCache, trust: Collection[str]
+    ) -> None:
+        self._out, self._names = staging.out, (part_name(rank), importance_name(rank))
+        self._own_disk = not (self._out / UNFINISHED / IDENTITY).exists()
+        if (
+            self._own_disk
+            and (self._out / part_name(rank)).exists()
+            and not (staging.resume or staging.overwrite)
+        ):
+            raise InputError(
+                f"{self._out / part_name(rank)} exists on this agent's disk; replace it with --overwrite"
+            )
+        self._own = self._out / UNFINISHED / f"agent-{rank}-{identity[:16]}"
+        super().__init__(self._own, shared, trust)
+
+    def save(self, part: bytes, importance: str) -> dict[str, str]:
+        """Write the agent's files, and return their checksums."""
+        files = dict(zip(self._names, (part, importance.encode()), strict=True))
+        for name, data in files.items():
+            write_file(self._out / UNFINISHED / name, data)
+        return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+    def finish(self) -> None:
+        """On a disk that the fusion rank cannot reach, the agent puts its files in place itself."""
+        for name in self._names if self._own_disk else ():
+            with writing(self._out / name), contextlib.suppress(FileNotFoundError):
+                (self._out / name).parent.mkdir(exist_ok=True)
+                os.replace(self._out / UNFINISHED / name, self._out / name)
+        if self._own_disk:
+            shutil.rmtree(self._own, ignore_errors=True)

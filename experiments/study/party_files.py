@@ -7,32 +7,32 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from colonnade.agents.partitions import parse_partition, shuffled
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
+from colonnade.experiments.data.dataset import Dataset, TableFiles
 from colonnade.experiments.data.roles import roles
-from colonnade.experiments.data.sources import Sources
-from colonnade.experiments.data.tables.column import fold
-from colonnade.experiments.data.tables.options import ReadOptions
 from colonnade.experiments.store.disk import csv_text, write_file
-from colonnade.experiments.study.resolve import plugin_names, resolve
-from colonnade.settings import AgentSpec, Study
-from colonnade.settings.study import as_toml
+from colonnade.experiments.study.job import plugin_names
+from colonnade.experiments.study.partitions import parse_partition, shuffled
+from colonnade.experiments.study.resolve import resolve
+from colonnade.experiments.tables import fold
+from colonnade.settings import AgentSpec, ReadOptions, Study, as_toml
 
 
 def split_table(study: Study, out: Path, random: bool) -> list[str]:
     """Write the labels, each agent's file and `study.toml`. Returns the notes from reading the table."""
     _check(study, out, random)
-    study = resolve(study)
-    sources, data = Sources(study), study.data
-    table, groups = sources.table, [list(agent.columns or ()) for agent in study.agent]
+    study = resolve(study, files=(tables := TableFiles()))
+    dataset, data = Dataset(study, tables), study.data
+    table, groups = dataset.tables[0], [list(agent.columns or ()) for agent in study.agent]
     names = list(dict.fromkeys(name for group in groups for name in group))
     if random:
         dealt = {
             name: names[at] for name, at in zip(names, shuffled(len(names), study.run.seed), strict=True)
         }
         groups = [sorted((dealt[name] for name in group), key=table.columns.index) for group in groups]
-    _ = sources.labels, table.features(names)  # refuse what a run would
+    table.want(table.columns)
+    _ = dataset.labels, table.features(names)  # refuse what a run would
     labelled = [str(data.target), *map(table.find, roles(study).values())]
     categories = tuple(name for name in map(table.find, data.read.text) if name in (*labelled, *names))
     cells, key = table.raw(), table.key(data.id)

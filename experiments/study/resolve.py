@@ -4,47 +4,45 @@ Only a shared table's header is read here, so a bad command is refused before an
 is a partition by correlation, which needs the training rows.
 """
 
-import hashlib
-import json
 import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import msgspec
+import numpy as np
+import pandas as pd
 from msgspec.structs import replace
 
 from colonnade.agents.learners.learner import Learner, default_note
-from colonnade.agents.partitions import parse_partition
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.experiments.data.edges import read_edges
-from colonnade.experiments.data.roles import with_test_rows
-from colonnade.experiments.data.tables.typed import LIBSVM_TARGET, is_libsvm
+from colonnade.experiments.data.dataset import Dataset, TableFiles
+from colonnade.experiments.data.roles import roles, with_test_rows
 from colonnade.experiments.launchers import placement
-from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.agents import sharing_a_table, taking_part, with_files
-from colonnade.plugins import load_class, search_folder, source_files, suggestion
-from colonnade.protocol import registry
-from colonnade.protocol.network.faults import FUSION_NAME
-from colonnade.protocol.network.graphs import SHAPES, Edge
+from colonnade.experiments.study.job import (
+    agent_named,
+    budget_of,
+    codec_of,
+    learner_of,
+    network_of,
+    protocol_of,
+    settled,
+)
+from colonnade.experiments.study.partitions import by_prefix, parse_partition, share_out
+from colonnade.experiments.tables import LIBSVM_TARGET, Table, is_libsvm
+from colonnade.plugins import search_folder, suggestion
+from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import check_agents
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.settings import AgentSpec, Data, LearnerSpec, Study
-from colonnade.settings.declared import IN_MEMORY, names_edges
-from colonnade.settings.job import budget_of, codec_of, network_of, protocol_name, protocol_of, settled
-from colonnade.settings.study import as_tree, home_of, qualified
+from colonnade.settings import AgentSpec, Data, Study, home_of, key_name
 
-__all__ = ["edges_of", "learner_of", "plugin_names", "protocol_name", "resolve", "settings_identity"]
-
-_NOTED = (
-    "COLONNADE_LEARNER_NOTED"  # in the environment, so that the ranks do not repeat what their parent said
-)
+_NOTED = "COLONNADE_LEARNER_NOTED"  # in the environment, so that ranks do not repeat their parent's note
+DEFAULT_AGENTS = 5
 
 
-def resolve(study: Study, ranks: int | None = None) -> Study:
+def resolve(study: Study, ranks: int | None = None, files: TableFiles | None = None) -> Study:
     """The study with its agents spelt out. `ranks` sets their number where nothing else does."""
+    files = files or TableFiles()
     if study.run.plugins:
         search_folder(study.run.plugins)
     study = with_test_rows(study)
@@ -56,77 +54,13 @@ def resolve(study: Study, ranks: int | None = None) -> Study:
     elif data.table and is_libsvm(Path(data.table)):
         data = replace(data, target=data.target or LIBSVM_TARGET)
     study = replace(study, data=data)
-    study = sharing_a_table(study, ranks) if data.table else with_files(study)
+    study = sharing_a_table(study, files, ranks) if data.table else with_files(study)
     check_agents(len(study.agent))
     data = replace(study.data, agents=None, learner=None, partition=Data().partition)
     study = replace(study, data=data, agent=_named_with_learners(study))
     study = taking_part(settled(study))
-    network_of(study, edges_of(study))
+    network_of(study, files.edges(study))
     return study
-
-
-def edges_of(study: Study) -> list[Edge] | None:
-    """Those in the study's file of edges, if it has one. An agent that `only` leaves out relays nothing."""
-    if not (study.run.graph and names_edges(study.run.graph)):
-        return None
-    path = Path(study.run.graph)
-    if not path.exists():
-        shapes = suggestion(path.name.partition(":")[0], SHAPES)
-        raise InputError(f"--graph: there is no file {path}{shapes}; the shapes are {', '.join(SHAPES)}")
-    nodes = {FUSION_NAME, *(name.lower() for name in study.data.only)}
-    return [
-        edge
-        for edge in read_edges(path)
-        if not study.data.only or {edge[0].strip().lower(), edge[1].strip().lower()} <= nodes
-    ]
-
-
-def learner_of(spec: LearnerSpec | None) -> Learner:
-    parameters = dict(spec) if isinstance(spec, dict) else {"name": spec}
-    name = str(parameters.pop("name", None) or "boosted").strip()
-    return Learner(name if ":" in name else name.lower(), parameters)
-
-
-def settings_identity(study: Study) -> dict[str, Any]:
-    """All of a resolved study that can shape a result, flat. The data's files count by their content.
-
-    A setting at its default adds nothing, so that an identity outlives the arrival of new settings.
-    """
-    flat: dict[str, Any] = {}
-    for setting, value in study.shaping().items():
-        if setting.about.file and setting.about.file(value) and value not in builtin.NAMES:
-            if setting.section == "data":  # a party may not see these, so each hashes its own
-                continue
-            value = value if value == IN_MEMORY else f"SHA-256 {file_hash(Path(value))}"
-        if setting.name not in (
-            "only",
-            "monitor",
-        ):  # `agents` says the first, and resuming may change the other
-            flat[setting.name] = value
-    if study.data.read != Data().read:
-        flat["read"] = msgspec.to_builtins(study.data.read)
-    idle = ("file", "test") if study.clocked else ("file", "test", "link")
-    agents = [{key: own[key] for key in own if key not in idle} for own in as_tree(study)["agent"]]
-    flat |= {"agents": agents, "seed": study.run.seed, "test_size": study.run.test_size}
-    flat = {qualified(key) if key in study.protocol else key: value for key, value in flat.items()}
-    flat = {"protocol" if key == "name" else key: value for key, value in study.protocol.items()} | flat
-    flat |= {"budget": budget_of(study), "plug-in source": _sources(study)}
-    # 10 and 10.0 are the same setting.
-    whole = {key: int(value) for key, value in flat.items() if isinstance(value, float) and value % 1 == 0}
-    return json.loads(json.dumps(flat | whole, default=str))
-
-
-def plugin_names(study: Study) -> list[str]:
-    names = {str(study.protocol.get("name")), str(study.protocol.get("codec")).removesuffix("+ef")}
-    names |= {*(learner_of(agent.learner).source for agent in study.agent)}
-    return sorted(name for name in names if ":" in name)
-
-
-def _sources(study: Study) -> dict[str, str]:
-    files = {name: source_files(load_class(name)) for name in plugin_names(study)}
-    return {
-        name: hashlib.sha256(b"".join(map(Path.read_bytes, own))).hexdigest() for name, own in files.items()
-    }
 
 
 def _check_protocol(study: Study) -> None:
@@ -196,3 +130,111 @@ def _default_learner() -> str:
         os.environ[_NOTED] = "1"
         print(f"note: {note}", file=sys.stderr)
     return Learner().source
+
+
+def with_files(study: Study) -> Study:
+    data, agents = study.data, study.agent
+    if not data.target:
+        raise InputError("with a labels file, [data] needs `target`, the name of that column")
+    if not data.id and data.align != "order":
+        raise InputError(
+            "with a labels file, [data] needs `id`, the name of that column; for files with the same rows in "
+            "the same order, use --align order"
+        )
+    _check_many(data)
+    if not agents or not all(agent.file for agent in agents):
+        raise InputError("with a labels file, there must be [[agent]] sections, each with its `file`")
+    stems = [Path(str(agent.file)).name.partition(".")[0] for agent in agents]
+    usable = len({stem.lower() for stem in stems}) == len(stems) and "=" not in "".join(stems)
+    names = stems if usable else [""] * len(agents)
+    named = (replace(agent, name=agent.name or name) for agent, name in zip(agents, names, strict=True))
+    return replace(study, agent=tuple(named))
+
+
+def sharing_a_table(study: Study, files: TableFiles, ranks: int | None) -> Study:
+    data, agents = study.data, study.agent
+    if any(agent.file or agent.id or agent.read for agent in agents):
+        raise InputError("agents have a `file`, `id` or `read` of their own only with `labels` in [data]")
+    table = _opened(study, files)
+    if not data.target:
+        columns = ", ".join(table.columns[:20]) + (", ..." if table.columns[20:] else "")
+        raise InputError(f"say which column to predict with --target; the columns are {columns}")
+    _check_many(data)
+    target, key = table.find(data.target), table.key(data.id)
+    id = key_name(key) or None
+    if target in key:
+        raise InputError(f"{target!r} cannot be both the target and the ID")
+    drop = tuple(map(table.find, data.drop))
+    study = replace(study, data=replace(data, target=target, id=id, drop=drop))
+    unused = {target, *key, *drop, *map(table.find, roles(study).values())}
+    features = [name for name in table.columns if name not in unused]
+    resolved = []
+    for number, agent in enumerate(agents or _partitioned(study, files, features, ranks), 1):
+        named = features if agent.columns is None else list(dict.fromkeys(map(table.find, agent.columns)))
+        if barred := [name for name in named if name in (target, id)]:
+            raise InputError(f"agent {number} cannot hold {barred[0]!r}, which is the target or the ID")
+        left_out = {*drop, *map(table.find, agent.drop)}
+        if not (kept := tuple(name for name in named if name not in left_out)):
+            raise InputError(f"agent {number} has no columns")
+        resolved.append(replace(agent, columns=kept, drop=()))
+    return replace(study, agent=tuple(resolved))
+
+
+def taking_part(study: Study) -> Study:
+    """Just the agents in `only`, each as it is in the whole study. One left out loses its roles too."""
+    data, run = study.data, study.run
+    if not data.only:
+        return study
+    wanted = {agent_named(study, name, "--only") for name in data.only}
+    agents = tuple(agent for agent in study.agent if agent.name in wanted)
+    if not agents:
+        raise InputError("--only takes the name of an agent")
+    holder, baseline = (name if name in wanted else None for name in (data.label_holder, run.baseline))
+    data = replace(data, only=tuple(str(agent.name) for agent in agents), label_holder=holder)
+    return replace(study, data=data, agent=agents, run=replace(run, baseline=baseline))
+
+
+def _check_many(data: Data) -> None:
+    if data.many and (not data.id or data.align == "order"):
+        raise InputError(
+            "--many summarize gathers the rows of each ID, so it needs --id, and not --align order"
+        )
+
+
+def _partitioned(study: Study, files: TableFiles, features: list[str], ranks: int | None) -> list[AgentSpec]:
+    data = study.data
+    if (partition := parse_partition(data.partition)).method == "prefix":
+        named = by_prefix(features, data.agents).items()
+        return [AgentSpec(name, columns=tuple(features[at] for at in group)) for name, group in named]
+    by_ranks = ranks - 1 if ranks and not data.only else 0
+    count = data.agents or by_ranks or min(len(features), DEFAULT_AGENTS)
+    if not 1 <= count <= len(features):
+        raise InputError(
+            f"there are more agents ({max(count, 1)}) than feature columns ({len(features)}); lower "
+            "--agents, or let agents share columns with --agent"
+        )
+    groups = share_out(
+        partition, len(features), count, study.run.seed, lambda: _training(study, files, features)
+    )
+    return [AgentSpec(columns=tuple(features[column] for column in group)) for group in groups]
+
+
+def _training(study: Study, files: TableFiles, features: list[str]) -> pd.DataFrame:
+    """These columns of the rows that the run will train on."""
+    whole = AgentSpec("all", columns=tuple(features))
+    dataset = Dataset(
+        replace(study, data=replace(study.data, labels_at=None, align=None), agent=(whole,)), files
+    )
+    labels = dataset.labels
+    split = labels.split(np.ones(len(labels), bool), study.run.test_size, study.run.seed)
+    return dataset.tables[0].afresh().features(features)[0].take(labels.rows[split.train])
+
+
+def _opened(study: Study, files: TableFiles) -> Table:
+    path = Path(name := str(study.data.table))
+    if not (name in builtin.NAMES or study.in_memory or path.suffix or path.exists()):
+        near = suggestion(path.name, builtin.NAMES)
+        raise InputError(f"there is no file {name}{near}; built in are {', '.join(builtin.NAMES)}")
+    if path.is_fifo():
+        raise InputError(f"{name} is a pipe, and each party reads the table; save it to a file")
+    return files.with_labels(study)

@@ -7,11 +7,7 @@ from typing import Any
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.settings import SETTINGS, AgentSpec, Data, Run, Study
-from colonnade.settings.setting import Section
-from colonnade.settings.study import as_toml, claims, from_tree
-
-__all__ = ["AgentSpec", "Data", "Run", "Section", "Study", "as_toml", "from_tree", "load_study", "open_study"]
+from colonnade.settings import SETTINGS, Study, claims, from_tree
 
 _HOLDERS = ("", "data", "run", "agent", "agents", "method", "sweep")  # the tables in which a path can be
 

@@ -2,14 +2,17 @@
 
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+from msgspec import structs
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.run import launch
+from colonnade.experiments.study.schema import located, open_study
 from colonnade.experiments.sweep.earlier import apart_from_earlier
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.groups import run_on_groups
@@ -17,8 +20,8 @@ from colonnade.experiments.sweep.plan import make_plan
 from colonnade.experiments.sweep.results import result_rows
 from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.sweep.workers import run_on_workers
-from colonnade.protocol.wire.mpi import World
-from colonnade.settings import Study
+from colonnade.protocol.wire import World
+from colonnade.settings import Study, without_numpy
 
 __all__ = ["SweepObserver", "Tally", "review", "run_sweep", "sweep", "sweep_on_ranks"]
 
@@ -72,3 +75,39 @@ def sweep_on_ranks(
 ) -> Tally | None:
     """The same over MPI. Every rank calls this, and all but the first get None."""
     return run_on_groups(world, SweepFolder(Path(out)), lambda: review(study, out, only, observer))
+
+
+def run_study(
+    study: str | Path,
+    out: str | Path | None = None,
+    *,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    jobs: int | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Run a study or its sweep, as `colonnade sweep` does, and return `results.csv`: a row for each run.
+
+    `study` is a study file, a table file or a name such as "friedman1". `settings` are the flags of `run`, as
+    in `test_size=0.3`, and `sweep` adds lists to its [sweep]. Without `out` nothing is kept. If every run
+    fails, that is an `InputError`; otherwise a failed run has the status "failed", and its `error`.
+    """
+    test = settings.pop("test", None) or ()
+    tests = [str(file) for file in ([test] if isinstance(test, str | Path) else test)]
+    opened = open_study(str(study)).override({key: _setting(key, value) for key, value in settings.items()})
+    for key, values in (sweep or {}).items():
+        if isinstance(values, str) or not isinstance(values, Collection):
+            raise InputError(f"sweep holds lists, as in {{{key!r}: [{values!r}]}}")
+    lists = {key: [_setting(key, value) for value in values] for key, values in (sweep or {}).items()}
+    rows = run_sweep(
+        structs.replace(opened.tested_on(tests), sweep=opened.sweep | lists),
+        Path(out).expanduser() if out else None,
+        jobs,
+    )
+    if rows and all(row["status"] == "failed" for row in rows):
+        raise InputError(rows[0]["error"])
+    return pd.DataFrame(rows)
+
+
+def _setting(key: str, value: Any) -> Any:
+    """A file is named from the working folder, so that the run's study can be repeated from anywhere."""
+    return located(key, without_numpy(value), Path.cwd())

@@ -9,7 +9,7 @@ from colonnade.errors import ExpectedError, out_of_memory
 from colonnade.experiments.sweep.folder import Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import PlannedRun
-from colonnade.experiments.sweep.reuse import Workbench
+from colonnade.experiments.sweep.reuse import RunCache
 from colonnade.plugins import search_folder
 
 PAUSE = 0.25  # seconds between looks at a run that another process is doing
@@ -32,7 +32,7 @@ class Task(msgspec.Struct, frozen=True):
         return None if outcome == self.earlier else outcome
 
 
-def attempt(folder: SweepFolder, task: Task, bench: Workbench, perform: Callable[[Task], object]) -> bool:
+def attempt(folder: SweepFolder, task: Task, bench: RunCache, perform: Callable[[Task], object]) -> bool:
     """Returns False if another process is doing the run. Raises only if the folder cannot be written."""
     run = task.run
     if run.study.run.plugins:

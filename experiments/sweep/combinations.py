@@ -17,9 +17,8 @@ from msgspec.structs import replace
 from colonnade.errors import InputError
 from colonnade.experiments.study.resolve import check_protocol_section
 from colonnade.plugins import suggestion
-from colonnade.protocol import registry
-from colonnade.settings import SETTINGS, Data, Study
-from colonnade.settings.study import claims, overlaid, qualified
+from colonnade.protocol.session import registry
+from colonnade.settings import SETTINGS, Data, Study, claims, overlaid, qualified
 
 MAX_COMBINATIONS = 100_000
 _OURS = {key: setting for name, setting in SETTINGS.items() for key in (name, qualified(name))}

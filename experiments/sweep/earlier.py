@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from colonnade import __version__
 from colonnade.experiments.store.folder import FORMAT
 from colonnade.experiments.sweep.folder import Outcome, SweepFolder
 from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import Plan, PlannedRun
+from colonnade.version import __version__
 
 
 def apart_from_earlier(plan: Plan, folder: SweepFolder) -> Plan:

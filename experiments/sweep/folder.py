@@ -24,7 +24,7 @@ from colonnade.experiments.store.staging import IDENTITY
 from colonnade.experiments.study.schema import load_study
 from colonnade.experiments.sweep.listing import PLANNED, listing_text, read_listing
 from colonnade.experiments.sweep.plan import Plan
-from colonnade.settings.study import as_toml
+from colonnade.settings import as_toml
 
 RUNS, FAILURES, LOCKS = "runs", "failures", ".locks"
 RESULTS = "results.csv"

@@ -24,10 +24,9 @@ from colonnade.experiments.run.training import Observer
 from colonnade.experiments.store.disk import writing
 from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
 from colonnade.experiments.sweep.folder import LOCKS, SweepFolder
-from colonnade.experiments.sweep.reuse import Workbench
+from colonnade.experiments.sweep.reuse import RunCache
 from colonnade.experiments.sweep.tally import Tally
-from colonnade.protocol.wire.link import Post, Wait
-from colonnade.protocol.wire.mpi import World
+from colonnade.protocol.wire import Post, Wait, World
 
 T = TypeVar("T")
 
@@ -112,7 +111,7 @@ class _Group:
         self, world: World, folder: SweepFolder, tickets: _Tickets, follow: _Follower, tasks: Iterable[Task]
     ) -> None:
         self._world, self._folder, self._tickets, self._follow = world, folder, tickets, follow
-        self._tasks, self._bench = {task.run.id: task for task in tasks}, Workbench()
+        self._tasks, self._bench = {task.run.id: task for task in tasks}, RunCache()
 
     def work(self) -> None:
         if self._world.rank:

@@ -13,12 +13,12 @@ import msgspec
 from msgspec.structs import replace
 
 from colonnade.experiments.data import builtin
-from colonnade.experiments.store.disk import file_hash
-from colonnade.experiments.study.resolve import learner_of, resolve, settings_identity
-from colonnade.protocol import registry
+from colonnade.experiments.study.job import budget_of, codec_of, learner_of, settings_identity
+from colonnade.experiments.study.resolve import resolve
+from colonnade.experiments.tables import file_hash
+from colonnade.protocol.session import registry
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.settings import AgentSpec, Study
-from colonnade.settings.job import budget_of, codec_of
 
 
 def identify(study: Study, hash_of: Callable[[Path], str] = file_hash) -> str:

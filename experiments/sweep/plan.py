@@ -15,18 +15,17 @@ from msgspec.structs import replace
 
 from colonnade.agents.learners.learner import Learner
 from colonnade.errors import InputError
-from colonnade.experiments.run.training import run_study
-from colonnade.experiments.store.disk import file_hash
+from colonnade.experiments.run.training import train
+from colonnade.experiments.study.job import protocol_name
 from colonnade.experiments.sweep.combinations import Combination, Combinations
 from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_parties, spelt_protocol
 from colonnade.experiments.sweep.listing import Listed
+from colonnade.experiments.tables import file_hash
 from colonnade.plugins import search_folder
-from colonnade.protocol import registry
-from colonnade.protocol.session.budget import check_alpha
-from colonnade.protocol.session.privacy import masking
-from colonnade.settings import SETTINGS, AgentSpec, Data, Run, Study
-from colonnade.settings.job import protocol_name
-from colonnade.settings.study import qualified
+from colonnade.protocol.session import registry
+from colonnade.protocol.session.planning import check_alpha
+from colonnade.protocol.training import masking
+from colonnade.settings import SETTINGS, AgentSpec, Data, Run, Study, qualified
 
 T = TypeVar("T")
 # Numbers that "none" turns off. The results leave their cells empty then, so that their columns stay numbers.
@@ -183,7 +182,7 @@ class _Planner:
         return replace(study, run=replace(study.run, seed=given.run.seed))
 
     def _survey(self, study: Study) -> dict[str, Any]:
-        survey = run_study(study, check=True)
+        survey = train(study, check=True)
         assert survey is not None
         self._notes += survey["notes"]
         if study.data.labels:

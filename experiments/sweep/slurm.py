@@ -20,10 +20,10 @@ from colonnade.experiments import launchers
 from colonnade.experiments.run import launch
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY
-from colonnade.experiments.sweep import Tally
 from colonnade.experiments.sweep.plan import PlannedRun
+from colonnade.experiments.sweep.tally import Tally
 from colonnade.protocol.wire import mpi
-from colonnade.settings.study import Slurm
+from colonnade.settings import Slurm
 
 SCRIPT, LOGS = "sweep.sbatch", "logs"
 DEFAULT_ARRAY_SIZE = 1001  # Slurm's own MaxArraySize

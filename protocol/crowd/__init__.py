@@ -1,5 +1,5 @@
 """The optimal crowd, as a protocol."""
 
-from colonnade.moved import former_classes
+from colonnade.migrations import former_class
 
-__getattr__ = former_classes(__name__)
+__getattr__ = former_class  # earlier releases had a module of this name

@@ -31,9 +31,7 @@ from colonnade.protocol.network.notes import (
 )
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Absence, Usage
-from colonnade.protocol.wire.in_process import Deadlock
-from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import Link, Wait, describe
+from colonnade.protocol.wire import FUSION, Deadlock, Link, Wait, describe
 
 SPELL = 1.5  # patiences offline, at most: an agent misses one deadline, and a roll call brings it back
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
-from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire import FUSION
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,7 @@ from colonnade.protocol.network.notes import (
 )
 from colonnade.protocol.network.setup import SPEED, Network
 from colonnade.protocol.network.usage import Usage
-from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.ledger import Event
-from colonnade.protocol.wire.link import Link
-from colonnade.protocol.wire.waiting import Deadline, Wait
+from colonnade.protocol.wire import FUSION, Deadline, Event, Link, Wait
 
 Outcome = TypeVar("Outcome")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
-from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire import FUSION
 
 FORMS = {
     "crash": "crash:WHO:N",

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.faults import FUSION_NAME, folded
-from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire import FUSION
 
 Edge = tuple[str, str] | tuple[str, str, float | None]  # two names, and perhaps the metres between them
 SHAPES = ("star", "chain", "grid", "tree", "geometric")

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.network.usage import Usage
-from colonnade.protocol.wire.kinds import FUSION
+from colonnade.protocol.wire import FUSION
 
 FRAMES, PARTIES = 0, 1  # at one instant, frames move before parties act
 Action = Callable[[], object]

@@ -6,8 +6,7 @@ with a ruling. A note or ruling comes ahead of the frames that it speaks of.
 
 import msgspec
 
-from colonnade.protocol.wire.ledger import Event
-from colonnade.protocol.wire.link import Link, Wait
+from colonnade.protocol.wire import Event, Link, Wait
 
 WORDS = 0  # the lane of the session's own words, which pass a protocol's frames
 FIRST_LANE = 1
@@ -75,7 +74,7 @@ _notes, _rulings = msgspec.msgpack.Decoder(list[AnyDeed]), msgspec.msgpack.Decod
 
 def post(link: Link, receiver: int, message: list[AnyDeed] | Ruling) -> None:
     data = msgspec.msgpack.encode(message)
-    link.events.append(Event(True, receiver, "monitor", 0, KIND, 0, len(data)))
+    link.record(Event(True, receiver, "monitor", 0, KIND, 0, len(data)))
     link.post(receiver, data)
 
 

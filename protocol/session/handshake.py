@@ -13,18 +13,18 @@ import json
 import sys
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.protocol.session.job import Columns
-from colonnade.protocol.session.masks import pack_mask, unpack_mask
-from colonnade.protocol.session.privacy import psi
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import ALIGNMENT
-from colonnade.protocol.wire.link import Link, describe
+from colonnade.protocol.privacy import psi
+from colonnade.protocol.privacy.noise import private_generator
+from colonnade.protocol.seeds import random_test_rows
+from colonnade.protocol.session.job import Columns, Job, Split
+from colonnade.protocol.wire import ALIGNMENT, FUSION, Kind, Link, describe, pack_mask, unpack_mask
 
 HELLO = Kind("hello", "up", "bytes")
 WELCOME = Kind("welcome", "down", "bytes")
@@ -171,3 +171,33 @@ def _pack_places(places: np.ndarray) -> bytes:
 
 def _unpack_places(data: np.ndarray) -> np.ndarray:
     return np.frombuffer(zlib.decompress(data.tobytes()), "<i4").cumsum()
+
+
+def secret_order(
+    job: Job, split: Split, present: np.ndarray, secret: int
+) -> tuple[np.ndarray, Split, np.ndarray | None]:
+    """The rows in the order that agents get, the split among those, and how to put the test rows back.
+
+    Private alignment may keep rows that some agent lacks. In the order of the IDs, the gaps between an
+    agent's own rows would then tell it which IDs it lacks. The same rows are tested in any order.
+    """
+    agreed = np.union1d(split.train, split.test)
+    if job.align != "psi" or present[:, agreed].all():
+        return agreed, split, None
+    random = private_generator(secret, "order of the rows")
+    train, test = random.permutation(len(split.train)), random.permutation(len(split.test))
+    tested = random_test_rows(len(agreed), job.test_size, job.seed)  # these places cost no bytes to tell
+    if tested.sum() != len(test):
+        tested = np.arange(len(agreed)) >= len(train)
+    order = np.empty_like(agreed)
+    order[~tested], order[tested] = split.train[train], split.test[test]
+    shuffled = replace(
+        split,
+        train=np.flatnonzero(~tested),
+        test=np.flatnonzero(tested),
+        outcomes=split.outcomes[train],
+        test_outcomes=None if split.test_outcomes is None else split.test_outcomes[test],
+        weights=None if split.weights is None else split.weights[train],
+        groups=None if split.groups is None else split.groups[train],
+    )
+    return order, shuffled, np.argsort(test)

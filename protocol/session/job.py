@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import math
-import typing
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.metrics import NAMES, check_metric
 from colonnade.protocol.network import retries
-from colonnade.protocol.session.answers import bits
-from colonnade.protocol.session.answers.allotting import BATCH
+from colonnade.protocol.network.faults import Fault
+from colonnade.protocol.network.setup import Network
+from colonnade.protocol.session import registry
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire.codecs import F32, Codec
-from colonnade.protocol.wire.frames import MAX_FRAME
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from colonnade.protocol.network.faults import Fault
-    from colonnade.protocol.network.setup import Network
+from colonnade.protocol.wire import F32, MAX_FRAME, Codec
 
 MAX_AGENTS = 1024
+BATCH = 1000  # rows, over which a budget of bits bears the headers
+LEAST_BITS = 2  # one agent's yes, no or absent
 
 
 def check_agents(agents: int) -> None:
@@ -41,13 +37,13 @@ def task_of(classes: int) -> str:
 class Job:
     """What every party knows without being told. Most fields are the study's keys of the same name."""
 
-    protocol: Protocol | Callable[[str], Protocol]  # or how to make one, once the task is known
+    protocol: Protocol | str | None = None  # by default the task's own
+    settings: Mapping[str, Any] = field(default_factory=dict)  # of a protocol that is named
     seed: int = 0
     codec: Codec = F32
     budget: int | None = None
     monitor: bool = False
     metric: str | None = None
-    all_metrics: bool = False  # or only the error and `metric`; the others take longer than a small job does
     test_size: float = 0.0
     keep: str = "common"
     absent: float = 0.0
@@ -95,7 +91,9 @@ class Job:
         return 8 * self.least_budget(math.ceil(planned * BATCH / 8)) / BATCH if lossy else planned
 
     def protocol_for(self, classes: int) -> Protocol:
-        return self.protocol if isinstance(self.protocol, Protocol) else self.protocol(task_of(classes))
+        if isinstance(self.protocol, Protocol):
+            return self.protocol
+        return registry.make_protocol(self.protocol or registry.DEFAULTS[task_of(classes)], self.settings)
 
     def lead_metric(self, classes: int) -> str:
         return self.metric or NAMES[task_of(classes)][0]
@@ -111,12 +109,24 @@ class Job:
         if task not in protocol.tasks:
             advice = "" if classes else "; for the regression crowd, use --protocol icoa --combiner crowd"
             raise InputError(f"the protocol {type(protocol).__name__.lower()} does not do {task}{advice}")
-        bits.refuse(self, protocol)
+        self._check_bits(protocol)
         check_metric(self.lead_metric(classes), task)
         if self.weighting == "balanced" and not classes:
             raise InputError("--weight balanced evens out classes, but the task is regression")
         if self.label_range and classes:
             raise InputError("--label-range is for a real target, but the task is classification")
+
+    def _check_bits(self, protocol: Protocol) -> None:
+        if self.predict_bits is None or protocol.keeps_predict_bits:
+            return
+        if protocol.predicts_itself():
+            raise InputError(
+                "this protocol predicts by an exchange of its own, which cannot be held to --predict-bits; "
+                "leave that out, or choose another, such as frugal or stacking"
+            )
+        if self.predict_bits < LEAST_BITS:
+            given, least = self.given.predict_bits, self.least_bits(LEAST_BITS)
+            raise InputError(f"--predict-bits {given:g} pays for no answer; the least is {least:g}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,26 +142,19 @@ class Split:
     weights: np.ndarray | None = None  # of the training rows, where the job's weighting is "given"
     groups: np.ndarray | None = None  # a number from 0 for each training row; no fold cuts a group
 
+    @classmethod
+    def last_rows(
+        cls, outcomes: np.ndarray, rows: int, classes: int, weights: np.ndarray | None = None
+    ) -> Split:
+        """With the first so many `rows` for training, less any of weight 0, and the others for testing."""
+        train, test = np.split(np.arange(len(outcomes)), [rows])
+        train, weights = (train, None) if weights is None else (train[weights > 0], weights[weights > 0])
+        names, tested = list(map(str, range(classes))), outcomes[test] if len(test) else None
+        return cls(train, test, outcomes[train], tested, names, weights=weights)
+
     @property
     def task(self) -> str:
         return task_of(len(self.classes))
-
-
-class LabelledRows(typing.Protocol):
-    """The rows that have a label, in the order that the job will use."""
-
-    @property
-    def ids(self) -> Any:
-        """None, or text that indexes like an array and becomes one by `np.asarray`."""
-
-    @property
-    def rows(self) -> np.ndarray:
-        """Where each is in the table, for agents that share that table."""
-
-    def __len__(self) -> int: ...
-
-    def split(self, kept: np.ndarray, test_size: float, seed: int) -> Split:
-        """`kept` is a mask of the rows to use. Both parts of the split keep their order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,3 +180,12 @@ class Columns:
         if present.all():
             return Holding(self.frame.take(places))
         return Holding(self.frame.reset_index(drop=True).reindex(places), None if answers_all else present)
+
+
+def check_spent(size: int, rows: int, bits: float | None) -> None:
+    """Refuse a batch that met more loss, or under masks more absences, than its model was planned for."""
+    if bits is not None and rows >= BATCH and 8 * size > bits * rows:
+        raise InputError(
+            f"with their retries and absences these rows need {math.ceil(8 * size / rows)} bits each, past "
+            f"--predict-bits {bits:g}; allow that many, or train with the same --fault loss and --absent"
+        )

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,65 +16,32 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Loss
 from colonnade.agents.learners.learner import Learner
-from colonnade.agents.model import Model
+from colonnade.agents.model import Model, read_only
 from colonnade.errors import InputError
-from colonnade.protocol.session import streams
-from colonnade.protocol.session.budget import Budget, Cost, check_alpha
-from colonnade.protocol.session.label_codecs import VALUES, label_codec
-from colonnade.protocol.session.pacing import BudgetSpent
-from colonnade.protocol.session.privacy.noise import private_generator
-from colonnade.protocol.session.rationing import affordable
+from colonnade.protocol import seeds
+from colonnade.protocol.privacy.noise import private_generator
+from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.labels import VALUES, KnownLabels, label_codec
+from colonnade.protocol.session.planning import BudgetSpent, Cost, Planner, affordable, check_alpha
 from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.sums import Adder
-from colonnade.protocol.wire.codecs import encode
-from colonnade.protocol.wire.frames import HEADER
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.link import Link, ProtocolError, describe
+from colonnade.protocol.wire import FUSION, HEADER, Kind, Link, ProtocolError, describe, encode
 from colonnade.scores import indicators
-
-if TYPE_CHECKING:
-    from colonnade.protocol.session.job import Job
 
 Watch = Callable[[Any], Awaitable[None]]  # monitors a model as a round ends
 MANY_ROWS = 10_000  # above this, a third fewer rows cost a fit little, and three folds will do
-
-
-@dataclass(frozen=True, eq=False)
-class Knowledge:
-    """What a party knows of the training rows."""
-
-    rows: int
-    offered: int  # the rows that there would be if the budget could pay for all their labels
-    classes: int
-    informed: tuple[int, ...] | None  # the agents that know every label; None where all have read them
-    labels: np.ndarray | None = None  # class numbers, or a column of standardized values
-    weights: np.ndarray | None = None
-    bundles: np.ndarray | None = None  # rows of one bundle stay in one fold
-    noisy: bool = False  # whether the labels are randomized
-    least_budget: Callable[[int], int] | None = None  # that leaves so many bytes, where labels take a share
-
-    @property
-    def width(self) -> int:
-        return self.classes if self.classes > 2 else 1
-
-    @property
-    def y(self) -> np.ndarray | None:
-        """The labels as standardized values, or as class indicators."""
-        return (
-            indicators(self.labels, self.classes) if self.classes and self.labels is not None else self.labels
-        )
 
 
 class Party:
     """What both halves have."""
 
     def __init__(
-        self, link: Link, knowledge: Knowledge, fitter: Fitter, budget: Budget, watch: Watch | None, job: Job
+        self, link: Link, known: KnownLabels, fitter: Fitter, planner: Planner, watch: Watch | None, job: Job
     ) -> None:
         self.predict_bits, self.lifetime, self.masked = job.predict_bits, job.lifetime, job.masked
         self.rank, self.agents = link.rank, range(1, link.parties)
-        self.n, self.classes, self.width = knowledge.rows, knowledge.classes, knowledge.width
-        self.weights, self.seed = knowledge.weights, fitter.seed
+        self.n, self.classes, self.width = known.rows, known.classes, known.width
+        self.weights, self.seed = known.weights, fitter.seed
         self.send, self.receive, self.receive_any = link.send, link.receive, link.receive_any
         self.receive_within, self.receive_first = link.receive_within, link.receive_first
         adder = Adder(link, self.agents)
@@ -84,10 +50,9 @@ class Party:
         self.relayed = link.uplinks is not None  # whether there is a graph
         self._missed_monitor = False
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
-        self._link, self._knowledge, self._fitter = link, knowledge, fitter
-        self._budget, self._watch, self._job = budget, watch, job
+        self._link, self._known, self._fitter = link, known, fitter
+        self._planner, self._watch, self._job = planner, watch, job
         self._pool = np.arange(self.n)  # the rows that samples are drawn from; see `masking`
-        self._last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
 
     @property
     def monitored(self) -> bool:
@@ -108,18 +73,18 @@ class Party:
         return await self._link.gather_within(kind, others, seconds)
 
     def knows_labels(self, rank: int) -> bool:
-        informed = self._knowledge.informed
+        informed = self._known.informed
         return informed is None or rank in (FUSION, *informed)
 
     @property
     def labels(self) -> np.ndarray:
         """The labels as a learner takes them: class numbers, or `y`."""
-        if self._knowledge.labels is None:
+        if self._known.labels is None:
             raise ProtocolError(
                 f"{describe(self.rank)} reads the labels, which it was not sent because its protocol says "
                 "`reads_labels = False`; see `me.knows_labels` and `me.receive_labels`"
             )
-        return self._knowledge.labels
+        return self._known.labels
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -131,30 +96,30 @@ class Party:
 
     def random(self, *stream: int | str) -> np.random.Generator:
         """The same stream on every party, which is why row indices never travel."""
-        return streams.generator(self._fitter.seed, *stream)
+        return seeds.generator(self._fitter.seed, *stream)
 
     def private_random(self, *stream: int | str) -> np.random.Generator:
         """A stream that no other party can know, and that a resumed run draws again."""
-        return private_generator(self._fitter.journal.secret, "protocol", *stream)
+        return private_generator(self._fitter.cache.secret, "protocol", *stream)
 
     def sample(self, size: int, draw: int = 0) -> np.ndarray:
         """`size` training rows, the same on every party for the same `draw`."""
         if size >= len(self._pool):
             return self._pool.copy()
-        drawn = self.random(streams.SAMPLES, draw).choice(self._pool, size, replace=False)
-        self._last_sample = np.sort(drawn)
-        return self._last_sample
+        drawn = self.random(seeds.SAMPLES, draw).choice(self._pool, size, replace=False)
+        self._link.last_sample = np.sort(drawn)
+        return self._link.last_sample
 
     def sample_size(self, alpha: float) -> int:
-        check_alpha(alpha, self._knowledge.offered)
-        return min(round(self._knowledge.offered / alpha), len(self._pool))
+        check_alpha(alpha, self._known.offered)
+        return min(round(self._known.offered / alpha), len(self._pool))
 
     def folds(self, rows: np.ndarray | None = None, count: int | None = None) -> np.ndarray:
         """A fold for each of these training rows, or of all. It is the same on every party."""
-        count, bundles = count or (3 if self.n > MANY_ROWS else 5), self._knowledge.bundles
+        count, bundles = count or (3 if self.n > MANY_ROWS else 5), self._known.bundles
         if bundles is not None:
             return (bundles if rows is None else bundles[rows]) % count
-        return self.random(streams.FOLDS).permutation(self.n if rows is None else len(rows)) % count
+        return self.random(seeds.FOLDS).permutation(self.n if rows is None else len(rows)) % count
 
     def fit(
         self,
@@ -203,16 +168,16 @@ class Party:
     @property
     def left(self) -> float:
         """The budget less this party's own traffic. In a star, the fusion rank's is all that there is."""
-        return self._budget.left
+        return self._link.budget.left
 
     async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
         """The rows of a sample and the rounds that the budget allows. Every party calls this, first."""
-        return await self._budget.plan(self.sample_size(alpha), rounds, cost)
+        return await self._planner.plan(self.sample_size(alpha), rounds, cost)
 
     async def end_round(self, model: Any) -> None:
         """Take a checkpoint, and let the fusion rank record the errors so far. Every party calls this."""
-        self._fitter.journal.commit()
-        onward = await self._budget.allows_another_round()
+        self._fitter.cache.commit()
+        onward = await self._planner.allows_another_round()
         if self._watch:
             with self._link.during("monitor"):
                 await self._watch(model)
@@ -290,7 +255,7 @@ class Agent(Party):
     @property
     def _cautious(self) -> bool:
         """A fixed number of trees would mostly learn the noise of randomized labels."""
-        return self._knowledge.noisy and self.stops_early
+        return self._known.noisy and self.stops_early
 
     @cached_property
     def best_alone(self) -> tuple[Model, np.ndarray]:
@@ -309,12 +274,12 @@ class Agent(Party):
 class Fusion(Party):
     """The fusion rank: the labels, and no columns."""
 
-    def __init__(self, spread: float, progress: Callable[[int, int | None], None], *shared: Any) -> None:
+    def __init__(self, spread: float, on_round: Callable[[int, int | None], None], *shared: Any) -> None:
         super().__init__(*shared)
         self.spread = spread  # one unit of `y`, in the target's own
         self.status = "converged"
         self.facts: dict[str, object] = {}  # for the summary
-        self._progress = progress
+        self._on_round = on_round
         self._held: list[np.ndarray] | None = None
         self._held_rows: np.ndarray | None = None
 
@@ -332,7 +297,7 @@ class Fusion(Party):
 
     def require(self, size: int) -> None:
         """Refuse a budget that does not leave so many bytes, naming one that would."""
-        self._budget.require(size)
+        self._planner.require(size)
 
     def require_bits(self, least: float) -> None:
         """Refuse `predict_bits` below these, naming the least that would do."""
@@ -344,7 +309,7 @@ class Fusion(Party):
 
     async def plan(self, alpha: float, rounds: int, cost: Cost) -> tuple[int, int]:
         size, rounds = await super().plan(alpha, rounds, cost)
-        self.status = "budget" if self._budget.cut else "max_rounds" if rounds > 1 else "converged"
+        self.status = "budget" if self._planner.cut else "max_rounds" if rounds > 1 else "converged"
         return size, rounds
 
     def send_labels(self, to: int | Iterable[int], rows: np.ndarray, bits: int = 8) -> np.ndarray:
@@ -364,10 +329,4 @@ class Fusion(Party):
         return HEADER + len(encode(codec, self.labels[np.sort(rows)].ravel().astype(float)).data)
 
     def _round_ended(self) -> None:
-        self._progress(self._link.round - 1, self._budget.rounds)
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+        self._on_round(self._link.round - 1, self._planner.rounds)

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
-from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
-from colonnade.protocol.wire.kinds import Kind
+from colonnade.protocol.wire import Kind
 
 
 @dataclass_transform(kw_only_default=True)
@@ -14,7 +12,8 @@ class Protocol:
     """Subclass this, state the settings as annotated attributes with defaults, and write both halves.
 
     The halves talk only through `me`, and take their randomness from it, so that the same code gives the
-    same model in one process, under MPI, and when it is resumed.
+    same model in one process, under MPI, and when it is resumed. In training `me` is an `Agent` or a
+    `Fusion`, and in prediction a `PredictingAgent` or a `PredictingFusion`.
     """
 
     kinds: ClassVar[Sequence[Kind]] = ()  # or a property, where a kind's width is a setting
@@ -31,19 +30,19 @@ class Protocol:
         super().__init_subclass__(**options)
         dataclass(kw_only=True)(cls)
 
-    async def agent(self, me: Agent) -> Any:
+    async def agent(self, me: Any) -> Any:
         """One agent's half of training. Returns its part of the model, most simply a `Model`."""
         raise NotImplementedError
 
-    async def fusion(self, me: Fusion) -> Any:
+    async def fusion(self, me: Any) -> Any:
         """The fusion rank's half of training. Returns its part of the model, most simply a `Combiner`."""
         raise NotImplementedError
 
-    async def predict_agent(self, me: PredictingAgent, model: Any) -> None:
+    async def predict_agent(self, me: Any, model: Any) -> None:
         """One agent's half of a prediction exchange of the protocol's own. Write both halves, or neither."""
         raise NotImplementedError
 
-    async def predict_fusion(self, me: PredictingFusion, model: Any) -> Any:
+    async def predict_fusion(self, me: Any, model: Any) -> Any:
         """The fusion rank's half. Returns a row of scores for each row, in the units of the labels."""
         raise NotImplementedError
 

@@ -13,11 +13,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade.protocol.session.privacy import keys
-from colonnade.protocol.wire.codecs import F64, Codec, Floats, Integers, Quantized
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import BUDGETED
-from colonnade.protocol.wire.link import Link, ProtocolError, describe
+from colonnade.protocol.privacy import keys
+from colonnade.protocol.wire import (
+    BUDGETED,
+    F64,
+    FUSION,
+    Codec,
+    Floats,
+    Integers,
+    Kind,
+    Link,
+    ProtocolError,
+    Quantized,
+    describe,
+)
 from colonnade.storable import stored_as
 
 RANGE = Kind("sum: range", "up", "scalars")
@@ -177,7 +186,7 @@ class Adder:
             raise ProtocolError(f"`add_up` takes from 1 to {MOST_BITS} bits a value, not {bits}")
         if kind.form != "rows" or not self.link.terms.rows or not (bits or self.link.masks):
             return None
-        codec = self.link._codec(kind, None)
+        codec = self.link.codec_for(kind, None)
         usual = _FLOAT_BITS[codec.bits] if isinstance(codec, Floats) else _OTHER_BITS
         bits = bits or (codec.bits if isinstance(codec, Quantized) else usual)
         return max(sum_bits(bits, len(self.team)), (len(self.team) + 1).bit_length())
@@ -195,7 +204,7 @@ class Adder:
         """The budget is kept at the fusion rank, which has not seen the frames that relays took in."""
         link = self.link
         if link.phase in BUDGETED:
-            link.spent += (len(self.team) - len(children)) * link.size(kind, len(total), codec)
+            link.budget.spent += (len(self.team) - len(children)) * link.size(kind, len(total), codec)
         if link.masks and link.tap:
             last_relay = [link.ranks[child] for child in children if not children[1:]]  # it can open it too
             link.tap((FUSION, *last_relay), kind, total, rows)

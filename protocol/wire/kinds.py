@@ -52,3 +52,7 @@ class Kind:
     def allows(self, sender: int, receiver: int) -> bool:
         route = "down" if sender == FUSION else "up" if receiver == FUSION else "across"
         return sender != receiver and self.route in (route, "any")
+
+
+def describe(rank: int) -> str:
+    return "the fusion rank (0)" if rank == FUSION else f"agent rank {rank}"

@@ -1,7 +1,9 @@
 """The ledger: every frame of a job, in the order in which each rank sent and received them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,3 +95,52 @@ class Ledger:
 
     def _sent(self) -> Iterator[tuple[int, Event]]:
         return ((rank, event) for rank, events in enumerate(self.events) for event in events if event.sent)
+
+
+class Totals:
+    """One party's bytes by phase, and those of alignment again. A stream keeps these and no events."""
+
+    def __init__(self) -> None:
+        self.sent, self.received = Counter[str](), Counter[str]()
+
+    def add(self, event: Event) -> None:
+        totals = self.sent if event.sent else self.received
+        totals[event.phase] += event.bytes
+        if event.kind.startswith(ALIGNMENT):
+            totals[ALIGNMENT] += event.bytes
+
+
+@dataclass
+class Budget:
+    """One party's account of its own frames in training. In a star, the fusion rank's are all of them."""
+
+    limit: int | None = None
+    spent: int = 0
+    reserved: int = 0  # for the session's own needs, and out of the protocol's reach
+    enforced: bool = False  # whether a frame that would pass the limit is refused
+
+    @property
+    def used(self) -> int:
+        return self.spent + self.reserved
+
+    @property
+    def left(self) -> float:
+        return math.inf if self.limit is None else self.limit - self.used
+
+    @contextmanager
+    def reserving(self, size: int) -> Iterator[None]:
+        """Inside, so many bytes fewer are left."""
+        self.reserved += size
+        try:
+            yield
+        finally:
+            self.reserved -= size
+
+    @contextmanager
+    def from_reserve(self) -> Iterator[None]:
+        """What is sent inside has been reserved for, so it is neither counted again nor refused."""
+        before, self.enforced = (self.spent, self.enforced), False
+        try:
+            yield
+        finally:
+            self.spent, self.enforced = before

@@ -6,11 +6,11 @@ Under a clock both pass through it, and it decides when a frame arrives and when
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Any, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,13 +28,63 @@ from colonnade.protocol.wire.codecs import (
     encode,
     parse_codec,
 )
-from colonnade.protocol.wire.kinds import FUSION, Kind
-from colonnade.protocol.wire.ledger import BUDGETED, RESERVED, RETRY, Event, kept_apart
-from colonnade.protocol.wire.waiting import Deadline, Timekeeper, Wait, describe
+from colonnade.protocol.wire.kinds import FUSION, Kind, describe
+from colonnade.protocol.wire.ledger import BUDGETED, RESERVED, RETRY, Budget, Event, Totals, kept_apart
 
 Post = Callable[[int, bytes], None]
 Tap = Callable[[tuple[int, ...], Kind, np.ndarray, np.ndarray | None], None]  # receivers, kind, values, rows
 _named_codec = cache(parse_codec)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A party's request for the next frame from `source`."""
+
+    rank: int
+    source: int
+    kind: str
+    round: int
+
+    def __await__(self) -> Generator["Wait", bytes, bytes]:
+        return (yield self)
+
+    def __str__(self) -> str:
+        waiter, source = describe(self.rank), describe(self.source)
+        return f"{waiter} waits for {self.kind!r} from {source} in round {self.round}"
+
+
+Start = Callable[[int, Post], Coroutine[Wait, bytes | None, Any]]  # rank and its post -> that rank's party
+
+
+class Deadline(NamedTuple):
+    time: float
+    patient: bool = False  # it is the run's patience, which does not run while healthy parties' frames travel
+
+
+class Timekeeper(Protocol):
+    """One party's end of the clock. Ranks are those of the whole job."""
+
+    now: float
+    patience: float | None
+
+    def send(self, event: Event, frame: bytes, most: float = ...) -> tuple[list[int], bool]:
+        """Returns the bytes of each retry, and whether it got through within `most` bytes in all."""
+
+    def sent(self) -> None:
+        """Called once the frame is counted. A party may crash here."""
+
+    async def take(
+        self, wait: Wait, sources: Sequence[int], deadline: Deadline | None, keep_late: bool = False
+    ) -> tuple[int, bytes] | None:
+        """The first frame from any of the sources. None if that is past the deadline, or never comes."""
+
+    def idle(self, seconds: float) -> None: ...
+
+    def work(self, values: int) -> None:
+        """Take the time of a fit to so many values."""
+
+    async def begin_round(self) -> None:
+        """An agent may be offline for it."""
 
 
 class ProtocolError(Exception):
@@ -49,7 +99,6 @@ class Terms:
     width: int = 1  # real values a row
     classes: int = 0
     codec: Codec = F32
-    budget: int | None = None
 
 
 @lru_cache(maxsize=16)  # in one process, every party asks for the same tree
@@ -68,6 +117,16 @@ def _tree(
     return parents, children
 
 
+class RowPolicy(Protocol):
+    """In a stream, it decides which frames of a row are sent, and what stands in for the others."""
+
+    def send(self, receivers: Sequence[int], kind: Kind, values: np.ndarray, codec: Codec) -> np.ndarray: ...
+
+    async def receive(
+        self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, deadline: Deadline | None
+    ) -> tuple[Kind, np.ndarray] | None: ...
+
+
 class Link:
     def __init__(
         self, rank: int, parties: int, post: Post, kinds: Iterable[Kind], holder: int | None = None
@@ -76,8 +135,9 @@ class Link:
         self.phase, self.round = "setup", 0
         self.terms = Terms()
         self.events: list[Event] = []
-        self.spent = 0  # of the budget, through this link: in a star, the fusion rank sees all that is spent
-        self.guarded = rank == FUSION  # whether a send that would pass the budget is refused
+        self.totals, self.budget = Totals(), Budget(enforced=rank == FUSION)
+        self.policy: RowPolicy | None = None  # a stream's, whose frames also have the short header
+        self.last_sample: np.ndarray | None = None  # for an audit of a message that does not name its rows
         self.tap: Tap | None = None  # is shown what this party sends, as it will arrive
         self.heard: list[bytes] | None = None  # if a list, it keeps the frames that arrive
         self.post, self.clock = post, cast(Timekeeper | None, None)
@@ -165,7 +225,7 @@ class Link:
     def size(self, kind: Kind, count: int, codec: str | Codec | None = None) -> int:
         """The longest that a frame of `count` rows, or of so many values in a form without rows, can be."""
         values = count * kind.row_width(self.terms.width) if kind.form in ("rows", "votes") else count
-        return frames.HEADER + self._codec(kind, codec).size(values)
+        return frames.HEADER + self.codec_for(kind, codec).size(values)
 
     def send(
         self,
@@ -180,10 +240,12 @@ class Link:
         `rows` says which training rows the values belong to, for error feedback and audits. It is not sent.
         """
         receivers = tuple(map(int, to)) if isinstance(to, Iterable) else (int(to),)
-        codec = self._codec(kind, codec)
+        codec = self.codec_for(kind, codec)
         given = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values, float)
-        self._check(receivers, kind, given)
-        array = self._shaped(kind, given.ravel())
+        if self.policy and receivers and self.phase == "predict":
+            return self.policy.send(receivers, kind, given, codec)
+        self.check(receivers, kind, given)
+        array = self.shaped(kind, given.ravel())
         feedback = (codec.feedback or kind.feedback) and kind.form == "rows" and self.terms.rows
         if feedback:
             if (kind.name, receivers) not in self._lost:
@@ -201,10 +263,10 @@ class Link:
             lost[where] = array - decoded.reshape(array.shape)
         if self.tap and receivers:
             self.tap(tuple(self.ranks[rank] for rank in receivers), kind, decoded.reshape(given.shape), rows)
-        frame = self._pack(kind, payload)
+        frame = self.pack(kind, payload)
         for receiver in receivers:
-            self._put(receiver, kind.name, array.size, frame)
-        return self._shaped(kind, decoded)
+            self.put(receiver, kind.name, array.size, frame)
+        return self.shaped(kind, decoded)
 
     async def receive(self, source: int, kind: Kind, codec: str | Codec | None = None) -> np.ndarray:
         """`codec` is needed only where the sender gave `send` one of the user's own."""
@@ -247,7 +309,7 @@ class Link:
         codec: str | Codec | None = None,
     ) -> tuple[int, np.ndarray] | None:
         """The earliest message from any of the sources, and its sender. The others' are still to receive."""
-        waits = [self._wait(source, kind.name) for source in sources]
+        waits = [self.wait(source, kind.name) for source in sources]
         if not waits:
             return None
         if self.clock is None:
@@ -258,7 +320,7 @@ class Link:
         if taken is None:
             return None
         source = self.ranks.index(taken[0])
-        return source, self._open(source, taken[1], [kind], codec)[1]
+        return source, self.open(source, taken[1], [kind], codec)[1]
 
     def deadline(self, seconds: float | Deadline | None = None) -> Deadline:
         """By default the run's patience. With none, a party waits while anything could still come."""
@@ -275,10 +337,10 @@ class Link:
         ends = self.ranks[self.rank], event.peer
         return event.phase in BUDGETED and not kept_apart(event.kind, ends, self.holder)
 
-    def _pack(self, kind: Kind, payload: frames.Payload) -> bytes:
-        return frames.pack(cast(int, self._number(kind)), payload)
+    def pack(self, kind: Kind, payload: frames.Payload) -> bytes:
+        return (frames.pack_short if self.policy else frames.pack)(cast(int, self._number(kind)), payload)
 
-    def _put(self, receiver: int, kind: str, values: int, frame: bytes, most: float = math.inf) -> bool:
+    def put(self, receiver: int, kind: str, values: int, frame: bytes, most: float = math.inf) -> bool:
         """Returns whether the frame got through in at most so many bytes, retries included."""
         event = Event(True, self.ranks[receiver], self.phase, self.round, kind, values, len(frame))
         self._count(event)
@@ -287,22 +349,18 @@ class Link:
             return True
         resent, arrives = self.clock.send(event, frame, most)
         for size in resent:
-            self.events.append(event._replace(kind=RETRY + kind, bytes=size))
+            self.record(event._replace(kind=RETRY + kind, bytes=size))
         self.clock.sent()
         return arrives
 
-    def read(self, source: int, frame: bytes, kinds: Sequence[Kind]) -> tuple[Kind, np.ndarray]:
-        """Decode and count a frame that came unasked."""
-        return self._open(source, frame, kinds, None)
-
-    def _wait(self, source: int, label: str) -> Wait:
+    def wait(self, source: int, label: str) -> Wait:
         if source == self.rank or not 0 <= source < self.parties:
             raise ProtocolError(f"{Wait(self.rank, int(source), label, self.round)}, who is no other party")
         return Wait(self.ranks[self.rank], self.ranks[source], label, self.round)
 
-    async def _take(self, source: int, label: str, deadline: Deadline | None = None) -> bytes | None:
+    async def take(self, source: int, label: str, deadline: Deadline | None = None) -> bytes | None:
         """The next frame, or None if it is past the deadline."""
-        wait = self._wait(source, label)
+        wait = self.wait(source, label)
         if self.clock is None:
             return await wait
         taken = await self.clock.take(wait, [wait.source], deadline)
@@ -311,25 +369,29 @@ class Link:
     async def _receive(
         self, source: int, kinds: Sequence[Kind], codec: str | Codec | None, deadline: Deadline | None = None
     ) -> tuple[Kind, np.ndarray] | None:
-        frame = await self._take(source, " or ".join(kind.name for kind in kinds), deadline)
-        return None if frame is None else self._open(source, frame, kinds, codec)
+        if self.policy and self.phase == "predict":
+            return await self.policy.receive(source, kinds, codec, deadline)
+        frame = await self.take(source, " or ".join(kind.name for kind in kinds), deadline)
+        return None if frame is None else self.open(source, frame, kinds, codec)
 
-    def _open(
-        self, source: int, frame: bytes, kinds: Sequence[Kind], codec: str | Codec | None
+    def open(
+        self, source: int, frame: bytes, kinds: Sequence[Kind], codec: str | Codec | None = None
     ) -> tuple[Kind, np.ndarray]:
+        """Decode and count a frame."""
         if self.heard is not None:
             self.heard.append(frame)
-        number, payload = frames.unpack(frame)
+        expected = (number for kind in kinds for number in self._numbers.get(kind.name, ()))
+        number, payload = frames.unpack_short(frame, expected) if self.policy else frames.unpack(frame)
         kind = self._kinds[number] if number < len(self._kinds) else None
         if kind is None or kind not in kinds:
-            wait = self._wait(source, " or ".join(kind.name for kind in kinds))
+            wait = self.wait(source, " or ".join(kind.name for kind in kinds))
             raise ProtocolError(f"{wait}, but got {kind.name if kind else number!r}")
-        values = decode(payload, self._codec(kind, codec))
+        values = decode(payload, self.codec_for(kind, codec))
         peer = self.ranks[source]
         self._count(Event(False, peer, self.phase, self.round, kind.name, values.size, len(frame)))
-        return kind, self._shaped(kind, values)
+        return kind, self.shaped(kind, values)
 
-    def _codec(self, kind: Kind, chosen: str | Codec | None) -> Codec:
+    def codec_for(self, kind: Kind, chosen: str | Codec | None) -> Codec:
         if chosen := chosen or kind.codec:
             return _named_codec(chosen) if isinstance(chosen, str) else chosen
         match kind.form:
@@ -343,12 +405,12 @@ class Link:
                 return Raw()
         return F64 if self.terms.codec == F64 else F32
 
-    def _shaped(self, kind: Kind, values: np.ndarray) -> np.ndarray:
+    def shaped(self, kind: Kind, values: np.ndarray) -> np.ndarray:
         if kind.form == "rows" or (kind.form == "votes" and kind.width):
             return values.reshape(-1, kind.row_width(self.terms.width))
         return values
 
-    def _check(self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray) -> None:
+    def check(self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray) -> None:
         sending = f"{describe(self.rank)} sends {kind.name!r}"
         if self._number(kind) is None:
             raise ProtocolError(f"{sending}, which is not among the protocol's `kinds`")
@@ -376,7 +438,10 @@ class Link:
                 self._kinds.append(kind)
 
     def _number(self, kind: Kind) -> int | None:
-        return next((at for at in self._numbers.get(kind.name, ()) if self._kinds[at] == kind), None)
+        for number in self._numbers.get(kind.name, ()):
+            if self._kinds[number] is kind or self._kinds[number] == kind:
+                return number
+        return None
 
     def _may_go(self, kind: Kind, receiver: int) -> bool:
         """What goes up may stop at any agent on its way, to be added to."""
@@ -390,12 +455,17 @@ class Link:
 
     def _count(self, event: Event) -> None:
         if self.charges(event):
-            self.spent += event.bytes
-            budget = self.terms.budget
+            self.budget.spent += event.bytes
             # Only sending is refused: a frame that has arrived is spent, and the job's end checks the total.
-            if event.sent and self.guarded and budget is not None and self.spent > budget:
+            if event.sent and self.budget.enforced and self.budget.left < 0:
                 raise InputError(
-                    f"the protocol needs at least {self.spent:,} bytes by round {self.round}, past the "
-                    f"budget of {budget:,}; raise --budget, or have the protocol size itself with `plan`"
+                    f"the protocol needs at least {self.budget.used:,} bytes by round {self.round}, past the "
+                    f"budget of {self.budget.limit:,}; raise --budget, or have the protocol size itself "
+                    "with `plan`"
                 )
-        self.events.append(event)
+        self.record(event)
+
+    def record(self, event: Event) -> None:
+        self.totals.add(event)
+        if self.policy is None:  # a stream's memory must not grow with its rows
+            self.events.append(event)

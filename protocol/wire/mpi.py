@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from colonnade.errors import ExpectedError, InputError, out_of_memory
-from colonnade.protocol.wire.in_process import Start
-from colonnade.protocol.wire.kinds import FUSION
-from colonnade.protocol.wire.link import ProtocolError, describe
+from colonnade.protocol.wire.kinds import FUSION, describe
+from colonnade.protocol.wire.link import ProtocolError, Start
 
 _FRAME, _STOP = 0, 1  # tags
 _DONE, _INTERRUPTED = b"", b"0"  # a stopping rank's word; any other is an exit status and a reason

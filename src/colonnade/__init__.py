@@ -8,13 +8,12 @@ starts without NumPy or scikit-learn.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from colonnade import moved
+from colonnade import migrations
 from colonnade.errors import InputError
 from colonnade.storable import stored_as
+from colonnade.version import __version__ as __version__
 
-__version__ = "0.3.0"
-
-moved.install()
+migrations.install()
 
 __all__ = [
     "FUSION",
@@ -51,35 +50,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "FUSION": "protocol.wire.kinds",
-    "Agent": "protocol.session.parties",
-    "Code": "protocol.session.answers.codes",
-    "Codebook": "protocol.session.answers.codes",
-    "Coding": "protocol.session.answers.codes",
-    "Grouped": "protocol.session.answers.codes",
-    "Consensus": "protocol.session.answers.consensus",
-    "Coded": "agents.coded",
-    "ColonnadeClassifier": "estimators.vertical",
-    "ColonnadeRegressor": "estimators.vertical",
-    "Codec": "protocol.wire.codecs",
-    "Combiner": "fusion.combiners",
-    "CrowdClassifier": "estimators.crowd",
-    "CrowdRegressor": "estimators.crowd",
-    "Fusion": "protocol.session.parties",
-    "Integers": "protocol.wire.codecs",
-    "Kind": "protocol.wire.kinds",
-    "Model": "agents.model",
-    "PredictingAgent": "protocol.session.prediction",
-    "PredictingFusion": "protocol.session.prediction",
-    "Protocol": "protocol.session.protocol",
-    "Rounded": "protocol.wire.codecs",
-    "Stepped": "protocol.wire.codecs",
-    "Verdict": "fusion.combiners",
-    "WeightedSum": "fusion.combiners",
-    "check_protocol": "experiments.run.conformance",
-    "open_run": "experiments.judge.python",
-    "run_study": "experiments.judge.python",
-    "save_run": "experiments.judge.python",
+    "agents.coded": "Coded",
+    "agents.model": "Model",
+    "estimators.crowd": "CrowdClassifier CrowdRegressor",
+    "estimators.vertical": "ColonnadeClassifier ColonnadeRegressor save_run",
+    "experiments.conformance": "check_protocol",
+    "experiments.predict.python": "open_run",
+    "experiments.sweep": "run_study",
+    "fusion.combiners": "Combiner Verdict WeightedSum",
+    "protocol.predict.usual": "Consensus",
+    "protocol.predict.exchange": "PredictingAgent PredictingFusion",
+    "protocol.session.parties": "Agent Fusion",
+    "protocol.session.protocol": "Protocol",
+    "protocol.wire": "FUSION Code Codebook Codec Coding Grouped Integers Kind Rounded Stepped",
 }
 
 if TYPE_CHECKING:
@@ -87,25 +70,36 @@ if TYPE_CHECKING:
     from colonnade.agents.coded import Coded
     from colonnade.agents.model import Model
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
-    from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor
-    from colonnade.experiments.judge.python import open_run, run_study, save_run
-    from colonnade.experiments.run.conformance import check_protocol
+    from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor, save_run
+    from colonnade.experiments.conformance import check_protocol
+    from colonnade.experiments.predict.python import open_run
+    from colonnade.experiments.sweep import run_study
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
-    from colonnade.protocol.session.answers.codes import Code, Codebook, Coding, Grouped
-    from colonnade.protocol.session.answers.consensus import Consensus
+    from colonnade.protocol.predict.exchange import PredictingAgent, PredictingFusion
+    from colonnade.protocol.predict.usual import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
-    from colonnade.protocol.session.prediction import PredictingAgent, PredictingFusion
     from colonnade.protocol.session.protocol import Protocol
-    from colonnade.protocol.wire.codecs import Codec, Integers, Rounded, Stepped
-    from colonnade.protocol.wire.kinds import FUSION, Kind
+    from colonnade.protocol.wire import (
+        FUSION,
+        Code,
+        Codebook,
+        Codec,
+        Coding,
+        Grouped,
+        Integers,
+        Kind,
+        Rounded,
+        Stepped,
+    )
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:
         if name == "fusion":
             return import_module("colonnade.fusion")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
-        return getattr(import_module(f"colonnade.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"colonnade.{home}"), name)
+        raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__", "fusion"]

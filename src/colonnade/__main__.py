@@ -34,7 +34,7 @@ def main() -> None:
 def _report(error: ExpectedError) -> int:
     """Under a launcher, the ranks agree on one message, and the fusion rank shows it."""
     from colonnade.experiments.run import launch
-    from colonnade.protocol.wire.mpi import Stopped
+    from colonnade.protocol.wire import Stopped
 
     if launch.launched_size():
         try:

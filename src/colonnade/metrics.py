@@ -1,11 +1,12 @@
-"""How good predictions are, by scikit-learn's functions. Classes are numbered from 0.
+"""How good predictions are. Each metric equals scikit-learn's, whose import would take longer than most jobs.
 
-With two classes the second is the positive one. With more, the metrics that need a positive class are the
-mean over the classes, each against the rest. A class that training never saw is -1, and has probability zero.
+Classes are numbered from 0. With two the second is the positive one. With more, the metrics that need a
+positive class are the mean over the classes, each against the rest. A class that training never saw is -1,
+and has probability zero.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from colonnade.errors import InputError
 from colonnade.plugins import suggestion
 
 _OF_DECISIONS = ("precision", "recall", "f1")
+_EPSILON = np.finfo(float).eps
 NAMES = {
     "regression": ("mse", "rmse", "mae", "r2"),
     "classification": (
@@ -40,6 +42,7 @@ TITLES = {
 }
 
 Metrics = dict[str, float | None]
+RARE = 0.5  # of an even share of the rows: with two classes, a quarter of them
 
 
 def check_metric(name: str, task: str | None = None) -> None:
@@ -73,35 +76,30 @@ def measure(
 
 
 def _of_values(name: str, outcomes: np.ndarray, predicted: np.ndarray) -> float:
-    if name == "mse":  # every round asks for this one, and importing scikit-learn takes seconds
-        return np.square(predicted - outcomes).mean()
-    if name == "r2" and not np.ptp(outcomes):  # there is no variance to explain
-        return np.nan
-    from sklearn import metrics
-
-    function = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error}
-    return function.get(name, metrics.r2_score)(outcomes, predicted)
+    if name == "mae":
+        return np.abs(predicted - outcomes).mean()
+    mse = np.square(predicted - outcomes).mean()
+    if name == "r2":
+        return 1 - mse / outcomes.var() if np.ptp(outcomes) else np.nan
+    return np.sqrt(mse) if name == "rmse" else mse
 
 
 def _of_classes(name: str, outcomes: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray) -> float:
+    classes = probabilities.shape[1]
     if name == "error":
         return np.mean(predicted != outcomes)
     if name in _OF_DECISIONS:
-        return _of_decisions(name, outcomes, predicted, probabilities.shape[1])
-    from sklearn import metrics
-
-    classes = probabilities.shape[1]
+        return _of_decisions(name, outcomes, predicted, classes)
     if name == "balanced_accuracy":
-        return metrics.balanced_accuracy_score(outcomes, predicted)
-    ranking = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score, "ks": _ks}
-    if function := ranking.get(name):
+        return np.mean([np.mean(predicted[outcomes == c] == c) for c in np.unique(outcomes)])
+    if name in SHARES:
         mixed = [c for c in range(classes == 2, classes) if 0 < np.sum(outcomes == c) < len(outcomes)]
-        return np.mean([function(outcomes == c, probabilities[:, c]) for c in mixed])
-    labels = np.arange(min(outcomes.min(), 0), classes)
-    shares = np.pad(probabilities, ((0, 0), (len(labels) - classes, 0))).clip(0, 1)
+        return float(np.mean([_of_ranking(name, outcomes == c, probabilities[:, c]) for c in mixed]))
+    shares = probabilities.clip(0, 1).astype(float)
+    own = np.where(outcomes < 0, 0, shares[np.arange(len(shares)), outcomes])  # of each row's true class
     if name == "log_loss":
-        return metrics.log_loss(outcomes, shares, labels=labels)
-    return metrics.brier_score_loss(outcomes, shares, labels=labels, scale_by_half=classes == 2)
+        return -np.log(own.clip(_EPSILON, 1 - _EPSILON)).mean()
+    return (np.square(shares).sum(axis=1) - 2 * own + 1).mean() / (2 if classes == 2 else 1)
 
 
 def _of_decisions(name: str, outcomes: np.ndarray, predicted: np.ndarray, classes: int) -> float:
@@ -117,9 +115,18 @@ def _of_decisions(name: str, outcomes: np.ndarray, predicted: np.ndarray, classe
     return np.nan_to_num(right / whole)[counted].mean()
 
 
-def _ks(positive: np.ndarray, scores: np.ndarray) -> float:
-    """Kolmogorov and Smirnov's statistic: the widest gap between the two classes' distributions of scores."""
-    from sklearn.metrics import roc_curve
+def _of_ranking(name: str, positive: np.ndarray, scores: np.ndarray) -> float:
+    """From the true and false positives at each threshold."""
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # of the runs of equal scores
+    true = positive[order].cumsum()[ends]
+    recall, false_rate = np.r_[0, true / true[-1]], np.r_[0, (ends + 1 - true) / (len(scores) - true[-1])]
+    if name == "auc":
+        return float(np.trapezoid(recall, false_rate))
+    if name == "ks":
+        return np.abs(recall - false_rate).max()
+    return np.diff(recall) @ (true / (ends + 1))
 
-    false, true, _ = roc_curve(positive, scores)
-    return np.abs(true - false).max()
+
+def has_rare_class(shares: Sequence[float] | None) -> bool:
+    return bool(shares and min(shares) < RARE / len(shares))

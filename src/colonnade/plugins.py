@@ -28,6 +28,11 @@ def load_class(reference: str) -> type:
     return found
 
 
+def class_name(kind: type) -> str:
+    """The name that `load_class` finds it by."""
+    return f"{kind.__module__}:{kind.__name__}"
+
+
 def source_files(kind: type) -> list[Path]:
     """The class's own file, and then those of the user's modules beside it that it imports, at any depth."""
     own = Path(inspect.getfile(kind))

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from colonnade.agents.columns import Encoder
+from colonnade.migrations.models import upgraded_agent
+from colonnade.protocol.predict.parts import AgentPart
 
 NEW = pd.DataFrame({"size": [np.nan, 1, np.nan], "colour": [None, None, "red"], "unused": np.nan})
 
@@ -25,7 +27,8 @@ def test_an_empty_row_is_absent_unless_training_had_one(sizes, colours, answers,
     assert encoder.rows(NEW).present.tolist() == [answers, True, True]
     assert encoder.rows(NEW, np.array([True, False, True])).present.tolist() == [answers, False, True]
     assert encoder.row([None] * 3).present.tolist() == [answers]
-    assert replace(encoder, saw_empty_rows=None).rows(NEW).present.tolist() == [older_answers, True, True]
+    older = upgraded_agent(AgentPart(replace(encoder, saw_empty_rows=None), None))
+    assert older.encoder.rows(NEW).present.tolist() == [older_answers, True, True]
 
 
 def test_a_wild_cell_is_tamed_and_no_other_is_touched():

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from colonnade.agents.partitions import parse_partition, share_out
 from colonnade.errors import InputError
+from colonnade.experiments.study.partitions import parse_partition, share_out
 
 
 def clustered(columns, clusters, rows=300):

@@ -7,7 +7,7 @@ import pytest
 from samples import STUDY, houses, write_parties
 
 from colonnade.agents.learners import learner
-from colonnade.protocol import registry
+from colonnade.protocol.session import registry
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 

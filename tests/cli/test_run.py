@@ -14,7 +14,7 @@ from samples import houses, predictions, rows_of
 from colonnade.errors import InputError
 from colonnade.experiments.run import launch
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.protocol import registry
+from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import Job
 
 TABLE = ("houses.csv", "--target", "price", "--id", "id")
@@ -119,13 +119,13 @@ def test_every_named_learner_is_stored_and_opened_without_trust(inline, learner)
 
 
 def test_test_labels_and_monitoring_shape_no_model(inline):
-    from colonnade.experiments.data.sources import Sources
+    from colonnade.experiments.data.dataset import Dataset
     from colonnade.experiments.study.schema import open_study
 
     flags = (*HOUSES, "--alpha", 2, "--rounds", 2, "--combiner", "crowd", "--json")
     first = inline("run", *flags, "--out", "first")
     quiet = inline("run", *flags, "--no-monitor", "--out", "quiet")
-    labels = Sources(open_study("first/study.toml")).labels
+    labels = Dataset(open_study("first/study.toml")).labels
     frame = houses()
     frame.loc[labels.rows[labels.split(np.ones(200, bool), 0.2, 0).test], "price"] = 1e6
     frame.to_csv("houses.csv", index=False)

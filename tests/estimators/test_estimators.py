@@ -201,7 +201,7 @@ def test_column_groups_by_count_name_or_position():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"agents": 5}, "each of 4 feature"),
+        ({"agents": 5}, r"more agents \(5\) than feature columns \(4\)"),
         ({"agents": [["agee"]]}, "did you mean 'age'"),
         ({"agents": [[4]]}, "no position"),
         ({"agents": ["age", "town"]}, "a list of columns for each agent"),

@@ -100,8 +100,8 @@ def test_ids_may_be_a_column_and_are_not_overlooked():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda shop: pd.concat([shop, shop[:1]]), "shop has the ID .* twice"),
-        (lambda shop: shop.set_axis(shop.index + "x"), "no IDs are common"),
+        (lambda shop: pd.concat([shop, shop[:1]]), "shop: the ID column 'id' has 1 repeated ID"),
+        (lambda shop: shop.set_axis(shop.index + "x"), "no IDs in common: shop"),
         (lambda shop: shop[[]], "shop has no columns"),
         (lambda shop: shop.to_numpy(), "a DataFrame under each party's name"),
     ],

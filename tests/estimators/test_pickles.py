@@ -3,12 +3,16 @@
 import gzip
 import json
 import pickle
+from importlib import import_module
 
 import pandas as pd
 import pytest
 import sklearn
 from conftest import TESTS
 from sklearn.base import clone, is_classifier
+
+from colonnade.estimators.vertical import ColonnadeRegressor, save_run
+from colonnade.experiments.predict.python import open_run
 
 STORED = TESTS / "stored"
 EXPECTED = {
@@ -37,3 +41,25 @@ def test_it_loads_predicts_clones_and_fits_again(folder, name):
         model.set_params(learner="linear")  # which is quicker
     if "synthetic" not in name and folder == "format-1-pickles":
         assert model.fit(X, y).score(X, y) > 0.5
+
+
+def test_every_class_that_a_release_could_store_is_found():
+    for module, *names in map(str.split, (STORED / "classes.txt").read_text().splitlines()):
+        assert all(isinstance(getattr(import_module(module), name), type) for name in names), module
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("format-[23]-pickles/*.gz")), ids=lambda path: path.name)
+def test_it_is_pickled_and_saved_anew_and_answers_alike(path, tmp_path):
+    model = pickle.loads(gzip.decompress(path.read_bytes()))
+    X = pd.read_csv(STORED / "format-1-pickles" / "rows.csv")[["age", "income", "town"]]
+    X.loc[0, "town"] = X["town"][1].upper()  # which those releases took for another category
+    said = model.predict(X).tolist()
+    save_run(model, tmp_path / "run")
+    assert open_run(tmp_path / "run").predict(X)["prediction"].tolist() == said
+    assert pickle.loads(pickle.dumps(model)).predict(X).tolist() == said
+
+
+def test_a_new_pickle_names_one_class_of_ours():
+    rows = pd.read_csv(STORED / "format-1-pickles" / "rows.csv")
+    model = ColonnadeRegressor(protocol="frugal").fit(rows[["age", "income", "town"]], rows["y"])
+    assert pickle.dumps(model).count(b"colonnade.") == 1

@@ -17,11 +17,11 @@ from samples import rows_of, write_parties
 
 import colonnade
 from colonnade import Agent, Fusion, PredictingAgent, PredictingFusion, check_protocol, scores
-from colonnade.experiments.run.predicting import predict
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.predict.batch import predict
+from colonnade.experiments.run.training import train
 from colonnade.experiments.store.staging import Staging
 from colonnade.fusion import stack
-from colonnade.protocol.registry import NAMES, make_protocol
+from colonnade.protocol.session.registry import NAMES, make_protocol
 
 EXAMPLES = ("auction:Auction", "oneshot:OneShot")
 PROMISED = set(
@@ -51,7 +51,7 @@ def test_protocols_import_only_what_is_public():
     """Beside each other, the arithmetic in `fusion`, and the table of old paths for stored models."""
     public = {"colonnade": colonnade, "colonnade.scores": scores, "colonnade.fusion.stack": stack}
     own = [f"colonnade.protocol.{name}" for name in (*FOLDERS, "balance")]
-    allowed = (*own, "colonnade.fusion", "colonnade.moved")
+    allowed = (*own, "colonnade.fusion", "colonnade.migrations.former_class")
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module in public:
@@ -63,8 +63,8 @@ def test_protocols_import_only_what_is_public():
 
 def test_me_has_no_public_name_that_the_manual_lacks():
     names = {name for kind in (Agent, Fusion, PredictingAgent, PredictingFusion) for name in dir(kind)}
-    for module in ("parties", "prediction"):
-        names |= set(re.findall(r"self\.(\w+)", (ROOT / f"protocol/session/{module}.py").read_text()))
+    for module in ("session/parties", "predict/exchange"):
+        names |= set(re.findall(r"self\.(\w+)", (ROOT / f"protocol/{module}.py").read_text()))
     assert {name for name in names if not name.startswith("_")} <= PROMISED
 
 
@@ -118,7 +118,7 @@ def test_ranks_agree_with_one_process_and_with_mpis_own_count(labels_at, tmp_pat
 
         with monkeypatch.context() as patch, pytest.raises(Cut):
             patch.setattr(Staging, "finish", cut)
-            run_study(study_of(settings), Path("mpi" if labels_at else "local", name))
+            train(study_of(settings), Path("mpi" if labels_at else "local", name))
     _, seen = on_ranks("train")
     counted = Counter()
     for name in cases:

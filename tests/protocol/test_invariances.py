@@ -8,12 +8,12 @@ from colonnade.agents.fences import Fences
 from colonnade.agents.learners import lightgbm_settings
 from colonnade.agents.learners.learner import Learner
 from colonnade.agents.learners.lightgbm_library import Booster
+from colonnade.experiments.conformance.invariances import INVARIANCES
+from colonnade.experiments.conformance.trial import Trial
 from colonnade.experiments.data.labels import Labels
-from colonnade.experiments.run.conformance import INVARIANCES
-from colonnade.experiments.run.conformance.trial import ProtocolTrial
-from colonnade.protocol.registry import NAMES, make_protocol
+from colonnade.protocol.predict import exchange
 from colonnade.protocol.rivals.averaging import Averaging
-from colonnade.protocol.session import prediction
+from colonnade.protocol.session.registry import NAMES, make_protocol
 
 BRIEF = {"splitnet": {"rounds": 6, "local_steps": 5}, "trees": {"rounds": 8, "depth": 3}}
 
@@ -27,7 +27,7 @@ def cases():
 
 def faults(name, classes, seed=0, only=INVARIANCES):
     protocol = make_protocol(name, BRIEF.get(name, {"rounds": 3}))
-    trial = ProtocolTrial(protocol, Learner("linear"), 300, classes, seed)
+    trial = Trial(protocol, Learner("linear"), 300, classes, seed)
     return list(trial.faults({check: INVARIANCES[check] for check in only}))
 
 
@@ -61,14 +61,14 @@ def stopping_at_a_splitless_tree(patch):
 
 def waiting_for_absent_agents(patch):
     """Among many agents, the two halves disagree on who answers."""
-    chosen = prediction.chosen
+    chosen = exchange.chosen
 
     def asked(combiner, has):
         if has.shape[1] > 10 and not has.all():
             return np.ones_like(has)
         return chosen(combiner, has)
 
-    patch.setattr(prediction, "chosen", asked)
+    patch.setattr(exchange, "chosen", asked)
 
 
 def keeping_weightless_rows(patch):

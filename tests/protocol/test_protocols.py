@@ -7,7 +7,7 @@ import pytest
 from jobs import problem, training
 
 from colonnade.errors import InputError
-from colonnade.protocol.registry import NAMES, make_protocol, parse_budget
+from colonnade.protocol.session.registry import NAMES, make_protocol, parse_budget
 
 TALKERS = [
     ("stacking", {}),
@@ -37,7 +37,7 @@ def test_it_learns_whatever_is_monitored_or_absent(name, settings, classes):
     assert training(watched) == training(plain) and len(watched.result.curve) == plain.result.rounds
     np.testing.assert_array_equal(data.scores(watched), data.scores(plain))
 
-    scale, known = plain.result.scale, data.outcomes[data.rows :]
+    scale, known = plain.result.part.scale, data.outcomes[data.rows :]
     for absent in range(3):
         assert scale.error(scale.decode(data.scores(plain, [absent])), known) < 0.9 * data.guess
     np.testing.assert_allclose(data.scores(plain, range(3)), np.tile(scale.prior, (400, 1)))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from colonnade import ColonnadeClassifier, ColonnadeRegressor, open_run, save_run
-from colonnade.protocol.registry import NAMES, make_protocol
+from colonnade.protocol.session.registry import NAMES, make_protocol
 
 TRAINING, LATER, MOST_HARM = 600, 150, 1.02
 BRIEF = {"splitnet": {"rounds": 6, "local_steps": 5}, "trees": {"rounds": 8, "depth": 3}}

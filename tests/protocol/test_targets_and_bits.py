@@ -7,7 +7,7 @@ from sklearn.linear_model import GammaRegressor, LinearRegression, PoissonRegres
 from sklearn.metrics import roc_auc_score
 
 from colonnade import InputError
-from colonnade.protocol.registry import NAMES, protocol_class
+from colonnade.protocol.session.registry import NAMES, protocol_class
 
 REGRESSING = [name for name in NAMES if "regression" in protocol_class(name).tasks]
 

@@ -13,13 +13,14 @@ from sweeping import DATA, study
 
 from colonnade import ColonnadeClassifier, ColonnadeRegressor, InputError
 from colonnade.cli import app
-from colonnade.experiments.run.job import sealed_job
-from colonnade.experiments.study.resolve import resolve, settings_identity
+from colonnade.experiments.run.training import Training, load
+from colonnade.experiments.study.job import job_of, settings_identity
+from colonnade.experiments.study.resolve import resolve
 from colonnade.experiments.study.schema import load_study
 from colonnade.experiments.sweep.plan import make_plan
 from colonnade.protocol.session.job import Job
-from colonnade.settings import SETTINGS, Study
-from colonnade.settings.job import job_of
+from colonnade.settings.declared import SETTINGS
+from colonnade.settings.study import Study
 
 pytestmark = pytest.mark.usefixtures("inline")  # for its working folder
 
@@ -76,7 +77,7 @@ def test_a_number_reaches_the_identity_and_the_job(setting):
 def test_the_network_reaches_the_job():
     Path("e.csv").write_text(EDGES.format(""))
     keys = 'graph = "e.csv"\nfault = ["loss:0.1", "stuck:agent2"]\nedge_metres = 30\nradio_nj = 20'
-    job = sealed_job(resolve(loaded(f"[run]\n{keys}")), "")
+    job = Training(load(loaded(f"[run]\n{keys}"))).job
     assert job.network.graph.metres == {(0, 1): 10, (1, 2): 30}
     assert (job.network.loss, job.network.radio.electronics) == (0.1, 20e-9)
     assert [fault.kind for fault in job.sensor_faults] == ["stuck"]
@@ -96,9 +97,7 @@ def test_a_protocol_keeps_a_setting_that_has_the_name_of_ours(monkeypatch, inlin
     assert loaded('[protocol]\nname = "trees"\npatience = 3').protocol["patience"] == 3
     assert loaded('[protocol]\npatience = 3\n[[sweep.method]]\nprotocol = "trees"').run.patience is None
     seen = []
-    monkeypatch.setattr(
-        "colonnade.experiments.run.training.run_study", lambda got, *_, **__: seen.append(got)
-    )
+    monkeypatch.setattr("colonnade.experiments.run.training.train", lambda got, *_, **__: seen.append(got))
     inline("run", "friedman1", "--protocol", "trees", "--patience", 60, "--set", "patience=3")
     assert (seen[0].run.patience, seen[0].protocol["patience"]) == (60, 3)
     plan = make_plan(study('patience = [3, 4]\n"run.patience" = ["none", 60]', 'name = "trees"'))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from colonnade.settings import SETTINGS, AgentSpec
+from colonnade.settings.declared import SETTINGS, AgentSpec
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 TABLE = re.compile(r"(?<=<!-- settings -->\n).*(?=<!-- end -->)", re.DOTALL)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from colonnade import __version__
 from colonnade.cli import benchmark, contributions, doctor, predict, report, reproduce, run, split, sweep
 from colonnade.cli.command import Command
 from colonnade.errors import InputError
+from colonnade.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (

@@ -34,7 +34,7 @@ def benchmark(
     from colonnade.cli.terminal import aligned, printable
     from colonnade.experiments.benchmark import run_benchmark
     from colonnade.experiments.run import launch
-    from colonnade.experiments.sweep import Tally
+    from colonnade.experiments.sweep.tally import Tally
 
     if launch.launched_size():
         raise InputError("the benchmark starts its own workers, so start it plainly and not under a launcher")

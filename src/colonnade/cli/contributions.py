@@ -25,7 +25,7 @@ def contributions(
     """Say what each agent is worth, by training again on subsets of the agents."""
     from colonnade.cli import display, worth
     from colonnade.cli.terminal import show_notes
-    from colonnade.experiments.judge.contributions import contributions
+    from colonnade.experiments.contributions import contributions
     from colonnade.experiments.run import launch
 
     if study.run.transport != "local" and (launch.launched_size() or 1) > 1:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from colonnade import __version__
+from colonnade.version import __version__
 
 if TYPE_CHECKING:
-    from colonnade.protocol.wire.link import Post
+    from colonnade.protocol.wire import Post
 
 PATIENCE = 60  # seconds
 ADVICE = """
@@ -72,8 +72,7 @@ def _exchange() -> str | None:
     """The fusion rank sends a short and a long frame to every other rank, and each sends them back."""
     from colonnade.errors import ExpectedError
     from colonnade.experiments.run import launch
-    from colonnade.protocol.wire.kinds import FUSION, Kind
-    from colonnade.protocol.wire.link import Link
+    from colonnade.protocol.wire import FUSION, Kind, Link
 
     world, echo = launch.world(), Kind("echo", "any", "bytes")
 

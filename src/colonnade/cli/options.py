@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from colonnade.settings import READING, SETTINGS
-from colonnade.settings.setting import Setting, names
+from colonnade.settings import READING, SETTINGS, Setting, names
 
 Command = Callable[..., Any]
 

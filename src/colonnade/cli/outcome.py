@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.cli.terminal import aligned, number, printable
-from colonnade.experiments.judge.rarity import has_rare_class
 from colonnade.experiments.run.network import duration
 from colonnade.experiments.run.views import chief_views
-from colonnade.metrics import HIGHER_IS_BETTER, NAMES, TITLES
+from colonnade.metrics import HIGHER_IS_BETTER, NAMES, TITLES, has_rare_class
 
 Summary = dict[str, Any]
 

@@ -13,8 +13,8 @@ from colonnade.cli import options
 from colonnade.errors import InputError
 
 if TYPE_CHECKING:
-    from colonnade.experiments.run.request import Request
-    from colonnade.protocol.wire.mpi import World
+    from colonnade.experiments.predict.request import Request
+    from colonnade.protocol.wire import World
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Files = Annotated[
@@ -92,8 +92,9 @@ def predict(
 ) -> int:
     """Predict new rows with a run's model."""
     from colonnade.cli.terminal import show_notes
-    from colonnade.experiments.run import listeners, predicting, streaming
-    from colonnade.experiments.run.request import STANDARD
+    from colonnade.experiments.predict import batch, outputs
+    from colonnade.experiments.predict.request import STANDARD
+    from colonnade.experiments.predict.stream import stream as answer_stream
 
     if not (out or stream):
         raise InputError("name the file for the predictions with --out FILE.csv")
@@ -102,10 +103,10 @@ def predict(
 
     def work(world: "World | None", deadline: float) -> dict[str, Any] | None:
         if not stream:
-            answers = predicting.predict(request, world, deadline)
+            answers = batch.predict(request, world, deadline)
             return answers.facts if answers else None
         with ExitStack() as files:
-            return streaming.stream(request, world, deadline, listeners.Writer(out or stdout, files, _note))
+            return answer_stream(request, world, deadline, outputs.CsvOutput(out or stdout, files, _note))
 
     if isinstance(facts := _on_ranks(context, request, transport, deadline, work), int):
         return facts
@@ -146,8 +147,7 @@ def evaluate(
 ) -> int:
     """Score a run's model on new labelled rows, with 95% intervals."""
     from colonnade.cli.terminal import show_notes
-    from colonnade.experiments.judge import evaluation
-    from colonnade.experiments.run import predicting
+    from colonnade.experiments.predict import batch, evaluation
 
     if window and not stream:
         raise InputError("--window goes with --stream, whose rows have an order")
@@ -157,7 +157,7 @@ def evaluate(
     def work(world: "World | None", deadline: float) -> dict[str, Any] | None:
         if stream:
             return evaluation.evaluate_stream(request, world, deadline, labels, window, _note)
-        answers = predicting.predict(request, world, deadline)
+        answers = batch.predict(request, world, deadline)
         return evaluation.evaluate(request, answers, labels) if answers else None
 
     if isinstance(found := _on_ranks(context, request, transport, deadline, work), int):
@@ -169,16 +169,16 @@ def evaluate(
 
 def _request(flags: dict[str, Any], out: Path | None) -> "Request":
     """From the flags that both commands have."""
-    from colonnade.experiments.data.tables.options import addressed
-    from colonnade.experiments.run.request import Request
+    from colonnade.experiments.predict.request import Request
+    from colonnade.experiments.store.folder import RunFolder
+    from colonnade.experiments.tables import addressed
 
     same = ("ids", "read", "align", "many", "threshold", "monitor", "conditions", "silence")
     return Request(
-        flags["run"],
+        RunFolder(flags["run"], flags["trust"] or ()),
         flags["data"],
         out,
         flags["without"] or (),
-        trust=flags["trust"] or (),
         own_read=[addressed(text) for text in flags["own_read"] or ()],
         **{name: flags[name] for name in same},
     )
@@ -192,18 +192,17 @@ def _on_ranks(
     work: "Callable[[World | None, float], dict[str, Any] | None]",
 ) -> dict[str, Any] | int:
     """The fusion rank gets the work's result. An agent, or a process that launched the ranks, its status."""
+    from colonnade.experiments.predict.feeds import input_for_ranks
     from colonnade.experiments.run import launch
-    from colonnade.experiments.run.feeds import input_for_ranks
-    from colonnade.experiments.store.folder import RunFolder
     from colonnade.settings import Run
 
     if deadline is not None and not deadline > 0:
         raise InputError(f"--deadline must be above 0, not {deadline:g}")
     on_ranks = launch.choose(transport)
     world = launch.world() if launch.launched_size() else None
-    names = [] if world else [agent["name"] for agent in RunFolder(request.run).summary["agents"]]
+    names = [] if world else request.run.names
     if on_ranks and not world:
-        request.assign(names)
+        request.assign()
         with input_for_ranks(request) as environment:
             return launch.relaunch(len(names) + 1, context.obj, environment)
     launch.share_threads(world.size if world else len(names) + 1)

@@ -43,15 +43,13 @@ def run(
 
     from colonnade.cli import display, outcome
     from colonnade.cli.terminal import show_notes
-    from colonnade.experiments.run.training import run_study
+    from colonnade.experiments.run.training import train
 
     launch.share_threads(ranks)
     if not (world and world.rank):
         display.note_ignored_sweep(study)
     with display.Watcher() as watcher, redirect_stdout(sys.stderr):
-        result = run_study(
-            study, out, world, resume=resume, overwrite=overwrite, check=check, observer=watcher
-        )
+        result = train(study, out, world, resume=resume, overwrite=overwrite, check=check, observer=watcher)
     if result is None:
         return 0
     late = [note for note in result["notes"] if note not in watcher.told]

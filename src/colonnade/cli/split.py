@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from colonnade.cli import options
-from colonnade.settings.study import qualified
+from colonnade.settings import qualified
 
 
 @options.reads_tables

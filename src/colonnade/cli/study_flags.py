@@ -11,9 +11,7 @@ from typer import Argument, Option
 from colonnade.cli import options
 from colonnade.cli.command import the_one
 from colonnade.errors import InputError
-from colonnade.settings import SETTINGS, Study
-from colonnade.settings.setting import literal
-from colonnade.settings.study import claims, qualified
+from colonnade.settings import SETTINGS, Study, claims, literal, qualified
 
 _DATA = Annotated[str, Argument(metavar="DATA", help="A table, a study file, or a name such as friedman1.")]
 _SET = Annotated[

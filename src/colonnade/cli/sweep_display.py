@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from colonnade.cli.terminal import Barred, printable, progress_bar
-from colonnade.experiments.sweep import SweepObserver, Tally
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import PlannedRun
 from colonnade.experiments.sweep.results import cost_of
+from colonnade.experiments.sweep.tally import SweepObserver, Tally
 
 if TYPE_CHECKING:
     from colonnade.experiments.sweep.slurm import Script

@@ -5,7 +5,7 @@ from typing import Any
 
 from colonnade.cli.display import Watcher
 from colonnade.cli.terminal import aligned, printable
-from colonnade.experiments.judge.contributions import Follower
+from colonnade.experiments.contributions import Follower
 from colonnade.metrics import TITLES
 
 

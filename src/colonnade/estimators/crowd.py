@@ -15,8 +15,7 @@ from colonnade.agents.folds import Splits, cross_fit, splits_of
 from colonnade.agents.learners.learner import seeded
 from colonnade.errors import InputError
 from colonnade.estimators import machines
-from colonnade.estimators.base import TableEstimator, favouring
-from colonnade.estimators.inputs import read_classes, read_seed, read_values
+from colonnade.estimators.base import TableEstimator, favouring, read_classes, read_seed, read_values
 from colonnade.estimators.machines import Values, Votes
 from colonnade.fusion.crowd import widening
 from colonnade.fusion.crowd.cells import Answer, Cells

@@ -1,17 +1,230 @@
-"""The regressor and the classifier whose columns are spread across agents."""
+"""The regressor and the classifier: a run behind `fit` and `predict`, whose tables are DataFrames."""
 
-from typing import Any, Self
+import inspect
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
+from msgspec import structs
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from colonnade.errors import InputError
-from colonnade.estimators.across import VerticalEstimator, Without
-from colonnade.estimators.base import favouring
-from colonnade.estimators.parties import are_parties, beside
+from colonnade.estimators.base import TableEstimator, as_vector, check_finite, favouring
+from colonnade.estimators.frames import (
+    are_parties,
+    by_id,
+    keyed_parties,
+    labelled_ids,
+    of_one_table,
+    of_parties,
+    one_table,
+    places_among,
+)
+from colonnade.estimators.parameters import (
+    PARAMETERS,
+    checked,
+    in_python,
+    learners_of,
+    naming_parameters,
+    protocol_of,
+    study_of,
+)
+from colonnade.experiments.predict.batch import Answers
+from colonnade.experiments.predict.python import answer_frames, as_given, request_for
+from colonnade.experiments.run.summary import Finished
+from colonnade.experiments.run.training import Training, load
+from colonnade.experiments.store.memory import RunInMemory
+from colonnade.experiments.tables import key_columns
 from colonnade.metrics import HIGHER_IS_BETTER, measure
+from colonnade.migrations.pickles import upgraded_estimator
+from colonnade.plugins import class_name
+from colonnade.protocol.network.faults import OF_SENSORS
+from colonnade.protocol.session import registry
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.wire import FUSION, Event, Ledger, drive
+from colonnade.settings import Study, key_name
+
+Without = str | Collection[str]
+BESIDE_LABELS = ("sample_weight", "groups")
+# Notes that only repeat what the parameters say.
+_ON_PARAMETERS = re.compile(
+    r"^(the protocol|--align ids|labels are randomized)|reduced to|a weight of 0|holds durations"
+)
+
+
+def _with_declared(signature: inspect.Signature) -> inspect.Signature:
+    """With `**declared` spelt out, since scikit-learn finds the parameters in the signature."""
+    declared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=setting.default)
+        for name, setting in PARAMETERS.items()
+    ]
+    return signature.replace(parameters=[*list(signature.parameters.values())[:-1], *declared])
+
+
+class VerticalEstimator(TableEstimator):
+    __metadata_request__fit: ClassVar = dict.fromkeys(BESIDE_LABELS)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, parameter: str) -> Any: ...
+
+    def __init__(
+        self,
+        agents: int | Sequence[Sequence[str | int]] | Mapping[str, Sequence[str | int]] | None = None,
+        learner: Any = None,
+        *,
+        protocol: str | Protocol | type[Protocol] | None = None,
+        settings: dict[str, Any] | None = None,
+        random_state: Any = 0,
+        **declared: Any,
+    ) -> None:
+        self.agents = agents
+        self.learner = learner
+        self.protocol = protocol
+        self.settings = settings
+        self.random_state = random_state
+        for name, setting in PARAMETERS.items():
+            setattr(self, name, declared.pop(name, setting.default))
+        if declared:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(declared)!r}")
+
+    __init__.__signature__ = _with_declared(inspect.signature(__init__))  # type: ignore[attr-defined]
+
+    def _members(self) -> list[tuple[str, Any]]:
+        if isinstance(self.learner, Mapping):
+            return list(self.learner.items())
+        listed = self.learner if isinstance(self.learner, list | tuple) else []
+        return [(f"agent{rank}", learner) for rank, learner in enumerate(listed, 1)]
+
+    def _relist(self, members: list[tuple[str, Any]]) -> None:
+        self.learner = dict(members) if isinstance(self.learner, Mapping) else [item for _, item in members]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_run" in state:
+            events = [list(map(tuple, own)) for own in self.ledger_.events]
+            state |= {"_run": self._run.packed(), "ledger_": (events, self.ledger_.holder)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_run" in state:
+            events, holder = state["ledger_"]
+            ledger = Ledger([list(map(Event._make, own)) for own in events], holder)
+            state = state | {"_run": RunInMemory.unpacked(state["_run"]), "ledger_": ledger}
+        super().__setstate__(upgraded_estimator(state) if "_trained" in state else state)
+
+    def _train(self, X: Any, y: Any, beside: dict[str, Any]) -> np.ndarray:
+        """Returns the classes, of which regression has none."""
+        if unknown := set(beside) - set(BESIDE_LABELS):
+            raise TypeError(f"fit() takes {' and '.join(BESIDE_LABELS)}, not {min(unknown)!r}")
+        beside = {name: values for name, values in beside.items() if values is not None}
+        with naming_parameters():
+            study, edges = study_of(self)
+            tables = (of_parties if are_parties(X) else of_one_table)(self, study, X, y, beside)
+            training = self._training(tables.study, tables.frames | edges)
+            run: Finished = drive(training.party, training.agents + 1, None)
+        classes = tables.classes[list(map(int, run.split.classes))]
+        run = replace(run, split=replace(run.split, classes=list(map(str, classes))))
+        summary, result = run.summary(), run.result
+        model: list[Any] = [(result.part, {}), *(part for _, part in sorted(training.model.items()))]
+        self._run = RunInMemory(run.study, summary, run.files(), model)
+
+        self.agent_names_ = self._run.names
+        self.agents_ = self._positions(
+            tables.features, [list(agent["columns"]) for agent in summary["agents"]]
+        )
+        self.ledger_, self.status_, self.rounds_ = result.ledger, result.status, result.rounds
+        self.weights_ = np.array(result.facts["weights"]) if "weights" in result.facts else None
+        self.exposure_, self.lost_ = summary["exposure"], summary["lost"]
+        self.network_ = result.usage and result.usage.summary(self.agent_names_)
+        _warn(note for note in summary["notes"] if not _ON_PARAMETERS.search(note))
+        return classes
+
+    def _training(self, study: Study, frames: dict[str, pd.DataFrame]) -> Training:
+        """A study can only name its learners and protocol, so the objects are put in afterwards."""
+        protocol = protocol_of(self, str(study.data.task))
+        dataset = load(study.override({"learner": "linear"}), frames=frames)
+        study = dataset.study
+        learners = learners_of(self.learner, [str(agent.name) for agent in study.agent])
+        names = (
+            own.source if isinstance(own.source, str) else class_name(type(own.source)) for own in learners
+        )
+        agents = tuple(
+            structs.replace(agent, learner=name) for agent, name in zip(study.agent, names, strict=True)
+        )
+        section = study.protocol | {"name": registry.name_of(protocol)}
+        training = Training(dataset.for_study(structs.replace(study, agent=agents, protocol=section)))
+        training.learners, training.job = learners, replace(training.job, protocol=protocol)
+        return training
+
+    def _positions(self, features: list[str], columns: list[list[str]]) -> list[list[int]]:
+        """Of each agent's columns. Parties' stand side by side, under titles that tell them apart."""
+        if features:
+            places = {name: at for at, name in enumerate(features)}
+            return [[places[name] for name in own] for own in columns]
+        counts = Counter(name for own in columns for name in own)
+        pairs = [(party, name) for party, own in zip(self.agent_names_, columns, strict=True) for name in own]
+        self.feature_names_in_ = np.array(
+            [f"{party}.{name}" if counts[name] > 1 else name for party, name in pairs], object
+        )
+        self.n_features_in_ = len(pairs)
+        return [[at for at, pair in enumerate(pairs) if pair[0] == party] for party in self.agent_names_]
+
+    def _ask(self, X: Any, without: Without) -> tuple[Answers, pd.Index | None]:
+        """The answers and, where each party gave a frame, the IDs that they are for."""
+        check_is_fitted(self)
+        run, key = self._run, self._key
+        with naming_parameters():
+            frames = keyed_parties(self, X, key) if are_parties(X) else self._new_table(X, without)
+            for frame in frames.values() if isinstance(frames, Mapping) else [frames]:
+                check_finite(frame)
+            # The network was that of training, so only the sensors' faults act here.
+            faults = [
+                fault
+                for fault in checked("fault", self.fault)
+                if fault.strip().lower().startswith(OF_SENSORS)
+            ]
+            conditions = {
+                "guard": checked("guard", self.guard),
+                "fault": faults,
+                "graph": "none",
+                "link": "wan",
+            }
+            conditions["predict_bits"] = run.study.run.predict_bits and self.predict_bits
+            request = request_for(run, frames, without, None, conditions)
+            answers = answer_frames(
+                replace(request, align=None if request.shared else "ids" if key else "order")
+            )
+        _warn(answers.facts["notes"])
+        if not isinstance(frames, Mapping):
+            return answers, None
+        if answers.ids is None:
+            return answers, pd.RangeIndex(answers.facts["rows"])
+        ids = as_given(answers.ids, frames.values(), key_name(key))
+        return answers, ids.set_names(next(iter(X.values())).index.names) if self.id is None else ids
+
+    @property
+    def _key(self) -> list[str]:
+        return [] if self.align == "order" else key_columns(self._run.study.data.id, [str(self.id)])
+
+    def _new_table(self, X: Any, without: Without) -> pd.DataFrame:
+        """A frame need not have the columns of absent agents, nor the order in which parties were joined."""
+        is_named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
+        return X if is_named and (without or self._run.study.data.labels) else one_table(self, X, reset=False)
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(in_python(note), stacklevel=4)
 
 
 class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
@@ -69,8 +282,9 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
 
     def predict(self, X: Any, *, without: Without = ()) -> Any:
         """An array; or for a dict of parties, a Series by ID. `without` names absent agents."""
-        answer, ids = self._ask(X, without)
-        return answer.outcomes if ids is None else pd.Series(answer.outcomes, ids, name="prediction")
+        answers, ids = self._ask(X, without)
+        said = answers.columns["prediction"]
+        return said if ids is None else pd.Series(said, ids, name="prediction")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or the `metric`."""
@@ -94,54 +308,72 @@ class ColonnadeClassifier(ClassifierMixin, VerticalEstimator):
 
         With a `threshold`, the second of two classes is predicted from that probability up.
         """
-        answer, ids = self._ask(X, without)
-        decisions = answer.outcomes
+        answers, ids = self._ask(X, without)
+        shares, decisions = self._probabilities(answers)
         if threshold is not None:
             if len(self.classes_) != 2 or not 0 <= threshold <= 1:
                 raise InputError("a threshold is a probability from 0 to 1, and is for two classes")
-            decisions = (self._trained.result.scale.probabilities(answer.scores)[:, 1] >= threshold).astype(
-                int
-            )
+            decisions = (shares[:, 1] >= threshold).astype(int)
         said = self.classes_[decisions]
         return said if ids is None else pd.Series(said, ids, name="prediction")
 
     def predict_proba(self, X: Any, *, without: Without = ()) -> Any:
         """An array; or for a dict of parties, a DataFrame by ID with a column for each class."""
-        answer, ids = self._ask(X, without)
-        shares = favouring(self._trained.result.scale.probabilities(answer.scores), answer.outcomes)
+        answers, ids = self._ask(X, without)
+        shares = favouring(*self._probabilities(answers))
         return shares if ids is None else pd.DataFrame(shares, ids, self.classes_)
 
     def evidence(self, X: Any, *, without: Without = ()) -> pd.DataFrame:
         """For each row, the known outcomes behind it (`support`) and the `distance` to their cells."""
-        answer, ids = self._ask(X, without)
-        if not answer.details:
+        answers, ids = self._ask(X, without)
+        if not (details := answers.prediction and answers.prediction.details):
             raise InputError(
                 "only the protocol crowd, plain or graded, keeps the known outcomes behind its answers"
             )
-        return pd.DataFrame(answer.details, index=X.index if isinstance(X, pd.DataFrame) else ids)
+        return pd.DataFrame(details, index=X.index if isinstance(X, pd.DataFrame) else ids)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, or the `metric`."""
         return _score(self, X, y, sample_weight)
 
+    def _probabilities(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        """Also returns each row's class number."""
+        assert answers.prediction
+        scale: Scale = self._run.part(FUSION)[0].scale
+        return scale.probabilities(answers.prediction.scores), answers.prediction.outcomes
+
+
+def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = False) -> None:
+    """Write a fitted `ColonnadeRegressor` or `ColonnadeClassifier` as a run folder.
+
+    `colonnade predict`, `evaluate` and `report` open it, and so does `open_run`. It has no test rows. The
+    columns of an array are called by their numbers from 1, as those of a file without a header are.
+    """
+    if not isinstance(model, VerticalEstimator):
+        raise InputError(
+            f"only a ColonnadeRegressor or ColonnadeClassifier is a run, not {type(model).__name__}"
+        )
+    check_is_fitted(model)
+    model._run.save(Path(out).expanduser(), overwrite)
+
 
 def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    rows: Any = slice(None)
+    answers, rows = model._ask(X, ())[0], cast(Any, slice(None))
     if are_parties(X):
-        parties = model._parties(X)
-        y, ids = parties.labels(y, model.id), parties.all_ids()
-        rows = beside(pd.Series(range(len(ids)), ids.set_names(y.index.names)), y.index, "X")
-        sample_weight = None if sample_weight is None else beside(sample_weight, y.index, "sample_weight")
-    predicted, shares = np.asarray(model.predict(X))[rows], None
+        y, ids = labelled_ids(model, X, y, key := model._key)
+        rows = places_among(answers.ids, ids, key, "X") if key else rows
+        if sample_weight is not None:
+            sample_weight = by_id(sample_weight, ids, y.index.names, key, "sample_weight")
+    predicted, shares = answers.prediction.outcomes[rows], None
+    if is_classifier(model):
+        y = pd.Index(model.classes_, tupleize_cols=False).get_indexer(as_vector(y, predicted))
+        shares = favouring(*model._probabilities(answers))[rows]
     if model.metric is None:
         usual = accuracy_score if is_classifier(model) else r2_score
         return float(usual(y, predicted, sample_weight=sample_weight))
     if sample_weight is not None:
         raise InputError("a metric counts all rows alike; to weigh them, use a scorer of scikit-learn's")
     y = np.ravel(y)
-    if is_classifier(model):
-        number = pd.Index(model.classes_).get_indexer
-        y, predicted, shares = number(y), number(predicted), np.asarray(model.predict_proba(X))[rows]
     metric = model.metric.lower()
     value = measure(y, predicted, shares, [metric])[metric]
     return np.nan if value is None else value if metric in HIGHER_IS_BETTER else -value

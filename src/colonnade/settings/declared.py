@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from colonnade.settings.setting import About, Rule, Section, declared_in, key_name, literal
 
 LearnerSpec = str | dict[str, Any]  # a name, or a table of `name` and the estimator's parameters
-IN_MEMORY = "(given in Python)"  # in a study, in place of a file
+IN_MEMORY = "(given in Python)"  # ends a name that stands for a file
 
 POSITIVE = Rule("a finite number above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("a finite number from 0 up", lambda value: 0 <= value < math.inf)
@@ -37,7 +37,7 @@ def _learners(flags: list[str]) -> str | list[str]:
 
 
 class ReadOptions(Section, frozen=True):
-    """How to read a table. These are checked against the file, in `experiments.data.tables`."""
+    """How to read a table. These are checked against the file, in `experiments.tables`."""
 
     separator: Annotated[
         str | None, About("One character, tab or space.", "C", "detected", heading="Reading files")

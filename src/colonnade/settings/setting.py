@@ -3,7 +3,7 @@
 import csv
 import io
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -136,3 +136,14 @@ def key_name(columns: str | Sequence[str]) -> str:
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(columns)
     return line.getvalue()
+
+
+def without_numpy(value: Any) -> Any:
+    """A value from Python as a study holds it, without NumPy's types."""
+    if isinstance(value, list | tuple):
+        return list(map(without_numpy, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_list(names: str | Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.plugins import search_folder, suggestion
-from colonnade.settings.declared import READING, SETTINGS, AgentSpec, Data, Run
+from colonnade.settings.declared import IN_MEMORY, READING, SETTINGS, AgentSpec, Data, Run
 from colonnade.settings.setting import Section, Setting
 
 Count = Annotated[int, Meta(ge=1)]
@@ -70,6 +70,11 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
         """The columns that any file's options name as text."""
         reads = [self.data.read, *(agent.read for agent in self.agent if agent.read)]
         return list(dict.fromkeys(name for read in reads for name in read.text))
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether it is an estimator's, whose tables are DataFrames."""
+        return str(self.data.table or self.data.labels).endswith(IN_MEMORY)
 
     @property
     def clocked(self) -> bool:
@@ -151,7 +156,7 @@ def claims(protocol: object, key: str, plugins: str | None) -> bool:
     """
     if not (isinstance(protocol, str) and qualified(key) != key):
         return False
-    from colonnade.protocol import registry
+    from colonnade.protocol.session import registry
 
     if plugins:
         search_folder(plugins)

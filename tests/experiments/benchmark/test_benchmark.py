@@ -15,10 +15,10 @@ from colonnade.experiments.benchmark.limits import Limits
 from colonnade.experiments.benchmark.measured import Ends, Entrant, Measurement, Measurements
 from colonnade.experiments.benchmark.standings import ASIDE, Standings
 from colonnade.experiments.report import axes, style
-from colonnade.experiments.store.disk import file_hash
 from colonnade.experiments.study.resolve import check_protocol_section
-from colonnade.protocol import registry
-from colonnade.settings import Study
+from colonnade.experiments.tables.files import file_hash
+from colonnade.protocol.session import registry
+from colonnade.settings.study import Study
 
 ROOT = Path(__file__).parents[3]
 SMALL, LARGE, FREE = Limits("1kB"), Limits("10kB"), Limits("none")

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.data.tables import files, scan, typed
-from colonnade.experiments.data.tables.options import ReadOptions
-from colonnade.experiments.data.tables.table import read_header, read_table
+from colonnade.experiments.tables import scan, typed
+from colonnade.experiments.tables.table import open_table, read_table
+from colonnade.settings.declared import ReadOptions
 
 
 @pytest.fixture
@@ -29,7 +29,10 @@ def parquet(tmp_path):
 def text(tmp_path):
     def text(content, name="t.csv", wanted=None, **options):
         (tmp_path / name).write_text(content)
-        return read_table(tmp_path / name, ReadOptions(**options), wanted=wanted)
+        table = open_table(tmp_path / name, ReadOptions(**options))
+        table.want(wanted or table.columns)
+        len(table)
+        return table
 
     return text
 
@@ -58,7 +61,7 @@ def test_a_model_of_plain_numbers_gets_durations_in_the_files_unit(parquet):
 @pytest.mark.parametrize("options", [{}, {"decimal": ","}, {"thousands": "."}], ids=str)
 def test_decimals_ignore_spelling_options(parquet, options):
     assert values(parquet([Decimal("1.005"), Decimal(-2)], pa.decimal128(6, 3), **options)) == [1.005, -2]
-    assert parquet([Decimal(10**30 + 1)], pa.decimal128(38, 0), **options).ids("x").tolist() == [
+    assert parquet([Decimal(10**30 + 1)], pa.decimal128(38, 0), **options).identifiers("x").tolist() == [
         str(10**30 + 1)
     ]
 
@@ -71,8 +74,8 @@ def test_typed_dates_ignore_the_date_format(parquet):
 def test_a_stored_index_is_a_column(tmp_path, index):
     pd.DataFrame({"a.b": [1.0, 2, 3]}, index).to_parquet(path := tmp_path / "t.parquet")
     table = read_table(path)
-    assert table.columns == read_header(path) == ["a.b", "id"]
-    assert table.ids("id").tolist() == ["5", "7", "9"] and values(table, "a.b") == [1, 2, 3]
+    assert table.columns == open_table(path).columns == ["a.b", "id"]
+    assert table.identifiers("id").tolist() == ["5", "7", "9"] and values(table, "a.b") == [1, 2, 3]
 
 
 def test_libsvm_columns_keep_their_numbers(text):
@@ -137,11 +140,11 @@ LONG = [f'{n},"line\n{n % 3}",{n % 7 + 1},{n % 5}\n' for n in range(600)]
 
 @pytest.mark.parametrize("wanted", [None, ["ID"], ["b", "note"]], ids=str)
 def test_every_party_finds_the_same_rows(text, monkeypatch, wanted):
-    monkeypatch.setattr(files, "BLOCK", 997)
+    monkeypatch.setattr("colonnade.experiments.tables.text.BLOCK", 997)
     header, total = "id,note,a,b\n", f",,{sum(n % 7 + 1 for n in range(600))},\n"
     content = "".join([header, *LONG[:300], header, "-,-,-,-\n,,,\nunits\n", *LONG[300:], total, "Source\n"])
     table = text(content, wanted=wanted, skip_footer=1, skip_lines=(605,))
-    assert table.ids("id").tolist() == list(map(str, range(600)))
+    assert table.identifiers("id").tolist() == list(map(str, range(600)))
     assert values(table, "b") == [n % 5 for n in range(600)]
     assert [note.split(": ")[1][:20] for note in table.notes] == [
         "skipped 1 repeat(s) ",
@@ -154,14 +157,14 @@ def test_every_party_finds_the_same_rows(text, monkeypatch, wanted):
 
 def test_wanted_columns_take_one_pass(text, monkeypatch):
     table = text("id,note,a,b\n" + "".join(LONG), wanted=["a"])
-    monkeypatch.setattr(scan.Scan, "_grids", None)
+    monkeypatch.setattr(scan.Scan, "_blocks", None)
     assert values(table, "a") == [n % 7 + 1 for n in range(600)]
 
 
 def test_running_out_of_memory_names_the_file(parquet, monkeypatch):
     table = parquet([1], pa.int8())
     monkeypatch.setattr(typed, "plain", lambda cells: pa.allocate_buffer(2**60))
-    for ask in (table.ids, table.labels, lambda name: table.features([name])):
+    for ask in (table.identifiers, table.labels, lambda name: table.features([name])):
         with pytest.raises(ExpectedError, match=r"ran out of memory on .*t\.parquet"):
             ask("x")
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables import ids
-from colonnade.experiments.data.tables.table import Table
+from colonnade.experiments.tables import ids
+from colonnade.experiments.tables.table import Table
 
 KINDS = {
     "integers": [10, 9, 0, 7, 2**62],

@@ -12,7 +12,7 @@ from colonnade.experiments.data.misleading import (
     counter_notes,
     leak_notes,
 )
-from colonnade.experiments.data.ranges import range_notes, training_ranges
+from colonnade.experiments.data.new_rows import range_notes, training_ranges
 
 N = 400
 RANDOM = np.random.default_rng(0)

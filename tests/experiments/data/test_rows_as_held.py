@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from samples import customers, halves, houses, keyed, write_study
 
-from colonnade.agents.summaries import learn_recipe, summarize_frame
+from colonnade.experiments.data.summaries import recipe_of, summarize
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 PRIVATE = [(), ("--labels-at", "fusion")]
@@ -128,10 +128,10 @@ def test_one_long_table_is_summarized_if_its_labels_agree(inline):
 
 
 def test_the_summaries_of_numbers_dates_and_text():
-    days = pd.to_datetime(["1970-01-02", "1970-01-09", "1970-01-05", None])
-    columns = {"paid": [1, 5, 3, np.nan], "day": days, "shop": ["b", None, "a", "b"]}
-    frame = pd.DataFrame(columns, ["x", "y", "x", "x"])
-    found = summarize_frame(frame, learn_recipe(frame))
+    columns = {"paid": np.array([1, 5, 3, np.nan]), "day": np.array([1, 8, 4, np.nan])}
+    columns["shop"] = np.array(["b", None, "a", "b"], object)
+    recipe = recipe_of(columns, {"paid": "number", "day": "date", "shop": "text"})
+    found = pd.DataFrame(summarize(columns, np.array([0, 1, 0, 0]), recipe), ["x", "y"])
     assert found.loc["x"].tolist() == [3, 2, 4, 1, 3, 1, 1, 4, 3, "b", 2, 1 / 3, 2 / 3]
     assert found.loc["y"].dropna().tolist() == [1, 5, 5, 5, 5, 0, 8, 8, 0, 0, 0, 0]
 

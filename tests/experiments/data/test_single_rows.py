@@ -13,9 +13,9 @@ import pytest
 from colonnade.agents.columns import Encoder
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows, new_columns
-from colonnade.experiments.data.tables import ReadOptions
-from colonnade.experiments.data.tables.lines import Row, open_rows
-from colonnade.experiments.data.tables.table import read_table
+from colonnade.experiments.tables.stream import Row, open_rows
+from colonnade.experiments.tables.table import read_table
+from colonnade.settings.declared import ReadOptions
 
 KINDS = {"size": "number", "day": "date", "colour": "text"}
 PLAIN = "size,day,colour\n1.5,2024-02-13,Red\n,,\nNA,2024-02-14 06:00,?\n-999,2024-03-01,teal\n"
@@ -29,13 +29,13 @@ ENCODER = Encoder.fit(TRAINED)
 def streamed(path, options=None, kinds=KINDS):
     """Each row's values, or its message."""
     found, options = [], options or ReadOptions()
-    with open_rows(path, options, kinds) as source:
-        own = OwnRows(ABOUT | {"columns": kinds}, ENCODER, options, source.name)
-        for row in source:
-            try:
-                found.append(own.values(row))
-            except InputError as error:
-                found.append(str(error))
+    source = open_rows(path, options, kinds)
+    own = OwnRows(ABOUT | {"columns": kinds}, ENCODER, options, source.name)
+    for row in source:
+        try:
+            found.append(own.values(row))
+        except InputError as error:
+            found.append(str(error))
     return found
 
 
@@ -124,8 +124,8 @@ def test_a_pipe_gives_each_row_before_the_next_is_written(tmp_path):
                 waited.append(taken.acquire(timeout=20))
 
     (writer := threading.Thread(target=write)).start()
-    with open_rows(path, ReadOptions(), KINDS) as source:
-        sizes = [(row.cells["size"], taken.release())[0] for row in source]
+    source = open_rows(path, ReadOptions(), KINDS)
+    sizes = [(row.cells["size"], taken.release())[0] for row in source]
     writer.join()
     assert sizes == ["0,5", "1,5", "2,5"] and waited == [True] * 3
 
@@ -157,9 +157,9 @@ def test_one_row_is_encoded_and_noted_as_in_a_batch(tmp_path):
     (path := tmp_path / "new.csv").write_text(PLAIN)
     table = read_table(path, empty_rows=True)
     batch = ENCODER.rows(new_columns(table, ABOUT, ENCODER, keyed=False)[0])
-    with open_rows(path, ReadOptions(), KINDS) as source:
-        own = OwnRows(ABOUT, ENCODER, ReadOptions(), source.name)
-        rows = [own.read(row) for row in source]
+    source = open_rows(path, ReadOptions(), KINDS)
+    own = OwnRows(ABOUT, ENCODER, ReadOptions(), source.name)
+    rows = [own.read(row) for row in source]
     assert np.array_equal(np.vstack([row.X for row in rows]), batch.X)
     assert [row.present[0] for row in rows] == batch.present.tolist() == [True, False, True, True]
     assert own.notes() == table.notes[-2:]

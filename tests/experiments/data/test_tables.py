@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.tables.options import ReadOptions
-from colonnade.experiments.data.tables.table import Table, read_header, read_table
+from colonnade.experiments.tables.table import Table, open_table, read_table
+from colonnade.settings.declared import ReadOptions
 
 HEADER = "id,size,count,city,day\n"
 BODY = (
@@ -30,7 +30,7 @@ def read(tmp_path):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         table = read_table(path, ReadOptions(**options))
-        assert read_header(path, ReadOptions(**options)) == table.columns
+        assert open_table(path, ReadOptions(**options)).columns == table.columns
         return table
 
     return read
@@ -48,7 +48,7 @@ def values(table, kind=None):
 
 def assert_clean(table):
     frame, kinds = table.features(list(KINDS))
-    assert table.ids("id").tolist() == ["007", "7", "NA", "b"]
+    assert table.identifiers("id").tolist() == ["007", "7", "NA", "b"]
     assert kinds == KINDS
     expected = {
         "size": [1234.5, -2.25, 30.5, 8],
@@ -146,7 +146,7 @@ def test_the_option_named_in_a_refusal_mends_it(read, content, message, options)
         ('a,b\n1,"x\ny"\n\n2\n3,z\n', "t.csv", "line 5: '2' has 1 cell"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "t.csv", "line 3.*needs quotes"),
         ("a,b,c\n1,x,\n2,x,y,\n3,x,5\n", "t.csv", "line 3.*needs quotes"),
-        ('a,b\n1,"x\n2,y\n3,z\n', "t.csv", "line 2: a quote is not closed"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "t.csv", "line 2.*a quote that is not closed"),
         ("a,b\nx,1\nSubtotal,1\ny,2\nz,9\n", "t.csv", "line 3: 'Subtotal'"),
     ],
 )
@@ -196,7 +196,7 @@ def test_sheets_and_formulas(read, tmp_path):
             sheet.append(row)
     book.save(tmp_path / "t.xlsx")
     table = read(None, "t.xlsx")
-    assert table.ids("id").tolist() == ["7", "8"]
+    assert table.identifiers("id").tolist() == ["7", "8"]
     assert "no saved result" in table.notes[0] and "read the sheet '2023'" in table.notes[1]
     assert values(read(None, "t.xlsx", sheet="2024")) == [1.5, 5]
     with pytest.raises(InputError, match="no sheet 'x'"):
@@ -207,8 +207,8 @@ def test_typed_columns():
     big = pd.array([2**60 + 1, 2**60 + 2], "Int64")
     frame = pd.DataFrame({"a": [7.0, 1e15], "b": big, "c": [True, False], "d": [1, "x"], "e": [[1], [2]]})
     table = Table.from_frame(frame, "frame")
-    assert table.ids("a").tolist() == ["7", "1000000000000000"]
-    assert table.ids("b").tolist() == [str(2**60 + 1), str(2**60 + 2)]
+    assert table.identifiers("a").tolist() == ["7", "1000000000000000"]
+    assert table.identifiers("b").tolist() == [str(2**60 + 1), str(2**60 + 2)]
     assert table.labels("c").tolist() == ["True", "False"]
     assert table.spelled("d").tolist() == ["1", "x"]
     with pytest.raises(InputError, match="neither numbers"):
@@ -306,14 +306,14 @@ def test_find(read):
     with pytest.raises(InputError, match="ambiguous"):
         table.find("Age")
     with pytest.raises(InputError, match=r"t\.csv has no column 'prize'. Did you mean 'Price'"):
-        table.ids("prize")
+        table.identifiers("prize")
 
 
 def test_bad_ids(column):
     with pytest.raises(InputError, match=r"1 repeated ID.*'a' 2 times \(line 2, line 4\)"):
-        column("a", "b", " a").ids("x")
+        column("a", "b", " a").identifiers("x")
     with pytest.raises(InputError, match=r"empty in 1 of 2 rows \(line 3\)"):
-        column("a", "").ids("x")
+        column("a", "").identifiers("x")
 
 
 def test_labels(column):
@@ -332,17 +332,17 @@ def test_raw_reads_back_with_default_options(read):
     table = read(
         messy.replace("2024-02-01", "01/02/24"), decimal=",", missing=("lost",), date_format="%d/%m/%y"
     )
-    table.ids("id")
+    table.identifiers("id")
     assert_clean(read(table.raw().to_csv(index=False)))
 
 
 def test_options_do_not_import_pandas():
-    code = "import sys, colonnade.experiments.data.tables.options; sys.exit('pandas' in sys.modules)"
+    code = "import sys, colonnade.settings; sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_row_of_dashes_is_skipped_and_announced(tmp_path):
     (tmp_path / "t.csv").write_text("id,a,b\n,-,---\nx,1,-\ny,2,3\n")
     table = read_table(tmp_path / "t.csv")
-    assert list(table.ids("id")) == ["x", "y"]
+    assert list(table.identifiers("id")) == ["x", "y"]
     assert "dashes, from line 2" in table.notes[0]

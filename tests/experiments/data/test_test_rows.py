@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from colonnade.errors import InputError
-from colonnade.experiments.data.sources import Sources
-from colonnade.experiments.run.training import Observer, run_study
+from colonnade.experiments.data.dataset import Dataset
+from colonnade.experiments.run.training import Observer, train
 from colonnade.experiments.study.resolve import resolve
-from colonnade.experiments.study.schema import AgentSpec, Data, Study
+from colonnade.settings.declared import AgentSpec, Data
+from colonnade.settings.study import Study
 
 QUICK = {"learner": "linear", "protocol": "stacking"}
 everywhere = pytest.mark.parametrize("labels_at", ["all", "fusion"])
@@ -54,12 +55,12 @@ def finished(study):
         def finished(self, run):
             self.run = run
 
-    summary = run_study(study, Path("run"), overwrite=True, observer=(keeper := Keeper()))
+    summary = train(study, Path("run"), overwrite=True, observer=(keeper := Keeper()))
     return summary, pd.read_csv("run/test.csv"), keeper.run.split
 
 
 def split_of(study, seed=0):
-    labels = Sources(resolve(study)).labels
+    labels = Dataset(resolve(study)).labels
     return labels.split(np.ones(len(labels), bool), 0.2, seed)
 
 
@@ -87,7 +88,7 @@ def test_an_agent_without_a_test_file_finds_the_rows_in_its_own(labels_at, witho
     assert rows["id"].tolist() == new["id"].tolist() and summary["test_error"] < 0.03
     old[:5].to_csv("labels-test.csv", index=False)
     with pytest.raises(InputError, match=r"5 ID.* tested on rows that it trained on"):
-        run_study(study)
+        train(study)
 
 
 def test_a_test_file_has_no_say_in_kinds_or_classes():
@@ -97,7 +98,7 @@ def test_a_test_file_has_no_say_in_kinds_or_classes():
     assert rows["label"].tolist() == ["Yes", "No", "Yes."]
     assert any("only by punctuation" in note for note in summary["notes"])
     with pytest.raises(InputError, match=r"table-test.csv, column 'a'.* is not a number"):
-        run_study(study_of(old, test=new.assign(a="word")))
+        train(study_of(old, test=new.assign(a="word")))
 
 
 def test_a_test_file_without_ids_has_its_rows_numbered():
@@ -116,7 +117,7 @@ def test_splits_by_time_and_by_group(layout, labels_at):
     summary, rows, split = finished(study_of(frame, layout, labels_at=labels_at, split="group:firm"))
     tested = frame["id"].isin(rows["id"])
     assert not set(frame["firm"][tested]) & set(frame["firm"][~tested]) and 33 <= tested.sum() <= 47
-    labels = Sources(resolve(study_of(frame, layout, split="group:firm"))).labels
+    labels = Dataset(resolve(study_of(frame, layout, split="group:firm"))).labels
     assert labels.test_groups(split.test).tolist() == pd.factorize(frame["firm"][tested])[0].tolist()
     assert split.groups.tolist() == pd.factorize(frame["firm"][~tested])[0].tolist()
     assert summary["test_error"] < 0.03
@@ -149,11 +150,11 @@ def test_columns_beside_the_target_are_features_only_by_name():
     study = Study(Data(written(loans(), "table")[0], target="y", id="id", weight="W"))
     study = study.override(QUICK | {"split": "group:firm"})
     assert [agent.columns for agent in resolve(study).agent] == [("a",), ("b",), ("day",)]
-    notes = run_study(study.override({"agent": [["a", "w"]]}), check=True)["notes"]
+    notes = train(study.override({"agent": [["a", "w"]]}), check=True)["notes"]
     assert any("'w' is the weight column, and a feature" in note for note in notes)
     study = study_of(loans(), "files", weight="w")
     loans()[["id", "a", "w"]].to_csv("a.csv", index=False)
-    survey = run_study(study, check=True)
+    survey = train(study, check=True)
     assert list(survey["agents"][0]["columns"]) == ["a"] and "weight column's name" in survey["notes"][0]
 
 
@@ -178,7 +179,7 @@ def test_columns_beside_the_target_are_features_only_by_name():
 )
 def test_what_cannot_split_or_weigh_is_refused(change, settings, words):
     with pytest.raises(InputError, match=words):
-        run_study(study_of(loans().assign(**change), **settings), check=True)
+        train(study_of(loans().assign(**change), **settings), check=True)
 
 
 @layouts
@@ -186,7 +187,7 @@ def test_an_agent_without_labels_quotes_no_cell(layout):
     frame = loans().assign(b=lambda frame: [f"{value:.2f}".replace(".", ",") for value in frame["b"] + 77])
     frame.loc[::10, "a"] = -4321
     shared, private = (
-        " ".join(run_study(study_of(frame, layout, labels_at=where), check=True)["notes"])
+        " ".join(train(study_of(frame, layout, labels_at=where), check=True)["notes"])
         for where in ("all", "fusion")
     )
     assert "--missing -4321" in shared and "read as 7" in shared
@@ -198,12 +199,12 @@ def test_an_agent_without_labels_quotes_no_cell_in_an_error(rows):
     study = study_of(loans(), "files", labels_at="fusion")
     Path("a.csv").write_text(f"id,a\n{rows}\n")
     with pytest.raises(InputError, match=r"a\.csv.*line [23]") as refusal:
-        run_study(study, check=True)
+        train(study, check=True)
     assert "secret" not in str(refusal.value)
 
 
 def test_a_code_gets_one_note_however_many_parties_have_it():
     frame = loans()
     frame.loc[::10, ["a", "b", "y"]] = -200
-    (note,) = run_study(study_of(frame, "files"), check=True)["notes"]
+    (note,) = train(study_of(frame, "files"), check=True)["notes"]
     assert "columns 'y', 'a', 'b'" in note

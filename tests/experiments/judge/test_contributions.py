@@ -8,9 +8,9 @@ import pytest
 from samples import houses, write_parties
 
 from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.judge import contributions
-from colonnade.experiments.judge.shapley import Design
-from colonnade.protocol.session.privacy import noise
+from colonnade.experiments import contributions
+from colonnade.experiments.contributions import Design
+from colonnade.protocol.privacy import noise
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 

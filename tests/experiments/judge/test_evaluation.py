@@ -10,8 +10,8 @@ from samples import houses, write_parties
 from scipy.special import ndtr
 from sklearn import metrics
 
-from colonnade.experiments.judge import evaluation
-from colonnade.experiments.judge.intervals import Scored, deal, metric_interval
+from colonnade.experiments.intervals import Scored, deal, metric_interval
+from colonnade.experiments.predict import evaluation
 
 RUN = ("houses.csv", "--target", "price", "--id", "id", "--agent", "income", "--agent", "visits,colour")
 QUICK = ("--learner", "linear", "--protocol", "stacking", "--out", "run")

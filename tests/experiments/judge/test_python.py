@@ -9,7 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_squared_error
 
 from colonnade import ColonnadeClassifier, ColonnadeRegressor, CrowdRegressor, InputError
-from colonnade.experiments.judge.python import open_run, run_study, save_run
+from colonnade.estimators.vertical import save_run
+from colonnade.experiments.predict.python import open_run
+from colonnade.experiments.sweep import run_study
 
 AGENTS = {name: columns for name, columns in COLUMNS.items() if name != "labels"}
 
@@ -81,13 +83,7 @@ def test_an_array_is_saved_as_a_file_without_a_header(inline):
     assert predictions("p.csv") == pytest.approx(model.predict(X))
 
 
-def test_what_a_run_cannot_hold_is_refused(tmp_path):
-    X, y = houses()[["income", "colour"]], houses()["price"]
-    model = ColonnadeRegressor(2, "linear", protocol="averaging")
-    with pytest.raises(InputError, match=r"'RED' and 'red'|'red' and 'RED'"):
-        save_run(model.fit(X.replace("blue", "RED"), y), tmp_path / "run")
-    with pytest.raises(InputError, match="durations"):
-        save_run(model.fit(X.assign(income=pd.to_timedelta(X["income"], "D")), y), tmp_path / "run")
+def test_only_a_run_is_saved(tmp_path):
     with pytest.raises(InputError, match="not CrowdRegressor"):
         save_run(CrowdRegressor(), tmp_path / "run")
     assert not (tmp_path / "run").exists()

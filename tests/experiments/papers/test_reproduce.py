@@ -19,8 +19,8 @@ from colonnade.experiments.papers.crowd_runs import SYNTHETIC, CrowdTrial, run_f
 from colonnade.experiments.papers.icoa_runs import Runs
 from colonnade.fusion.crowd.cells import Cells
 from colonnade.protocol.crowd.paper import Crowd
-from colonnade.protocol.session.job import Holding, Job
-from colonnade.protocol.session.simulation import Examples, simulate
+from colonnade.protocol.session.job import Holding, Job, Split
+from colonnade.protocol.training.simulation import simulate
 
 FULL, QUICK = crowd_study.load(), crowd_study.load(quick=True)
 CANCER, SPAM = FULL.table
@@ -111,10 +111,13 @@ def test_sharing_fits_changes_no_crowd(data):
         job = Job(Crowd(in_sample=trial.in_sample, synthetic=trial.synthetic))
         training, testing = [pd.DataFrame(X)] * 3, [Holding(pd.DataFrame(test_X))] * 3
         alone = simulate(
-            job, list(QUICK.machines(3, "probability").values()), Examples(outcomes, 2), training
+            job,
+            list(QUICK.machines(3, "probability").values()),
+            Split.last_rows(outcomes, len(outcomes), 2),
+            training,
         )
-        np.testing.assert_array_equal(alone.result.combiner.cells.words, trial.cells.words)
-        np.testing.assert_array_equal(alone.result.combiner.cells.counts, trial.cells.counts)
+        np.testing.assert_array_equal(alone.result.part.combiner.cells.words, trial.cells.words)
+        np.testing.assert_array_equal(alone.result.part.combiner.cells.counts, trial.cells.counts)
         np.testing.assert_array_equal(alone.predict(testing).outcomes, trial.answer().classes)
 
 

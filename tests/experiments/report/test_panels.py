@@ -29,8 +29,8 @@ from colonnade.experiments.report.records import Record, Results, Step
 from colonnade.experiments.report.table import Bold, Heading, ResultTable, escape
 from colonnade.experiments.report.target import default_target, reach
 from colonnade.experiments.report.tradeoff import Extras
-from colonnade.experiments.study.schema import Study
 from colonnade.protocol.network.channels import PRESETS
+from colonnade.settings.study import Study
 
 
 def record(error=1.0, size=100, status="converged", curve=None, facts=None, named=None, **settings):

@@ -17,7 +17,7 @@ from colonnade.errors import InputError
 from colonnade.experiments.report import axes, style
 from colonnade.experiments.report.records import read_results
 from colonnade.experiments.report.table import Heading, ResultTable
-from colonnade.experiments.run.training import Observer, run_study
+from colonnade.experiments.run.training import Observer, train
 from colonnade.experiments.study.schema import open_study
 
 
@@ -168,7 +168,7 @@ def hostile(tmp_path_factory):
         '[data]\ntable = "$t_.csv"\ntarget = "y"\nlearner = "linear"\n'
         + "".join(f"[[agent]]\nname = '{name}'\ncolumns = ['{column}']\n" for name, column in agents)
     )
-    run_study(open_study(str(folder / "s.toml")), folder / "<i>run")
+    train(open_study(str(folder / "s.toml")), folder / "<i>run")
     with pytest.MonkeyPatch.context() as patch:  # laid out, which is where a name could be misread
         patch.setattr(
             style, "render", lambda figure: figure.draw_without_rendering() or {"png": b"", "pdf": b""}
@@ -214,14 +214,14 @@ def test_an_unfinished_run_shows_its_rounds_and_later_its_end(inline, undrawn):
 
     study = open_study("friedman1").override({"rows": 100, "learner": "linear", "alpha": 4, "rounds": 3})
     with pytest.raises(KeyboardInterrupt):
-        run_study(study, Path("run"), observer=Cut())
+        train(study, Path("run"), observer=Cut())
     inline("report", "run")
     report = Path("run/report")
     so_far = [row["test_error"] for row in rows(report, "rounds")]
     assert "This run is unfinished: 2 round(s) so far" in Page(report).text
     assert figures(report) == {"rounds"}
 
-    run_study(study, Path("run"), resume=True)
+    train(study, Path("run"), resume=True)
     inline("report", "run")
     assert "unfinished" not in Page(report).text
     assert [row["test_error"] for row in rows(report, "rounds")][:2] == so_far

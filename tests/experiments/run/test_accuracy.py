@@ -2,13 +2,13 @@
 
 import pytest
 
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import open_study
 
 
 def error(path, **settings):
     study = open_study(str(path)).override({"agents": 4, "monitor": False} | settings)
-    return run_study(study)["test_error"]
+    return train(study)["test_error"]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ from colonnade.cli import dispatch
 from colonnade.errors import InputError
 from colonnade.experiments.run.network import duration, modelled
 from colonnade.experiments.store.folder import RunFolder
+from colonnade.experiments.study.job import links_of
 from colonnade.protocol.network.channels import PRESETS, Channel, Links, parse_link
 from colonnade.protocol.wire.ledger import Event
-from colonnade.settings import AgentSpec, Data, Run, Study
-from colonnade.settings.job import links_of
+from colonnade.settings.declared import AgentSpec, Data, Run
+from colonnade.settings.study import Study
 
 LINK = Channel(bandwidth=8, latency=10)
 

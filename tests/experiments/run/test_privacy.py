@@ -10,7 +10,8 @@ import pytest
 from samples import houses, predictions, rows_of, write_parties
 
 from colonnade.experiments.store.staging import Staging
-from colonnade.protocol.session import driver, handshake
+from colonnade.protocol.session import handshake
+from colonnade.protocol.training import driver
 
 LACKS = {"labels": range(190, 200), "bank": range(20), "shop": range(10, 40), "town": range(170, 180)}
 COMMON = {f"customer-{i:03}" for i in (*range(40, 170), *range(180, 190))}

@@ -10,7 +10,7 @@ from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import r2_score
 
 from colonnade import ColonnadeClassifier, ColonnadeRegressor
-from colonnade.protocol import registry
+from colonnade.protocol.session import registry
 
 REGRESSING = [name for name in registry.NAMES if "regression" in registry.protocol_class(name).tasks]
 LABELS_APART = ("boost", "frugal", "pooled", "splitnet")  # whose agents start without labels

@@ -16,9 +16,9 @@ from samples import houses, predictions, rows_of, write_parties
 
 from colonnade import FUSION, InputError, Kind, check_protocol
 from colonnade.cli import dispatch
-from colonnade.experiments.judge.python import open_run
-from colonnade.protocol import registry
+from colonnade.experiments.predict.python import open_run
 from colonnade.protocol.rivals.averaging import Averaging
+from colonnade.protocol.session import registry
 
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
 FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")

@@ -18,7 +18,7 @@ from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.store import models
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.store.staging import Staging
-from colonnade.experiments.study.resolve import settings_identity
+from colonnade.experiments.study.job import settings_identity
 
 RUN = (
     "run",
@@ -224,7 +224,7 @@ def test_stored_runs_of_every_format_open_whole(inline, stored, monkeypatch):
     run = RunFolder(stored)
     assert sum(entry.bytes for entry in run.ledger()) == run.summary["bytes"]["total"]
     assert len(run.history()) == run.summary["rounds"]
-    assert len(run.study().agent) + 1 == len(run.events())
+    assert len(run.study.agent) + 1 == len(run.events())
     inline("predict", stored, stored.parent / "new.csv", "--out", "p.csv", "--trust", "capped:Cap")
     for row, expected in zip(rows_of("p.csv"), rows_of(stored.with_suffix(".csv")), strict=True):
         for name, cell in expected.items():

@@ -8,10 +8,10 @@ import pytest
 from samples import houses
 
 from colonnade.errors import InputError
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.resolve import resolve
 from colonnade.experiments.study.schema import load_study, open_study
-from colonnade.protocol.session.streams import random_test_rows
+from colonnade.protocol.seeds import random_test_rows
 
 QUICK = {"target": "y", "agents": 3, "learner": "linear", "protocol": "stacking"}
 
@@ -44,10 +44,10 @@ def test_a_partition_sees_no_label_and_no_test_row(table):
 
 def test_the_stored_study_repeats_a_drawn_partition(table):
     given = study(partition="importance:0.5", seed=3)
-    first = run_study(given, Path("out"), keep_model=False)
+    first = train(given, Path("out"), keep_model=False)
     stored = load_study(Path("out/study.toml"))
     assert columns(stored) == columns(given) != columns(study())
-    assert run_study(stored)["test_error"] == first["test_error"]
+    assert train(stored)["test_error"] == first["test_error"]
 
 
 def test_split_deals_as_run_does(table, inline):

@@ -9,11 +9,11 @@ from samples import houses
 from sweeping import DATA, HOUSES, study, workspace  # noqa: F401
 
 from colonnade.errors import InputError
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import load_study
 from colonnade.experiments.sweep import sweep
 from colonnade.experiments.sweep.plan import make_plan
-from colonnade.protocol.registry import DEFAULTS
+from colonnade.protocol.session.registry import DEFAULTS
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -116,7 +116,7 @@ def test_test_files_lie_beside_the_study_and_count_by_their_content():
 def test_the_data_is_surveyed_once_for_all_seeds_and_partitions(monkeypatch):
     surveys = []
     monkeypatch.setattr(
-        "colonnade.experiments.sweep.plan.run_study", lambda *a, **k: surveys.append(1) or run_study(*a, **k)
+        "colonnade.experiments.sweep.plan.train", lambda *a, **k: surveys.append(1) or train(*a, **k)
     )
     lists = 'seed = [0, 1]\npartition = ["blocks", "random"]\nagents = [2, 3]\nlabels_at = ["all", "fusion"]'
     assert len(ids(lists)) > 8 and len(surveys) == 1

@@ -6,11 +6,11 @@ import pytest
 from samples import houses
 
 from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.data import sources
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.study.schema import load_study
 from colonnade.experiments.sweep import reuse
 from colonnade.experiments.sweep.plan import make_plan
+from colonnade.experiments.tables.scan import Scan
 
 DATA = '[data]\ntable = "h.csv"\ntarget = "price"\nid = "id"\nlearner = "linear"\nagents = 2\n'
 
@@ -36,7 +36,7 @@ def calls(monkeypatch):
 
 
 def on_one_bench(studies, folder, keep_model=False):
-    bench = reuse.Workbench()
+    bench = reuse.RunCache()
     for number, study in enumerate(studies):
         bench.run(study, folder / str(number), keep_model=keep_model)
         yield json.loads((folder / str(number) / "summary.json").read_text())
@@ -55,13 +55,13 @@ def on_one_bench(studies, folder, keep_model=False):
 def test_a_run_is_the_same_after_others_as_alone(studies, tmp_path, lists):
     planned = studies(lists)
     for study, summary in zip(planned, on_one_bench(planned, tmp_path), strict=True):
-        alone = run_study(study)
+        alone = train(study)
         assert all(summary[key] == alone[key] for key in alone if key not in ("files", "checksum"))
 
 
 def test_a_second_run_reads_and_fits_nothing_and_its_folder_is_whole(studies, tmp_path, calls):
     planned = studies('codec = ["f32", "q4"]')
-    fits, reads = calls(Learner, "regress"), calls(sources, "read_table")
+    fits, reads = calls(Learner, "regress"), calls(Scan, "__init__")
     runs = on_one_bench(planned, tmp_path, keep_model=True)
     first, so_far = next(runs), (len(fits), len(reads))
     assert next(runs)["files"].keys() == first["files"].keys() >= {"model/agent-2.zip"}

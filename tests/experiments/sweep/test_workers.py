@@ -11,10 +11,11 @@ from samples import houses
 from sweeping import HOUSES, MOODY, Background, column, logged, results, study, until, workspace  # noqa: F401
 
 from colonnade.experiments.run import launch
-from colonnade.experiments.run.training import run_study
+from colonnade.experiments.run.training import train
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.schema import load_study, open_study
-from colonnade.experiments.sweep import SweepObserver, review, sweep
+from colonnade.experiments.sweep import review, sweep
+from colonnade.experiments.sweep.tally import SweepObserver
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -29,7 +30,7 @@ def alive(pid):
 @pytest.fixture(scope="module", autouse=True)
 def imported(tmp_path_factory):
     """A run here imports once what each forked worker would import again."""
-    run_study(
+    train(
         open_study("friedman1").override({"rows": 30, "learner": "knn", "protocol": "solo"}),
         tmp_path_factory.mktemp("run"),
     )
@@ -54,7 +55,7 @@ def test_the_folder_holds_the_study_its_runs_and_their_results():
     assert sorted(os.listdir("out/runs")) == sorted(column("id"))
     assert [(row["alpha"], row["budget"]) for row in rows] == [("", ""), ("2", "20000"), ("2", "")]
     summary = RunFolder(Path("out/runs", rows[2]["id"])).summary
-    alone = run_study(given.override({"protocol": "icoa", "alpha": 2}))
+    alone = train(given.override({"protocol": "icoa", "alpha": 2}))
     assert float(rows[2]["test_error"]) == summary["test_error"] == alone["test_error"]
     assert int(rows[2]["bytes_train"]) == alone["bytes"]["train"]
     assert float(rows[2]["alpha_rows"]) == 2

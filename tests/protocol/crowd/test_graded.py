@@ -61,7 +61,7 @@ def test_a_vote_costs_its_bits(classes, alpha, bits, row):
 def test_the_evidence_is_that_of_the_table_of_cells(classes):
     data, names = problem(agents=4, rows=120, classes=classes), list("xyz"[:classes])
     plain, widened = (data.train(GradedCrowd(min_support=least)) for least in (0, 30))
-    header, rows = plain.result.combiner.cell_table(list("abcd"), names)
+    header, rows = plain.result.part.combiner.cell_table(list("abcd"), names)
     assert header[: 4 + classes] == [*(f"vote_{a}" for a in "abcd"), *(f"count_{c}" for c in names)]
     sizes, details = rows[:, 4 : 4 + classes].sum(axis=1), plain.predict(data.testing).details
     assert sizes.sum() == 120 and set(rows[:, :4].ravel()) == set(names) and len(header) == rows.shape[1]

@@ -17,7 +17,7 @@ def test_a_vote_costs_its_bits_and_a_header(classes, alpha, bits):
         (i, 6 + 40 * bits // alpha) for i in (1, 2, 3)
     ]
     assert {e.bytes for e in trained.ledger if (e.phase, e.kind) == ("predict", "answer")} == {6 + 50 * bits}
-    assert trained.result.combiner.cells.counts.sum() == 320 // alpha
+    assert trained.result.part.combiner.cells.counts.sum() == 320 // alpha
 
 
 def test_more_than_64_machines():
@@ -81,5 +81,5 @@ def test_cells_count_rows_by_their_weights():
     data = problem(classes=2)
     labels = data.outcomes[: data.rows]
     weights = np.where(labels, 3 / labels.sum(), 1 / (1 - labels).sum()) * data.rows / 4
-    counts = data.train("crowd", weights=weights).result.combiner.cells.counts
+    counts = data.train("crowd", weights=weights).result.part.combiner.cells.counts
     assert counts.sum(axis=0) == pytest.approx([75, 225], abs=8)

@@ -15,7 +15,7 @@ from colonnade.protocol.session.job import Holding
 
 
 def friedman(rows=4000):
-    table = builtin.load("friedman1", rows + 1000, 100).to_numpy()
+    table = builtin.friedman("friedman1", rows + 1000, 100).to_numpy()
     return Problem(np.hsplit(table[:, :5], 5), table[:, 5], rows)
 
 
@@ -37,7 +37,7 @@ def with_many_test_rows(task):
 
 
 def error_without(task, trained, absent):
-    predicted = trained.result.scale.decode(task.scores(trained, without=absent))
+    predicted = trained.result.part.scale.decode(task.scores(trained, without=absent))
     return np.square(predicted - task.outcomes[task.rows :]).mean()
 
 
@@ -109,7 +109,7 @@ def test_cells_do_not_travel_at_prediction_where_a_sum_is_enough():
     trained = problem(rows=3000, noise=1).train("frugal", budget=3000)
     assert trained.result.facts["combiner"] == "weights"
     assert trained.result.facts["sample_rows"] > 1000
-    assert not any(signal.tree for _, model in trained.parts for signal in model.signals)
+    assert not any(signal.tree for part in trained.parts for signal in part.model.signals)
 
 
 @pytest.mark.parametrize("bits", [None, 40])
@@ -147,8 +147,10 @@ def test_a_stored_model_gives_the_same_answers(model, request):
     def stored(value):
         return loads(dumps(value), "model")
 
-    result = replace(trained.result, combiner=stored(trained.result.combiner))
-    parts = [(encoder, stored(model)) for encoder, model in trained.parts]
+    result = replace(
+        trained.result, part=replace(trained.result.part, combiner=stored(trained.result.part.combiner))
+    )
+    parts = [replace(part, model=stored(part.model)) for part in trained.parts]
     np.testing.assert_array_equal(
         task.scores(replace(trained, result=result, parts=parts)), task.scores(trained)
     )

@@ -1,13 +1,15 @@
 """The prediction code of format 2. Whole stored runs and pickles are opened in the tests of the store."""
 
+from dataclasses import replace
+
 import numpy as np
 from jobs import problem
 
 from colonnade import Model, WeightedSum
 from colonnade.protocol.frugal.protocol import Frugal
 from colonnade.protocol.frugal.released import AgentShare, FusionShare, Signal
-from colonnade.protocol.session.driver import Result
-from colonnade.protocol.session.simulation import Trained
+from colonnade.protocol.predict.parts import AgentPart, FusionPart
+from colonnade.protocol.training.simulation import Trained
 
 
 def test_an_agent_of_no_weight_stands_in_where_one_sum_serves_both_purposes():
@@ -19,10 +21,10 @@ def test_an_agent_of_no_weight_stands_in_where_one_sum_serves_both_purposes():
         AgentShare(3, Model.zero(1) + output, None, [Signal(1.0, Model.zero(1))] * bool(weight))
         for output, weight in zip((1.0, 2.0, 4.0), weights, strict=True)
     ]
-    result = Result(
-        FusionShare(summed, summed, [1, 2]), trained.result.scale, "converged", 1, {}, [], exchange=Frugal()
-    )
-    parts = [(encoder, share) for (encoder, _), share in zip(trained.parts, shares, strict=True)]
-    old = Trained(result, parts, trained.ledger)
+    fusion = FusionPart(FusionShare(summed, summed, [1, 2]), trained.result.part.scale, Frugal())
+    parts = [
+        AgentPart(part.encoder, share, Frugal()) for part, share in zip(trained.parts, shares, strict=True)
+    ]
+    old = Trained(replace(trained.result, part=fusion), parts)
     np.testing.assert_allclose(task.scores(old), 1 + 2)
     np.testing.assert_allclose(task.scores(old, without=[0]), 2 + 4)

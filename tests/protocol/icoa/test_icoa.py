@@ -21,7 +21,7 @@ VARIANTS = [*SOUND, {"alpha": 10, "delta": 0.01}]  # on samples the literal meth
 
 
 def friedman(number):
-    table = builtin.load(f"friedman{number}", 5000, 0).to_numpy()
+    table = builtin.friedman(f"friedman{number}", 5000, 0).to_numpy()
     return Problem(np.hsplit(table[:, :5], 5), table[:, 5], 4000)
 
 

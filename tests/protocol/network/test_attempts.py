@@ -6,11 +6,11 @@ from jobs import problem
 
 from colonnade import FUSION, InputError, Kind, Protocol, WeightedSum
 from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.run.conformance import crashes
-from colonnade.experiments.run.conformance.trial import ProtocolTrial
+from colonnade.experiments.conformance import rules
+from colonnade.experiments.conformance.trial import Trial
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.registry import NAMES, make_protocol
+from colonnade.protocol.session.registry import NAMES, make_protocol
 
 SIX = ("icoa", "crowd", "frugal", "averaging", "stacking", "boost")
 OUTPUTS = Kind("outputs", "up")
@@ -30,19 +30,19 @@ def frames(trained):
 
 def trial(name, rounds):
     protocol = make_protocol(name, {"rounds": rounds, "depth": 2})
-    return ProtocolTrial(protocol, Learner("linear"), 60, 0 if "regression" in protocol.tasks else 2)
+    return Trial(protocol, Learner("linear"), 60, 0 if "regression" in protocol.tasks else 2)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_party_crashes_at_each_frame_and_each_frame_is_lost(name):
-    assert list(trial(name, 1).faults(crashes.CHECKS)) == []
+    assert list(trial(name, 1).faults(rules.FAULTS)) == []
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("terms", [{}, {"budget": 3000}, {"labels_at": "fusion"}, {"monitor": True}], ids=str)
 @pytest.mark.parametrize("name", NAMES)
 def test_crashes_over_more_rounds_and_other_terms(name, terms):
-    for rank, moment, trained in crashes.crashed_runs(trial(name, 3), **terms):
+    for rank, moment, trained in rules.crashed_runs(trial(name, 3), **terms):
         assert (trained.result.status == "stopped") == (rank == FUSION) or name not in SIX, moment
         assert trained.ledger.cost <= terms.get("budget", np.inf), moment
 
@@ -155,7 +155,7 @@ def test_a_plug_in_that_cannot_do_with_fewer_agents_stops_with_the_reason():
 def test_patience_allows_for_the_time_that_healthy_agents_frames_take(name):
     slow_radio = network(links=Links(parse_link("lora")), patience=2)
     trained = case(name).train(name, rounds=2, network=slow_radio)
-    assert not trained.result.lost and trained.result.judgement.prediction.contributed.all(axis=0).sum() > 1
+    assert not trained.result.lost and trained.result.evaluation.prediction.contributed.all(axis=0).sum() > 1
     assert name == "averaging" or trained.result.usage.seconds > 10
 
 

@@ -11,13 +11,14 @@ from outside_count import by_pair, counted_launch
 from samples import rows_of
 
 from colonnade import FUSION, InputError, Kind, Protocol, WeightedSum
-from colonnade.experiments.data.edges import read_edges
+from colonnade.experiments.data.dataset import TableFiles
 from colonnade.experiments.run.network import replay
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.setup import Radio, make_network
-from colonnade.protocol.wire.in_process import Deadlock, run_in_process
 from colonnade.protocol.wire.link import Link
+from colonnade.protocol.wire.transport import Deadlock, run_in_process
+from colonnade.settings.study import Study
 
 WORD = Kind("word", "any", "control")  # with one small value, a frame of 7 bytes
 HOP = 10 + 7
@@ -165,7 +166,9 @@ def test_a_geometric_graph_joins_those_in_range_and_follows_the_seed():
 
 def test_a_file_of_edges_as_people_save_it(tmp_path):
     (tmp_path / "e.csv").write_text("Links\n\nFrom;To;Metres\nFusion;A;12,5\n\nb;a;\nc;b;3\nc;a;400\n")
-    graph = make_network(NAMES, graph=read_edges(tmp_path / "e.csv")).graph
+    graph = make_network(
+        NAMES, graph=TableFiles().edges(Study().override({"graph": str(tmp_path / "e.csv")}))
+    ).graph
     assert graph.metres == {(0, 1): 12.5, (1, 2): 50, (2, 3): 3, (1, 3): 400}
     assert graph.uplinks[1:] == (0, 1, 1)
 

@@ -29,9 +29,9 @@ def test_with_a_learner_on_top_it_conforms():
 
 def test_the_adaptive_codec_is_finer_for_knowing_the_labels(monkeypatch):
     task, errors = problem(agents=1, rows=2000, noise=0.05), []
-    exact = task.train("stacking").result.combiner.gram
+    exact = task.train("stacking").result.part.combiner.gram
     for _ in range(2):
-        errors.append(abs(task.train("stacking", codec="a2").result.combiner.gram - exact))
+        errors.append(abs(task.train("stacking", codec="a2").result.part.combiner.gram - exact))
         monkeypatch.setattr(stacking, "given_labels", lambda me, rows: me.codec)
     assert errors[0] < errors[1] / 5
 

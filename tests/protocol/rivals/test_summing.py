@@ -11,4 +11,4 @@ def test_on_a_chain_a_relay_forwards_one_frame_and_the_model_is_the_same(name):
     for without in ([], [1]):
         assert task.scores(relayed, without) == pytest.approx(task.scores(star, without), abs=1e-4)
     assert relayed.result.facts["weights"] == star.result.facts["weights"]
-    assert max(relayed.result.predict_usage.bytes) < 2.5 * 4 * 400  # one frame in and one out, not fifteen
+    assert max(relayed.result.evaluation.usage.bytes) < 2.5 * 4 * 400  # one frame in and one out, not fifteen

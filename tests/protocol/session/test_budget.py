@@ -5,8 +5,8 @@ import pytest
 from jobs import problem, spent
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
-from colonnade.protocol.registry import NAMES
-from colonnade.protocol.session import pacing
+from colonnade.protocol.session import planning
+from colonnade.protocol.session.registry import NAMES
 
 PLANNERS = [
     ("stacking", {}, 0),
@@ -99,7 +99,7 @@ def test_protocols_that_send_next_to_nothing():
 @pytest.mark.parametrize("name", NAMES)
 def test_no_built_in_protocol_pays_for_pacing(name):
     ledger = problem(classes=2).train(name, budget=3000).ledger
-    assert not {entry.kind for entry in ledger} & {kind.name for kind in pacing.KINDS}
+    assert not {entry.kind for entry in ledger} & {planning.TALLY.name, planning.ONWARD.name}
 
 
 @pytest.mark.parametrize("monitor", [False, True])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from colonnade.experiments.store import models
-from colonnade.protocol.session.answers.codes import Code, Codebook, Coding, Grouped
 from colonnade.protocol.wire.codecs import Rounded, decode, encode
+from colonnade.protocol.wire.codes import Code, Codebook, Coding, Grouped
 
 random = np.random.default_rng(0)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from jobs import problem
 
-from colonnade.protocol.session.constant import compare
-from colonnade.protocol.session.prediction import Prediction
+from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.training.diagnostics import compare
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])

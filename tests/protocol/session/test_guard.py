@@ -6,11 +6,10 @@ from jobs import Problem
 from colonnade import InputError
 from colonnade.agents.columns import Encoder
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.session.answers.consensus import Consensus
-from colonnade.protocol.session.answers.guard import LASTING, AgentGuard, Points
-from colonnade.protocol.session.answers.habits import Habits
-from colonnade.protocol.session.answers.sensors import RAMP, Breaker
-from colonnade.protocol.session.prediction import AgentPart
+from colonnade.protocol.predict.guard import LASTING, AgentGuard, Points
+from colonnade.protocol.predict.parts import AgentPart
+from colonnade.protocol.predict.sensor_faults import RAMP, SensorFaults
+from colonnade.protocol.predict.usual import ColumnRuns, Consensus
 
 random = np.random.default_rng(0)
 NAMES = list("abcde")
@@ -32,7 +31,7 @@ def table(rows):
 @pytest.fixture(scope="module")
 def part():
     encoder = Encoder.fit(training := table(1000))
-    return AgentPart(encoder, None, habits=Habits.learn(encoder, encoder.rows(training)))
+    return AgentPart(encoder, None, habits=ColumnRuns.learn(encoder, encoder.rows(training)))
 
 
 def still(part, frame):
@@ -92,7 +91,7 @@ def test_a_value_at_which_a_column_rested_in_training_may_stand_for_longer():
     training.loc[[300, 301, 302, 700, 701], "reading"] = frame.loc[20:40, "reading"] = -9
     encoder = Encoder.fit(training)
     assert not still(
-        AgentPart(encoder, None, habits=Habits.learn(encoder, encoder.rows(training))), frame
+        AgentPart(encoder, None, habits=ColumnRuns.learn(encoder, encoder.rows(training))), frame
     ).any()
 
 
@@ -122,18 +121,20 @@ def test_a_batch_is_guarded_and_sound_rows_are_left_alone(name):
         ).result
         for guard, faults in ((True, ()), (False, broken), (True, broken))
     )
-    assert sound.judgement.prediction.contributed.any(axis=1).all() and not sound.judgement.guard.notes(NAMES)
+    assert sound.evaluation.prediction.contributed.any(axis=1).all() and not sound.evaluation.guard.notes(
+        NAMES
+    )
     assert (
         guarded.test_error < min(2.5 * sound.test_error, open_.test_error / 3) and open_.status != "diverged"
     )
-    (note,) = guarded.judgement.guard.notes(NAMES)
-    assert "set b aside" in note and guarded.judgement.prediction.contributed[:, 1].mean() < 0.05
+    (note,) = guarded.evaluation.guard.notes(NAMES)
+    assert "set b aside" in note and guarded.evaluation.prediction.contributed[:, 1].mean() < 0.05
 
 
 @pytest.mark.parametrize("fault", [("stuck", None), ("stuck", 7.0), ("drift", 2.0), ("noisy", 2.0)])
 def test_a_fault_strikes_a_batch_as_it_does_a_stream(part, fault):
     (kind, amount), rows = fault, part.encoder.rows(table(3 * RAMP))
-    whole, stream = (Breaker([Fault(kind, (1,), amount)], 1, 0, part) for _ in range(2))
+    whole, stream = (SensorFaults([Fault(kind, (1,), amount)], 1, 0, part) for _ in range(2))
     broken, clean = whole(rows).coded.values, rows.coded.values
     singly = [stream(rows.take(np.array([row]))).coded.values for row in range(len(rows))]
     np.testing.assert_array_equal(np.vstack(singly), broken)
@@ -142,11 +143,11 @@ def test_a_fault_strikes_a_batch_as_it_does_a_stream(part, fault):
         assert (broken[:, 0] == (amount or clean[0, 0])).all()
     else:
         assert (change.mean() if kind == "drift" else change.std()) == pytest.approx(2, rel=0.15)
-    assert Breaker([Fault(kind, (2,), amount)], 1, 0, part)(rows) is rows
+    assert SensorFaults([Fault(kind, (2,), amount)], 1, 0, part)(rows) is rows
 
 
 def test_a_model_stored_without_habits_goes_on_unguarded(part):
     old = AgentPart(part.encoder, None)
     assert not still(old, table(20).assign(reading=999)).any()
     with pytest.raises(InputError, match="stored without"):
-        Breaker([Fault("drift", (1,), 1)], 1, 0, old)
+        SensorFaults([Fault("drift", (1,), 1)], 1, 0, old)

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from jobs import problem
 
-from colonnade.agents.fitter import Journal
-from colonnade.protocol.session.privacy import noise
-from colonnade.protocol.session.privacy.blend import as_outputs, as_scores
+from colonnade.agents.caches import FitCache
+from colonnade.protocol.predict.parts import as_outputs, as_scores
+from colonnade.protocol.privacy import noise
 from colonnade.protocol.session.scale import Scale
 
-HELD = {"labels_at": "fusion", "holder": 1, "monitor": True, "all_metrics": True}
+HELD = {"labels_at": "fusion", "holder": 1, "monitor": True}
 
 
 def noised(data, name, epsilon, learner="linear", **terms):
-    journals = [Journal() for _ in range(len(data.blocks) + 1)]
-    journals[-1].secret = 7
-    return data.train(name, learner, journals=journals, label_epsilon=epsilon, **HELD, **terms)
+    caches = [FitCache() for _ in range(len(data.blocks) + 1)]
+    caches[-1].secret = 7
+    return data.train(name, learner, caches=caches, label_epsilon=epsilon, **HELD, **terms)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
@@ -30,8 +30,8 @@ def noised(data, name, epsilon, learner="linear", **terms):
 def test_a_useless_partner_costs_nothing(name, learner, classes):
     data, loss = problem(1, rows=600, classes=classes, noise=0.6), "brier" if classes else "mse"
     data = data.held_by(data.blocks[0], np.random.default_rng(3).normal(size=(1000, 2)))
-    clean = data.train("averaging", learner, **HELD).result.judgement.alone[0][loss]
-    judged = noised(data, name, 0.5, learner, rounds=2).result.judgement
+    clean = data.train("averaging", learner, **HELD).result.evaluation.alone[0][loss]
+    judged = noised(data, name, 0.5, learner, rounds=2).result.evaluation
     assert list(judged.alone) == [0, 1][: 1 + (name == "stacking")]
     assert judged.alone[0][loss] == pytest.approx(clean, rel=0.02)
     assert judged.test[loss] <= 1.01 * judged.alone[0][loss]
@@ -43,16 +43,16 @@ def test_useful_partners_still_help(terms, classes):
     data = problem(3, rows=900, classes=classes)
     trained = noised(data, "frugal", 4, **terms)
     result, error = trained.result, "error" if classes else "mse"
-    assert result.facts["joint_share"] > 0.5 and result.test_error < 0.7 * result.judgement.alone[0][error]
+    assert result.facts["joint_share"] > 0.5 and result.test_error < 0.7 * result.evaluation.alone[0][error]
     assert trained.ledger.cost <= terms.get("budget", np.inf)
-    np.testing.assert_allclose(data.scores(trained), result.judgement.prediction.scores)
+    np.testing.assert_allclose(data.scores(trained), result.evaluation.prediction.scores)
 
 
 def test_without_the_holder_the_partners_answer():
     data = problem(3, rows=600)
     scores = data.scores(trained := noised(data, "stacking", 4), without=[0])
     assert (
-        trained.result.scale.error(trained.result.scale.decode(scores), data.outcomes[600:])
+        trained.result.part.scale.error(trained.result.part.scale.decode(scores), data.outcomes[600:])
         < 0.6 * data.guess
     )
 

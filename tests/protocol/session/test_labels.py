@@ -9,9 +9,9 @@ import pytest
 from jobs import problem, training
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
-from colonnade.protocol.session import driver
-from colonnade.protocol.session.label_codecs import RoundedLabels
-from colonnade.protocol.session.privacy import noise
+from colonnade.protocol.privacy import noise
+from colonnade.protocol.session.labels import RoundedLabels
+from colonnade.protocol.training import driver
 from colonnade.protocol.wire.link import ProtocolError
 
 PRIVATE = {"labels_at": "fusion"}
@@ -73,14 +73,14 @@ def test_rounding_keeps_a_tail_and_a_few_values():
 def test_a_protocol_that_needs_no_labels_gets_none(name):
     data = problem(classes=2)
     trained = data.train(name, rounds=3, monitor=True, **PRIVATE)
-    assert label_bytes(trained) == {} and trained.result.judgement.alone == {}
+    assert label_bytes(trained) == {} and trained.result.evaluation.alone == {}
     assert trained.result.test_error < 0.8 * data.guess
 
 
 def test_the_holders_agent_has_the_labels_and_its_traffic_is_apart():
     trained = problem(classes=2).train("boost", rounds=2, monitor=True, holder=2, budget=11_000, **PRIVATE)
     ledger = trained.ledger
-    assert set(label_bytes(trained)) == {2} and list(trained.result.judgement.alone) == [1]
+    assert set(label_bytes(trained)) == {2} and list(trained.result.evaluation.alone) == [1]
     own = [e for e in ledger if 2 in (e.sender, e.receiver) and e.phase in ("setup", "train")]
     assert ledger.apart["in_house"] == sum(e.bytes for e in own if not e.kind.startswith("alignment"))
     assert ledger.cost + sum(ledger.apart.values()) == ledger.bytes["setup"] + ledger.bytes["train"]
@@ -210,7 +210,7 @@ def test_probabilities_come_out_calibrated():
     data = problem(rows=20_000)
     data = replace(data, classes=2, outcomes=(data.outcomes > np.quantile(data.outcomes, 0.9)).astype(int))
     trained = data.train("boost", learner="spline", rounds=5, label_epsilon=1.5, **PRIVATE)
-    said = trained.result.scale.probabilities(data.scores(trained))[:, 1]
+    said = trained.result.part.scale.probabilities(data.scores(trained))[:, 1]
     assert said.mean() == pytest.approx(data.outcomes[20_000:].mean(), abs=0.04)
     assert data.scores(trained).mean() > 0.2  # as the randomized labels would have it
 

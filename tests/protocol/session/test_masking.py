@@ -12,15 +12,14 @@ from scipy.stats import chisquare
 
 from colonnade import InputError, Kind, Model, Protocol, WeightedSum
 from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.run.conformance.crashes import crashed_runs
-from colonnade.experiments.run.conformance.trial import ProtocolTrial, TrialTable
-from colonnade.protocol import registry
+from colonnade.experiments.conformance.rules import crashed_runs
+from colonnade.experiments.conformance.trial import Trial, TrialTable
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.session import sums
-from colonnade.protocol.session.answers import summed
+from colonnade.protocol.predict import summed
+from colonnade.protocol.privacy import keys
+from colonnade.protocol.session import registry, sums
 from colonnade.protocol.session.job import Job
-from colonnade.protocol.session.judging import spot_rows
-from colonnade.protocol.session.privacy import keys
+from colonnade.protocol.training.evaluation import spot_rows
 from colonnade.protocol.wire.link import Link
 
 MASKABLE = ["averaging", "boost", "frugal"]
@@ -98,7 +97,7 @@ def test_masked_averaging_is_averaging():
 
 
 def test_a_row_that_too_few_agents_have_is_not_added_up(shares):
-    said = problem(4).train("averaging", masked=True, absent=0.4).result.judgement.prediction
+    said = problem(4).train("averaging", masked=True, absent=0.4).result.evaluation.prediction
     answered = said.contributed.sum(axis=1)
     assert set(answered) == {0, 3, 4} and not said.scores[answered == 0].any()
     assert {len(share.plain) for share in shares if share.phase == "predict"} == {(answered > 0).sum()}
@@ -110,7 +109,7 @@ def test_nothing_but_sums_leaves_an_agent(name):
     long = {entry.kind for entry in trained.ledger if entry.sender and entry.values > 3 * entry.messages}
     sums_ = {"sum: answers", "fit", "held-out outputs", "sketch of the refits"}
     assert long - sums_ <= {"hello", "news", "ledger", "keys: own"} and "sum: answers" in long
-    assert not trained.result.judgement.alone and not trained.result.curve
+    assert not trained.result.evaluation.alone and not trained.result.curve
 
 
 @pytest.mark.parametrize("name", sorted(set(registry.NAMES) - set(MASKABLE)))
@@ -281,7 +280,7 @@ def test_a_protocol_that_has_added_up_every_row_cannot_start_again():
 def test_the_crash_check_for_plug_ins_passes_masked(name, shares):
     table = TrialTable.draw(120, 2, 0)
     table = replace(table, blocks=[*table.blocks, table.blocks[0] ** 2])
-    trial = ProtocolTrial(registry.make_protocol(name, {"rounds": 2}), Learner("linear"), 120, 2, given=table)
+    trial = Trial(registry.make_protocol(name, {"rounds": 2}), Learner("linear"), 120, 2, given=table)
     stopped, simulate = set(), trial.simulate
     trial.simulate = lambda job: shares.clear() or simulate(job)  # not every run is yielded
     for rank, _, trained in crashed_runs(trial, masked=True):

@@ -6,7 +6,7 @@ from jobs import problem
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.session.privacy import keys
+from colonnade.protocol.privacy import keys
 from colonnade.protocol.session.sums import _LongIntegers
 from colonnade.protocol.wire.link import ProtocolError
 
@@ -84,7 +84,7 @@ def test_a_relay_forwards_one_frame_for_averaging():
 def test_absences_are_made_up_for_on_a_graph_as_in_a_star(name):
     data, terms = problem(4, rows=60, classes=3), {"absent": 0.3, "rounds": 2}
     star, chain = data.train(name, **terms), data.train(name, network=network(4, graph="chain"), **terms)
-    scores = [trained.result.judgement.prediction.scores for trained in (star, chain)]
+    scores = [trained.result.evaluation.prediction.scores for trained in (star, chain)]
     np.testing.assert_allclose(*scores, atol=1e-5)
 
 

@@ -6,10 +6,10 @@ import pytest
 from colonnade.errors import InputError
 from colonnade.protocol.wire.codecs import parse_codec
 from colonnade.protocol.wire.frames import FrameError
-from colonnade.protocol.wire.in_process import Deadlock, run_in_process
 from colonnade.protocol.wire.kinds import Kind
 from colonnade.protocol.wire.ledger import Ledger
 from colonnade.protocol.wire.link import Link, ProtocolError, Terms
+from colonnade.protocol.wire.transport import Deadlock, run_in_process
 
 UP, DOWN, ACROSS = Kind("up", "up"), Kind("down", "down"), Kind("across", "across")
 SCALARS, VOTES = Kind("scalars", "up", "scalars"), Kind("votes", "up", "votes")

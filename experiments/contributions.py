@@ -1,0 +1,321 @@
+"""What each agent is worth: its Shapley value, and the loss from leaving it out.
+
+A subset's value is the metric, on the test rows, of a model that those agents train on their own. An interval
+adds up three kinds of chance: in the test rows, by the jackknife; in training, by doing everything again on
+each half of the training rows; and in the orders of joining, where those are sampled.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from math import comb
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from msgspec import structs
+
+from colonnade.agents.caches import FIT_BYTES, FitCache, MemoryCache, Recent
+from colonnade.agents.learners.learner import Fit, Learner
+from colonnade.errors import InputError
+from colonnade.experiments.data.dataset import Dataset
+from colonnade.experiments.intervals import Scored, as_interval, deal, jackknife_margin, mean_margin
+from colonnade.experiments.run.summary import Finished
+from colonnade.experiments.run.training import Observer, load, train
+from colonnade.experiments.study.job import learner_of
+from colonnade.metrics import HIGHER_IS_BETTER, TITLES, has_rare_class
+from colonnade.protocol.seeds import generator
+from colonnade.protocol.session.handshake import places_of
+from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.training.attempt import Result
+from colonnade.protocol.training.simulation import simulate
+from colonnade.protocol.wire import Ledger
+from colonnade.settings import Run, Study
+
+Subset = tuple[int, ...]  # agents from 0, in order
+Step = tuple[int, Subset, float]  # an agent, the subset that it joins, and the weight of what that gains
+BLOCKS = 30
+OF_A_NETWORK = ("graph", "fault", "patience")  # they are drawn for all the agents, and not for a subset
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Which subsets to train. Every figure is a weighted sum of their values, and so is its uncertainty."""
+
+    subsets: list[Subset]  # the empty one first, and that of all agents last
+    draws: list[list[Step]]  # independent estimates of the Shapley values; a single one is exact
+
+    @classmethod
+    def of(cls, agents: int, orders: int, seed: int) -> "Design":
+        """All subsets where they are no more than `orders` orders of joining could need; else a sample.
+
+        Each order comes with its reverse, so that of two agents that know the same, each is first as often.
+        """
+        if 2**agents <= orders * (agents - 1) + agents + 2:
+            draws = [_all_steps(agents)]
+        else:
+            random = generator(seed, "orders of joining")
+            drawn = (random.permutation(agents).tolist() for _ in range((orders + 1) // 2))
+            draws = [[*_steps(order), *_steps(order[::-1])] for order in drawn]
+        steps = [step for draw in (*draws, _last_steps(agents)) for step in draw]
+        subsets = {subset for agent, before, _ in steps for subset in (before, _with(before, agent))}
+        return cls(sorted(subsets, key=lambda subset: (len(subset), subset)), draws)
+
+    @property
+    def exact(self) -> bool:
+        return len(self.draws) == 1
+
+    def each_draw(self, values: np.ndarray) -> np.ndarray:
+        """Each draw's Shapley values, along a new last axis. `values` has a row for each subset."""
+        return np.stack([self._gains(draw, values) for draw in self.draws], axis=-1)
+
+    def shapley(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(self.each_draw(values).mean(axis=-1))
+
+    def left_out(self, values: np.ndarray) -> np.ndarray:
+        return self._gains(_last_steps(len(self.subsets[-1])), values)
+
+    def _gains(self, steps: list[Step], values: np.ndarray) -> np.ndarray:
+        value, gains = dict(zip(self.subsets, values, strict=True)), defaultdict[int, float](float)
+        for agent, before, weight in steps:
+            gains[agent] += weight * (value[_with(before, agent)] - value[before])
+        return np.array([gains[agent] for agent in self.subsets[-1]])
+
+
+def _with(subset: Subset, agent: int) -> Subset:
+    return tuple(sorted((*subset, agent)))
+
+
+def _others(agents: int, agent: int) -> Subset:
+    return tuple(other for other in range(agents) if other != agent)
+
+
+def _all_steps(agents: int) -> list[Step]:
+    return [
+        (agent, before, 1 / (agents * comb(agents - 1, size)))
+        for agent in range(agents)
+        for size in range(agents)
+        for before in combinations(_others(agents, agent), size)
+    ]
+
+
+def _steps(order: list[int]) -> list[Step]:
+    return [(agent, tuple(sorted(order[:place])), 0.5) for place, agent in enumerate(order)]
+
+
+def _last_steps(agents: int) -> list[Step]:
+    return [(agent, _others(agents, agent), 1.0) for agent in range(agents)]
+
+
+@dataclass(eq=False)
+class Retraining:
+    """A run's rows, on which any subset of its agents can be trained again."""
+
+    job: Job
+    learners: list[Learner]
+    split: Split  # among the frames' rows
+    frames: list[pd.DataFrame]
+    fusion_cache: FitCache  # its secret randomizes the labels alike for every subset
+    diverged: int = field(default=0, init=False)  # of its trainings so far
+
+    def __post_init__(self) -> None:
+        fits = Recent[Fit](FIT_BYTES / 3)  # an agent's fits to the labels recur in every subset
+        self._caches = [MemoryCache(fits, agent) for agent in range(len(self.learners))]
+
+    @classmethod
+    def of(cls, run: Finished, dataset: Dataset, fusion_cache: FitCache) -> "Retraining":
+        labels, rows, frames = dataset.labels, np.r_[run.split.train, run.split.test], []
+        for columns in map(dataset.columns, dataset.study.agent):
+            places = labels.rows if columns.places is None else columns.places
+            if columns.ids is not None:
+                places = places_of(np.asarray(labels.ids), np.asarray(columns.ids))
+            frames.append(columns.holding(places[rows]).frame)
+        train, test = np.split(np.arange(len(rows)), [len(run.split.train)])
+        learners = [learner_of(agent.learner) for agent in dataset.study.agent]
+        return cls(run.job, learners, replace(run.split, train=train, test=test), frames, fusion_cache)
+
+    def scored(self, subset: Subset) -> Scored:
+        """The test rows as these agents predict them. With no agent, that is the best constant."""
+        if not subset:
+            scale = Scale.fit(self.split.outcomes, len(self.split.classes))
+            scores = np.tile(scale.prior, (len(self.split.test), 1))
+            return self._scored(scale, scale.decode(scores), scores)
+        ranks = {agent + 1: rank for rank, agent in enumerate(subset, 1)}
+        job = replace(self.job, holder=ranks.get(self.job.holder or 0))
+        if self.is_holder_alone(subset):
+            job = replace(job, label_epsilon=None, label_range=None)
+        learners, frames = [self.learners[i] for i in subset], [self.frames[i] for i in subset]
+        caches = [*(self._caches[i] for i in subset), self.fusion_cache]
+        return self.scored_by(simulate(job, learners, self.split, frames, caches).result)
+
+    def is_holder_alone(self, subset: Subset) -> bool:
+        """The label holder needs no noise to keep its labels from itself."""
+        return self.job.label_epsilon is not None and subset == ((self.job.holder or 0) - 1,)
+
+    def scored_by(self, result: Result) -> Scored:
+        said = result.evaluation.prediction
+        assert said
+        self.diverged += result.status == "diverged"
+        return self._scored(result.part.scale, said.outcomes, said.scores)
+
+    def halves(self) -> Iterator["Retraining"]:
+        """The same on each half of the training rows, with a seed and a secret of its own."""
+        split, sides = self.split, self._sides()
+        for side in (0, 1):
+            rows = np.flatnonzero(sides == side)
+            half = replace(
+                split,
+                train=split.train[rows],
+                outcomes=split.outcomes[rows],
+                weights=None if split.weights is None else split.weights[rows],
+                groups=None if split.groups is None else pd.factorize(split.groups[rows])[0],
+            )
+            job = replace(self.job, seed=int(generator(self.job.seed, "half", side).integers(2**31)))
+            yield Retraining(job, self.learners, half, self.frames, FitCache())
+
+    def _scored(self, scale: Scale, outcomes: np.ndarray, scores: np.ndarray) -> Scored:
+        shares = scale.probabilities(scores) if scale.classes else None
+        return Scored(np.asarray(self.split.test_outcomes), outcomes, shares)
+
+    def _sides(self) -> np.ndarray:
+        split, random = self.split, generator(self.job.seed, "halves")
+        if split.groups is not None:
+            return np.asarray(random.permutation(split.groups.max() + 1)[split.groups] % 2)
+        order = random.permutation(len(split.outcomes))
+        if split.classes and self.job.label_epsilon is None:  # under noise, no label may choose rows
+            order = order[split.outcomes[order].argsort(kind="stable")]
+        return np.asarray(order.argsort() % 2)
+
+
+class Follower(Observer):
+    """Told of the run with all agents, and then of each training again."""
+
+    def finished(self, run: Finished) -> None:
+        self.run = run
+
+    def retrained(self, done: int, total: int) -> None:
+        pass
+
+
+def contributions(study: Study, orders: int, follower: Follower | None = None) -> dict[str, Any]:
+    if orders < 4:
+        raise InputError(f"--orders must be at least 4, not {orders}")
+    if not (study.run.test_size or study.data.test):
+        raise InputError("contributions are measured on test rows; give --test FILE or a --test-size above 0")
+    if study.run.masked:
+        raise InputError(
+            "contributions trains agents alone and in pairs, which --masked cannot hide; leave it out"
+        )
+    unused = [f"--{key}" for key in OF_A_NETWORK if getattr(study.run, key)]
+    usual = {key: getattr(Run(), key) for key in OF_A_NETWORK}
+    study = structs.replace(study, run=structs.replace(study.run, monitor=False, audit=False, **usual))
+    follower = follower or Follower()
+    dataset = load(study, keep=True)
+    names = [str(agent.name) for agent in dataset.study.agent]
+    caches = [FitCache() for _ in range(len(names) + 1)]
+    summary = train(dataset, observer=follower, caches=caches)
+    assert summary
+    run, design = follower.run, Design.of(len(names), orders, study.run.seed)
+    metric = "auc" if not study.run.metric and has_rare_class(summary["class_shares"]) else summary["metric"]
+    if (summary["metrics"] or {}).get(metric) is None:
+        raise InputError(
+            f"the {TITLES[metric]} is undefined on these {len(run.split.test):,} test rows; hold out more "
+            "of them, try --split stratified, or choose another --metric"
+        )
+
+    whole, sign = Retraining.of(run, dataset, caches[-1]), 1 if metric in HIGHER_IS_BETTER else -1
+    values, without_blocks, on_halves = _values(run, whole, design, metric, follower)
+    if not np.isfinite(values).all():
+        lost = ", ".join(names[agent] for agent in design.subsets[np.isfinite(values).argmin()])
+        raise InputError(f"with only {lost}, the predictions are not finite; try another protocol or codec")
+    merits = sign * values, without_blocks, sign * on_halves
+    sampling = np.zeros(len(names)) if design.exact else mean_margin(design.each_draw(values))
+    shapley = _estimates("shapley", design.shapley, *merits, sampling)
+    left_out = _estimates("left_out", design.left_out, *merits, np.zeros(len(names)))
+    return {
+        "metric": metric,
+        "protocol": summary["protocol"],
+        "rows": summary["rows"],
+        "constant": float(values[0]),
+        "all_agents": float(values[-1]),
+        "gain": float(sign * (values[-1] - values[0])),
+        "exact": design.exact,
+        "agents": [
+            {"name": name} | shapley[i] | left_out[i] | _bytes(run.result.ledger, i + 1, len(run.split.test))
+            for i, name in enumerate(names)
+        ],
+        "subsets": [
+            {"agents": [names[agent] for agent in subset], "value": float(value)}
+            for subset, value in zip(design.subsets, values, strict=True)
+        ],
+        "notes": [*summary["notes"], *_notes(run, whole, unused)],
+    }
+
+
+def _values(
+    run: Finished, whole: Retraining, design: Design, metric: str, follower: Follower
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A row for each subset: its metric, that without each block of test rows, and that from each half."""
+    groups = run.labels.test_groups(run.split.test) if run.labels else None
+    blocks = deal(np.arange(len(run.split.test)) if groups is None else groups, BLOCKS, run.job.seed)
+    halves, values, without_blocks, on_halves = list(whole.halves()), [], [], []
+    for done, subset in enumerate(design.subsets):
+        everyone = subset == design.subsets[-1] and not whole.is_holder_alone(subset)
+        scored = whole.scored_by(run.result) if everyone else whole.scored(subset)
+        values.append(scored.measure(metric))
+        without_blocks.append(scored.jackknife(metric, blocks))
+        try:
+            on_halves.append([half.scored(subset).measure(metric) for half in halves])
+        except InputError as error:
+            raise InputError(f"the intervals need training on half of the rows, but then {error}") from error
+        follower.retrained(done, len(design.subsets) - 1)
+    return np.array(values), np.array(without_blocks), np.array(on_halves)
+
+
+def _estimates(
+    name: str,
+    of: Callable[[np.ndarray], np.ndarray],
+    merits: np.ndarray,
+    without_blocks: np.ndarray,
+    on_halves: np.ndarray,
+    sampling: np.ndarray,
+) -> list[dict[str, Any]]:
+    """Each agent's figure with its interval. `merits` are the subsets' values, with higher better."""
+    # A learner that overfits makes noise look harmful, but nobody would use a model worse than a constant.
+    found, forgiven = of(merits), of(np.maximum(merits, merits[0]))
+    # A half strays from the whole about as far as the whole does from what other rows would have given.
+    strays = of(np.maximum(on_halves, on_halves[0])) - forgiven[:, None]
+    training = 2 * np.sqrt(np.square(strays).mean(axis=1))
+    margin = np.linalg.norm([jackknife_margin(of(without_blocks)), training, sampling], axis=0)
+    ends = np.column_stack([np.minimum(found, forgiven) - margin, np.maximum(found, forgiven) + margin])
+    return [
+        {name: float(value) + 0.0, f"{name}_interval": as_interval(own)}
+        for value, own in zip(found, ends, strict=True)
+    ]
+
+
+def _bytes(ledger: Ledger, rank: int, test_rows: int) -> dict[str, float]:
+    """What an agent sent, and what the fusion rank sent it. Over the agents these add up to the run's."""
+    own = [entry for entry in ledger if (entry.sender or entry.receiver) == rank]
+    return {
+        "bytes": sum(entry.bytes for entry in own if ledger.charges(entry)),
+        "predict_bytes_per_row": sum(entry.bytes for entry in own if entry.phase == "predict") / test_rows,
+    }
+
+
+def _notes(run: Finished, whole: Retraining, unused: list[str]) -> list[str]:
+    notes = [f"contributions are measured on a sound star, without {' or '.join(unused)}"] if unused else []
+    if whole.diverged:
+        notes.append(
+            f"training diverged for {whole.diverged} subset(s), and that distorts every agent's value"
+        )
+    if epsilon := run.job.label_epsilon:
+        notes.append(
+            "all subsets share one randomization of the labels, and the intervals take one more, so this "
+            f"command spends 2ε = {2 * epsilon:g}; its figures come from the true test labels"
+        )
+        if run.job.holder:
+            notes.append("the label holder alone is trained on its true labels, which it need not hide")
+    return notes

@@ -1,0 +1,166 @@
+"""What `predict` is asked to do, and the checks that it makes sense for the run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from colonnade.errors import InputError
+from colonnade.experiments.data.dataset import TableFiles
+from colonnade.experiments.store.folder import SUMMARY, RunFolder
+from colonnade.experiments.study.job import network_of
+from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, fold
+from colonnade.plugins import suggestion
+from colonnade.protocol.network.setup import Network
+from colonnade.protocol.wire import FUSION
+from colonnade.settings import ReadOptions, Study, overlaid, qualified
+
+CONDITIONS = ("predict_bits", "guard", "fault", "graph", "patience", "link", "rows_per_day")  # keys of [run]
+STANDARD = "-"  # in place of a file: standard input, or standard output
+# How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
+# file lacks would lose a row in silence.
+_CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
+_LASTING = ("loss", "slow")  # the faults of a stored run that belong to its network, and so carry over
+
+
+@dataclass(frozen=True)
+class Request:
+    run: RunFolder
+    sources: list[str]  # one table, or AGENT=FILE for each agent
+    out: Path | None = None
+    without: Collection[str] = ()
+    ids: Path | None = None  # the rows wanted, where each agent has a file
+    read: Mapping[str, Any] = field(default_factory=dict)
+    own_read: Sequence[tuple[str, Mapping[str, Any]]] = ()  # agents, and options for their files alone
+    align: str | None = None  # how files are matched; by default as in training
+    threshold: float | None = None  # the probability from which the second of two classes is predicted
+    monitor: bool = True  # whether the agents' notes on their files are gathered
+    conditions: Mapping[str, Any] = field(default_factory=dict)  # those that this call sets anew
+    silence: bool = True  # whether a stream meets the budget of bits, or gives a batch's answers
+    many: str | None = None  # only to be checked: each agent's part says what it does with repeated IDs
+    streams: bool = False
+    files: TableFiles = field(default_factory=TableFiles)
+
+    @cached_property
+    def study(self) -> Study:
+        """The run's study under this request's conditions. An agent opens it only if it must.
+
+        A stream is guarded, and keeps the run's patience. A batch does not, as its frames grow with its rows.
+        """
+        run = self.run.study.run
+        lasting = tuple(fault for fault in run.fault if fault.partition(":")[0].strip().lower() in _LASTING)
+        patience = run.patience if self.streams else None
+        run = structs.replace(run, fault=lasting, patience=patience, guard=run.guard or self.streams)
+        study, given = structs.replace(self.run.study, run=run), self.conditions.items()
+        return study.override({qualified(key): value for key, value in given}) if given else study
+
+    @cached_property
+    def network(self) -> Network:
+        edges = self.files.edges(self.study) if "graph" in self.conditions else self.run.edges()
+        network = network_of(self.study, edges)
+        if FUSION in network.crashes:
+            raise InputError("--fault crash: without the fusion rank there is nobody to give an answer")
+        return network
+
+    def options(self, trained: Mapping[str, Any] | None = None, agent: str = "") -> ReadOptions:
+        """For reading a file. `trained` are the options of training, by default those of the one table."""
+        trained = msgspec.to_builtins(self.run.study.data.read) if trained is None else trained
+        carried = {key: value for key, value in trained.items() if key in _CARRIED}
+        own = [options for name, options in self.own_read if fold(name) == fold(agent)]
+        return msgspec.convert(reduce(overlaid, own, overlaid(carried, self.read)), ReadOptions)
+
+    def table(self, file: Path, options: ReadOptions, empty_rows: bool = False) -> Table:
+        """No row to predict is left out as a total."""
+        return self.files.open(file, options, empty_rows, keep_totals=True)
+
+    def assign(self) -> dict[int, int]:
+        """For each agent's rank, which of the sources is its own, in their order. The absent have none."""
+        names = self.run.names
+
+        def rank(name: str) -> int:
+            if fold(name) not in (folded := list(map(fold, names))):
+                raise InputError(
+                    f"the run has no agent {name!r}{suggestion(name, names)}; its agents are "
+                    f"{', '.join(names)}"
+                )
+            return folded.index(fold(name)) + 1
+
+        absent = set(map(rank, self.without))
+        given = dict.fromkeys(map(rank, names), 0) if self.shared else {}
+        if len(absent) == len(names):
+            raise InputError("--without leaves no agent to answer")
+        for number, source in enumerate(() if self.shared else self.sources):
+            name, _, file = source.partition("=")
+            if not file or rank(name) in given:
+                raise InputError(f"give one table, or AGENT=FILE once for each agent, not {source!r}")
+            given[rank(name)] = number
+        for name in names:
+            if rank(name) not in {*absent, *given}:
+                raise InputError(f"{name} has no file; add {name}=FILE, or --without {name}")
+        for name, _ in self.own_read:
+            rank(name)  # refuses a misspelt agent, whose options would otherwise go unused
+        if self.shared and self.own_read:
+            raise InputError("--read goes with AGENT=FILE; for one table use the option's own flag")
+        if self.shared and self.ids:
+            raise InputError("--ids goes with AGENT=FILE; one table is answered row by row")
+        inputs = [*map(self.file, given.values()), *filter(None, [self.ids])]
+        out = self.out
+        if out and ((out.exists() and not out.is_file()) or out.resolve() in map(Path.resolve, inputs)):
+            raise InputError(f"--out {self.out} is a folder, a device or one of the inputs; name a new file")
+        return {agent: source for agent, source in given.items() if agent not in absent}
+
+    def file(self, source: int) -> Path:
+        return Path(self.sources[0] if self.shared else self.sources[source].partition("=")[2]).expanduser()
+
+    @property
+    def reads_standard_input(self) -> bool:
+        return STANDARD in (str(self.ids), *(str(self.file(source)) for source in range(len(self.sources))))
+
+    @cached_property
+    def shared(self) -> bool:
+        return len(self.sources) == 1 and ("=" not in self.sources[0] or Path(self.sources[0]).exists())
+
+
+def check_layout(request: Request, by_order: bool) -> None:
+    summary, study = request.run.summary, request.run.study
+    if request.many and not study.data.many:
+        raise InputError("--many summarize is settled in training, and this run was trained without it")
+    if by_order and request.ids:
+        raise InputError("--ids names rows by their IDs, and --align order has none; give one or the other")
+    if request.align in ("ids", "psi") and request.shared:
+        raise InputError("--align goes with AGENT=FILE; one table is answered row by row")
+    if request.threshold is not None and len(summary["classes"]) != 2:
+        raise InputError("--threshold is for a run with two classes")
+    if request.threshold is not None and not 0 <= request.threshold <= 1:
+        raise InputError(f"--threshold is a probability, from 0 to 1, not {request.threshold:g}")
+    if not (request.shared or by_order or study.data.id):
+        raise InputError(
+            "the run was trained without --id, so files cannot be matched; give one table or --align order"
+        )
+
+
+def check_one_table(run: RunFolder, sources: dict[int, int]) -> None:
+    summary, study = run.summary, run.study
+    held = [name for rank in sources for name in set(map(fold, summary["agents"][rank - 1]["columns"]))]
+    if study.data.labels and (twice := sorted(name for name in held if held.count(name) > 1)):
+        raise InputError(
+            f"two agents' files had a column {twice[0]!r}, so one table cannot serve; use AGENT=FILE"
+        )
+
+
+def check_out(request: Request) -> None:
+    if request.out is None:
+        return
+    summary, study = request.run.summary, request.run.study
+    trained_on = [study.data.table, study.data.labels, study.data.test]
+    trained_on += [file for agent in study.agent for file in (agent.file, agent.test)]
+    kept = [Path(name) for name in trained_on if name]
+    kept += [request.run.path / name for name in (SUMMARY, *summary["files"])]
+    if request.out.resolve() in map(Path.resolve, kept):
+        raise InputError(f"--out {request.out} is part of the run or of its training data; name a new file")
+    if (suffix := request.out.suffix.lower()) in (*PARQUET, *WORKBOOKS, *UNREAD, ".gz", ".tsv"):
+        raise InputError(f"predictions are written as CSV, so --out cannot end in {suffix}; use .csv")

@@ -1,0 +1,294 @@
+"""A stream from a run folder: one handshake, and then each answer as soon as its row has come."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from colonnade.agents.one_row import join_fits
+from colonnade.errors import InputError
+from colonnade.experiments.data.new_rows import OwnRows
+from colonnade.experiments.predict.feeds import AgentFeed, Feed, FusionFeed, Given, Turn
+from colonnade.experiments.predict.predictors import AgentPredictor, FusionPredictor, run_parties
+from colonnade.experiments.predict.request import Request
+from colonnade.experiments.tables import JOINT, key_columns
+from colonnade.protocol.network.clock import clocked
+from colonnade.protocol.network.setup import Network
+from colonnade.protocol.predict.exchange import ready
+from colonnade.protocol.predict.parts import takes_part
+from colonnade.protocol.predict.silence import KINDS, Silence
+from colonnade.protocol.predict.stream import (
+    END,
+    LOOK_AHEAD,
+    AgentStream,
+    FusionStream,
+    RowAnswer,
+    StreamTerms,
+    worth_asking,
+)
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.wire import FUSION, Link, mpi, run_in_process
+
+DAY = 86_400  # seconds
+_COUNT = re.compile(r"(?<!\S)[\d,]+(?!\S)")
+_STALE = (
+    "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
+    "enough; raise --predict-bits, or leave it out"
+)
+
+
+class StreamOutput:
+    """Where a stream's answers and messages go, as they come."""
+
+    wanted: Collection[str] = ()  # further columns that one table must have
+
+    def opened(self, row_bits: int) -> None:
+        """Every party has opened its part. A row that all of them have takes about so many bits, at most."""
+        self.note(f"a row costs about {row_bits:,} bits")
+
+    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        """`answer` has the columns of a batch's. A bad row's are None, but for its ID."""
+
+    def ended(self, columns: list[str]) -> None:
+        """There are no more rows. `columns` are those of an answer, for a stream that had none."""
+
+    def note(self, message: str) -> None:
+        pass
+
+
+def stream(
+    request: Request,
+    world: mpi.World | None,
+    deadline: float,
+    output: StreamOutput,
+    rows: Iterable[Given] | None = None,
+) -> dict[str, Any] | None:
+    """Answer the request's files, or else these `rows`. The fusion rank gets the facts at the end."""
+    request = replace(request, streams=True)
+    feed = Feed(request, bool(world), rows)
+
+    async def party(link: Link) -> Any:
+        return await (_agent if link.rank else _fusion)(feed, Silence(link), output)
+
+    if rows is not None:  # the caller's own work goes on meanwhile, so its threads must not be limited
+        parties = len(request.run.names) + 1
+        return run_in_process(parties, lambda rank, post: party(Link(rank, parties, post, KINDS)))[FUSION]
+    # An agent waits for as long as the next row takes to come.
+    return run_parties(request, party, world, math.inf if world and world.rank else deadline)
+
+
+async def _agent(feed: Feed, silence: Silence, output: StreamOutput) -> None:
+    link, agent = silence.link, None
+    me = await AgentPredictor.configured(feed.request, link)
+    if me.takes_part and takes_part(link.rank, me.part):
+        join_fits(me.part)
+        _ready(link, me.schema["classes"], me.part.exchange, me.network)
+        agent = AgentStream(silence, me.part, me.flags.guard, me.network)
+        await agent.rehearse()
+
+    async def stretch() -> list[str]:
+        if not agent:
+            return []
+        with me.redacting():
+            told = output if feed.request.monitor else StreamOutput()
+            return await _serve(me, agent, AgentFeed(feed, me, silence), silence, told)
+
+    notes, _ = await clocked(link, me.network, stretch())
+    await me.finish(notes)
+
+
+def _ready(link: Link, classes: int, exchange: Protocol | None, network: Network | None) -> None:
+    ready(link, classes, exchange)
+    link.uplinks = network.uplinks if network else None
+
+
+async def _serve(
+    predictor: AgentPredictor, agent: AgentStream, feed: AgentFeed, silence: Silence, output: StreamOutput
+) -> list[str]:
+    """Returns the agent's notes, with their final counts."""
+    own, news = OwnRows(predictor.schema, predictor.part.encoder, predictor.options, feed.name), _News()
+    lacking = agent.blank if predictor.flags.answers_all else None
+    silence.mark(FUSION)
+    while (word := await agent.next_word()) != END:
+        if word == LOOK_AHEAD:
+            feed.look_ahead()
+            continue
+        row, problem = feed.row(word), None
+        try:
+            rows = own.read(row) if row else lacking
+        except InputError as error:
+            rows, problem = None, predictor.redacted(str(error))
+        for message in news([*feed.notes(ended=False), *own.notes(ended=False)]):
+            output.note(predictor.redacted(message))
+        await agent.answer(rows and predictor.with_faults(rows), problem)
+    return [*feed.notes(), *own.notes()]
+
+
+async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[str, Any]:
+    request, link = feed.request, silence.link
+    predictor = FusionPredictor(request, link)
+    join_fits(predictor.part)
+    terms = _terms(predictor, output)
+    rows = FusionFeed(feed, predictor, silence, output.wanted)
+    predictor.configure_agents()
+    _ready(link, predictor.part.scale.classes, predictor.part.exchange, request.network)
+    fusion = FusionStream(silence, predictor.part, predictor.members, terms)
+    await fusion.rehearse()
+    record = _Record(predictor, fusion, rows, output)
+
+    async def stretch() -> None:
+        for rank in predictor.members:
+            await silence.marker_or(rank)
+        output.opened(math.ceil(min(fusion.row_bits, terms.bits or math.inf)))
+        if not terms.bits and fusion.row_bits > (planned := request.run.study.run.predict_bits or math.inf):
+            output.note(
+                f"the run's --predict-bits {planned:g} is for batches, and a row of this stream costs about "
+                f"{fusion.row_bits:,} bits; to limit it, give the stream a --predict-bits of its own"
+            )
+        async for turn in rows.turns():
+            if turn.problem:
+                record.add(turn, None)
+            else:
+                await fusion.begin_row()
+                rows.announce(turn)
+                record.add(turn, await fusion.answer())
+        for rank in predictor.members:
+            silence.mark(rank, END)
+        output.ended(list(record.empty))
+
+    _, usage = await clocked(link, request.network, stretch())
+    facts = await predictor.finish(record.rows, usage, [*rows.notes, *record.notes()])
+    if usage:
+        facts["network"]["latency"] = {
+            "mean": record.waited / max(record.rows - record.bad, 1),
+            "most": record.longest,
+        }
+    if terms.bits and facts["predict_bits"] > terms.bits:
+        raise InputError(
+            f"the protocol's exchange changes from row to row, and took {facts['predict_bits']:.4g} bits for "
+            f"each, past --predict-bits {terms.bits:g}; allow that many"
+        )
+    return facts | {"bad_rows": record.bad, "silent_rows": fusion.silent_rows, "row_bits": fusion.row_bits}
+
+
+def _terms(predictor: FusionPredictor, output: StreamOutput) -> StreamTerms:
+    request, members = predictor.request, predictor.members
+    run, silence = request.study.run, request.silence
+    bits = run.predict_bits if "predict_bits" in request.conditions else None
+    asked = (
+        worth_asking(predictor.part, members, len(request.run.names), bits) if bits and silence else members
+    )
+    if len(asked) < len(members):
+        for rank in set(members) - set(asked):
+            del predictor.sources[rank]
+        output.note(
+            f"to meet --predict-bits, only {len(predictor.members):,} of the {len(members):,} agents are "
+            "asked"
+        )
+    if not predictor.members:
+        raise InputError("none of the agents that the model asks is left, so every answer would be the same")
+    return StreamTerms(bits, silence, run.guard, DAY / run.rows_per_day, request.network.loss)
+
+
+class _News:
+    """Picks the notes that have not been given yet, whatever their counts have since become."""
+
+    def __init__(self) -> None:
+        self._last, self._given = list[str](), set[str]()
+
+    def __call__(self, notes: list[str]) -> list[str]:
+        if notes == self._last:
+            return []
+        fresh = {key: note for note in notes if (key := _COUNT.sub("", note)) not in self._given}
+        self._last, self._given = notes, self._given | set(fresh)
+        return list(fresh.values())
+
+
+class _Record:
+    """Passes each answer on, says at once what is amiss, and keeps counts for the end."""
+
+    def __init__(
+        self, predictor: FusionPredictor, fusion: FusionStream, feed: FusionFeed, output: StreamOutput
+    ) -> None:
+        self._predictor, self._fusion, self._feed, self._output = predictor, fusion, feed, output
+        self._news = _News()
+        self._names, self._classes = predictor.request.run.names, predictor.request.run.summary["classes"]
+        self._timed, self._key = predictor.request.network.timed, predictor.request.run.study.data.id
+        columns = ["prediction", *(f"probability_{name}" for name in self._classes)]
+        columns += [
+            *getattr(predictor.part.combiner, "details", ()),
+            "contributors",
+            *["latency"] * self._timed,
+        ]
+        self.empty = dict.fromkeys(columns)
+        self.rows = self.bad = self._nobody = 0
+        self.waited = self.longest = 0.0
+        self._lacking, self._aside, self._unheard = Counter[int](), set[int](), set[int]()
+
+    def add(self, turn: Turn, said: RowAnswer | None) -> None:
+        self.rows += 1
+        self._lacking.update(turn.lacking)
+        if problems := [turn.problem] if said is None else said.problems:
+            self.bad += 1
+            for problem in dict.fromkeys(problems):
+                self._output.note(f"{problem}".removesuffix(".") + "; its answer is left empty")
+        answer = self._columns(said) if said and not problems else self.empty
+        self._watch(turn)
+        self._output.answered(self._ids(turn.id, answer) | answer if self._feed.keyed else dict(answer), turn)
+
+    def _ids(self, id: str | None, answer: dict[str, Any]) -> dict[str, Any]:
+        names = key_columns(self._key)
+        cells = id.split(JOINT) if id else []
+        return {
+            f"{name}_" if name in answer else name: cell
+            for name, cell in zip_longest(names, cells[: len(names)])
+        }
+
+    def _columns(self, said: RowAnswer) -> dict[str, Any]:
+        columns = self._predictor.columns(said.prediction)
+        answer = {name: column.tolist()[0] for name, column in columns.items()}
+        self._nobody += not answer["contributors"]
+        self.waited, self.longest = self.waited + said.latency, max(self.longest, said.latency)
+        # The header is written first, so a plug-in's details count from the first row or not at all.
+        self.empty = dict.fromkeys([*answer, *["latency"] * self._timed]) if self.rows == 1 else self.empty
+        answer["latency"] = round(said.latency, 6)
+        return {name: answer.get(name, 0) for name in self.empty}
+
+    def _watch(self, turn: Turn) -> None:
+        guard, unheard = self._fusion.guard, self._fusion.unheard
+        aside = set(guard.aside if guard else ())
+        changes = (
+            (aside - self._aside, "the guard has set {} aside, as the other agents keep contradicting it"),
+            (self._aside - aside, "the guard no longer sets {} aside"),
+            (unheard - self._unheard, f"{{}} has not been heard for {self._fusion.silent_rows} rows"),
+            (self._unheard - unheard, "{} is heard again"),
+        )
+        self._aside, self._unheard = aside, unheard
+        notes = [note.format(self._names[agent]) for agents, note in changes for agent in sorted(agents)]
+        lasting = [
+            *self._feed.notes,
+            *self._predictor.nobody_notes(self._nobody),
+            *[_STALE] * self._fusion.is_stale,
+        ]
+        lasting += (
+            [guard.doubt(agent, self._names[agent]) for agent in sorted(guard.doubted)] if guard else []
+        )
+        if turn.lead is None:  # in Python, the caller knows whom it has left out
+            lasting += [
+                f"{self._names[rank - 1]} lacks a row, and the others answer" for rank in turn.lacking
+            ]
+        for note in notes + self._news(lasting):
+            self._output.note(f"row {self.rows:,}: {note}")
+
+    def notes(self) -> list[str]:
+        notes = self._fusion.guard.notes(self._names) if self._fusion.guard else []
+        notes += [_STALE] * self._fusion.is_stale
+        notes += [
+            f"{self._names[rank - 1]} lacks {count:,} of the {self.rows:,} rows"
+            for rank, count in sorted(self._lacking.items())
+        ]
+        notes += [f"{self.bad:,} bad row(s) got an empty answer"] * (self.bad > 0)
+        return notes + self._predictor.nobody_notes(self._nobody)

@@ -1,0 +1,279 @@
+"""Delimited text, read once from start to end: a row at a time by `csv`, or a block at a time by Arrow.
+
+Nothing here knows what a header is, and a file is never in memory whole.
+"""
+
+import contextlib
+import csv
+import gzip
+import hashlib
+import io
+import math
+import re
+import sys
+import weakref
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from colonnade.errors import InputError
+from colonnade.experiments.tables.column import shown
+from colonnade.experiments.tables.files import STANDARD_INPUT, opened, option
+from colonnade.settings import ReadOptions
+
+HEAD = 200  # lines that decide the separator and the header
+BLOCK = 2**22  # characters
+SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas also occur inside numbers and names
+R_HEADER = re.compile(r'"[^"]*"(?: "[^"]*")+')  # as R's write.table has it by default
+LIBSVM_LINE = re.compile(r"[+-]?[\d.]+( \d+:[\d.e+-]+){2,} *")
+UNREADABLE = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that the encoding lacks
+_NOT_FOR_ARROW = (' "', '\\"', "\0", "\ufeff", "\u200b")  # padded or escaped quotes, and invisible marks
+
+Block = tuple[np.ndarray, pa.Table]  # some rows' lines, and their cells as text
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]  # trimmed
+    problem: str | None = None  # why they cannot be trusted
+
+
+def trim(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b").strip()
+
+
+def split(text: str, separator: str) -> list[str]:
+    """One row's cells, untrimmed. Quotes may be padded, and escaped as R's write.table has them."""
+    if '"' in text or separator == " ":
+        with contextlib.suppress(csv.Error):
+            return next(csv.reader([_unescaped(text, separator)], delimiter=separator, skipinitialspace=True))
+    return text.split(separator)
+
+
+class _Hashing(io.BufferedReader):
+    """A file that hashes what is read of it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self.digest = hashlib.sha256()
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.digest.update(data := super().read(size))
+        return data
+
+    def read1(self, size: int = -1) -> bytes:
+        self.digest.update(data := super().read1(size))
+        return data
+
+
+class TextFile:
+    """`first_rows` are those of its head. `records` and `block` then go on from its first line."""
+
+    hint = ""
+
+    def __init__(
+        self, path: Path | None, options: ReadOptions, ends_head: Callable[[str], bool] | None = None
+    ) -> None:
+        """With no path it is standard input. A pipe's next line may be long in coming, so there the head
+        stops at the line for which `ends_head` holds, and a row is one line.
+        """
+        self.name, self.notes = str(path or STANDARD_INPUT), list[str]()
+        self._path, self._options = path, options
+        self._zipped = self.name.lower().endswith(".gz")
+        self._waits = ends_head is not None and not (path and path.is_file())
+        self._ahead, self._line = deque[str](), 0  # lines that were looked at, and how many are behind them
+        with self._reading():
+            self._file = self._open()
+        head: list[str] = []
+        while len(head) < options.skip_rows + HEAD and (text := self._next()) is not None:
+            head.append(text)
+            if self._waits and ends_head and text.strip() and ends_head(text):
+                break
+        self._put_back(head)
+        if any(map(LIBSVM_LINE.fullmatch, head[:3])):
+            raise InputError(f"{path} looks like a LIBSVM file. To read it as one, end its name in .svm.")
+        self.separator = options.separator or _separator(head)
+        self.quoted = {line for line, text in enumerate(head, 1) if text.startswith('"')}
+        self.first_rows = _first_rows(head, self.separator)
+        unreadable = (self._unreadable(line, text) for line, text in enumerate(head, 1))
+        self.problem = next(filter(None, unreadable), None)  # which may be why no header is found
+
+    @property
+    def sha256(self) -> str:
+        """Once the file has been read to its end."""
+        return self._bytes.digest.hexdigest()
+
+    def records(self, last: float = math.inf) -> Iterator[Record]:
+        """The next rows, up to the one that starts on the `last` line."""
+        while self._line < last and (text := self._next()) is not None:
+            line, whole = self._line, self._whole_row(text)
+            problem = self._unreadable(line, whole or text)
+            if whole is None:
+                problem = (
+                    f"{self.name}, line {line}: {shown(text)} has a quote that is not closed, or a cell of "
+                    f"over {csv.field_size_limit():,} characters"
+                )
+            # "" is how a table of one column writes a missing value, so it counts as a row of separators.
+            cells = ["", ""] if text == '""' else split(whole or text, self.separator)
+            yield Record(line, list(map(str.strip if (whole or text).isascii() else trim, cells)), problem)
+
+    def blocks(self, width: int, is_plain: Callable[[pa.Table], bool]) -> Iterator[Block | list[Record]]:
+        """The rest of the file. Arrow reads each stretch of plain rows that have so many cells."""
+        while True:
+            with self._reading():
+                more = self._file.read(max(BLOCK, 2000 * width * (width > 1000))) + self._file.readline()
+            if not (text := "".join(f"{line}\n" for line in self._ahead) + more):
+                return
+            text = text.removesuffix("\n")
+            lines = self._line + 1 + np.arange(text.count("\n") + 1)
+            self._ahead.clear()
+            if (table := self._parsed(text, lines, width)) and is_plain(table):
+                self._line += len(lines)
+                yield lines, table
+            else:
+                self._ahead.extend(text.split("\n"))
+                yield list(self.records(lines[-1]))
+
+    def _parsed(self, text: str, lines: np.ndarray, width: int) -> pa.Table | None:
+        """None unless each line is a row, which Arrow reads as `records` would."""
+        if np.isin(self._options.skip_lines, lines).any() or any(mark in text for mark in _NOT_FOR_ARROW):
+            return None
+        if self.separator == " " or self._is_open(text.rpartition("\n")[2]):
+            return None
+        names = list(map(str, range(width)))
+        try:
+            data = text.encode() + b"\n"
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            )
+        except ValueError:
+            return None
+        return table if len(table) == len(lines) else None
+
+    def _open(self) -> TextIO:
+        source: Any = sys.stdin.buffer
+        if self._path:
+            source = self._bytes = _Hashing(self._path)
+            weakref.finalize(self, source.close)
+        source = gzip.GzipFile(fileobj=source) if self._zipped else source
+        file = io.TextIOWrapper(source, self._options.encoding or "utf-8-sig", "surrogateescape")
+        weakref.finalize(self, file.detach)  # or it would close standard input
+        return file
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        encoding = self._options.encoding
+        with opened(self._path, "gzip" if self._zipped else "text", (OSError, EOFError, zlib.error)):
+            try:
+                yield
+            except UnicodeError as error:
+                raise InputError(f"{self.name} is not {encoding} text ({error})") from None
+            except LookupError:
+                raise InputError(f"{self.name}: --encoding (read.encoding) {encoding!r} is unknown") from None
+
+    def _next(self) -> str | None:
+        """The next line. One that is to be skipped is blank, so that the others keep their numbers."""
+        if not self._ahead:
+            with self._reading():
+                if not (text := self._file.readline()):
+                    return None
+            self._ahead.append(text.removesuffix("\n"))
+        self._line += 1
+        text = self._ahead.popleft().removeprefix("\ufeff")
+        return "" if self._line <= self._options.skip_rows or self._line in self._options.skip_lines else text
+
+    def _put_back(self, lines: list[str]) -> None:
+        self._ahead.extendleft(reversed(lines))
+        self._line -= len(lines)
+
+    def _whole_row(self, first: str) -> str | None:
+        """With the further lines that a quoted cell runs over. None if its quote is never closed."""
+        if not self._is_open(first):
+            return first
+        further, room = [], 0 if self._waits else csv.field_size_limit()
+        while room > 0 and (text := self._next()) is not None:
+            further.append(text)
+            room -= len(text) + 1
+            if '"' in text and not self._is_open(whole := "\n".join([first, *further])):
+                if _well_quoted(whole, self.separator):  # or else a stray quote has swallowed whole rows
+                    return whole
+                break
+        self._put_back(further)
+        return None
+
+    def _is_open(self, text: str) -> bool:
+        return '"' in text and split(text + "\n", self.separator)[-1].endswith("\n")
+
+    def _unreadable(self, line: int, text: str) -> str | None:
+        if not (found := UNREADABLE.search(text)):
+            return None
+        fault = f"this is not {self._options.encoding or 'UTF-8'} text"
+        fault = "a NUL byte, so the file is binary or damaged" if found[0] == "\0" else fault
+        return (
+            f"{self.name}, line {line}: {fault}. If it is text, name its encoding, such as "
+            f"{option('encoding', 'cp1252')} or utf-16. Other formats need a name that ends in .gz, .xlsx or "
+            ".parquet"
+        )
+
+
+def _first_rows(lines: list[str], separator: str) -> list[Record]:
+    """Up to 50 that are not blank. Nothing is refused."""
+    texts = (_unescaped(line, separator) + "\n" for line in lines)
+    reader, rows, start = csv.reader(texts, delimiter=separator, skipinitialspace=True), list[Record](), 1
+    with contextlib.suppress(csv.Error):
+        while len(rows) < 50 and (cells := next(reader, None)) is not None:
+            if any(cells := list(map(trim, cells))):
+                rows.append(Record(start, cells))
+            start = reader.line_num + 1
+    return rows
+
+
+def _separator(head: list[str]) -> str:
+    filled = [line.strip() for line in head if line.strip()]
+    if any(map(R_HEADER.fullmatch, filled[:5])) and _agreement(head, " ") > len(filled[:50]) / 2:
+        return " "
+    # R without quotes: words, and under them rows that have one cell more, with a number among them.
+    if filled and not any(mark in filled[0] for mark in SEPARATORS):
+        header, *rows = (line.split() for line in filled)
+        named = all(len(cells) == len(header) + 1 for cells in rows)
+        numbers = any(re.fullmatch(r"-?[\d.,]+", cell) for cells in rows for cell in cells[1:])
+        if named and numbers and (len(header) > 1 or re.fullmatch(r'"\d+"', rows[0][0])):
+            return " "
+    agreements = {mark: _agreement(head, mark) for mark in SEPARATORS}
+    return max(agreements, key=agreements.__getitem__) if any(agreements.values()) else ","
+
+
+def _agreement(lines: list[str], separator: str) -> int:
+    """How many rows this separator cuts into the same number of cells, give or take a trailing one."""
+    if not any(separator in line for line in lines):
+        return 0
+    widths = Counter(len(row.cells) for row in _first_rows(lines, separator))
+    del widths[1]
+    return max((count + widths[width - 1] for width, count in widths.items()), default=0)
+
+
+def _well_quoted(row: str, separator: str) -> bool:
+    unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', _unescaped(row, separator))
+    try:
+        list(csv.reader([unpadded], strict=True, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _unescaped(line: str, separator: str) -> str:
+    """R's write.table has \\" for a quote within quotes, where CSV has two."""
+    if '\\"' not in line:
+        return line
+    mark = re.escape(separator)
+    cell = rf'(?:"(?:[^"\\]|\\"|\\(?!"))*"|[^"{mark}]*)'
+    return line.replace('\\"', '""') if re.fullmatch(rf"{cell}(?:{mark}{cell})*", line) else line

@@ -1,0 +1,1 @@
+"""How a trained model answers. Test rows, batches and streams all go through `exchange`."""

@@ -1,0 +1,372 @@
+"""Predicting a batch. Each agent says which rows it has, and is told which of those are wanted.
+
+By default it then sends its model's outputs, and the combiner joins them. A protocol may have an exchange of
+its own instead. That runs once for each set of agents that some rows have, so within it all of `me.agents`
+have every row; or, if it `carries_gaps`, once for the whole batch. Values are never rounded to their batch,
+so a row's prediction is its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from colonnade.agents.coded import Coded
+from colonnade.agents.model import Model, Rows, read_only
+from colonnade.fusion.combiners import Combiner, Outputs
+from colonnade.protocol.predict import summed
+from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
+from colonnade.protocol.predict.parts import (
+    OWN_ANSWER,
+    AgentPart,
+    FusionPart,
+    Prediction,
+    assembled,
+    carries_gaps,
+    outputs_of,
+    takes_part,
+    teams,
+)
+from colonnade.protocol.predict.usual import Consensus
+from colonnade.protocol.session import closing, handshake
+from colonnade.protocol.session.protocol import Protocol
+from colonnade.protocol.session.sums import Adder
+from colonnade.protocol.wire import (
+    F16,
+    FUSION,
+    Codec,
+    Integers,
+    Kind,
+    Link,
+    Rounded,
+    Terms,
+    pack_tightly,
+    read_varint,
+    unpack_tightly,
+    varint,
+)
+
+HAS = Kind("has rows", "up", "bytes")
+WANTS = Kind("wanted rows", "down", "bytes")
+ANSWER = Kind("answer", "up", "scalars")
+STILL = Kind("still columns", "down", "bytes")  # for an agent that guards the others: each one's, and its run
+KINDS = (
+    *handshake.KINDS,
+    *closing.KINDS,
+    HAS,
+    WANTS,
+    ANSWER,
+    STILL,
+    OWN_ANSWER,
+    *summed.KINDS,
+)  # of any prediction
+
+_NONE = b"\0"  # the mask of no rows
+_SOME = b"\1"  # in place of a mask, where the exchange itself will say which rows
+_STILL = b"\6"  # before a mask, which never starts so: the longest run of rows on which a column stood still
+
+
+class PredictingParty:
+    """`me` in a protocol's own exchange. Every name without an underscore is promised to plug-ins."""
+
+    def __init__(self, link: Link, team: list[int], rows: Rows) -> None:
+        self.rank, self.agents = link.rank, [agent + 1 for agent in team]
+        self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
+        self.receive, self.receive_any = link.receive, link.receive_any
+        self.add_up = Adder(link, self.agents).add_up
+        self._link, self._rows = link, rows
+
+    def send(
+        self,
+        to: int | Iterable[int],
+        kind: Kind,
+        values: ArrayLike | bytes,
+        rows: np.ndarray | None = None,
+        codec: str | Codec | None = None,
+    ) -> np.ndarray:
+        if isinstance(codec, Rounded) and self._link.phase == "monitor":  # where time matters more than bytes
+            codec = replace(codec, entropy=False)
+        return self._link.send(to, kind, values, rows, codec)
+
+    def outputs(
+        self, model: Model, rows: np.ndarray | None = None, features: np.ndarray | Coded | None = None
+    ) -> np.ndarray:
+        if features is None:
+            return self._rows.outputs(model, rows)
+        return self._rows.take(rows).beside(features).outputs(model)
+
+
+class PredictingAgent(PredictingParty):
+    def __init__(
+        self, link: Link, team: list[int], rows: Rows, guard: AgentGuard | None, still: np.ndarray
+    ) -> None:
+        super().__init__(link, team, rows)
+        self._guard, self._still = guard, still
+        self._findings = np.zeros((2, *still.shape), bool)  # see `Points.weigh`
+
+    def doubted(self, consensus: Consensus | None, outputs: Outputs, heard: np.ndarray) -> np.ndarray:
+        """Whom the guard sets aside, of those `heard`. Both are rows x agents, which count from 0 here.
+
+        It is for the one agent whose model says that it is the `checker`. With the guard off, nobody.
+        """
+        if self._guard:
+            self._findings = np.array(self._guard.evidence(consensus).weigh(outputs, heard, self._still))
+        return np.asarray(self._findings[0])
+
+    @property
+    def present(self) -> np.ndarray:
+        """Which of the rows this agent has: all of them, unless the protocol `carries_gaps`."""
+        return read_only(self._rows.present)
+
+    @property
+    def X(self) -> np.ndarray:
+        return read_only(self._rows.X)
+
+    @property
+    def coded(self) -> Coded:
+        return Coded(read_only(self._rows.coded.values), self._rows.coded.widths)
+
+
+class PredictingFusion(PredictingParty):
+    async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
+        return np.array([await self.receive(agent, kind) for agent in agents or self.agents])
+
+
+def ready(link: Link, classes: int, exchange: Protocol | None) -> None:
+    """Make a link that has not trained ready to predict."""
+    link.phase = "predict"
+    link.agree(Terms(0, classes if classes > 2 else 1, classes), exchange.kinds if exchange else ())
+
+
+async def answer(
+    link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | None = None, regardless: bool = False
+) -> None:
+    """With `regardless`, the agent also takes part in the rows that it lacks."""
+    if not takes_part(link.rank, part):
+        return
+    run = _longest_run(guard.still(rows)) if guard else b""
+    gaps = carries_gaps(part) and rows.present.any() and not rows.present.all()
+    rows = Rows(rows.coded) if regardless and not carries_gaps(part) else rows
+    with link.among(part.members):
+        mask = _SOME if gaps else pack_tightly(rows.present | regardless)
+        link.send(FUSION, HAS, (run and _STILL + run) + mask)
+        if part.own and (regardless or rows.present.any()):
+            part.own.answer(link, rows)
+        kind, wants = await link.receive_any(FUSION, [WANTS, summed.WANTED])
+        if kind == summed.WANTED:
+            return await summed.answer(link, part, rows, wants)
+        if part.exchange is None:
+            _send_outputs(link, part, rows, wants)
+            return
+        checks = guard and getattr(part.model, "checker", None) == link.rank
+        runs = (await link.receive(FUSION, STILL)).tobytes() if checks else b""
+        still = _still_rows(runs, len(rows), link.parties - 1)
+        for team, places in _turns(link.parties - 1, part, rows, wants):
+            me = PredictingAgent(
+                link, team, rows.take(places), guard, still if places is None else still[places]
+            )
+            with link.predicting():
+                await part.exchange.predict_agent(me, part.model)
+            with link.during("monitor"):  # for the contributors and the notes; the answers are already made
+                if checks:
+                    link.send(FUSION, HAS, pack_tightly(~me._findings.ravel()))
+                if gaps:
+                    link.send(FUSION, HAS, pack_tightly(rows.present))
+
+
+async def ask(
+    link: Link, part: FusionPart, count: int, away: Collection[int] = (), guard: FusionGuard | None = None
+) -> Prediction:
+    """The ranks that are `away` are known to be absent, and do not call `answer`."""
+    ranks, agents, away = part.members or range(1, link.parties), link.parties - 1, {*away, *part.away}
+    if part.members == ():
+        return assembled(part.scale, [], np.zeros((count, agents), bool))
+    called = [
+        i for i, rank in enumerate(ranks) if rank not in away and (not part.codings or part.codings[i].books)
+    ]
+    with link.among(part.members):
+        roll = await _call_roll(link, called, count)
+        own = await part.blend.hear(link, roll.has) if part.blend else None
+        roll.has = summed.permitted(part, roll.has)
+        if summed.applies(link, part, roll.has, guarded=bool(guard and part.consensus)):
+            scores = await summed.ask(link, part, roll.has, roll.called)
+            said = Prediction(part.scale.decode(scores), scores, roll.has, {})
+        else:
+            said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
+    said = part.blend.apply(part.scale, own, said) if part.blend else said
+    if guard:
+        guard.tally([rank - 1 for rank in ranks], roll.has, roll.still, *roll.findings)
+    if part.members is None:
+        return said
+    contributed = np.zeros((count, agents), bool)
+    contributed[:, np.array(ranks) - 1] = said.contributed
+    return replace(said, contributed=contributed)
+
+
+def combined(part: FusionPart, outputs: Outputs, used: np.ndarray) -> Prediction:
+    """Each agent's outputs have a row for every row, of which `used` (rows x members) says which count."""
+    results = []
+    for team, rows in teams(used):
+        if theirs := {i: outputs[i] if len(rows) == len(used) else outputs[i][rows] for i in team}:
+            results.append((rows, part.combiner.combine(theirs)))
+    return assembled(part.scale, results, used)
+
+
+def chosen(combiner: Any, has: np.ndarray) -> np.ndarray:
+    """Whom the combiner wants to hear on each row, of those that have it."""
+    if not isinstance(combiner, Combiner):
+        return has
+    asked = np.zeros_like(has)
+    for available, rows in teams(has):
+        asked[rows[:, None], np.array(combiner.choose(available), int)] = True
+    return asked
+
+
+def _send_outputs(link: Link, part: AgentPart, rows: Rows, wants: np.ndarray) -> None:
+    held = rows.present.nonzero()[0]
+    wanted = held[unpack_tightly(wants, len(held))] if len(wants) else held
+    if len(wanted):
+        places = None if len(wanted) == len(rows) else wanted
+        outputs = outputs_of(part.model, rows, places)
+        link.send(FUSION, ANSWER, outputs, places, part.coding or _codec(link, part.model, outputs))
+
+
+def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
+    if not isinstance(model, Model):
+        return None
+    if model.step:
+        return Rounded(model.step, outputs.shape[1], entropy=link.phase != "monitor")
+    return (
+        Integers(link.terms.classes) if model.reply == "votes" else F16 if model.reply == "halves" else None
+    )
+
+
+def _turns(
+    agents: int, part: AgentPart, rows: Rows, wants: np.ndarray
+) -> Iterator[tuple[list[int], np.ndarray | None]]:
+    """The team of each exchange that this agent takes part in, and the places of its rows unless all."""
+    held = rows.present.nonzero()[0]
+    if carries_gaps(part):
+        if team := unpack_tightly(wants, agents).nonzero()[0].tolist():
+            yield team, None
+    elif len(held):
+        for team, some in teams(unpack_tightly(wants, len(held) * agents).reshape(-1, agents)):
+            if team:
+                yield team, None if len(some) == len(rows) else held[some]
+
+
+def _longest_run(mask: np.ndarray) -> bytes:
+    """Its start and its length, or nothing."""
+    if not mask.any():
+        return b""
+    starts, stops = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
+    longest = (stops - starts).argmax()
+    return varint(int(starts[longest])) + varint(int(stops[longest] - starts[longest]))
+
+
+def _still_rows(runs: bytes, rows: int, agents: int) -> np.ndarray:
+    """Rows x agents, from some agents' numbers, each followed by its `_longest_run`."""
+    still, at = np.zeros((rows, agents), bool), 0
+    while at < len(runs):
+        agent, at = read_varint(runs, at)
+        start, at = read_varint(runs, at)
+        length, at = read_varint(runs, at)
+        still[start : start + length, agent] = True
+    return still
+
+
+@dataclass(eq=False)
+class _Roll:
+    """What the members said that they have. They are numbered from 0."""
+
+    called: list[int]
+    has: np.ndarray  # rows x members
+    still: np.ndarray  # likewise
+    findings: np.ndarray  # the guard's two masks like that; see `Points.weigh`
+    gapped: list[int] = field(default_factory=list)  # have only some rows, and have not said which
+    runs: bytes = b""  # see `_still_rows`
+
+
+async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
+    """An agent that does not answer within the patience has no row.
+
+    In training it is waited for until it is given up, or else a masked sum would lack it, and so show it.
+    """
+    shape = count, link.parties - 1
+    roll = _Roll(called, np.zeros(shape, bool), np.zeros(shape, bool), np.zeros((2, *shape), bool))
+    ranks = [i + 1 for i in called]
+    if link.phase == "predict":
+        answers = await link.gather_within(HAS, ranks)
+    else:
+        answers = {rank: await link.receive(rank, HAS) for rank in ranks}
+    for rank, told in answers.items():
+        if (data := told.tobytes())[:1] == _STILL:
+            end = read_varint(data, read_varint(data, 1)[1])[1]
+            roll.runs, told = roll.runs + varint(rank - 1) + data[1:end], told[end:]
+        if gapped := told.tobytes() == _SOME:
+            roll.gapped.append(rank - 1)
+        roll.has[:, rank - 1] = gapped or not len(told) or unpack_tightly(told, count)
+    if roll.runs:
+        roll.still = _still_rows(roll.runs, *shape)
+    return roll
+
+
+async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
+    # A budget of bits has room for every coded answer, but not for masks of those that are wanted.
+    has, outputs = roll.has, {}
+    heard = has.copy() if part.codings else chosen(part.combiner, has)
+    for i in roll.called:
+        link.send(i + 1, WANTS, _wants(heard[has[:, i], i]))
+    deadline = link.deadline()
+    for i in np.flatnonzero(heard.any(axis=0)).tolist():
+        coding, rows = part.codings[i] if part.codings else None, heard[:, i]
+        values = await link.receive_within(i + 1, ANSWER, deadline, coding)
+        if values is None:
+            rows[:] = False
+        elif rows.all():
+            outputs[i] = values.reshape(len(rows), -1)
+        else:
+            outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
+            outputs[i][rows] = values.reshape(rows.sum(), -1)
+    if guard:
+        roll.findings[:] = guard.evidence.weigh(outputs, heard, roll.still)
+        heard &= ~roll.findings[0]
+    return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
+
+
+def _wants(mask: np.ndarray) -> bytes:
+    """An agent that was too late to say what it has must not take an empty mask for all of it."""
+    return pack_tightly(mask) if len(mask) else _NONE
+
+
+async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
+    assert part.exchange
+    has, whole, results = roll.has, carries_gaps(part), []
+    asked = has if whole else chosen(part.combiner, has)
+    for i in roll.called:
+        theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
+        link.send(i + 1, WANTS, _wants(theirs))
+    used, checker = asked.copy(), getattr(part.combiner, "checker", None) if guard else None
+    if checker and checker - 1 in roll.called:
+        link.send(checker, STILL, roll.runs)
+    for team, rows in teams(asked):
+        if team:
+            with link.predicting():
+                me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
+                results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
+            if checker and checker in me.agents:
+                found = ~await _reported(link, checker, 2 * used[rows].size)
+                roll.findings[:, rows] = found.reshape(2, len(rows), -1)
+                used[rows] &= ~roll.findings[0, rows]
+    for i in roll.gapped:
+        used[:, i] &= await _reported(link, i + 1, len(used))
+    return assembled(part.scale, results, used)
+
+
+async def _reported(link: Link, rank: int, count: int) -> np.ndarray:
+    with link.during("monitor"):
+        return unpack_tightly(await link.receive(rank, HAS), count)

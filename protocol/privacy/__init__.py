@@ -1,0 +1,1 @@
+"""The cryptography: masks, noise and private set intersection."""

@@ -1,0 +1,173 @@
+"""One job from end to end, as the steps that each party takes. Whoever asks for a job calls them in turn.
+
+    an agent           greet, take_rows, train, and then `closing.hand_in`
+    the fusion rank    hear, then dismiss or train
+
+The driver is handed columns, labels and a cache of fits, and hands back parts of a model. It reads and writes
+nothing else.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from colonnade.agents.caches import FitCache
+from colonnade.agents.columns import Encoder
+from colonnade.agents.fitter import Fitter
+from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners.links import has_log_link, keeps_sign
+from colonnade.agents.model import Rows
+from colonnade.errors import InputError
+from colonnade.fusion.combiners import WeightedSum
+from colonnade.protocol.network.clock import Clock
+from colonnade.protocol.predict import exchange
+from colonnade.protocol.predict.parts import AgentPart, FusionPart
+from colonnade.protocol.session import closing, handshake, labels, planning
+from colonnade.protocol.session.handshake import Handshake
+from colonnade.protocol.session.job import Columns, Job, Split, check_spent
+from colonnade.protocol.session.parties import Agent, Fusion
+from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.training import audit, bits, diagnostics, holder, masking, recovery
+from colonnade.protocol.training.attempt import WATCHED, Result, Trainer, result_of
+from colonnade.protocol.training.evaluation import OWN_ERROR, AgentEvaluator, FusionEvaluator, RoundErrors
+from colonnade.protocol.wire import Ledger, Link, Post
+
+KINDS = (
+    *(*exchange.KINDS, *labels.KINDS, *planning.KINDS, *recovery.KINDS, *bits.KINDS, *holder.KINDS),
+    *(WATCHED, OWN_ERROR, audit.PAPERS, diagnostics.SUMS),
+)
+OnRound = Callable[[int, int | None, RoundErrors | None], None]  # a round, those planned, and its errors
+
+
+def connect(rank: int, agents: int, post: Post, holder: int | None = None) -> Link:
+    return Link(rank, agents + 1, post, KINDS, holder)
+
+
+class _Driver:
+    def __init__(self, job: Job, rank: int, agents: int, post: Post) -> None:
+        self.job, self.link = job.as_planned(), connect(rank, agents, post, job.holder)
+        self._clock = None
+        if network := self.job.network:
+            metered = job.budget is not None and bool(network.loss or network.loses_parties)
+            self._clock = Clock(self.link, network, metered)
+
+    async def _stop(self) -> None:
+        if self._clock:
+            await self._clock.stop()
+
+
+class AgentDriver(_Driver):
+    async def greet(self, columns: Columns) -> np.ndarray | None:
+        """The mask of the labelled rows that the job will use, or None if there is nothing to train."""
+        self._columns = columns
+        self._places, kept = await handshake.greet(self.link, self.job.align, self.job.seal, columns)
+        self._order = kept.cumsum() - 1
+        if not len(self._places):
+            await self._stop()
+        return kept if len(self._places) else None
+
+    async def take_rows(self, split: Split | None) -> np.ndarray:
+        """`split` is that of the kept rows, if this agent reads the labels. Returns its own training rows."""
+        if split:
+            self.known = labels.read(self.job, split).known
+            train, test = self._order[split.train], self._order[split.test]
+        else:
+            self.known, train, test = await labels.learn(self.link, self.job, len(self._places))
+        answers_all, train = self.job.keep == "all", self._places[train]
+        self._holdings = [self._columns.holding(train, answers_all)]
+        self._holdings += [self._columns.holding(self._places[test], answers_all)] if len(test) else []
+        del self._columns, self._places, self._order  # which may be large
+        return train
+
+    async def train(self, learner: Learner, cache: FitCache) -> AgentEvaluator:
+        """The evaluator has this agent's `part` of the model."""
+        link, job, known = self.link, self.job, self.known
+        encoder = masking.encoder_for(job, Encoder.fit(self._holdings[0].frame, known.y))
+        protocol = masking.protocol_of(job, known.classes, link.parties - 1)
+        rows, *tested = (encoder.rows(holding.frame, holding.present) for holding in self._holdings)
+        audited = [holding.frame for holding in self._holdings if job.audit]
+        del self._holdings
+
+        part = AgentPart(encoder, None, masking.exchange_of(protocol))
+        evaluator = AgentEvaluator(link, job, part, rows, tested[0] if tested else None)
+        fitter = Fitter(rows, learner, job.seed, cache)
+        trainer = Trainer(link, job, protocol, known, fitter, evaluator, partial(Agent, encoder))
+        sent = audit.Transcript(link, known.rows, sum(map(len, tested))) if job.audit else None
+        ending = await trainer.train(self._clock)
+        await evaluator.finish(trainer.among_all(ending), ending.trained and ending.trained.model)
+        cache.commit()
+        if sent:
+            await audit.as_agent(job, sent, known, (audited[0], audited[1] if tested else None))
+        return evaluator
+
+
+class FusionDriver(_Driver):
+    async def hear(self, rows: np.ndarray, ids: Any = None) -> np.ndarray:
+        """The mask of the labelled rows to use. For `rows` and `ids`, see `Handshake.hear`."""
+        self.met = Handshake(self.link, self.job.align, range(1, self.link.parties))
+        self.present = await self.met.hear(self.job.seal, rows, ids)
+        return masking.kept_rows(self.job, self.present)
+
+    async def dismiss(self) -> None:
+        """Tell the agents that there is nothing to train."""
+        self.met.welcome(np.zeros(self.present.shape[1], bool))
+        await self._stop()
+
+    async def train(
+        self, split: Split, learners: Sequence[Learner], cache: FitCache, on_round: OnRound | None = None
+    ) -> Result:
+        """`learners` are the agents'. This rank fits with the first."""
+        link, job = self.link, self.job
+        secret = cache.secret if job.labels_at == "fusion" else 0
+        order, split, back = handshake.secret_order(job, split, self.present, secret)
+        self.met.welcome(order)
+        sent = audit.Transcript(link, len(split.train), len(split.test)) if job.audit else None
+        view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, secret)
+        known, scale = view.known, _with_floor(view.scale, job, split.outcomes, learners)
+        protocol = masking.protocol_of(job, known.classes, link.parties - 1)
+        if sent:
+            sent.train_rows = known.rows
+
+        part = FusionPart(None, scale, masking.exchange_of(protocol))
+        evaluator = FusionEvaluator(link, job, part, view.outcomes, split.test_outcomes)
+
+        def round_ended(round: int, rounds: int | None = None) -> None:
+            if on_round:
+                on_round(round, rounds, evaluator.curve[-1] if evaluator.curve else None)
+
+        fitter = Fitter(Rows(np.empty((known.rows, 0))), learners[0], job.seed, cache)
+        party = partial(Fusion, scale.spread, round_ended)
+        trainer = Trainer(link, job, protocol, known, fitter, evaluator, party, round_ended)
+        ending = await trainer.train(self._clock)
+        combiner = ending.trained.model if ending.trained else WeightedSum(np.zeros(0))
+        found = await evaluator.finish(trainer.among_all(ending), combiner)
+        if found.prediction and back is not None:
+            found.prediction = found.prediction.take(back)
+        result = result_of(ending, evaluator, found, known)
+        if sent:
+            result.exposure = await audit.as_fusion(job, sent, known, (view.outcomes, split.test_outcomes))
+        result.ledger, result.news = await closing.collect(link)
+        _check_limits(result.ledger, job.given, len(split.test))
+        return result
+
+
+def _with_floor(scale: Scale, job: Job, outcomes: np.ndarray, learners: Sequence[Learner]) -> Scale:
+    """Protocols add models up, so an answer could be negative where neither a label nor a learner's is.
+
+    It is then raised to zero. A straight line is left to cross zero, since the target may too. Under label
+    noise, only a stated range may be used in place of the true labels'.
+    """
+    least = job.label_range[0] if job.label_range else outcomes.min()
+    if scale.classes or least < 0 or not all(map(keeps_sign, learners)):
+        return scale
+    return replace(scale, floor=0.0, log_link=all(map(has_log_link, learners)))
+
+
+def _check_limits(ledger: Ledger, job: Job, test_rows: int) -> None:
+    """A run that finishes has passed neither."""
+    if job.budget is not None and (cost := ledger.cost) > job.budget:
+        raise InputError(f"the protocol needs {cost:,} bytes, past the budget of {job.budget:,}")
+    check_spent(ledger.bytes["predict"], test_rows, job.predict_bits)
