@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from colonnade.agents.learners.learner import Fit
+from colonnade.agents.learners import Fit
 
 FIT_BYTES = 200e6
 T = TypeVar("T")

@@ -4,24 +4,23 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from colonnade.agents.caches import FitCache
 from colonnade.agents.coded import Coded
-from colonnade.agents.effects import fit_effects, many_valued
+from colonnade.agents.corrections import Tail, fit_effects, fit_tail, many_valued, tails_of
 from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
-from colonnade.agents.learners import lightgbm
-from colonnade.agents.learners.learner import Fit, Learner, SideBySide
-from colonnade.agents.learners.lightgbm import Lesson
+from colonnade.agents.learners import Fit, Learner, LogOdds, SideBySide, lightgbm
+from colonnade.agents.learners.frozen import Trees
+from colonnade.agents.learners.lightgbm import TrainingSet
 from colonnade.agents.model import Model, Rows
-from colonnade.agents.stages import best_stage
-from colonnade.agents.tails import Tail, fit_tail, tails_of
 from colonnade.scores import class_emphasis, explained, indicators, log_loss
 
 Loss = Callable[[np.ndarray], float]  # of held-out outputs
 _LOCAL = ("lightgbm", "boosted", "tree", "forest", "knn", "svm")  # learners that answer by near rows alone
+HALVINGS = 4  # from a hundred trees to six
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,7 @@ class Fitter:
             return usual(target[held], _taken(weights, held), classes)
 
         if stop_early and self.learner.reads_codes and np.ptp(folds):
-            models = self._stopped(self._lesson(target, rows, weights, classes), folds, loss(_loss))
+            models = self._stopped(self._training_set(target, rows, weights, classes), folds, loss(_loss))
         else:
             models = [
                 self._model(target[kept], own(kept), _taken(weights, kept), classes)
@@ -127,9 +126,9 @@ class Fitter:
     def _model(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
     ) -> Model:
-        lesson = self._lesson(target, rows, weights, classes)
-        fit = self.cache.recall(self._key(lesson), lambda: self._fit(lesson, rows))
-        return Model.of(fit, lesson.width)
+        training = self._training_set(target, rows, weights, classes)
+        fit = self.cache.recall(self._key(training), lambda: self._fit(training, rows))
+        return Model.of(fit, training.width)
 
     def _with_effects(
         self,
@@ -141,9 +140,9 @@ class Fitter:
     ) -> Model:
         if not many_valued(self.rows.coded):
             return model
-        lesson = self._lesson(target, rows, weights, classes)
-        effects = fit_effects(lesson, self.rows.outputs(model)[lesson.rows])
-        return model + Model.of(effects, lesson.width) if effects else model
+        training = self._training_set(target, rows, weights, classes)
+        effects = fit_effects(training, self.rows.outputs(model)[training.rows])
+        return model + Model.of(effects, training.width) if effects else model
 
     def _without_tails(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
@@ -151,52 +150,58 @@ class Fitter:
         """What lines through the columns' tails leave of the target, and those lines."""
         lines: Model | float = 0.0
         for tail in [] if classes else self._tails:
-            lesson = self._lesson(target, rows, weights, classes)
-            if line := fit_tail(tail, lesson):
-                target = lesson.target - line.predict_coded(self.rows.coded.take(lesson.rows))
-                lines = Model.of(line, lesson.width) + lines
+            training = self._training_set(target, rows, weights, classes)
+            if line := fit_tail(tail, training):
+                target = training.target - line.predict_coded(self.rows.coded.take(training.rows))
+                lines = Model.of(line, training.width) + lines
         return target, lines
 
     @cached_property
     def _tails(self) -> list[Tail]:
         return tails_of(self.rows.coded) if self.learner.source in _LOCAL else []
 
-    def _lesson(
+    def _training_set(
         self, target: np.ndarray, rows: np.ndarray | None, weights: np.ndarray | None, classes: int
-    ) -> Lesson:
+    ) -> TrainingSet:
         rows = np.arange(len(self.rows)) if rows is None else np.asarray(rows)
         if rows.dtype == bool or rows.min(initial=0) < 0:  # a mask, or places counted from the end
             rows = np.arange(len(self.rows))[rows]
         if len(target) != len(rows):
             raise ValueError(f"a target of {len(target)} rows was given for {len(rows)} rows")
-        return Lesson(
+        return TrainingSet(
             self.rows.coded, rows, target if classes else target.reshape(len(rows), -1), weights, classes
         )
 
-    def _key(self, lesson: Lesson, *further: np.ndarray) -> str:
-        shapes = repr((lesson.columns.widths, lesson.target.shape, lesson.classes, lesson.weights is None))
-        return _digest(self.variant + shapes.encode(), lesson.target, lesson.rows, lesson.weights, *further)
+    def _key(self, training: TrainingSet, *further: np.ndarray) -> str:
+        shapes = repr(
+            (training.columns.widths, training.target.shape, training.classes, training.weights is None)
+        )
+        return _digest(
+            self.variant + shapes.encode(), training.target, training.rows, training.weights, *further
+        )
 
-    def _fit(self, lesson: Lesson, rows: np.ndarray | None) -> Fit:
+    def _fit(self, training: TrainingSet, rows: np.ndarray | None) -> Fit:
         if self.learner.reads_codes:
-            return lightgbm.fit(lesson, self.learner.parameters, self.seed)
+            return lightgbm.fit(training, self.learner.parameters, self.seed)
         X = self.rows.coded.take(rows).indicators()
-        if lesson.classes:
-            return self.learner.classify(X, lesson.target, lesson.classes, self.seed, lesson.weights)
-        return self.learner.regress(X, lesson.target, lesson.weights, self.seed)
+        if training.classes:
+            return self.learner.classify(X, training.target, training.classes, self.seed, training.weights)
+        return self.learner.regress(X, training.target, training.weights, self.seed)
 
-    def _stopped(self, lesson: Lesson, folds: np.ndarray, loss: Loss) -> list[Model]:
+    def _stopped(self, training: TrainingSet, folds: np.ndarray, loss: Loss) -> list[Model]:
         def grow() -> Fit:
             return SideBySide(
-                lightgbm.fit_folds(lesson, splits_of(folds), loss, self.learner.parameters, self.seed)
+                lightgbm.fit_folds(training, splits_of(folds), loss, self.learner.parameters, self.seed)
             )
 
         # A loss has no digest, so its value at some arbitrary outputs stands for it.
-        probe = np.cos(np.arange((folds != NEVER_HELD_OUT).sum() * lesson.width)).reshape(-1, lesson.width)
-        together = cast(
-            SideBySide, self.cache.recall(self._key(lesson, folds, np.array([loss(probe)])), grow)
+        probe = np.cos(np.arange((folds != NEVER_HELD_OUT).sum() * training.width)).reshape(
+            -1, training.width
         )
-        return [Model.of(fit, lesson.width) for fit in together.fits]
+        together = cast(
+            SideBySide, self.cache.recall(self._key(training, folds, np.array([loss(probe)])), grow)
+        )
+        return [Model.of(fit, training.width) for fit in together.fits]
 
 
 def _loss(target: np.ndarray, weights: np.ndarray | None, classes: int) -> Loss:
@@ -224,3 +229,49 @@ def _digest(start: bytes, *arrays: np.ndarray | None) -> str:
     for array in arrays:
         digest.update(b"" if array is None else np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def best_stage(
+    models: list[Model],
+    outputs: np.ndarray,
+    X: np.ndarray | Coded,
+    folds: np.ndarray,
+    loss: Callable[[np.ndarray], float],
+) -> list[Model]:
+    """Halve the folds' models while that lowers the loss of `outputs`, each model's on its fold of `X`.
+
+    Where a target is mostly noise, a `boosted` fit's later trees learn only that. Other fits stay as they
+    are.
+    """
+    if not any(_staged(fit) for model in models for fit, _ in model.terms):
+        return models
+    least = loss(outputs)
+    for _ in range(HALVINGS):
+        shorter = [replace(m, terms=[(_halved(fit), mix) for fit, mix in m.terms]) for m in models]
+        trial = np.empty_like(outputs)
+        for fold, model in zip(np.unique(folds), shorter, strict=True):
+            trial[folds == fold] = Rows(X).outputs(model, np.flatnonzero(folds == fold))
+        if (found := loss(trial)) > least:
+            break
+        models, least = shorter, found
+    return models
+
+
+def _staged(fit: Any) -> bool:
+    if isinstance(fit, SideBySide):
+        return _staged(fit.fits[0])
+    return _staged(fit.machine) if isinstance(fit, LogOdds) else isinstance(fit, Trees)
+
+
+def _halved(fit: Any) -> Any:
+    if not _staged(fit):
+        return fit
+    if isinstance(fit, SideBySide):
+        return replace(fit, fits=[_halved(each) for each in fit.fits])
+    if isinstance(fit, LogOdds):
+        return replace(fit, machine=_halved(fit.machine))
+    width = len(fit.baseline)
+    count = width * max(len(fit.leaves) // width // 2, 1)
+    kept = fit.tree < count
+    splits = fit.feature[kept], fit.threshold[kept], fit.tree[kept], fit.standing[kept]
+    return Trees(*splits, fit.leaves[:count], fit.baseline)

@@ -15,9 +15,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from colonnade.agents.coded import Coded
-from colonnade.agents.learners.learner import Fit
+from colonnade.agents.learners import Fit
+from colonnade.plugins import stored_as
 from colonnade.scores import decide, probabilities
-from colonnade.storable import stored_as
 
 Term = tuple[Fit, np.ndarray]  # a fit, and the matrix that takes its outputs to the model's
 

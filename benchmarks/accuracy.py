@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.resolve import open_study
 
 REGRESSION = {
     "california_housing": "median_house_value",

@@ -12,7 +12,7 @@ import pandas as pd
 
 from colonnade.agents.caches import FitCache
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.resolve import open_study
 
 TABLES = {  # the target, the column that splits the rows, and the error that is compared
     "beijing_air": ("pm25_in_6h", "time:time", "mse"),

@@ -9,10 +9,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from colonnade.experiments.benchmark import figures, measured
-from colonnade.experiments.benchmark.limits import EVERY, HEADLINE, Limits
-from colonnade.experiments.benchmark.standings import ASIDE, DEVELOPMENT, Standing, Standings
-from colonnade.experiments.benchmark.tables import mean_exposure
+from colonnade.experiments.benchmark import measured
+from colonnade.experiments.benchmark.measured import EVERY, HEADLINE, Limits
+from colonnade.experiments.benchmark.standings import ASIDE, DEVELOPMENT, Standing, Standings, mean_exposure
 from colonnade.experiments.report import naming, style
 
 ROOT = Path(__file__).parents[1]
@@ -135,7 +134,7 @@ def main() -> None:
     for page in PAGES:
         page.write_text(refreshed(page.read_text("utf-8"), standings), "utf-8")
     groups = {title: standings.groups()[title] for title in (ASIDE, DEVELOPMENT)}
-    for name, draw in {"benchmark": figures.against_budget, "benchmark-bits": figures.against_bits}.items():
+    for name, draw in {"benchmark": page.against_budget, "benchmark-bits": page.against_bits}.items():
         with style.look():
             figure = draw(standings, groups)
         (ROOT / f"docs/figures/{name}.png").write_bytes(style.render(figure)["png"])

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import open_study
-from colonnade.protocol.privacy.keys import exchange_size
+from colonnade.experiments.study.resolve import open_study
+from colonnade.protocol.privacy import exchange_size
 from colonnade.protocol.training.driver import connect
 
 SEEDS = range(3)

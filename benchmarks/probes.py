@@ -45,9 +45,9 @@ def clocked(function: Callable[..., Any], seconds: list[float]) -> Callable[...,
 
 def run(source: str, settings: dict[str, Any]) -> dict[str, Any]:
     """One run with its folder, as `colonnade run` makes it."""
-    from colonnade.agents.learners.boosted import Trees
+    from colonnade.agents.learners.frozen import Trees
     from colonnade.experiments.run.training import train
-    from colonnade.experiments.study.schema import open_study
+    from colonnade.experiments.study.resolve import open_study
 
     learning: list[float] = []
     if settings.get("learner") == "boosted":
@@ -80,7 +80,7 @@ def idle() -> dict[str, Any]:
         if rank:
             await link.receive(0, done)
             return {}
-        from colonnade.agents.learners.learner import Learner
+        from colonnade.agents.learners import Learner
 
         X, seconds = np.random.default_rng(0).random((20_000, 3)), []
         for _ in range(16):
@@ -93,7 +93,7 @@ def idle() -> dict[str, Any]:
 
 def crowd(machines: int, rows: int) -> dict[str, Any]:
     """Machines that are each right on four rows in five, and independently, which fills many cells."""
-    from colonnade.fusion.crowd.cells import Cells
+    from colonnade.fusion.cells import Cells
 
     random = np.random.default_rng(0)
     outcomes = random.integers(0, 2, 2 * rows, np.uint8)

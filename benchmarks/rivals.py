@@ -20,10 +20,10 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.registry import make_protocol
-from colonnade.protocol.training.simulation import simulate
+from colonnade.protocol.training.driver import simulate
 
 AGENTS = 4
 TARGETS = {

@@ -164,7 +164,7 @@ def minimax(data: Path, scratch: Path) -> Iterator[Row]:
     from scipy.optimize import minimize
 
     from colonnade.fusion import minimax_weights
-    from colonnade.fusion.minimax.weights import worst_case
+    from colonnade.fusion.minimax import worst_case
 
     random, seconds, size = np.random.default_rng(0), [], 64
 

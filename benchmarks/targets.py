@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from colonnade.experiments.benchmark import measured
-from colonnade.experiments.benchmark.limits import Limits
+from colonnade.experiments.benchmark.measured import Limits
 from colonnade.experiments.benchmark.standings import Standings
 
 OURS = "frugal"

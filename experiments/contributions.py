@@ -17,7 +17,7 @@ import pandas as pd
 from msgspec import structs
 
 from colonnade.agents.caches import FIT_BYTES, FitCache, MemoryCache, Recent
-from colonnade.agents.learners.learner import Fit, Learner
+from colonnade.agents.learners import Fit, Learner
 from colonnade.errors import InputError
 from colonnade.experiments.data.dataset import Dataset
 from colonnade.experiments.intervals import Scored, as_interval, deal, jackknife_margin, mean_margin
@@ -27,10 +27,9 @@ from colonnade.experiments.study.job import learner_of
 from colonnade.metrics import HIGHER_IS_BETTER, TITLES, has_rare_class
 from colonnade.protocol.seeds import generator
 from colonnade.protocol.session.handshake import places_of
-from colonnade.protocol.session.job import Job, Split
-from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.job import Job, Scale, Split
 from colonnade.protocol.training.attempt import Result
-from colonnade.protocol.training.simulation import simulate
+from colonnade.protocol.training.driver import simulate
 from colonnade.protocol.wire import Ledger
 from colonnade.settings import Run, Study
 
@@ -189,17 +188,7 @@ class Retraining:
         return np.asarray(order.argsort() % 2)
 
 
-class Follower(Observer):
-    """Told of the run with all agents, and then of each training again."""
-
-    def finished(self, run: Finished) -> None:
-        self.run = run
-
-    def retrained(self, done: int, total: int) -> None:
-        pass
-
-
-def contributions(study: Study, orders: int, follower: Follower | None = None) -> dict[str, Any]:
+def contributions(study: Study, orders: int, observer: Observer | None = None) -> dict[str, Any]:
     if orders < 4:
         raise InputError(f"--orders must be at least 4, not {orders}")
     if not (study.run.test_size or study.data.test):
@@ -211,13 +200,13 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
     unused = [f"--{key}" for key in OF_A_NETWORK if getattr(study.run, key)]
     usual = {key: getattr(Run(), key) for key in OF_A_NETWORK}
     study = structs.replace(study, run=structs.replace(study.run, monitor=False, audit=False, **usual))
-    follower = follower or Follower()
+    observer = observer or Observer()
     dataset = load(study, keep=True)
     names = [str(agent.name) for agent in dataset.study.agent]
     caches = [FitCache() for _ in range(len(names) + 1)]
-    summary = train(dataset, observer=follower, caches=caches)
+    summary = train(dataset, observer=observer, caches=caches)
     assert summary
-    run, design = follower.run, Design.of(len(names), orders, study.run.seed)
+    run, design = observer.run, Design.of(len(names), orders, study.run.seed)
     metric = "auc" if not study.run.metric and has_rare_class(summary["class_shares"]) else summary["metric"]
     if (summary["metrics"] or {}).get(metric) is None:
         raise InputError(
@@ -226,7 +215,7 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
         )
 
     whole, sign = Retraining.of(run, dataset, caches[-1]), 1 if metric in HIGHER_IS_BETTER else -1
-    values, without_blocks, on_halves = _values(run, whole, design, metric, follower)
+    values, without_blocks, on_halves = _values(run, whole, design, metric, observer)
     if not np.isfinite(values).all():
         lost = ", ".join(names[agent] for agent in design.subsets[np.isfinite(values).argmin()])
         raise InputError(f"with only {lost}, the predictions are not finite; try another protocol or codec")
@@ -255,7 +244,7 @@ def contributions(study: Study, orders: int, follower: Follower | None = None) -
 
 
 def _values(
-    run: Finished, whole: Retraining, design: Design, metric: str, follower: Follower
+    run: Finished, whole: Retraining, design: Design, metric: str, observer: Observer
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row for each subset: its metric, that without each block of test rows, and that from each half."""
     groups = run.labels.test_groups(run.split.test) if run.labels else None
@@ -270,7 +259,7 @@ def _values(
             on_halves.append([half.scored(subset).measure(metric) for half in halves])
         except InputError as error:
             raise InputError(f"the intervals need training on half of the rows, but then {error}") from error
-        follower.retrained(done, len(design.subsets) - 1)
+        observer.retrained(done, len(design.subsets) - 1)
     return np.array(values), np.array(without_blocks), np.array(on_halves)
 
 

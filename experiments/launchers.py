@@ -20,6 +20,7 @@ _INTERACTIVE_STEP = 0xFFFFFFFA  # Slurm's number for the shell that `salloc` sta
 VARIABLES = tuple(
     dict.fromkeys((*_MPIEXEC, *_RANKS, *_SIZES, *_SIZES_HERE, *_OF_A_STEP, "PMI_FD", "PMI_PORT"))
 )
+TERMINAL = "COLONNADE_TERMINAL"  # the width of the terminal behind the launcher, which hides it from ranks
 
 
 class Placement(NamedTuple):

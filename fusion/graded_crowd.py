@@ -9,6 +9,13 @@
 - A row whose cell has too few known outcomes sets aside the vote of the machine of least weight, then the
   next, until it has enough.
 - The bands and the pull are chosen by leave-one-out, and the cells change nothing unless their gain is clear.
+
+Its votes are graded: a machine's log-odds as small whole numbers, on a grid that is a start and a step.
+
+- For two classes a vote is one grade: the step of an even grid in which the log-odds lie. The grid has an
+  edge at even odds wherever it reaches them.
+- For more, a vote has a grade for each class: 0 for the likeliest, and for the others the steps by which they
+  trail it, rounded up.
 """
 
 from collections.abc import Iterator
@@ -17,14 +24,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colonnade.fusion.combiners import Combiner, Outputs, Verdict, WeightedSum
-from colonnade.fusion.crowd.grades import log_odds_of
 from colonnade.fusion.stack import gram, mix, weigh
+from colonnade.plugins import stored_as
 from colonnade.scores import class_emphasis, decide, indicators, log_loss, probabilities
-from colonnade.storable import stored_as
 
 BANDS = (1, 3, 6)  # of equally many rows, into which a machine's grades may be cut
 PULLS = (1, 4, 16, 64)  # in known outcomes
 EVIDENCE = 2  # standard errors by which the cells must lower the log-loss
+REACH = 12  # of log-odds, either side of the usual: a machine that claims more is not believed
+FINEST = 0.01  # step
+OUTLYING = 0.001  # the share of the scores at each end that a grid need not cover
 
 
 @stored_as("smoothed crowd")
@@ -212,3 +221,27 @@ def _pooled(
         for found, table in zip(sums, tables, strict=True):
             found[heeded == depth] = _sums(groups[depth], table)[group[heeded == depth]]
     return sums, machines - heeded
+
+
+def grid_for(scores: np.ndarray, levels: int) -> tuple[float, float]:
+    if scores.shape[1] > 1:
+        widest = np.quantile(scores.max(axis=1, keepdims=True) - scores, 1 - OUTLYING)
+        return 0.0, max(min(float(widest), REACH) / (levels - 1), FINEST)
+    low, high = np.quantile(scores, [OUTLYING, 1 - OUTLYING]).clip(-REACH, REACH)
+    step = max(float(high - low) / (levels - 1), FINEST)
+    return step * float(np.floor(low / step)), step
+
+
+def grades_of(steps: np.ndarray, levels: int) -> np.ndarray:
+    """The grades of log-odds that are given in steps from a grid's start."""
+    grades = np.floor(steps) if steps.shape[1] == 1 else np.ceil(steps.max(axis=1, keepdims=True) - steps)
+    return grades.clip(0, levels - 1).astype(np.uint8)
+
+
+def log_odds_of(grades: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """The middle of each grade's step; for more than two classes, centred in each row."""
+    start, step = grid
+    if grades.shape[1] == 1:
+        return start + step * (grades + 0.5)
+    behind = step * np.maximum(grades - 0.5, 0)
+    return behind.mean(axis=1, keepdims=True) - behind

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.protocol.session.job import Holding, Job, Split
 from colonnade.protocol.session.registry import make_protocol
-from colonnade.protocol.training.simulation import simulate
+from colonnade.protocol.training.driver import simulate
 from colonnade.protocol.wire.codecs import parse_codec
 
 

@@ -14,7 +14,7 @@ from colonnade.experiments.predict.request import Request
 from colonnade.experiments.run import launch
 from colonnade.experiments.run.training import train
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.resolve import open_study
 
 
 def study_of(settings, rank=0):

@@ -13,7 +13,7 @@ from conftest import PATIENCE, TESTS
 from samples import houses
 
 from colonnade.__main__ import main
-from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.study.resolve import load_study
 
 DATA = 'table = "friedman1"\nrows = 120\nlearner = "linear"\nagents = 2'
 HOUSES = 'table = "houses.csv"\ntarget = "price"\nid = "id"\nlearner = "linear"\nagents = 2'

@@ -13,7 +13,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from colonnade.storable import stored_as
+from colonnade.plugins import stored_as
 
 _CHUNK, _CELLS = 50_000, 2_000_000  # the most rows, and rows x terms, that are expanded at a time
 _CROSSED = 3  # up to this many columns, poly4 has every cross term too

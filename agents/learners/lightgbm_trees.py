@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.agents.coded import Coded
-from colonnade.storable import stored_as
+from colonnade.plugins import stored_as
 
 MAX_LEAVES = 64  # one bit each
 _BLOCK = 256  # trees looked up together

@@ -3,15 +3,14 @@
 import itertools
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
-from colonnade.experiments.benchmark.limits import BUDGETS, Limits
-from colonnade.experiments.benchmark.measured import Entrant
+from colonnade.experiments.benchmark.measured import BUDGETS, Entrant, Limits
 from colonnade.experiments.tables import open_table
 from colonnade.protocol.session import registry
 from colonnade.settings import ReadOptions, Study, from_tree
@@ -39,9 +38,9 @@ class PublicTable:
         return data.absolute() / f"{self.name}.csv"
 
     def section(self, data: Path) -> Settings:
-        """As a study's [[sweep.data]]."""
-        section: Settings = {"label": self.name, "table": str(self.file(data))}
-        section |= {"target": self.target, "task": self.task, "drop": list(self.drop)}
+        """Its keys in a sweep."""
+        section: Settings = {"table": str(self.file(data)), "target": self.target, "task": self.task}
+        section |= {"drop": list(self.drop)} if self.drop else {}
         section |= {"split": self.split} if self.split else {}
         section |= {"metric": "brier"} if self.task == "classification" else {}
         if self.prefix:
@@ -60,17 +59,6 @@ def tables() -> dict[str, PublicTable]:
 
 def least_gap() -> float:
     return _read("tables.toml")["least_gap"]
-
-
-def solo_study(data: Path, chosen: Sequence[PublicTable], seeds: int) -> Study:
-    """The best single agent on each table and split. Every other run is one of these with other settings."""
-    tree = {
-        "data": {"agents": AGENTS, "learner": LEARNER},
-        "protocol": {"name": "solo"},
-        "run": {"transport": "local", "plugins": str(Path.cwd())},
-        "sweep": {"seed": list(range(seeds)), "data": [table.section(data) for table in chosen]},
-    }
-    return from_tree(tree, "the benchmark's study: ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,3 +116,13 @@ def entered(name: str) -> Contender:
     known = {"budget", *["codec"] * kind.takes_codec, *registry.setting_types(kind)}
     lines = _read("methods.toml")["newcomer"]
     return Contender(name, name, [{key: line[key] for key in line if key in known} for line in lines])
+
+
+def study_of(runs: Mapping[str, Settings]) -> Study:
+    """A sweep with a method for each of these runs, by its label."""
+    tree = {
+        "data": {"agents": AGENTS, "learner": LEARNER},
+        "run": {"transport": "local", "plugins": str(Path.cwd())},
+        "sweep": {"method": [keys | {"label": label} for label, keys in runs.items()]},
+    }
+    return from_tree(tree, "the benchmark's study: ")

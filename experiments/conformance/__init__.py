@@ -7,11 +7,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.conformance.invariances import INVARIANCES
-from colonnade.experiments.conformance.rules import BASIC, FAULTS, RULES
-from colonnade.experiments.conformance.trial import Trial
+from colonnade.experiments.conformance.rules import BASIC, FAULTS, RULES, Trial
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.registry import make_protocol
 from colonnade.protocol.wire import Kind

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
-from colonnade.experiments.conformance.trial import (
+from colonnade.experiments.conformance.rules import (
     AGENTS,
     TEST_ROWS,
     Check,
@@ -31,7 +31,7 @@ from colonnade.experiments.conformance.trial import (
 from colonnade.experiments.run.training import train
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.registry import NAMES, name_of, settings_of
-from colonnade.protocol.training.simulation import Trained
+from colonnade.protocol.training.driver import Trained
 from colonnade.settings import from_tree
 
 CHANCE = 0.1  # of a constant's error, and twice that share of its own: how far an error may move

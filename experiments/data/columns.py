@@ -4,7 +4,8 @@ The rows of a test file follow those of the training file, which alone settles t
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,17 @@ import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import misleading
-from colonnade.experiments.data.labels import Labels, id_mark
-from colonnade.experiments.data.matching import align, same_length
+from colonnade.experiments.data.labels import Labels, id_mark, roles
+from colonnade.experiments.data.matching import Recipe, align, recipe_of, same_length, summarize
 from colonnade.experiments.data.misleading import wild_notes
-from colonnade.experiments.data.redaction import redacted, redacting, redacts
-from colonnade.experiments.data.roles import roles
-from colonnade.experiments.data.summaries import Recipe, recipe_of, summarize
 from colonnade.experiments.tables import Ids, Key, Table, as_frame, fold, key_names
 from colonnade.protocol.session.job import Columns
 from colonnade.settings import AgentSpec, Study
 
 Arrays = dict[str, np.ndarray]
+QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+UNQUOTED = re.compile(r"(?<=--missing )[^\s'\"]+|(?<=read as )[-+]?(?:[.\d][^\s,]*|inf\w*)")
+OPTION_VALUE = re.compile(r"(?:\W|%[a-zA-Z]|cp1252|space)*")  # a separator, a date's format or an encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,3 +182,28 @@ class ColumnReader:
         if ids[1:] or (self._data.test and mark):  # without a test file, any of its rows may be a test row
             return np.asarray(ids[0].followed_by(ids[-1], mark))
         return np.asarray(ids[0])
+
+
+def redacts(study: Study) -> bool:
+    """What an agent says of its file under masks, or with the labels at the fusion rank: no cell or ID."""
+    return bool(study.data.labels_at or study.run.masked)
+
+
+def redacted(message: str, names: Collection[str]) -> str:
+    """The message with whatever it quotes redacted, except these names and the values of options."""
+
+    def blank(match: re.Match[str]) -> str:
+        kept = match[0][1:-1] in names or match[0] in spelled or OPTION_VALUE.fullmatch(match[0])
+        return match[0] if kept else "…"
+
+    spelled = set(map(repr, names))
+    return QUOTED.sub(blank, UNQUOTED.sub("…", message))
+
+
+@contextlib.contextmanager
+def redacting(names: Collection[str]) -> Iterator[None]:
+    """An error is shown by the fusion rank, so it keeps the line and the column, but no cell or ID."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(redacted(str(error), names)) from None

@@ -11,13 +11,12 @@ import pyarrow as pa
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.columns import AgentColumns, ColumnReader
-from colonnade.experiments.data.labels import Labels
-from colonnade.experiments.data.roles import roles
+from colonnade.experiments.data.labels import Labels, roles
 from colonnade.experiments.tables import Table, key_names, open_table
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.graphs import SHAPES, Edge
-from colonnade.protocol.session.scale import MAX_CLASSES
+from colonnade.protocol.session.job import MAX_CLASSES
 from colonnade.protocol.wire import FUSION
 from colonnade.settings import AgentSpec, ReadOptions, Study, names_edges
 

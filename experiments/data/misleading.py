@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from colonnade.agents.fences import Fences
+from colonnade.agents.columns import Fences
 from colonnade.experiments.tables import fold, listed, option
 
 ENOUGH = 20  # rows, below which a pattern may be chance

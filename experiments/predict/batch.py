@@ -10,8 +10,13 @@ from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.experiments.data.matching import align, near_misses, same_length, samples
 from colonnade.experiments.data.new_rows import kinds_in_file, new_columns
-from colonnade.experiments.predict.predictors import AgentPredictor, FusionPredictor, run_parties
-from colonnade.experiments.predict.request import STANDARD, Request
+from colonnade.experiments.predict.request import (
+    STANDARD,
+    AgentPredictor,
+    FusionPredictor,
+    Request,
+    run_parties,
+)
 from colonnade.experiments.run.launch import launched_size
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.disk import as_csv, write_file
@@ -21,7 +26,7 @@ from colonnade.protocol.predict.exchange import answer, ask, ready
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
 from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.predict.stream import is_off_air
-from colonnade.protocol.privacy.noise import private_generator
+from colonnade.protocol.privacy import private_generator
 from colonnade.protocol.session import handshake
 from colonnade.protocol.session.handshake import HELLO, Handshake
 from colonnade.protocol.session.job import Columns, check_spent

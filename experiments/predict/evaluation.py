@@ -12,11 +12,10 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.matching import label_places
 from colonnade.experiments.intervals import Scored, deal, metric_interval
 from colonnade.experiments.predict.batch import Answers
-from colonnade.experiments.predict.outputs import KeptOutput
 from colonnade.experiments.predict.request import Request
-from colonnade.experiments.predict.stream import stream
+from colonnade.experiments.predict.stream import KeptOutput, stream
 from colonnade.experiments.tables import FEWEST_TERMS, Table, fold, key_names, spoken
-from colonnade.metrics import NAMES, measure
+from colonnade.metrics import measure
 from colonnade.protocol.wire import World
 
 BLOCKS, FEWER_BLOCKS, MANY_ROWS = 50, 25, 20_000
@@ -67,7 +66,7 @@ def evaluate(
     metrics = measure(scored.outcomes, scored.predicted, scored.probabilities)
     if classes and not np.ptp(scored.outcomes):
         notes.append("all these rows are of one class, so there is nothing to rank")
-    lead = summary.get("metric") or NAMES[summary["task"]][0]
+    lead = summary["metric"]
     found = {key: value for key, value in answers.facts.items() if key != "notes"} | {
         "rows": len(rows),
         "metric": lead,

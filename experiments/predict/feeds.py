@@ -23,8 +23,13 @@ from typing import NamedTuple
 import msgspec
 
 from colonnade.errors import InputError
-from colonnade.experiments.predict.predictors import AgentPredictor, FusionPredictor
-from colonnade.experiments.predict.request import STANDARD, Request, check_one_table
+from colonnade.experiments.predict.request import (
+    STANDARD,
+    AgentPredictor,
+    FusionPredictor,
+    Request,
+    check_one_table,
+)
 from colonnade.experiments.tables import JOINT, Row, RowSource, key_columns, open_rows, spoken
 from colonnade.protocol.predict.silence import DEALT, Silence
 from colonnade.protocol.predict.stream import END, LOOK_AHEAD, NO_ROW, ROW

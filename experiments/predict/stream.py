@@ -1,20 +1,36 @@
-"""A stream from a run folder: one handshake, and then each answer as soon as its row has come."""
+"""A stream from a run folder: one handshake, and then each answer as soon as its row has come.
 
+The answers go to a CSV file as they come, or into memory to be scored.
+"""
+
+import csv
 import math
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
 
 from colonnade.agents.one_row import join_fits
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows
+from colonnade.experiments.predict.batch import Answers
 from colonnade.experiments.predict.feeds import AgentFeed, Feed, FusionFeed, Given, Turn
-from colonnade.experiments.predict.predictors import AgentPredictor, FusionPredictor, run_parties
-from colonnade.experiments.predict.request import Request
-from colonnade.experiments.tables import JOINT, key_columns
+from colonnade.experiments.predict.request import (
+    STANDARD,
+    AgentPredictor,
+    FusionPredictor,
+    Request,
+    run_parties,
+)
+from colonnade.experiments.store.disk import inert, writing
+from colonnade.experiments.tables import JOINT, STANDARD_INPUT, Row, Table, key_columns
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict.exchange import ready
@@ -31,6 +47,7 @@ from colonnade.protocol.predict.stream import (
 )
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire import FUSION, Link, mpi, run_in_process
+from colonnade.settings import ReadOptions
 
 DAY = 86_400  # seconds
 _COUNT = re.compile(r"(?<!\S)[\d,]+(?!\S)")
@@ -292,3 +309,63 @@ class _Record:
         ]
         notes += [f"{self.bad:,} bad row(s) got an empty answer"] * (self.bad > 0)
         return notes + self._predictor.nobody_notes(self._nobody)
+
+
+class CsvOutput(StreamOutput):
+    """Each answer is flushed. A file is opened for the first, so a refusal leaves an old one as it was."""
+
+    def __init__(self, out: Path | TextIO, files: ExitStack, note: Callable[[str], None]) -> None:
+        self._out, self._files, self._note = out, files, note
+        self._file: TextIO | None = None
+
+    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        self._write(answer, answer.values())
+
+    def ended(self, columns: list[str]) -> None:
+        self._write(columns)
+
+    def _write(self, header: Iterable[str], *rows: Iterable[Any]) -> None:
+        with writing(self._out if isinstance(self._out, Path) else Path("standard output")):
+            if self._file is None:
+                self._file, rows = self._open(), (header, *rows)
+                self._csv = csv.writer(self._file, lineterminator="\n")
+            self._csv.writerows(map(inert, row) for row in rows)
+            self._file.flush()
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def _open(self) -> TextIO:
+        if not isinstance(self._out, Path):
+            return self._out
+        self._out.parent.mkdir(parents=True, exist_ok=True)
+        return self._files.enter_context(open(self._out, "w", encoding="utf-8", newline=""))
+
+
+class KeptOutput(StreamOutput):
+    """Keeps the answers, and the labels that came with the rows, since a pipe cannot be read again."""
+
+    def __init__(self, labels: Collection[str], note: Callable[[str], None]) -> None:
+        self.wanted, self._note = labels, note
+        self._columns, self._labels = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
+        self._ids: list[str | None] = []
+
+    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
+        self._ids.append(turn.id)
+        for name, value in answer.items():
+            self._columns[name].append(value)
+        for name in self.wanted:
+            self._labels[name].append(turn.lead.get(name) if isinstance(turn.lead, Row) else None)
+
+    def note(self, message: str) -> None:
+        self._note(message)
+
+    def answers(self, facts: dict[str, Any]) -> Answers:
+        columns = {name: np.array(values, object) for name, values in self._columns.items()}
+        ids = np.array([id or "" for id in self._ids], object) if any(self._ids) else None
+        return Answers(columns, ids, facts)
+
+    def labels(self, file: Path, options: ReadOptions) -> Table | None:
+        """Those that came with the rows of this file."""
+        name = STANDARD_INPUT if str(file) == STANDARD else str(file)
+        return Table.from_frame(pd.DataFrame(self._labels), name, options) if self.wanted else None

@@ -14,13 +14,23 @@ A single run is one series, whose points are its rounds.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from colonnade.errors import InputError
-from colonnade.experiments.report import baselines, naming
-from colonnade.experiments.report.grouping import PARTIES, PROBLEM, groups, keys_of, label, varied
-from colonnade.experiments.report.measures import GAP, Measure, leading
+from colonnade.experiments.report import naming
+from colonnade.experiments.report.measures import GAP, Measure, gap_closed, leading, squared_error
 from colonnade.experiments.report.panels import Baseline, Panel, Point, Series
-from colonnade.experiments.report.records import Record, Results
+from colonnade.experiments.report.records import (
+    PARTIES,
+    PROBLEM,
+    Record,
+    Results,
+    groups,
+    keys_of,
+    label,
+    varied,
+)
+from colonnade.protocol.network.faults import OF_SENSORS
 
 _ALONG = (
     *("budget", "predict_bits", "alpha", "rounds", "steps", "trees", "codec"),
@@ -74,7 +84,7 @@ def _measure(records: list[Record], metrics: Sequence[str]) -> tuple[Measure, Sc
     own = leading([record.summary for record in sound if record.counts] or [sound[0].summary])
     for name in metrics:
         measure = Measure(name, own.tested)
-        scorer = baselines.gaps(records) if name == GAP else _reader(measure)
+        scorer = _gaps(records) if name == GAP else _reader(measure)
         other_task = measure.is_error and (name == "error") != bool(sound[0].summary["classes"])
         if not other_task and any(scorer(record) is not None for record in sound):
             return measure, scorer
@@ -102,8 +112,8 @@ def _fill(panel: Panel, records: list[Record], facets: list[str], scorer: Scorer
         seeds = [record.seed for record in records if record.counts]
         panel.alone, panel.pooled = (Baseline(dict.fromkeys(seeds, end), "by definition") for end in (0, 100))
     else:
-        panel.alone = baselines.alone(records, panel.measure)
-        panel.pooled = baselines.pooled(records, panel.measure)
+        panel.alone = _alone(records, panel.measure)
+        panel.pooled = _pooled(records, panel.measure)
     panel.alone, panel.pooled = _tied(panel, panel.alone, "alone"), _tied(panel, panel.pooled, "pooled")
 
 
@@ -138,3 +148,65 @@ def _by_round(panel: Panel, record: Record) -> None:
         series.points = [replace(series.points[0], label=f"round {step.round}", step=step) for step in steps]
     panel.pooled = None
     panel.alone = panel.alone and replace(panel.alone, point=None)
+
+
+def _alone(records: list[Record], measure: Measure) -> Baseline | None:
+    """Each seed counts once, however many runs share it. Of several learners, the best stands."""
+    keys, candidates = [key for key in varied(records) if key in PARTIES], []
+    for which, runs in groups(records, lambda record: label(record, keys)).items():
+        # With agents absent, a run that relies on one of them is not that agent's score.
+        ends = [run for run in runs if run.reference == "alone" and not run.summary.get("absent")]
+        best = {run.seed: agent for run in runs if (agent := run.summary.get("best_agent"))}
+        scores = _scores(ends, measure)
+        scores |= {seed: score for seed, agent in best.items() if (score := measure.of(agent)) is not None}
+        names = ", ".join(dict.fromkeys(agent["name"] for agent in best.values()))
+        if scores:
+            candidates.append(Baseline(scores, "; ".join(filter(None, (which, names)))))
+    return _best(candidates, measure)
+
+
+def _pooled(records: list[Record], measure: Measure) -> Baseline | None:
+    """Pooled data of which nothing held back a row or a bit. Of several learners, the best stands."""
+    ends = [record for record in records if record.reference == "pooled" and record.counts]
+    keys, candidates = varied(ends), []
+    for runs in groups(ends, lambda record: f"{record.method} {label(record, keys)}").values():
+        if all(map(_whole, runs)) and (scores := _scores(runs, measure)):
+            which = ", ".join(filter(None, (runs[0].method, label(runs[0], keys))))
+            candidates.append(Baseline(scores, naming.marked(which, True)))
+    return _best(candidates, measure)
+
+
+def _whole(run: Record) -> bool:
+    summary = run.summary
+    held_back = run.status == "budget" or any(map(summary.get, ("bits", "absent", "label_epsilon", "lost")))
+    held_back |= run.stated.get("predict_bits", "none") != "none"
+    held_back |= any(fault.lower().startswith(OF_SENSORS) for fault in run.faults)
+    sampled = (summary.get("settings") or {}).get("alpha", 1) != 1
+    return not held_back and not sampled and summary.get("codec", "f32") in ("f32", "f64")
+
+
+def _scores(runs: list[Record], measure: Measure) -> dict[int, float]:
+    return {run.seed: score for run in runs if (score := measure.of(run.summary)) is not None}
+
+
+def _best(candidates: list[Baseline], measure: Measure) -> Baseline | None:
+    return min(candidates, key=lambda b: (-len(b.scores), measure.sign * b.score), default=None)
+
+
+def _gaps(records: list[Record]) -> Scorer:
+    """The gap that a run among these closes, where pooling gains at least a hundredth."""
+    measure = squared_error([record.summary for record in records if record.folder])
+    worst, best = _alone(records, measure), _pooled(records, measure)
+
+    seeds = sorted(worst.scores.keys() & best.scores.keys()) if worst and best else []
+    if not (worst and best and seeds):
+        return lambda run: None
+    gap = fmean(worst.scores[seed] - best.scores[seed] for seed in seeds)
+
+    def of(run: Record) -> float | None:
+        error = measure.of(run.summary)
+        if error is None or run.seed not in seeds or gap <= worst.score / 100:
+            return None
+        return gap_closed(error, best.scores[run.seed], gap)
+
+    return of

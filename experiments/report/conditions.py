@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from colonnade.experiments.report import axes as common
+from colonnade.experiments.report import style
 from colonnade.experiments.report.arranging import arrange
 from colonnade.experiments.report.measures import (
     BYTES,
@@ -48,7 +48,7 @@ class Condition:
         measure = Measure(self.moved)
 
         def spent(point: Point) -> Point:
-            return replace(point, measure=measure, score_of=lambda run: run.bytes_as(self.moved))
+            return replace(point, measure=measure, score_of=lambda run: measure.of(run.summary))
 
         return [
             replace(
@@ -142,7 +142,7 @@ def _amounts(axes: Axes, values: list[float], _: int) -> None:
 
 
 def _times(axes: Axes, values: list[float], ticks: int) -> None:
-    common.log_scale(axes, "x", values, "{:,g}×".format, ticks)
+    style.log_scale(axes, "x", values, "{:,g}×".format, ticks)
 
 
 def _exposures(axes: Axes, values: list[float], _: int) -> None:

@@ -5,27 +5,30 @@ from dataclasses import dataclass, field
 
 from colonnade.experiments.report import (
     anatomy,
-    captions,
     comparison,
     convergence,
     costs,
-    envelopes,
-    lifetime,
-    load,
     naming,
     style,
     tables,
     tradeoff,
 )
 from colonnade.experiments.report.arranging import arrange
-from colonnade.experiments.report.chapter import PANELS, ROWS, Chapter, figures_of
 from colonnade.experiments.report.conditions import conditions
 from colonnade.experiments.report.details import MOST, Detail, choose
 from colonnade.experiments.report.measures import GAP, IN_BYTES, needs
-from colonnade.experiments.report.panels import Panel
+from colonnade.experiments.report.page import Chapter
+from colonnade.experiments.report.panels import (
+    Panel,
+    default_target,
+    means_caption,
+    paged,
+    series_caption,
+    shared_caption,
+    subject_of,
+)
 from colonnade.experiments.report.records import Results
-from colonnade.experiments.report.target import default_target
-from colonnade.experiments.report.tradeoff import Cost, Extras
+from colonnade.experiments.report.tradeoff import PANELS, ROWS, Cost, Extras, figures_of
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,13 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
         if finished:
             targets = _targets(panels, wishes.target)
             made.append(_to_target(targets, wishes.target is None))
-            made.append(costs.chapter(results, _drawn(panels), wishes.metrics, wishes.extras))
-            made += [lifetime.chapter(_drawn(panels), targets, results.swept, wishes.extras)]
+            made.append(costs.beside_bytes(results, _drawn(panels), wishes.metrics, wishes.extras))
+            made += [costs.over_lifetime(_drawn(panels), targets, results.swept, wishes.extras)]
         made.append(_by_round(results, panels, details))
         if finished:
             made += [
                 _bytes(results, panels, details),
-                load.chapter(details),
+                anatomy.load(details),
                 _agents(details),
                 _cells(details),
             ]
@@ -70,9 +73,9 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
 
 
 def _against_bytes(results: Results, panels: list[Panel], extras: Extras) -> Chapter:
-    section, drawn = Chapter(f"{captions.subject(panels)} against bytes"), _drawn(panels)
+    section, drawn = Chapter(f"{subject_of(panels)} against bytes"), _drawn(panels)
     opening = f"{section.title}." + " Each point is the model as a round ended." * (not results.swept)
-    section.plot("error-bytes", opening, tradeoff.BYTES, drawn, extras)
+    tradeoff.plot(section, "error-bytes", opening, tradeoff.BYTES, drawn, extras)
     if len(drawn) < len(panels):
         where = "; ".join(panel.title for panel in panels if panel not in drawn)
         section.words.append(
@@ -101,26 +104,26 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
     section, drawn = Chapter("Methods compared"), _drawn(panels)
     if not drawn:
         return section
-    names, tuned = envelopes.legends(drawn), any(m.tuned for panel in drawn for m in panel.methods)
+    names, tuned = comparison.legends(drawn), any(m.tuned for panel in drawn for m in panel.methods)
 
     def caption(opening: str, some: list[Panel]) -> str:
         points = [point for panel in some for series in panel.series for point in series.drawn]
         hindsight = "Each line is the best setting of its method within so many bytes, chosen in hindsight."
-        said = [opening, *[hindsight] * tuned, captions.means(points, "bands" if extras.bands else None)]
-        return " ".join(said + captions.series(some) + captions.shared(some))
+        said = [opening, *[hindsight] * tuned, means_caption(points, "bands" if extras.bands else None)]
+        return " ".join(said + series_caption(some) + shared_caption(some))
 
-    for some in captions.pages(drawn, PANELS) if tuned else ():
-        opening = f"{captions.subject(some)} against bytes."
-        section.draw("envelopes", caption(opening, some), envelopes.by_panel(some, names, extras.bands))
+    for some in paged(drawn, PANELS) if tuned else ():
+        opening = f"{subject_of(some)} against bytes."
+        section.draw("envelopes", caption(opening, some), comparison.by_panel(some, names, extras.bands))
     section.tabulate(*comparison.methods(drawn), *(comparison.settings(drawn) if tuned else ()))
     section.tabulate(*comparison.paired(drawn, versus))
     gaps = [panel for panel in arrange(results, [GAP]) if panel.measure.name == GAP]
-    if found := envelopes.means(gaps):
+    if found := comparison.means(gaps):
         used = [panel for own, _ in found.values() for panel in own]
         over = ", ".join(dict.fromkeys(panel.table for panel in used))
         opening = f"The share of the gap from the best single agent to pooled data that is closed on {over}."
-        section.draw("mean-gap", caption(opening, used), envelopes.over_tables(used, names, extras.bands))
-        section.tabulate(envelopes.mean_table(used))
+        section.draw("mean-gap", caption(opening, used), comparison.over_tables(used, names, extras.bands))
+        section.tabulate(comparison.mean_table(used))
     if gapless := {panel.name for panel in drawn} - {panel.name for panel in gaps} if drawn[1:] else ():
         section.words.append(f"There is no gap closed for {', '.join(sorted(gapless))}: {needs(GAP)}.")
     return section
@@ -130,10 +133,11 @@ def _conditions(results: Results, panels: list[Panel], wishes: Wishes) -> Chapte
     section = Chapter("Privacy, absences and faults")
     extras = Extras(wishes.extras.bands, front=False, labels=False)
     for each in conditions(results, list(wishes.metrics), panels):
-        opening = f"{captions.subject(each.panels)} against {each.words}."
+        opening = f"{subject_of(each.panels)} against {each.words}."
         own = extras if each.panels is not panels else Extras(extras.bands, False, wishes.extras.labels)
-        section.plot(f"error-{each.name}", opening, each.cost, each.panels, own)
-        section.plot(
+        tradeoff.plot(section, f"error-{each.name}", opening, each.cost, each.panels, own)
+        tradeoff.plot(
+            section,
             f"bytes-{each.name}",
             f"{IN_BYTES[each.moved]} against {each.words}.",
             each.cost,
@@ -161,7 +165,7 @@ def _to_target(targets: dict[Panel, float], by_default: bool) -> Chapter:
     )
     for some, labels in figures_of(list(targets), ROWS - 1):
         figure = tradeoff.to_target({panel: targets[panel] for panel in some}, labels)
-        section.draw("bytes-to-target", " ".join([caption, *captions.shared(some)]), figure)
+        section.draw("bytes-to-target", " ".join([caption, *shared_caption(some)]), figure)
     section.tabulate(tables.to_target(targets))
     return section
 
@@ -170,7 +174,7 @@ def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> C
     record = results.records[0]
     if not all(run.steps(p.measure) for p in panels for s in p.series for at in s.points for run in at.runs):
         panels = arrange(results)  # a run follows only the study's metric from round to round
-    section = Chapter(f"{captions.subject(panels)} by round")
+    section = Chapter(f"{subject_of(panels)} by round")
     steps = record.steps(panels[0].measure)
     if results.swept:
         _curves(section, panels, {detail.id for detail in details})
@@ -194,15 +198,13 @@ def _curves(section: Chapter, panels: list[Panel], ids: set[str]) -> None:
     ]
     stopped = "Means over seeds; one that has stopped keeps its last score."
     curves, hindsight = convergence.chosen(panels)
-    for some in captions.pages(list(dict.fromkeys(panel for panel, _ in rows)), ROWS - 1):
+    for some in paged(list(dict.fromkeys(panel for panel, _ in rows)), ROWS - 1):
         said = [f"{section.title}, and by the bytes sent so far.", stopped]
         said += ["Each method has its best setting, chosen in hindsight."] * hindsight
-        section.draw(
-            "convergence", " ".join(said + captions.shared(some)), convergence.together(some, curves)
-        )
+        section.draw("convergence", " ".join(said + shared_caption(some)), convergence.together(some, curves))
     first = sorted(rows, key=lambda row: ids.isdisjoint(run.id for p in row[1].points for run in p.runs))
-    for shown in captions.pages([row for row in rows if row in first[:MOST]], ROWS):
-        said = ["Up to eight settings of each series.", stopped, *captions.shared([row[0] for row in shown])]
+    for shown in paged([row for row in rows if row in first[:MOST]], ROWS):
+        said = ["Up to eight settings of each series.", stopped, *shared_caption([row[0] for row in shown])]
         section.draw("rounds", " ".join(said), convergence.series_by_round(shown))
     if rows[MOST:]:
         section.words.append(f"The figures show {MOST} of {len(rows)} series, and the table has them all.")
@@ -253,9 +255,13 @@ def _times(results: Results, panels: list[Panel], details: list[Detail], extras:
     )
     if results.swept:
         links = "; or ".join(dict.fromkeys(naming.links(each.network, each.parties) for each in details))
-        cost = Cost.logarithmic("Modelled training time", lambda point: point.seconds, naming.seconds)
-        opening = f"{captions.subject(panels)} against the time that is modelled on {links}."
-        section.plot("error-time", opening, cost, _drawn(panels), extras)
+        cost = Cost.logarithmic(
+            "Modelled training time",
+            lambda point: point.mean(lambda run: run.times["training_seconds"]),
+            naming.seconds,
+        )
+        opening = f"{subject_of(panels)} against the time that is modelled on {links}."
+        tradeoff.plot(section, "error-time", opening, cost, _drawn(panels), extras)
         section.tabulate(tables.times(panels, network))
     section.tabulate(tables.times_by_link(details))
     return section

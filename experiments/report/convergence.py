@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from colonnade.experiments.report import axes as common
 from colonnade.experiments.report import naming, style
 from colonnade.experiments.report.panels import Panel, Point, Series
 from colonnade.experiments.report.records import Step
@@ -58,21 +57,21 @@ def together(panels: Sequence[Panel], curves: Curves) -> Figure:
                     [*lengths, len(point.curve)],
                 )
         if max(lengths) > 60:
-            common.log_scale(row[0], "x", lengths, naming.number, 5)
+            style.log_scale(row[0], "x", lengths, naming.number, 5)
         else:
             row[0].xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        common.log_scale(row[1], "x", sizes, naming.size, 5)
+        style.log_scale(row[1], "x", sizes, naming.size, 5)
         guides |= ends(row[0], panel) | ends(row[1], panel)
-        common.score_scale(row[0], scores, panel.measure.sign > 0)
+        style.score_scale(row[0], scores, panel.measure.sign > 0)
         row[0].set(title=style.text(panel.title, 40), xlabel="Round", ylabel=panel.measure.title)
         row[1].set(xlabel=f"{BYTES.label}, so far")
     ordered = {name: entries[name] for name in curves if name in entries} | guides
-    common.legend(figure, [(artist, name) for name, artist in ordered.items()])
+    style.legend(figure, [(artist, name) for name, artist in ordered.items()])
     return figure
 
 
 def run_by_round(history: Sequence[Step], measure: str, title: str, alone: float | None) -> Figure:
-    figure, (axes,) = common.grid([[title]], 0, 3)
+    figure, (axes,) = style.grid([[title]], 0, 3)
     entries: list[tuple[Artist, str]] = []
     errors = [] if alone is None else [alone]
     for number, (key, label) in enumerate((("test", "test rows"), ("train", "training rows"))):
@@ -81,9 +80,9 @@ def run_by_round(history: Sequence[Step], measure: str, title: str, alone: float
             errors += drawn
     if alone is not None:
         entries.append((axes.axhline(alone, **ENDS[ALONE]), ALONE))
-    common.error_scale(axes, errors)
+    style.error_scale(axes, errors)
     axes.set(xlabel="Round", ylabel=measure)
-    common.legend(figure, entries)
+    style.legend(figure, entries)
     return figure
 
 
@@ -108,11 +107,11 @@ def series_by_round(rows: Sequence[tuple[Panel, Series]]) -> Figure:
                     errors += drawn
             axes.set_xlabel("Round")
             axes.set_title(where, fontsize=8, loc="center")
-        common.error_scale(grid[0], errors)
+        style.error_scale(grid[0], errors)
         grid[0].set_ylabel(panel.measure.word)
         names = [name for name in (panel.title, series.label) if name]
         part.suptitle(
-            ": ".join(common.name(name, 80 // len(names), 1) for name in names), x=0.01, ha="left", fontsize=9
+            ": ".join(style.name(name, 80 // len(names), 1) for name in names), x=0.01, ha="left", fontsize=9
         )
         if any(lines):
             grid[-1].legend(

@@ -1,10 +1,12 @@
 """What is inside one run: its bytes by link and by kind, its weights, and its crowd's cells."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from colonnade.experiments.report.panels import Panel, Point
 from colonnade.experiments.store.disk import inert
@@ -50,26 +52,21 @@ class Detail:
         )
 
     @cached_property
-    def ledger(self) -> list[Entry]:
-        return self.run.ledger()
+    def ledger(self) -> pd.DataFrame:
+        return pd.DataFrame(self.run.ledger(), columns=Entry._fields)
 
     @cached_property
-    def links(self) -> dict[tuple[int, int], Counter[str]]:
-        """Bytes by phase, for each sender and receiver."""
-        links: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
-        for entry in self.ledger:
-            links[entry.sender, entry.receiver][entry.phase] += entry.bytes
-        return dict(sorted(links.items()))
+    def links(self) -> pd.DataFrame:
+        """Bytes, with a row for each sender and receiver and a column for each phase."""
+        sums = self.ledger.groupby(["sender", "receiver", "phase"])["bytes"].sum()
+        return sums.unstack(fill_value=0).reindex(columns=PHASES, fill_value=0)
 
     @cached_property
-    def kinds(self) -> dict[tuple[str, str], Counter[str]]:
-        """`messages`, `values` and `bytes` for each phase and kind, the largest of a phase first."""
-        kinds: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        for entry in self.ledger:
-            kinds[entry.phase, entry.kind].update(
-                messages=entry.messages, values=entry.values, bytes=entry.bytes
-            )
-        return dict(sorted(kinds.items(), key=lambda item: (PHASES.index(item[0][0]), -item[1]["bytes"])))
+    def kinds(self) -> pd.DataFrame:
+        """A row for each phase and kind, the largest of a phase first."""
+        by_kind = self.ledger.groupby(["phase", "kind"], sort=False, as_index=False)
+        sums = by_kind[["messages", "values", "bytes"]].sum()
+        return sums.iloc[np.lexsort((-sums["bytes"], sums["phase"].map(PHASES.index)))]
 
     @cached_property
     def cells(self) -> list[Cell]:

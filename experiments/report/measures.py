@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from colonnade import metrics
 from colonnade.errors import InputError
+from colonnade.experiments.run.summary import worst_exposures
 from colonnade.metrics import TITLES
 from colonnade.plugins import suggestion
 
@@ -50,7 +51,7 @@ class Measure:
 
     @property
     def is_error(self) -> bool:
-        """Whether it is the summary's `test_error`, which runs of every format have."""
+        """Whether it is the summary's `test_error`, which a run has even without its other metrics."""
         return self.name in ("error", "mse")
 
     @property
@@ -59,21 +60,19 @@ class Measure:
         return -1 if self.name == GAP or self.name in metrics.HIGHER_IS_BETTER else 1
 
     def of(self, summary: Summary) -> float | None:
-        """Of a run, or of an agent in its summary. The gap takes several runs: see `baselines`."""
+        """Of a run, or of an agent in its summary. The gap takes several runs: see `arranging`."""
         if self.is_error:
             return summary.get("test_error" if self.tested else "train_error")
-        exposure = summary.get("exposure") or {}
-        if self.name == EXPOSURE:
-            return _most(
-                [score for own in (exposure.get("columns") or {}).values() for score in own.values()]
+        if self.name in (EXPOSURE, LABEL_EXPOSURE):
+            return worst_exposures(summary)[self.name == LABEL_EXPOSURE]
+        if self.name in IN_BYTES:
+            over_hops = summary["network"]["hop_bytes"] if self.name == HOP_BYTES else None
+            return (
+                summary["predict_bytes_per_row"]
+                if self.name == PREDICT_BYTES
+                else over_hops or summary["cost"]
             )
-        if self.name == LABEL_EXPOSURE:
-            return _most(list((exposure.get("labels") or {}).values()))
         return (summary.get("metrics") or {}).get(self.name)
-
-
-def _most(scores: Sequence[float | None]) -> float | None:
-    return max((score for score in scores if score is not None), default=None)
 
 
 def error_of(summary: Summary) -> Measure:
@@ -82,12 +81,12 @@ def error_of(summary: Summary) -> Measure:
 
 def leading(summaries: Sequence[Summary]) -> Measure:
     """The study's own metric, where all these runs have it."""
-    own = Measure(summaries[0].get("metric") or "")
-    return own if own.name and all(own.of(each) is not None for each in summaries) else error_of(summaries[0])
+    own = Measure(summaries[0]["metric"])
+    return own if all(own.of(each) is not None for each in summaries) else error_of(summaries[0])
 
 
 def squared_error(summaries: Sequence[Summary]) -> Measure:
-    """What the gap is measured in. Runs from before the Brier score was kept have only their mistakes."""
+    """What the gap is measured in. Where a run has no Brier score, its mistakes must do."""
     brier = Measure("brier")
     return brier if all(brier.of(each) is not None for each in summaries) else error_of(summaries[0])
 

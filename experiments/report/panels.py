@@ -1,14 +1,18 @@
-"""What a figure shows: panels of series of points, each a mean over seeds. `arranging` makes them."""
+"""What a figure shows, and its caption says: panels of series of points, each a mean over seeds."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from statistics import fmean, stdev
+from typing import TypeVar
 
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.measures import Measure, half_width
 from colonnade.experiments.report.records import Record, Step
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -52,15 +56,11 @@ class Point:
 
     @cached_property
     def bytes(self) -> float:
-        return self.step.bytes or 0 if self.step else fmean(run.spent for run in self.runs)
+        return self.step.bytes or 0 if self.step else fmean(run.summary["cost"] for run in self.runs)
 
     def mean(self, of: Callable[[Record], float | None]) -> float:
         """Over its runs. Not a number, if any of them has none."""
         return fmean(math.nan if (value := of(run)) is None else value for run in self.runs)
-
-    @property
-    def seconds(self) -> float:
-        return fmean(run.times["training_seconds"] for run in self.runs)
 
     @property
     def seeds(self) -> str:
@@ -183,3 +183,79 @@ def unbeaten(
         if not front or point.loss < front[-1].loss:
             front.append(point)
     return front
+
+
+@dataclass(frozen=True)
+class Reach:
+    series: Series
+    finished: Point | None  # the cheapest setting that ends at the target or better
+    early: tuple[Point, Step] | None  # the cheapest round, of any setting, that is there
+
+
+def default_target(panel: Panel) -> float | None:
+    """Nine tenths of the way from the best single agent to the best score, or else a tenth short of that."""
+    points = panel.front() or [point for series in panel.series for point in series.drawn]
+    if not points:
+        return None
+    sign, lowest = panel.measure.sign, min(point.loss for point in points)
+    alone = sign * panel.alone.score if panel.alone else lowest
+    gain = alone - lowest if alone > lowest else abs(lowest)
+    # Rounded the easy way, so that the figure that is printed is the one that is used, and is still reached.
+    return sign * float(Context(3, ROUND_CEILING).create_decimal(repr(lowest + gain / 10)))
+
+
+def reach(series: Series, target: float) -> Reach:
+    sign = series.points[0].measure.sign
+
+    def there(score: float | None) -> bool:
+        return score is not None and (sign * score <= sign * target or math.isclose(score, target))
+
+    points = series.drawn
+    if points and points[0].step:  # a single run, which ends only once
+        points = points[-1:] if points[-1] is series.points[-1] else []
+    rounds = [(p, step) for p in points or series.drawn for step in p.curve if there(p.at(step))]
+    return Reach(
+        series,
+        next((point for point in points if there(point.score)), None),
+        min(rounds, key=lambda found: found[1].bytes or 0, default=None),
+    )
+
+
+def subject_of(panels: Sequence[Panel]) -> str:
+    titles = {"Error" if panel.measure.is_error else panel.measure.title for panel in panels}
+    if len(titles) == 1:
+        return titles.pop().removesuffix(" (%)")
+    words = " and ".join(dict.fromkeys(panel.measure.word for panel in panels))
+    return words[0].upper() + words[1:]
+
+
+def means_caption(points: Sequence[Point], spread: str | None) -> str:
+    """`spread` is what shows the intervals, if anything does."""
+    seeds = max((len(point.runs) for point in points), default=0)
+    if seeds < 2:
+        return "One seed, so no intervals."
+    if spread == "±":
+        return f"Means over {seeds} seeds, ± the 95% interval."
+    return f"Means over {seeds} seeds" + (f"; {spread} are 95% intervals." if spread else ".")
+
+
+def shared_caption(panels: Sequence[Panel]) -> list[str]:
+    """The settings that no legend has, since all of a panel's runs share them."""
+    where: dict[str, list[str]] = {}
+    for panel in panels:
+        where.setdefault(panel.shared, []).append(panel.name)
+    if len(where) == 1:
+        return [f"All runs: {text}." for text in where if text]
+    return [f"{' and '.join(dict.fromkeys(names))}: {text}." for text, names in where.items() if text]
+
+
+def series_caption(panels: Sequence[Panel], labels: Sequence[str] | None = None) -> list[str]:
+    """Every setting in full, for a figure whose legend has no room for them."""
+    texts = {s.legend: None for p in panels for s in p.series if labels is None or s.legend in labels}
+    return ["Settings: " + ". ".join(texts) + "."] if texts else []
+
+
+def paged(items: list[T], most: int) -> list[list[T]]:
+    """As few pages as hold the items, evenly filled."""
+    size = math.ceil(len(items) / math.ceil(len(items) / most)) if items else 1
+    return [items[start : start + size] for start in range(0, len(items), size)]

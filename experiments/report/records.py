@@ -7,40 +7,41 @@ known before anything is averaged. Nothing here needs the data, the model or a p
 import csv
 import dataclasses
 import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.report import naming
-from colonnade.experiments.report.measures import HOP_BYTES, PREDICT_BYTES, Measure
+from colonnade.experiments.report.measures import Measure
 from colonnade.experiments.run.network import described, modelled
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.study.job import links_of
-from colonnade.experiments.study.schema import load_study
-from colonnade.experiments.sweep.folder import Failure, SweepFolder
-from colonnade.experiments.sweep.listing import PLANNED, Listed, read_listing
+from colonnade.experiments.study.resolve import load_study
+from colonnade.experiments.sweep.folder import PLANNED, Failure, Listed, SweepFolder, read_listing
+from colonnade.experiments.sweep.plan import conditions_of
 from colonnade.protocol.network.channels import Channel, Links
 from colonnade.protocol.session import registry
-from colonnade.settings import Data, Run, Study
+from colonnade.settings import Data, ReadOptions, Study
 
 _UNSTATED = ("seed", "protocol", "table", "metric", "monitor", "audit", "baseline")
-_CONDITIONS = (
-    "partition",
-    "weight",
-    "labels_at",
-    "label_holder",
-    "align",
-    "label_epsilon",
-    "split",
-    "absent",
-    *("graph", "fault", "patience", "predict_bits", "lifetime", "guard", "masked"),
+# Who holds what, and what they may know. These leave the test rows as they are, but move the baselines.
+PARTIES = (
+    *("learner", "agents", "agent", "partition", "only", "weight", "absent"),
+    *("labels_at", "label_holder", "align", "label_epsilon", "label_range"),
+    *("graph", "fault", "patience", "lifetime", "rows_per_day", "link", "edge_metres"),
+    *("battery_joules", "radio_nj", "radio_near_pj", "radio_far_pj"),
 )
+# These change the test rows or the target, so errors cannot be compared across them.
+PROBLEM = {*Data.__struct_fields__, *ReadOptions.__struct_fields__, "test_size", "split"} - set(PARTIES)
+T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -85,35 +86,18 @@ class Record:
         return self.summary.get("seed", self.settings.get("seed", 0))
 
     @property
-    def spent(self) -> int:
-        summary = self.summary
-        return summary["cost"] if "cost" in summary else summary["bytes"]["setup"] + summary["bytes"]["train"]
-
-    @property
     def network(self) -> dict[str, Any]:
-        """What training took of its network. Runs of earlier formats have none."""
-        found = self.summary.get("network", {})
-        return found if "joules" in found else {}
+        return self.summary.get("network", {})
 
     @property
     def routed(self) -> bool:
         return _routed(self.network)
 
     @property
-    def predict_bits(self) -> float | None:
-        each = self.bytes_as(PREDICT_BYTES)
-        return each and 8 * each
-
-    @property
     def faults(self) -> list[str]:
         stated = self.stated.get("fault", ())
         texts = [text.strip() for text in ([stated] if isinstance(stated, str) else stated)]
         return [text for text in texts if text.lower() not in ("", "none")]
-
-    def bytes_as(self, name: str) -> float | None:
-        if name == PREDICT_BYTES:
-            return self.summary.get("predict_bytes_per_row")
-        return self.network.get("hop_bytes", self.spent) if name == HOP_BYTES else self.spent
 
     @property
     def counts(self) -> bool:
@@ -172,7 +156,7 @@ def read_results(path: Path, link: str | None) -> Results:
 
 
 def _name(records: list[Record], listing: list[Listed], study: Study) -> None:
-    """A single run and a sweep of format 1 list no labels and no changes, so the study must tell them."""
+    """Where a run is listed without its labels and changes, as a single run is, the study tells them."""
     sources = [str(r.settings.get("table", study.data.table or study.data.labels)) for r in records]
     tables = naming.short_paths(sources)
     ran = {source: r.summary["protocol"] for source, r in zip(sources, records, strict=True) if r.folder}
@@ -196,9 +180,7 @@ def _changed(study: Study, record: Record) -> dict[str, Any]:
     learners = [agent.learner or study.data.learner for agent in study.agent] or [study.data.learner]
     if any(learner not in (None, Learner().source) for learner in learners):
         changed["learner"] = learners[0] if all(each == learners[0] for each in learners) else learners
-    for section, usual in ((study.data, Data()), (study.run, Run())):
-        keys = [key for key in _CONDITIONS if getattr(section, key, None) != getattr(usual, key, None)]
-        changed |= {key: getattr(section, key) for key in keys}
+    changed |= conditions_of(study)
     return {key: value for key, value in changed.items() if key not in study.sweep}
 
 
@@ -226,16 +208,14 @@ def _relinked(ran: Study, study: Study, link: str | None) -> Links:
 
 
 def _finished(id: str, settings: dict[str, Any], run: RunFolder, links: Links) -> Record:
-    for name in run.summary["files"]:
-        if not name.startswith("model/"):  # a part of the model may be on its agent's disk
-            run.read(name)
-    times = run.summary.get("network", {})
+    run.verify()
+    times = run.summary["network"]
     # A graph's hops and a clock's waits belong to the run's own links; these times are a plain star's.
     if _routed(times) or not described(links).items() <= times.items():
         times = modelled(run.events(), links)
     rows = run.history()
     history, led = (
-        [Step._make(map(row.get, ("round", f"train_{of}", f"test_{of}", "bytes"))) for row in rows]
+        [Step._make(row[key] for key in ("round", f"train_{of}", f"test_{of}", "bytes")) for row in rows]
         for of in ("error", "metric")
     )
     return Record(id, settings, run.summary["status"], "", run, history, led, times, links)
@@ -259,3 +239,24 @@ def _unfinished(id: str, settings: dict[str, Any], path: Path) -> Record:
 
 def _finite(cell: str) -> float | None:
     return float(cell) if cell and math.isfinite(float(cell)) else None
+
+
+def groups(items: Iterable[T], name: Callable[[T], str]) -> dict[str, list[T]]:
+    found = defaultdict(list)
+    for item in items:
+        found[name(item)].append(item)
+    return found
+
+
+def keys_of(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record.stated))
+
+
+def varied(records: Sequence[Record], swept: bool = False) -> list[str]:
+    """The settings that differ among these runs. With `swept`, only those that a list gave them all."""
+    keys = [key for key in keys_of(records) if not swept or all(key in run.settings for run in records)]
+    return [key for key in keys if len({naming.value(record.stated.get(key)) for record in records}) > 1]
+
+
+def label(record: Record, keys: Iterable[str]) -> str:
+    return naming.settings({key: record.stated[key] for key in keys if key in record.stated})

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from colonnade.experiments.report import naming
 from colonnade.experiments.report.details import Detail
-from colonnade.experiments.report.panels import Panel, Point, Series
+from colonnade.experiments.report.page import Heading, ResultTable
+from colonnade.experiments.report.panels import Panel, Point, Series, reach
 from colonnade.experiments.report.records import Record
-from colonnade.experiments.report.table import Heading, ResultTable
-from colonnade.experiments.report.target import reach
 from colonnade.experiments.run.network import duration, modelled
 from colonnade.protocol.network.channels import PRESETS, Channel
 from colonnade.protocol.wire import PHASES
@@ -25,14 +24,31 @@ def _real(key: str, title: str | None) -> Heading:
     return Heading(key, title, naming.number)
 
 
+class Quantity(NamedTuple):
+    """Something that a run may have spent."""
+
+    key: str  # of its column, and with hyphens of its figure
+    title: str
+    of: Callable[[Record], float | None]
+    show: Callable[[float], str] = "{:,.0f}".format
+
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.key, self.title, self.show)
+
+
+def _phase(name: str) -> Quantity:
+    return Quantity(f"{name}_bytes", name.title(), lambda run: run.summary["bytes"][name])
+
+
+_PHASES = [_phase(name) for name in (*PHASES, "total")]
+_TIMES = {
+    "training_seconds": Heading("modelled_training_seconds", "Training (modelled)", duration),
+    "prediction_seconds": Heading("modelled_prediction_seconds", "Prediction (modelled)", duration),
+    "training_bytes": _count("expected_training_bytes", "Bytes on the links"),
+}
+_SEEDS = Heading("seeds", "Seeds")
 _PLACE = (Heading("panel", "Panel"), Heading("series", "Series"), Heading("setting", "Setting"))
-_PHASES = [_count(f"{phase}_bytes", phase.title()) for phase in PHASES]
-_TIMES = (
-    Heading("modelled_training_seconds", "Training (modelled)", duration),
-    Heading("modelled_prediction_seconds", "Prediction (modelled)", duration),
-    _count("expected_training_bytes", "Bytes on the links"),
-)
-_TIMED = ("training_seconds", "prediction_seconds", "training_bytes")
 
 
 def _points(panels: list[Panel]) -> Iterator[tuple[list[str], Series, Point]]:
@@ -64,7 +80,7 @@ def settings(panels: list[Panel]) -> ResultTable:
         rows.append([*place, *seeds, diverged, *scores, *rest, measures[place[0]]])
     columns = [
         *_PLACE,
-        Heading("seeds", "Seeds"),
+        _SEEDS,
         *(_count(key, None) for key in ("n", "planned", "diverged")),
         _real("error", _error_title(panels)),
         _real("error_interval", "± (95%)"),
@@ -142,22 +158,6 @@ def rounds(panels: list[Panel], swept: bool) -> ResultTable:
     )
 
 
-def phases(panels: list[Panel]) -> ResultTable:
-    rows = [
-        [
-            *place,
-            point.seeds,
-            *(fmean(run.summary["bytes"][key] for run in point.runs) for key in (*PHASES, "total")),
-        ]
-        for place, _, point in _points(panels)
-        if point.runs
-    ]
-    columns = [*_PLACE, Heading("seeds", "Seeds"), *_PHASES, _count("total_bytes", "Total")]
-    return ResultTable(
-        "bytes-by-phase", "Bytes by phase for each setting, as means over seeds.", columns, rows
-    )
-
-
 def run_phases(detail: Detail) -> ResultTable:
     rows = [[phase, detail.run.summary["bytes"][phase]] for phase in (*PHASES, "total")]
     return ResultTable(
@@ -165,37 +165,39 @@ def run_phases(detail: Detail) -> ResultTable:
     )
 
 
-def times(panels: list[Panel], network: Channel) -> ResultTable:
-    rows = [
-        [
-            *place,
-            point.seeds,
-            str(network),
-            *(fmean(run.times[key] for run in point.runs) for key in _TIMED),
-        ]
-        for place, _, point in _points(panels)
-        if point.runs
-    ]
-    columns = [*_PLACE, Heading("seeds", "Seeds"), Heading("link", None), *_TIMES]
+def phases(panels: list[Panel]) -> ResultTable:
+    rows = [[*place, point.seeds, *means] for place, point, means in _means(panels, _PHASES)]
+    columns = [*_PLACE, _SEEDS, *(phase.heading for phase in _PHASES)]
     return ResultTable(
-        "times", f"Modelled communication time on {network}, as means over seeds.", columns, rows
+        "bytes-by-phase", "Bytes by phase for each setting, as means over seeds.", columns, rows
     )
 
 
-def means(
-    name: str,
-    caption: str,
-    panels: list[Panel],
-    columns: Sequence[tuple[Heading, Callable[[Record], float | None]]],
-) -> ResultTable:
-    """A row for each setting that has any of these figures. A single run is one setting."""
-    rows = []
+def times(panels: list[Panel], network: Channel) -> ResultTable:
+    rows = [
+        [*place, point.seeds, str(network), *(fmean(run.times[key] for run in point.runs) for key in _TIMES)]
+        for place, _, point in _points(panels)
+        if point.runs
+    ]
+    caption = f"Modelled communication time on {network}, as means over seeds."
+    return ResultTable("times", caption, [*_PLACE, _SEEDS, Heading("link", None), *_TIMES.values()], rows)
+
+
+def means(name: str, caption: str, panels: list[Panel], quantities: Sequence[Quantity]) -> ResultTable:
+    rows = [
+        [*place, point.score, *means] for place, point, means in _means(panels, quantities) if point.scores
+    ]
+    columns = [*_PLACE, _real("error", _error_title(panels)), *(each.heading for each in quantities)]
+    return ResultTable(name, caption, columns, rows)
+
+
+def _means(panels: list[Panel], quantities: Sequence[Quantity]) -> Iterator[tuple[list[str], Point, list]]:
+    """For each setting that has any of these quantities. A single run is one setting."""
     for place, series, point in _points(panels):
-        if point.runs and point.scores and (not point.step or point is series.points[-1]):
-            found = [None if math.isnan(mean := point.mean(of)) else mean for _, of in columns]
-            rows += [[*place, point.score, *found]] * any(mean is not None for mean in found)
-    headings = [*_PLACE, _real("error", _error_title(panels)), *(heading for heading, _ in columns)]
-    return ResultTable(name, caption, headings, rows)
+        if point.runs and (not point.step or point is series.points[-1]):
+            found = [None if math.isnan(mean := point.mean(each.of)) else mean for each in quantities]
+            if any(mean is not None for mean in found):
+                yield place, point, found
 
 
 def runs(panels: list[Panel]) -> ResultTable:
@@ -204,7 +206,7 @@ def runs(panels: list[Panel]) -> ResultTable:
         for record in point.planned:
             facts = [record.summary.get(key) for key in ("rounds", "train_error", "test_error")]
             seed = record.settings.get("seed", record.summary.get("seed"))
-            spent = record.spent if record.folder else None
+            spent = record.summary["cost"] if record.folder else None
             rows.append([record.id, *place, seed, record.status, *facts, spent, record.remark])
     columns = [
         Heading("run", "Run"),
@@ -239,26 +241,25 @@ def _by_run(
 
 
 def kinds(details: list[Detail]) -> ResultTable:
-    keys = ("messages", "values", "bytes")
-    columns = [
-        Heading("phase", "Phase"),
-        Heading("kind", "Kind"),
-        *(_count(key, key.title()) for key in keys),
-    ]
-    rows = {d: [[*kind, *(sums[key] for key in keys)] for kind, sums in d.kinds.items()] for d in details}
+    counts = [_count(key, key.title()) for key in ("messages", "values", "bytes")]
+    columns = [Heading("phase", "Phase"), Heading("kind", "Kind"), *counts]
+    rows = {detail: detail.kinds.to_numpy().tolist() for detail in details}
     return _by_run("bytes-by-kind", "Bytes by phase and kind of message.", columns, rows)
 
 
 def links(details: list[Detail]) -> ResultTable:
-    rows = {}
-    for detail in details:
-        names = detail.parties
-        rows[detail] = [
-            [sender, receiver, names[sender], names[receiver], *(sums[phase] for phase in PHASES)]
-            for (sender, receiver), sums in detail.links.items()
-        ]
-    ends = [Heading("sender", None), Heading("receiver", None), Heading("from", "From"), Heading("to", "To")]
-    return _by_run("bytes-by-link", "Bytes by link and phase.", [*ends, *_PHASES], rows)
+    def rows(detail: Detail) -> Iterator[list[Any]]:
+        for sender, receiver, *sizes in detail.links.reset_index().to_numpy().tolist():
+            yield [sender, receiver, detail.parties[sender], detail.parties[receiver], *sizes]
+
+    columns = [
+        Heading("sender", None),
+        Heading("receiver", None),
+        Heading("from", "From"),
+        Heading("to", "To"),
+    ]
+    columns += [phase.heading for phase in _PHASES[:-1]]
+    return _by_run("bytes-by-link", "Bytes by link and phase.", columns, {d: list(rows(d)) for d in details})
 
 
 def _agent_rows(detail: Detail) -> Iterator[list[Any]]:
@@ -314,9 +315,12 @@ def times_by_link(details: list[Detail]) -> ResultTable:
         every += [detail.network] * (detail.network not in every)
         names = [naming.links(links, detail.parties) for links in every]
         rows[detail] = [
-            [name, *map(modelled(events, links).get, _TIMED)]
+            [name, *map(modelled(events, links).get, _TIMES)]
             for name, links in zip(names, every, strict=True)
         ]
     return _by_run(
-        "times-by-link", "Modelled communication time on each link.", [Heading("link", "Link"), *_TIMES], rows
+        "times-by-link",
+        "Modelled communication time on each link.",
+        [Heading("link", "Link"), *_TIMES.values()],
+        rows,
     )

@@ -10,10 +10,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from colonnade.experiments.report import axes as common
 from colonnade.experiments.report import measures, naming, style
-from colonnade.experiments.report.panels import Baseline, Panel, Point, Series
-from colonnade.experiments.report.target import reach
+from colonnade.experiments.report.page import Chapter
+from colonnade.experiments.report.panels import (
+    Baseline,
+    Panel,
+    Point,
+    Series,
+    means_caption,
+    paged,
+    reach,
+    series_caption,
+    shared_caption,
+)
 
 ALONE, POOLED = "best single agent", naming.marked("pooled data", True)
 ENDS: dict[str, dict] = {
@@ -23,6 +32,7 @@ ENDS: dict[str, dict] = {
 _NOTES = 16  # points that a panel can name without clutter
 _FRONT: dict = {"color": "#d9d9d9", "linewidth": 3, "solid_capstyle": "butt", "zorder": 1.2}
 _OTHERS: dict = {"color": "#999999", "marker": ".", "markersize": 3, "linestyle": "none", "zorder": 1.5}
+SERIES, PANELS, ROWS = 9, 6, 4  # what one figure holds and stays legible; the rest go on in further ones
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Cost:
 
     @classmethod
     def logarithmic(cls, label: str, of: Callable[[Point], float], show: Callable[[float], str]) -> "Cost":
-        return cls(label, of, lambda axes, values, ticks: common.log_scale(axes, "x", values, show, ticks))
+        return cls(label, of, lambda axes, values, ticks: style.log_scale(axes, "x", values, show, ticks))
 
     def placed(self, series: Series) -> list[Point]:
         return sorted((point for point in series.drawn if not math.isnan(self.of(point))), key=self.of)
@@ -55,11 +65,11 @@ BYTES = Cost.logarithmic(measures.Measure(measures.BYTES).title, lambda point: p
 
 def score_against(cost: Cost, panels: Sequence[Panel], labels: Sequence[str], extras: Extras) -> Figure:
     """The series with these legends. Each panel's front and scales are those of all its series."""
-    figure, grid = common.grid([[panel.title] for panel in panels], 2.7, 3.6)
+    figure, grid = style.grid([[panel.title] for panel in panels], 2.7, 3.6)
     lone = len(panels) == 1
     lines: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
-    notes: list[common.Note] = []
+    notes: list[style.Note] = []
     marks = []
     costs = [cost.of(point) for panel in panels for series in panel.series for point in cost.placed(series)]
     for axes, panel in zip(grid, panels, strict=True):
@@ -79,8 +89,8 @@ def score_against(cost: Cost, panels: Sequence[Panel], labels: Sequence[str], ex
                     notes.insert(len(notes) if point.complete else 0, note)
         axes.set(xlabel=cost.label.replace("\n", " ") if lone else cost.label, ylabel=panel.measure.title)
     entries = [(lines[label], label) for label in labels if label in lines]
-    common.legend(figure, entries + [(guide, label) for label, guide in guides.items()])
-    common.annotate(figure, notes, marks)
+    style.legend(figure, entries + [(guide, label) for label, guide in guides.items()])
+    style.annotate(figure, notes, marks)
     return figure
 
 
@@ -135,9 +145,9 @@ def fit(axes: Axes, panel: Panel, points: Sequence[Point], bands: bool) -> None:
         half = min(point.interval or 0, room)
         seeds += [max(point.score - half, min(point.scores) - abs(min(point.scores)) / 5), point.score + half]
     if panel.measure.name in measures.IN_BYTES:
-        common.log_scale(axes, "y", scores + seeds, naming.size, 5)
+        style.log_scale(axes, "y", scores + seeds, naming.size, 5)
     else:
-        common.score_scale(axes, scores + seeds, panel.measure.sign > 0)
+        style.score_scale(axes, scores + seeds, panel.measure.sign > 0)
 
 
 def line(
@@ -174,7 +184,7 @@ def to_target(targets: dict[Panel, float], labels: Sequence[str]) -> Figure:
     end: dict = {"color": style.COLOURS[0], "marker": "o", "markersize": 5, "linestyle": "none"}
     early: dict = {**end, "color": style.COLOURS[1], "marker": "|", "markersize": 10, "markeredgewidth": 1.5}
     for axes, (panel, own) in zip(grid, found.items(), strict=True):
-        common.log_scale(axes, "x", sizes, naming.size, 6)
+        style.log_scale(axes, "x", sizes, naming.size, 6)
         for row, result in enumerate(own):
             ends = [result.finished.bytes] if result.finished else []
             stops = [result.early[1].bytes or 0] if result.early else []
@@ -186,14 +196,45 @@ def to_target(targets: dict[Panel, float], labels: Sequence[str]) -> Figure:
             if not all(point.complete for point in behind):
                 remark += "\nn = " + " / ".join(dict.fromkeys(point.seeds for point in behind))
             axes.text(1.02, row, remark, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
-        axes.set_yticks(range(len(own)), [common.name(result.series.label, 36, 2) for result in own])
+        axes.set_yticks(range(len(own)), [style.name(result.series.label, 36, 2) for result in own])
         axes.set_ylim(len(own) - 0.4, -0.6)
         goal = (
             f"{panel.measure.title} {'≤' if panel.measure.sign > 0 else '≥'} {naming.number(targets[panel])}"
         )
         axes.set_title("\n".join(filter(None, (style.text(panel.title, 50), goal))))
     grid[-1].set_xlabel(BYTES.label)
-    common.legend(
+    style.legend(
         figure, [(Line2D([], [], **early), "stopped early"), (Line2D([], [], **end), "run to the end")]
     )
     return figure
+
+
+def figures_of(panels: list[Panel], most: int = PANELS) -> list[tuple[list[Panel], list[str]]]:
+    """The panels and the series' legends of each figure. A series looks the same in all its panels."""
+    methods = {series.legend: series.method for panel in panels for series in panel.series}
+    pages: list[list[str]] = [[]]
+    for method in dict.fromkeys(methods.values()):  # a method's series stay together
+        for labels in paged([label for label, own in methods.items() if own == method], SERIES):
+            if len(pages[-1]) + len(labels) > SERIES:
+                pages.append([])
+            pages[-1] += labels
+    return [
+        (some, page)
+        for page in pages
+        for some in paged([p for p in panels if any(s.drawn and s.legend in page for s in p.series)], most)
+    ]
+
+
+def plot(section: Chapter, name: str, opening: str, cost: Cost, panels: list[Panel], extras: Extras) -> None:
+    """Scores against a cost, in as many figures as that takes."""
+    for some, labels in figures_of([p for p in panels if any(map(cost.placed, p.series))]):
+        points = [point for panel in some for series in panel.series for point in series.drawn]
+        said = [opening]
+        if not points[0].step:
+            said.append(means_caption(points, "bands and bars" if extras.bands else None))
+        if extras.front and not points[0].step and any(series.ships for series in some[0].series):
+            said.append("The Pareto front leaves out what ships attributes.")
+        if any(len(label) > style.LEGEND_ROOM for label in labels):
+            said += series_caption(some, labels)
+        figure = score_against(cost, some, labels, extras)
+        section.draw(name, " ".join(said + shared_caption(some)), figure)

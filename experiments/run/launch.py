@@ -13,11 +13,10 @@ from importlib import metadata
 from pathlib import Path
 
 from colonnade.errors import InputError
-from colonnade.experiments.launchers import VARIABLES, number, placement, ranks_here
+from colonnade.experiments.launchers import TERMINAL, VARIABLES, number, placement, ranks_here
 from colonnade.protocol.wire import mpi
 
 NO_MPI = "no MPI library is installed; add one with `pip install mpich`, or see `colonnade doctor`"
-TERMINAL = "COLONNADE_TERMINAL"  # the width of the terminal behind the launcher, which hides it from ranks
 RANK_MEMORY = 130e6  # bytes that a rank takes before it reads any data
 _OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -12,9 +12,8 @@ from typing import Any
 
 from colonnade.protocol.network.channels import Channel, Links
 from colonnade.protocol.network.faults import FUSION_NAME
-from colonnade.protocol.network.medium import Medium, Transit
+from colonnade.protocol.network.medium import Medium, Transit, Usage
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.wire import RETRY, Event
 from colonnade.settings import Run
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from itertools import accumulate, compress
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -22,18 +23,19 @@ from colonnade.experiments.study.job import network_of, protocol_name
 from colonnade.fusion.combiners import Combiner
 from colonnade.metrics import NAMES
 from colonnade.protocol.network.faults import FUSION_NAME
-from colonnade.protocol.network.usage import Absence
+from colonnade.protocol.network.medium import Absence
 from colonnade.protocol.predict.parts import Prediction
-from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.session.job import Job, Scale, Split
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.registry import settings_of
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.training.attempt import Result
 from colonnade.protocol.training.diagnostics import ENOUGH_ROWS, leak_notes
 from colonnade.protocol.training.evaluation import Evaluation, RoundErrors
 from colonnade.protocol.wire import LABELS, Entry, Event
 from colonnade.settings import Study, as_toml
 from colonnade.version import __version__
+
+EXPOSURE_FIGURES = ("median", "worst", "floor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,3 +286,29 @@ def with_ids(
 ) -> dict[str, np.ndarray]:
     keys = {} if ids is None else id_columns(str(name), ids)
     return {f"{key}_" if key in columns else key: cells for key, cells in keys.items()} | columns
+
+
+def chief_views(summary: dict[str, Any]) -> dict[str, tuple[str, dict[str, float]]]:
+    """Under "fusion" that rank, and under "agents" the one that sees most, if the audit measured them.
+
+    Each has its name, and its figures as means over the agents that it sees.
+    """
+    views = {}
+    for viewer, agents in ((summary["exposure"] or {}).get("viewers") or {}).items():
+        if seen := [own for own in agents.values() if own and None not in map(own.get, EXPOSURE_FIGURES)]:
+            views[viewer] = {figure: fmean(own[figure] for own in seen) for figure in EXPOSURE_FIGURES}
+    chief = {"fusion": (FUSION_NAME, views.pop(FUSION_NAME))} if FUSION_NAME in views else {}
+    if views:
+        chief["agents"] = max(views.items(), key=lambda view: view[1]["worst"] - view[1]["floor"])
+    return chief
+
+
+def worst_exposures(summary: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """Of any column, and of the labels, if the audit measured them."""
+    exposure = summary["exposure"] or {"columns": {}, "labels": {}}
+
+    def worst(scores: Iterable[float | None]) -> float | None:
+        return max((score for score in scores if score is not None), default=None)
+
+    columns = (score for own in exposure["columns"].values() for score in own.values())
+    return worst(columns), worst(exposure["labels"].values())

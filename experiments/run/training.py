@@ -15,8 +15,8 @@ import pandas as pd
 from colonnade.agents.caches import FitCache
 from colonnade.errors import InputError
 from colonnade.experiments.data.dataset import Dataset, TableFiles
+from colonnade.experiments.data.matching import Recipe
 from colonnade.experiments.data.new_rows import Schema, training_ranges
-from colonnade.experiments.data.summaries import Recipe
 from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.survey import check_overlap, make_survey
@@ -26,7 +26,7 @@ from colonnade.experiments.store.models import dump_part
 from colonnade.experiments.store.staging import AgentCheckpoints, Checkpoints, Staging
 from colonnade.experiments.study.job import as_run, job_of, learner_of, plugin_names, settings_identity
 from colonnade.experiments.study.resolve import resolve
-from colonnade.protocol.session import closing
+from colonnade.protocol.session.handshake import hand_in
 from colonnade.protocol.session.job import Job, Split, task_of
 from colonnade.protocol.session.planning import check_alpha
 from colonnade.protocol.session.protocol import Protocol
@@ -48,6 +48,10 @@ class Observer:
 
     def finished(self, run: Finished) -> None:
         """The run is over. `run` has what its summary has not, such as the test rows' scores."""
+        self.run = run
+
+    def retrained(self, done: int, total: int) -> None:
+        """For `contributions`: so many subsets of the agents have been trained on."""
 
 
 def train(
@@ -154,7 +158,7 @@ class Training:
             schema["importance"] = shares and dict(zip(names, shares, strict=True))
             table = csv_text(("column", "importance"), zip(names, shares or (), strict=False))
             news["part"] = store.save(dump_part(part, schema), table)
-        await closing.hand_in(driver.link, news)
+        await hand_in(driver.link, news)
         if store:
             store.finish()
 

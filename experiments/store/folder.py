@@ -18,6 +18,7 @@ from typing import Any
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import Schema
 from colonnade.experiments.store.models import load_part
+from colonnade.migrations.runs import upgraded_step, upgraded_summary
 from colonnade.plugins import search_folder
 from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.wire import Entry, Event
@@ -82,7 +83,7 @@ class RunFolder:
             raise InputError(f"{path} has format {summary['format']}; upgrade Colonnade to open it")
         if not sound:
             raise InputError(f"{path / SUMMARY} is damaged or was edited: its checksum does not match")
-        return summary
+        return upgraded_summary(summary)
 
     @property
     def names(self) -> list[str]:
@@ -96,6 +97,12 @@ class RunFolder:
             search_folder(os.getcwd())
         return load_part(data, str(self.path / name), self.trust)
 
+    def verify(self) -> None:
+        """Check every file that a number could come from. A part of the model may be on its agent's disk."""
+        for name in self.summary["files"]:
+            if not name.startswith("model/"):
+                self.read(name)
+
     def read(self, name: str) -> bytes:
         if name not in self.summary["files"]:
             raise InputError(f"the run in {self.path} did not keep {name}; run its {STUDY} again")
@@ -107,7 +114,7 @@ class RunFolder:
 
     def edges(self) -> list[Edge] | None:
         """Those of the study's file of edges, if it had one. The file itself may be gone."""
-        if not names_edges(self.summary.get("graph") or "none"):
+        if not names_edges(self.summary["graph"] or "none"):
             return None
         return [(edge["from"], edge["to"], edge["metres"]) for edge in self.summary["network"]["edges"]]
 
@@ -126,11 +133,10 @@ class RunFolder:
         return events
 
     def history(self) -> list[dict[str, float | None]]:
-        """`round`, `train_error`, `test_error`, the cost so far as `bytes`, and
-        from format 2 `train_metric` and `test_metric`.
-        """
+        """`round`, the cost so far as `bytes`, and `train_` and `test_` with `error` and `metric`."""
         header, *rows = self._rows(HISTORY)
-        return [dict(zip(header, (json.loads(cell or "null") for cell in row), strict=True)) for row in rows]
+        steps = [dict(zip(header, (json.loads(cell or "null") for cell in row), strict=True)) for row in rows]
+        return list(map(upgraded_step, steps))
 
     def cells(self) -> list[list[str]]:
         """The crowd's cells under a header: a vote for each machine, then a count for each class."""

@@ -1,4 +1,4 @@
-"""Models on disk. RoundErrors a file runs no code from it.
+"""Models on disk. Reading a file runs no code from it.
 
 A file is a zip archive of `model.json` (the structure), `arrays.bin` (its arrays, end to end) and, if it
 holds any scikit-learn estimator or user's object, `estimators.skops`. Our own classes go by the names
@@ -19,12 +19,12 @@ import numpy as np
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import Schema
-from colonnade.migrations.models import RETIRED, is_stored_class, stored_class, upgraded_agent
+from colonnade.migrations.runs import EXCHANGES, RETIRED, is_stored_class, stored_class, upgraded_part
+from colonnade.plugins import CLASSES
 from colonnade.protocol.predict.parts import AgentPart, FusionPart
 from colonnade.protocol.predict.summed import Masked
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.storable import CLASSES
 
 # skops itself trusts scikit-learn's estimators and NumPy's arrays. These are the estimators' inner parts.
 _INNER = {
@@ -173,8 +173,8 @@ def load_part(
         field.name: schema.pop(field.name) for field in dataclasses.fields(kind) if field.name in schema
     }
     fields["exchange"] = _opened(fields.get("exchange"), file, trust)
-    part = kind(**fields)
-    return upgraded_agent(part) if isinstance(part, AgentPart) else part, schema
+    part: Any = kind(**fields)
+    return upgraded_part(part), schema
 
 
 def _named(exchange: Protocol | None, keeps_objects: bool) -> Any:
@@ -191,7 +191,7 @@ def _opened(stored: Any, file: str, trust: Collection[str]) -> Protocol | None:
     if "masked" in stored:
         return Masked(own=_opened(stored["masked"], file, trust))
     name = stored["protocol"]
-    if name not in (*registry.NAMES, *trust):
+    if name not in (*registry.NAMES, *trust) and name.partition(":")[0] != EXCHANGES:
         raise InputError(
             f"{file} predicts by the protocol {name}, and opening it would run that code. "
             f"If it is yours, add --trust {name}"

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.tables import file_hash
@@ -19,7 +19,7 @@ from colonnade.plugins import load_class, source_files, suggestion
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.graphs import Edge
 from colonnade.protocol.network.setup import Network, Radio, make_network
-from colonnade.protocol.privacy import psi
+from colonnade.protocol.privacy import psi_library
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.protocol import Protocol
@@ -55,7 +55,7 @@ def settled(study: Study) -> Study:
     if data.align == "order" and data.many:
         raise InputError("--many needs IDs to say which rows belong together, and --align order has none")
     if data.align == "psi":
-        psi.library()
+        psi_library()
     if data.label_range and not data.label_epsilon:
         raise InputError("--label-range bounds the noise of --label-epsilon, and has no use without it")
     if run.metric:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.dataset import Dataset, TableFiles
-from colonnade.experiments.data.roles import roles
+from colonnade.experiments.data.labels import roles
 from colonnade.experiments.store.disk import csv_text, write_file
 from colonnade.experiments.study.job import plugin_names
 from colonnade.experiments.study.partitions import parse_partition, shuffled

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.run import launch
-from colonnade.experiments.study.schema import located, open_study
-from colonnade.experiments.sweep.earlier import apart_from_earlier
+from colonnade.experiments.study.resolve import located, open_study
 from colonnade.experiments.sweep.folder import SweepFolder
 from colonnade.experiments.sweep.groups import run_on_groups
 from colonnade.experiments.sweep.plan import make_plan
@@ -23,13 +22,10 @@ from colonnade.experiments.sweep.workers import run_on_workers
 from colonnade.protocol.wire import World
 from colonnade.settings import Study, without_numpy
 
-__all__ = ["SweepObserver", "Tally", "review", "run_sweep", "sweep", "sweep_on_ranks"]
-
 
 def review(study: Study, out: Path, only: Sequence[str] = (), observer: SweepObserver | None = None) -> Tally:
     """What a sweep into `out` has done and has left to do. Nothing is written."""
-    folder = SweepFolder(Path(out))
-    return Tally(folder, apart_from_earlier(make_plan(study), folder), only, observer)
+    return Tally(SweepFolder(Path(out)), make_plan(study), only, observer)
 
 
 def sweep(
@@ -40,15 +36,16 @@ def sweep(
     only: Sequence[str] = (),
     observer: SweepObserver | None = None,
     keep_models: bool = True,
+    strict: bool = True,
 ) -> Tally:
     """Do the study's missing runs, or those of them named in `only`, on `jobs` worker processes.
 
     A run's failure is not raised: see `Tally.failed`. Without `keep_models` a run writes no model and no
-    checkpoints, which is much quicker for short runs.
+    checkpoints, which is much quicker for short runs. For `strict` see `make_plan`.
     """
     if jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}")
-    tally = review(study, out, only, observer)
+    tally = Tally(SweepFolder(Path(out)), make_plan(study, strict), only, observer)
     tasks = [replace(task, keep_model=keep_models) for task in tally.begin()]
     try:
         run_on_workers(tally, tasks, jobs)

@@ -6,7 +6,7 @@ the study. Nothing here reads data.
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -169,11 +169,12 @@ def _told_apart(tables: list[Choice]) -> list[Choice]:
 def _joined(methods: list[Choice]) -> list[Choice]:
     """Sections with one name are parts of one method, so whatever differs between them counts as swept."""
 
-    def name(method: Choice) -> str:
-        return method.label or str(method.values("protocol"))
+    named = defaultdict[str, list[Choice]](list)
+    for method in methods:
+        named[method.label or str(method.values("protocol"))].append(method)
 
     def joined(method: Choice) -> Choice:
-        parts = [other for other in methods if name(other) == name(method)]
+        parts = named[method.label or str(method.values("protocol"))]
         if any(part.values("protocol") != method.values("protocol") for part in parts):
             raise InputError(f"two protocols are called {method.label!r}; give each its own `label`")
         swept = [key for key in method.fixed if any(part.values(key) != method.values(key) for part in parts)]

@@ -8,27 +8,29 @@ its holder ends, so nothing is ever left claimed.
 import contextlib
 import errno
 import fcntl
+import json
 import os
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from colonnade.errors import InputError
 from colonnade.experiments.store.disk import write_file, writing
 from colonnade.experiments.store.folder import STUDY, SUMMARY, UNFINISHED, RunFolder
 from colonnade.experiments.store.staging import IDENTITY
-from colonnade.experiments.study.schema import load_study
-from colonnade.experiments.sweep.listing import PLANNED, listing_text, read_listing
-from colonnade.experiments.sweep.plan import Plan
-from colonnade.settings import as_toml
+from colonnade.experiments.study.resolve import load_study
+from colonnade.settings import Study, as_toml
 
 RUNS, FAILURES, LOCKS = "runs", "failures", ".locks"
 RESULTS = "results.csv"
 _TRACEBACK = "Traceback (most recent call last):\n"
+PLANNED = "runs.json"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,25 @@ class Failure:
     def error(self) -> str:
         return self.record.partition("\n")[0]
 
+    @property
+    def crashed(self) -> bool:
+        """As against having been refused, with a reason."""
+        return _TRACEBACK in self.record or self.error.startswith("its ")
+
 
 Outcome = dict[str, Any] | Failure  # a finished run's summary, or why there is none
+
+
+class Listed(msgspec.Struct, frozen=True):
+    """A run in `runs.json`, with all that a legend needs. Two methods that come to one run each list it."""
+
+    id: str
+    settings: dict[str, Any]  # the swept ones that its protocol uses, as the study spells them
+    method: str | None = None  # its label, or else the protocol's name
+    table: str | None = None  # its label, or else the file's name
+    protocol: str | None = None
+    changed: dict[str, Any] = {}  # the method's settings that differ from its defaults, swept or not
+    conditions: dict[str, Any] = {}  # the number of agents, and how the data's use differs from the default
 
 
 class SweepFolder:
@@ -55,26 +74,27 @@ class SweepFolder:
         if taken and not any((self.path / name).exists() for name in (PLANNED, LOCKS)):
             raise InputError(f"{self.path} holds {taken[0]} and is no sweep folder; choose another --out")
 
-    def begin(self, plan: Plan) -> None:
-        """Make this the folder of the plan's study. Runs of earlier studies stay, and may be used again."""
+    def begin(self, study: Study, runs: Sequence[Listed]) -> None:
+        """Make this the folder of a study. Runs of earlier studies stay, and may be used again."""
         self.check()
+        listed = [{key: getattr(run, key) for key in Listed.__struct_fields__} for run in runs]
         with self.lock(PLANNED, wait=True):
-            write_file(self.path / PLANNED, listing_text(plan.listed))
+            write_file(self.path / PLANNED, json.dumps(listed, indent=1, default=str) + "\n")
             with contextlib.suppress(InputError):
-                if load_study(self.path / STUDY) == plan.study:
+                if load_study(self.path / STUDY) == study:
                     return  # it may be the very file that the user edits
-            write_file(self.path / STUDY, as_toml(plan.study))
+            write_file(self.path / STUDY, as_toml(study))
 
-    def holds(self, plan: Plan) -> bool:
+    def holds(self, runs: Sequence[Listed]) -> bool:
         """Whether no other study has been begun here since."""
         try:
             listed = read_listing(self.path)
         except InputError:
             return True
-        return [run.id for run in listed] == [run.id for run in plan.listed]
+        return [run.id for run in listed] == [run.id for run in runs]
 
-    def stale(self, plan: Plan) -> set[str]:
-        return {path.name for path in (self.path / RUNS).glob("*/")} - {run.id for run in plan.runs}
+    def stale(self, runs: Sequence[Listed]) -> set[str]:
+        return {path.name for path in (self.path / RUNS).glob("*/")} - {run.id for run in runs}
 
     def run_path(self, id: str) -> Path:
         return self.path / RUNS / id
@@ -87,9 +107,7 @@ class SweepFolder:
             _look_afresh(self.path, self.path / RUNS, self.run_path(id), self.path / FAILURES)
             try:
                 run = RunFolder(self.run_path(id))
-                for name in run.summary["files"]:
-                    if not name.startswith("model/"):  # models are large, and a user may have cleared them
-                        run.read(name)
+                run.verify()
             except InputError:
                 return self._failure(id)
             self._summaries[id] = run.summary
@@ -150,3 +168,16 @@ def _headline(error: str) -> str:
     _, traced, frames = error.rpartition(_TRACEBACK)
     lines = [line for line in frames.splitlines() if line[:1].strip()]
     return lines[0] if traced and lines else " ".join(error.split())
+
+
+def read_listing(folder: Path) -> list[Listed]:
+    path = folder / PLANNED
+    try:
+        listed = msgspec.convert(json.loads(path.read_bytes()), list[Listed])
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} is damaged ({error}); repeat the sweep's command to restore it") from error
+    if not listed or any(Path(run.id).name != run.id for run in listed):
+        raise InputError(f"{path} is damaged; repeat the sweep's command to restore it")
+    return listed

@@ -22,9 +22,8 @@ import msgspec
 from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.run.training import Observer
 from colonnade.experiments.store.disk import writing
-from colonnade.experiments.sweep.attempt import PAUSE, Task, attempt
+from colonnade.experiments.sweep.attempt import PAUSE, RunCache, Task, attempt
 from colonnade.experiments.sweep.folder import LOCKS, SweepFolder
-from colonnade.experiments.sweep.reuse import RunCache
 from colonnade.experiments.sweep.tally import Tally
 from colonnade.protocol.wire import Post, Wait, World
 
@@ -111,7 +110,7 @@ class _Group:
         self, world: World, folder: SweepFolder, tickets: _Tickets, follow: _Follower, tasks: Iterable[Task]
     ) -> None:
         self._world, self._folder, self._tickets, self._follow = world, folder, tickets, follow
-        self._tasks, self._bench = {task.run.id: task for task in tasks}, RunCache()
+        self._tasks, self._cache = {task.run.id: task for task in tasks}, RunCache()
 
     def work(self) -> None:
         if self._world.rank:
@@ -138,7 +137,7 @@ class _Group:
                 self._follow()
 
     def _attempt(self, task: Task) -> bool:
-        return attempt(self._folder, task, self._bench, self._announce_and_run)
+        return attempt(self._folder, task, self._cache, self._announce_and_run)
 
     def _announce_and_run(self, task: Task) -> None:
         _share(self._world, task.run.id, str)
@@ -146,7 +145,7 @@ class _Group:
 
     def _run(self, task: Task) -> None:
         world, out = self._world if task.run.ranks > 1 else None, self._folder.run_path(task.run.id)
-        self._bench.run(task.run.study, out, world=world, survive=True, observer=self._follow)
+        self._cache.run(task.run.study, out, world=world, survive=True, observer=self._follow)
 
 
 def _together(world: World, step: Callable[[], T]) -> T:

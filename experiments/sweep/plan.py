@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.run.training import train
 from colonnade.experiments.study.job import protocol_name
 from colonnade.experiments.sweep.combinations import Combination, Combinations
+from colonnade.experiments.sweep.folder import Listed
 from colonnade.experiments.sweep.identity import SpeltProtocol, identify, spelt_parties, spelt_protocol
-from colonnade.experiments.sweep.listing import Listed
 from colonnade.experiments.tables import file_hash
 from colonnade.plugins import search_folder
 from colonnade.protocol.session import registry
@@ -52,6 +52,7 @@ class Plan:
     study: Study
     listed: list[PlannedRun]  # a run is here once for each method and table that comes to it
     notes: list[str]
+    refused: dict[str, str]  # why, by the method's label, where the plan was not strict
 
     @cached_property
     def runs(self) -> list[PlannedRun]:
@@ -71,24 +72,34 @@ class Plan:
         return [known[id] for id in dict.fromkeys(ids)] or self.runs
 
 
-def make_plan(study: Study) -> Plan:
-    """Refuses whatever can be seen not to work, in the settings or in the data, without training."""
+def make_plan(study: Study, strict: bool = True) -> Plan:
+    """Refuses whatever can be seen not to work, in the settings or in the data, without training.
+
+    Unless `strict`, such a combination is only left out.
+    """
     if study.run.plugins:
         search_folder(study.run.plugins)
     combinations, planner = Combinations(study), _Planner()
     distinct: dict[tuple[str, str, str], PlannedRun] = {}
+    refused = {}
     for combination in combinations:
-        if run := planner.run(combination):
-            distinct.setdefault((combination.table.place, str(run.method), run.id), run)
+        try:
+            if run := planner.run(combination):
+                distinct.setdefault((combination.table.place, str(run.method), run.id), run)
+        except InputError as error:
+            if strict:
+                title = _title(combination, combination.settings)
+                raise InputError(f"with {title}: {error}" if title else str(error)) from error
+            refused[str(combination.method.label)] = str(error)
     notes, runs = planner.notes(), _with_table_names(list(distinct.values()))
-    if not runs:
+    if not runs and strict:
         raise InputError(f"nothing is left to run: {notes[-1]}")
     for key in study.lists:
         if key in combinations.overruled:
             notes.append(f"the list {key} in [sweep] is unused, since the methods or tables have their own")
         elif not any(key in run.settings for run in runs):
             notes.append(f"no protocol here has a use for {key}")
-    return Plan(study, runs, notes + _privacy_spent(runs))
+    return Plan(study, runs, notes + _privacy_spent(runs), refused)
 
 
 def as_text(value: Any) -> str:
@@ -107,33 +118,29 @@ class _Planner:
 
     def run(self, combination: Combination) -> PlannedRun | None:
         """None where the combination cannot be, as when the protocol does not do the data's task."""
-        try:
-            given = combination.study()
-            if given.data.label_epsilon and combination.settings.get("labels_at") == "all":
-                self._notes.append("label_epsilon needs the labels at fusion, so it is left out under `all`")
+        given = combination.study()
+        if given.data.label_epsilon and combination.settings.get("labels_at") == "all":
+            self._notes.append("label_epsilon needs the labels at fusion, so it is left out under `all`")
+            return None
+        study = self._parties(given)
+        survey = self._once(self._survey, _as_surveyed(study))
+        name, task = protocol_name(given, survey["task"]), survey["task"]
+        section = Study(protocol=given.protocol | {"name": name})
+        spelt = self._once(spelt_protocol, section, "budget" in combination.settings)
+        self._tasks.setdefault(name, {})[task] = task in registry.protocol_class(name).tasks
+        if not self._tasks[name][task]:
+            return None
+        if study.run.masked:
+            if spelt.protocol.masked_form() is None:
+                self._notes.append(
+                    f"the protocol {name} cannot be masked, so those combinations are left out"
+                )
                 return None
-            study = self._parties(given)
-            survey = self._once(self._survey, _as_surveyed(study))
-            name, task = protocol_name(given, survey["task"]), survey["task"]
-            section = Study(protocol=given.protocol | {"name": name})
-            spelt = self._once(spelt_protocol, section, "budget" in combination.settings)
-            self._tasks.setdefault(name, {})[task] = task in registry.protocol_class(name).tasks
-            if not self._tasks[name][task]:
-                return None
-            if study.run.masked:
-                if spelt.protocol.masked_form() is None:
-                    self._notes.append(
-                        f"the protocol {name} cannot be masked, so those combinations are left out"
-                    )
-                    return None
-                masking.check(spelt.protocol, len(study.agent))
-            if isinstance(spelt.section.get("alpha"), int | float):
-                check_alpha(spelt.section["alpha"], survey["rows"]["train"])
-            study = replace(study, data=replace(study.data, task=task), protocol=spelt.section)
-            id = identify(study, self._hash)
-        except InputError as error:
-            title = _title(combination, combination.settings)
-            raise InputError(f"with {title}: {error}" if title else str(error)) from error
+            masking.check(spelt.protocol, len(study.agent))
+        if isinstance(spelt.section.get("alpha"), int | float):
+            check_alpha(spelt.section["alpha"], survey["rows"]["train"])
+        study = replace(study, data=replace(study.data, task=task), protocol=spelt.section)
+        id = identify(study, self._hash)
         ignored = set(given.protocol) - set(spelt.in_force) - {"name"}
         self._remark(combination, spelt, ignored)
         ignored |= set(combination.set_aside) | ({"link"} if not study.clocked else set())
@@ -153,7 +160,7 @@ class _Planner:
             combination.table.label,
             name,
             spelt.changed | ({} if learner == Learner().source else {"learner": learner}),
-            {"agents": len(learners)} | _conditions(given),
+            {"agents": len(learners)} | conditions_of(given),
             in_force=amounts | spelt.in_force | main,
             study=study,
             title=_title(combination, kept),
@@ -226,7 +233,7 @@ def _as_surveyed(study: Study) -> Study:
     return Study(data, agents, {"name": "solo"}, surveyed)
 
 
-def _conditions(study: Study) -> dict[str, Any]:
+def conditions_of(study: Study) -> dict[str, Any]:
     """A file goes by its name."""
     found = {}
     for setting, value in study.shaping().items():

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from colonnade import metrics
-from colonnade.experiments.run.views import FIGURES, chief_views
+from colonnade.experiments.run.summary import EXPOSURE_FIGURES, chief_views, worst_exposures
 from colonnade.experiments.store.disk import csv_text, write_file
-from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
-from colonnade.experiments.sweep.listing import PLANNED
+from colonnade.experiments.sweep.folder import PLANNED, RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import Plan, PlannedRun, as_text
 
 _SETTINGS = ("protocol", "alpha", "delta", "codec", "budget", "learner", "agents", "seed")
@@ -36,7 +35,7 @@ _MEASURES = {  # a column, and where a summary has it
 }
 _DERIVED = (
     *("cost", "agents_lost", "exposure_columns", "exposure_labels"),
-    *(f"exposure_{viewer}_{figure}" for viewer in ("fusion", "agents") for figure in FIGURES),
+    *(f"exposure_{viewer}_{figure}" for viewer in ("fusion", "agents") for figure in EXPOSURE_FIGURES),
     "error",
 )
 
@@ -51,15 +50,10 @@ def result_rows(folder: SweepFolder, plan: Plan) -> list[dict[str, Any]]:
 def write_results(folder: SweepFolder, plan: Plan) -> Path:
     """Reads and writes under one lock, so that whichever process writes last has seen every run."""
     with folder.lock(PLANNED, wait=True):
-        if folder.holds(plan):
+        if folder.holds(plan.listed):
             rows = [map(_cell, row.values()) for row in result_rows(folder, plan)]
             write_file(folder.path / RESULTS, csv_text(_header(_setting_keys(plan)), rows))
     return folder.path / RESULTS
-
-
-def cost_of(summary: dict[str, Any]) -> int:
-    """The bytes that a budget limits. Format 1 does not state them."""
-    return summary.get("cost", summary["bytes"]["setup"] + summary["bytes"]["train"])
 
 
 def _setting_keys(plan: Plan) -> list[str]:
@@ -88,21 +82,12 @@ def _row(run: PlannedRun, outcome: Outcome, keys: list[str]) -> list[Any]:
 
 
 def _measured(summary: dict[str, Any]) -> dict[str, Any]:
-    exposure = summary.get("exposure") or {}
-    columns = [score for own in exposure.get("columns", {}).values() for score in own.values()]
-    found = {name: _at(summary, place) for name, place in _MEASURES.items()} | {
-        "cost": cost_of(summary),
-        "agents_lost": len({lost["name"] for lost in summary["lost"]}) if "lost" in summary else None,
-        "exposure_columns": _greatest(columns),
-        "exposure_labels": _greatest(list(exposure.get("labels", {}).values())),
-    }
+    found = {name: _at(summary, place) for name, place in _MEASURES.items()}
+    found |= {"cost": summary["cost"], "agents_lost": len({lost["name"] for lost in summary["lost"]})}
+    found["exposure_columns"], found["exposure_labels"] = worst_exposures(summary)
     for viewer, (_, figures) in chief_views(summary).items():
         found |= {f"exposure_{viewer}_{figure}": value for figure, value in figures.items()}
     return found
-
-
-def _greatest(scores: list[float | None]) -> float | None:
-    return max((score for score in scores if score is not None), default=None)
 
 
 def _cell(value: Any) -> Any:

@@ -1,15 +1,22 @@
-"""Following a sweep as its runs end: telling an observer, and keeping `results.csv` fresh."""
+"""What a sweep's folder already holds of a plan, and following the other runs as they end."""
 
 import contextlib
+import dataclasses
 import time
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
 
 from colonnade.errors import ExpectedError
+from colonnade.experiments.store.folder import FORMAT
 from colonnade.experiments.sweep.attempt import Task
-from colonnade.experiments.sweep.earlier import notes_on_earlier
 from colonnade.experiments.sweep.folder import Failure, Outcome, SweepFolder
+from colonnade.experiments.sweep.identity import identify
 from colonnade.experiments.sweep.plan import Plan, PlannedRun
 from colonnade.experiments.sweep.results import write_results
+from colonnade.version import __version__
 
 
 class SweepObserver:
@@ -32,6 +39,7 @@ class Tally:
         self, folder: SweepFolder, plan: Plan, only: Sequence[str] = (), observer: SweepObserver | None = None
     ) -> None:
         folder.check()
+        plan = _apart_from_earlier(plan, folder)
         self.folder, self.plan, self.runs = folder, plan, plan.select(only)
         self.observer = observer or SweepObserver()
         self.outcomes: dict[str, Outcome] = {}
@@ -46,7 +54,7 @@ class Tally:
         tasks.sort(key=lambda task: (task.tried, task.run.study.run.seed))
         self.missing = {task.run.id: task for task in tasks}
         self.reused = len(self.outcomes)
-        self.notes = [*plan.notes, *notes_on_earlier(plan, folder, self.outcomes)]
+        self.notes = [*plan.notes, *_notes_on_earlier(plan, folder, self.outcomes)]
         self._written, self._next_write = self.reused, 0.0
 
     @property
@@ -55,7 +63,7 @@ class Tally:
         return [(run, outcome) for run, outcome in outcomes if isinstance(outcome, Failure)]
 
     def begin(self) -> list[Task]:
-        self.folder.begin(self.plan)
+        self.folder.begin(self.plan.study, self.plan.listed)
         write_results(self.folder, self.plan)
         self.observer.begun(self)
         return list(self.missing.values())
@@ -76,3 +84,54 @@ class Tally:
     def finish(self) -> None:
         self.update(list(self.missing))
         write_results(self.folder, self.plan)
+
+
+def _apart_from_earlier(plan: Plan, folder: SweepFolder) -> Plan:
+    """The plan, with a new name for each run whose name is held by a run with other settings.
+
+    A name leaves out the protocol's defaults, which another version may have had otherwise. Stating the ones
+    that differ renames the run, so the earlier run is neither used nor lost.
+    """
+
+    def apart(run: PlannedRun) -> PlannedRun:
+        summary = folder.outcome(run.id)
+        made_with = summary["settings"] if isinstance(summary, dict) and _other_version(summary) else {}
+        moved = {
+            key: now
+            for key, then in made_with.items()
+            if key not in run.study.protocol and (now := run.in_force.get(key)) not in (None, then)
+        }
+        if not moved:
+            return run
+        study = replace(run.study, protocol=run.study.protocol | moved)
+        return replace(run, id=identify(study), study=study)
+
+    return dataclasses.replace(plan, listed=list(map(apart, plan.listed)))
+
+
+def _notes_on_earlier(plan: Plan, folder: SweepFolder, reused: Mapping[str, Outcome]) -> list[str]:
+    versions = Counter(_other_version(summary) for summary in reused.values() if isinstance(summary, dict))
+    notes = [
+        f"{count:,} finished run(s) were made by {version}, and are used as they are; this is version "
+        f"{__version__}, so to have every run from one version, use a new folder"
+        for version, count in versions.items()
+        if version
+    ]
+    if stale := folder.stale(plan.runs):
+        note = f"{len(stale):,} run(s) in the folder are not of this study; they are kept, but unused"
+        summary = folder.outcome(min(stale))
+        if isinstance(summary, dict) and (version := _other_version(summary)):
+            learners = " and ".join(dict.fromkeys(agent["learner"] for agent in summary["agents"]))
+            note += (
+                f". Some are from {version}, whose defaults may differ: one has the protocol "
+                f"{summary['protocol']} and the learner {learners}, which the study can name"
+            )
+        notes.append(note)
+    return notes
+
+
+def _other_version(summary: dict[str, Any]) -> str | None:
+    version = summary["versions"]["colonnade"]
+    if version != __version__:
+        return f"Colonnade {version}"
+    return None if summary["format"] == FORMAT else f"a Colonnade of format {summary['format']}"

@@ -18,9 +18,8 @@ from typing import Any
 
 from colonnade.errors import ExpectedError
 from colonnade.experiments.run import launch
-from colonnade.experiments.sweep.attempt import PAUSE, Batch, Task, attempt
+from colonnade.experiments.sweep.attempt import PAUSE, Batch, RunCache, Task, attempt
 from colonnade.experiments.sweep.folder import SweepFolder
-from colonnade.experiments.sweep.reuse import RunCache
 from colonnade.experiments.sweep.tally import Tally
 
 # macOS's system libraries do not survive a fork.
@@ -129,14 +128,14 @@ def _serve(pipe: Connection, out: Path, parent: int) -> None:
     launch.share_threads(1)
     # The parent's streams may be a progress bar's or a notebook's, which only it may drive.
     sys.stdout = sys.stderr = sys.__stderr__
-    folder, bench = SweepFolder(out), RunCache()
+    folder, cache = SweepFolder(out), RunCache()
 
     def perform(task: Task) -> None:
-        bench.run(task.run.study, folder.run_path(task.run.id), keep_model=task.keep_model)
+        cache.run(task.run.study, folder.run_path(task.run.id), keep_model=task.keep_model)
 
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             try:
-                pipe.send(attempt(folder, pipe.recv(), bench, perform))
+                pipe.send(attempt(folder, pipe.recv(), cache, perform))
             except ExpectedError as error:
                 pipe.send(error)

@@ -6,7 +6,6 @@ Text goes through `text` or `workbooks` (bytes to rows), `layout` and `totals` (
 ambiguous is refused with the option that settles it.
 """
 
-from colonnade.experiments.tables.cells import CellReader
 from colonnade.experiments.tables.column import fold, listed
 from colonnade.experiments.tables.files import (
     PARQUET,
@@ -19,7 +18,7 @@ from colonnade.experiments.tables.files import (
     option,
 )
 from colonnade.experiments.tables.ids import JOINT, Ids, Key, key_columns, key_names, spoken
-from colonnade.experiments.tables.stream import Row, RowSource, open_rows
+from colonnade.experiments.tables.stream import CellReader, Row, RowSource, open_rows
 from colonnade.experiments.tables.table import Table, as_frame, open_table, read_table
-from colonnade.experiments.tables.totals import FEWEST_TERMS
+from colonnade.experiments.tables.text_columns import FEWEST_TERMS
 from colonnade.experiments.tables.typed import LIBSVM_TARGET, TypedColumns, as_text_column

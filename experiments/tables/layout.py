@@ -18,8 +18,7 @@ import pyarrow.compute as pc
 from colonnade.errors import InputError
 from colonnade.experiments.tables.column import GUARD, MISSING, fold, matches, shown
 from colonnade.experiments.tables.files import option
-from colonnade.experiments.tables.text import Record, TextFile, trim
-from colonnade.experiments.tables.workbooks import Worksheet
+from colonnade.experiments.tables.text import Record, TextFile, Worksheet, trim
 from colonnade.settings import ReadOptions
 
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)

@@ -17,9 +17,8 @@ from colonnade.fusion.stack import gram, mix
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import guess
-from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.labels import RowSample
-from colonnade.protocol.frugal.prediction import ChairAnswer, Layers, evenly
+from colonnade.protocol.frugal.labels import Goal, RowSample
+from colonnade.protocol.frugal.prediction import ChairAnswer, Layers, stabilized
 from colonnade.protocol.frugal.surface import fit_surface
 
 
@@ -95,8 +94,8 @@ class Combining:
             return None, scores
         cells, values = [each.cells for each in held], [*(each.values for each in held), scores]
         learner, learned = self._learn(layers.features(cells, values))
-        wrong, bend = goal.newton(scores)
-        curve = fit_surface(layers.signals(cells, values), wrong, (goal.weights * bend)[:, None])
+        residual, hessian = goal.newton(scores)
+        curve = fit_surface(layers.signals(cells, values), residual, (goal.weights * hessian)[:, None])
         channels, options = np.array([scores, learned, curve.held_out]), []
         for used in ([0], [0, 1], [0, 2], [0, 1, 2]):
             blend, offset = np.zeros(3), np.zeros(self.me.width)
@@ -187,7 +186,7 @@ class Merging:
         scores, logistic = self.scores[: len(self.rows)], self.goal.logistic
         exact = self.weights.finish(scores)
         for levels in np.unique(np.geomspace(2, most, tuned.ANSWER_TRIALS).astype(int)).tolist():
-            answer = ChairAnswer.by(Codebook.learn(evenly(scores, logistic), levels), logistic)
+            answer = ChairAnswer.by(Codebook.learn(stabilized(scores, logistic), levels), logistic)
             lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
             if lost <= tuned.ANSWER_NOISE * np.square(self.goal.y - exact).sum():
                 yield levels

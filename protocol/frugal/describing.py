@@ -14,9 +14,8 @@ from colonnade import Agent
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import ColumnTree, OutputTree, Tree, means, merged
 from colonnade.protocol.frugal.first_fit import FirstFit, evidence
-from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.labels import RowSample
-from colonnade.protocol.frugal.prediction import AgentModel, AgentSignal, Frame, Wanted, evenly
+from colonnade.protocol.frugal.labels import Goal, RowSample
+from colonnade.protocol.frugal.prediction import AgentModel, AgentSignal, Frame, Wanted, stabilized
 
 COLUMNS, OUTPUT = range(2)
 
@@ -77,7 +76,7 @@ class Describer:
     def grow(self, number: int, count: int) -> tuple[Tree, np.ndarray]:
         """A new tree of at most so many cells, and its table."""
         signal, outputs = self.fits[number // 2]
-        target = evenly(outputs, signal.prior is not None)
+        target = stabilized(outputs, signal.prior is not None)
         coded = self.me.coded.take(self.sample.rows) if number % 2 == COLUMNS else None
         tree, grown = (
             OutputTree.grow(target, count)
@@ -92,18 +91,22 @@ class Describer:
         tree, finest = self.trees[number]
         return merged(tree.births, count)[finest]
 
-    def refit(self, wrong: np.ndarray, bend: np.ndarray) -> bool:
+    def refit(self, residual: np.ndarray, hessian: np.ndarray) -> bool:
         """Fit what the chair gets wrong, and keep the fit if rows that it did not see bear it out."""
         me, sample = self.me, self.sample
         if not me.regresses:
             return False
         model, outputs = me.cross_fit(
-            wrong, sample.rows, weights=bend * sample.weights(len(wrong)), folds=sample.folds, stop_early=True
+            residual,
+            sample.rows,
+            weights=hessian * sample.weights(len(residual)),
+            folds=sample.folds,
+            stop_early=True,
         )
-        goal = Goal.of(wrong, bend * sample.goal(len(wrong)).weights, False)
+        goal = Goal.of(residual, hessian * sample.goal(len(residual)).weights, False)
         outputs = goal.levelled(outputs, sample.folds)
         centre = np.average(outputs, 0, goal.weights)
-        agreement = goal.weights * (wrong * (outputs - centre))[:, 0]
+        agreement = goal.weights * (residual * (outputs - centre))[:, 0]
         if found := bool(agreement.sum() > tuned.EVIDENCE * np.linalg.norm(agreement) + 1e-9):
             self.fits.append(OwnFit(AgentSignal(model + -centre, None), outputs - centre))
         return found

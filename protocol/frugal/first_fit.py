@@ -10,8 +10,7 @@ import numpy as np
 
 from colonnade import Agent, Model, WeightedSum
 from colonnade.protocol.frugal import tuning as tuned
-from colonnade.protocol.frugal.goal import Goal
-from colonnade.protocol.frugal.labels import Known
+from colonnade.protocol.frugal.labels import Goal, Known
 from colonnade.scores import indicators, log_odds, probabilities
 
 

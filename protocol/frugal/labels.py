@@ -1,7 +1,8 @@
-"""The labels that an agent works from, and the sample: the rows whose cells travel.
+"""The labels that an agent works from, the loss on them, and the sample: the rows whose cells travel.
 
-Both are the first rows of one order, which every party works out for itself. Where only the fusion rank has
-the labels and the budget cannot send them all, every agent gets a few, and then the chair gets more.
+Labels and sample are the first rows of one order, which every party works out for itself. Where only the
+fusion rank has the labels and the budget cannot send them all, every agent gets a few, and then the chair
+gets more. Scores are values, or log-odds for classes.
 """
 
 from dataclasses import dataclass
@@ -9,10 +10,93 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Stepped
-from colonnade.protocol.frugal import messages as say
+from colonnade.fusion.stack import curvature, mix, stack
+from colonnade.protocol.frugal import messages
 from colonnade.protocol.frugal import tuning as tuned
-from colonnade.protocol.frugal.goal import Goal
-from colonnade.scores import indicators
+from colonnade.scores import indicators, log_loss, probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    y: np.ndarray
+    weights: np.ndarray  # how much each row counts; their mean is 1
+    logistic: bool
+
+    @classmethod
+    def of(cls, y: np.ndarray, weights: np.ndarray | None, logistic: bool) -> "Goal":
+        even = weights is None or not weights.any()
+        return cls(y, np.ones(len(y)) if weights is None or even else weights / weights.mean(), logistic)
+
+    def take(self, rows: slice) -> "Goal":
+        return Goal.of(self.y[rows], self.weights[rows], self.logistic)
+
+    def loss(self, scores: np.ndarray) -> float:
+        """The mean squared error, or the mean deviance."""
+        each = 2 * log_loss(scores, self.y) if self.logistic else np.square(self.y - scores).sum(axis=1)
+        return float(self.weights @ each / len(each)) + 1e-12
+
+    def newton(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the scores get wrong, in their own units, and the loss's curvature on each row."""
+        if not self.logistic:
+            return self.y - scores, np.ones(len(scores))
+        shares = probabilities(scores)
+        hessian = (shares * (1 - shares)).mean(axis=1) + tuned.LEAST_HESSIAN
+        return (self.y - shares) / hessian[:, None], hessian
+
+    def levelled(self, held_out: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Held-out scores as they would be if every fold's fit had the level of a fit to all rows.
+
+        A fit without a fold errs against that fold's mean label. Every agent's does so alike, so the error of
+        their sum would grow with their number.
+        """
+        residual, hessian = self.newton(held_out)
+        counted = self.weights * hessian
+        misses = np.column_stack([np.bincount(folds, counted * column) for column in residual.T])
+        sizes = (np.bincount(folds, counted)[:, None] + 1e-9) * len(np.unique(folds))
+        return held_out + (misses / sizes)[folds]
+
+    def weigh(
+        self, channels: np.ndarray, guess: np.ndarray, start: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weights and an offset, drawn to a multiple of the guess as far as the rows leave room for doubt."""
+        count, width = len(channels), self.y.shape[1]
+        summed = mix(guess, channels)
+        noise = 1.0 if self.logistic else self.loss(start + summed)
+        loosely = noise * np.r_[1, np.full(width, 0.1)]
+        scale, offset = stack(
+            summed[None],
+            self.y,
+            np.r_[1, start],
+            np.diag(loosely),
+            self.logistic,
+            self.weights,
+            by_class=True,
+        )
+        if count == 1:
+            return scale * guess, offset
+        # How far the weights stray from it is found by marginal likelihood, with the loss as a parabola.
+        scores = offset + scale * summed
+        fitted = probabilities(scores) if self.logistic else scores
+        centred = channels - np.average(channels, 1, self.weights)[:, None]
+        sizes, axes = np.linalg.eigh(curvature(centred, fitted if self.logistic else None, self.weights))
+        slopes = axes.T @ (centred.reshape(count, -1) @ (self.weights[:, None] * (self.y - fitted)).ravel())
+        noise, sizes = 1.0 if self.logistic else self.loss(scores), sizes.clip(0)
+        ridges = noise / tuned.STRAYS[:, None]
+        explained = (slopes**2 / (sizes + ridges)).sum(axis=1)
+        if not self.logistic:  # the noise is what each ridge leaves
+            explained = -self.y.size * np.log((1 - explained / noise / self.y.size).clip(1e-12))
+        ridge = ridges[np.argmax(explained - np.log1p(sizes / ridges).sum(axis=1)), 0]
+        precision = np.diag(np.r_[np.full(count, ridge), np.full(width, 0.1 * noise)])
+        precision[:count, :count] -= 0.99 * ridge * np.outer(guess, guess) / (guess @ guess + 1e-100)
+        return stack(
+            channels,
+            self.y,
+            np.r_[scale * guess, offset],
+            precision,
+            self.logistic,
+            self.weights,
+            by_class=True,
+        )
 
 
 def all_informed(me: Agent | Fusion) -> bool:
@@ -51,7 +135,7 @@ class Known:
             labels = await me.receive_labels(self.rows[start:])
             self.labels = np.concatenate([self.labels[:start], labels])
             if weighted:
-                roots = await me.receive(FUSION, say.ROW_WEIGHTS, _weights_codec(me, labels))
+                roots = await me.receive(FUSION, messages.ROW_WEIGHTS, _weights_codec(me, labels))
                 self.weights = np.r_[[] if self.weights is None else self.weights[:start], roots**2 + 1e-9]
 
 
@@ -104,10 +188,10 @@ class Teacher:
         each = me.labels_size(rows, bits or self.bits) if len(rows) else 0
         if me.weights is not None and len(rows):
             weights = _weights_codec(me, me.labels[rows]).encode(np.sqrt(me.weights[rows]))
-            each += me.size(say.ROW_WEIGHTS, 0) + len(weights)
-        talk = me.size(say.LABELS_FOLLOW, 0) + say.word_bytes(stop, start, me.weights is not None)
+            each += me.size(messages.ROW_WEIGHTS, 0) + len(weights)
+        talk = me.size(messages.LABELS_FOLLOW, 0) + messages.word_bytes(stop, start, me.weights is not None)
         lacking = sum(not me.knows_labels(rank) for rank in ranks)
-        return lacking * each + len(ranks) * (talk + me.size(say.STRENGTH, 1))
+        return lacking * each + len(ranks) * (talk + me.size(messages.STRENGTH, 1))
 
     def _fit(self, ranks: list[int], bits: int, room: float) -> bool:
         """Whether every label does."""
@@ -117,17 +201,17 @@ class Teacher:
 
     async def _teach(self, ranks: list[int], start: int, stop: int) -> np.ndarray:
         me, rows = self.me, self.order[start:stop]
-        me.send(ranks, say.LABELS_FOLLOW, say.words(stop, start, me.weights is not None))
+        me.send(ranks, messages.LABELS_FOLLOW, messages.words(stop, start, me.weights is not None))
         me.send_labels(ranks, rows, self.bits)
         if me.weights is not None:
             lacking, codec = (
                 [rank for rank in ranks if not me.knows_labels(rank)],
                 _weights_codec(me, me.labels[rows]),
             )
-            me.send(lacking, say.ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=codec)
+            me.send(lacking, messages.ROW_WEIGHTS, np.sqrt(me.weights[rows]), codec=codec)
         self.sent = stop
         me.facts |= {"labelled_rows": stop, "labelled_agents": ranks}
-        return (await me.gather(say.STRENGTH, ranks))[:, 0]
+        return (await me.gather(messages.STRENGTH, ranks))[:, 0]
 
 
 class RowSample:

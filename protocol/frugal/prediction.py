@@ -35,8 +35,8 @@ Wanted = list[tuple[int, int]]  # a tree's number and its count of cells; 0 cell
 _GAP = -1024.0  # in a frame's first column; outputs stop just short of it
 
 
-def evenly(scores: np.ndarray, logistic: bool) -> np.ndarray:
-    """Scores on a scale where equal steps matter about equally: for classes, that of probabilities' roots."""
+def stabilized(scores: np.ndarray, logistic: bool) -> np.ndarray:
+    """With their variance stabilized, so that equal steps matter alike: for classes, probabilities' roots."""
     if not logistic:
         return scores
     roots = np.sqrt(probabilities(scores))
@@ -106,13 +106,13 @@ class AgentSignal:
         output = evidence(me.outputs(self.model), self.prior)
         if self.tree is None:
             return output
-        return self.into[self.tree.cells(evenly(output, self.prior is not None)), None]
+        return self.into[self.tree.cells(stabilized(output, self.prior is not None)), None]
 
 
 @stored_as("frugal answer")
 @dataclass(frozen=True, eq=False)
 class ChairAnswer:
-    """How the chair's scores travel: `evenly`, as the nearest point of a codebook or the nearest step."""
+    """How the chair's scores travel: `stabilized`, as the nearest point of a codebook or the nearest step."""
 
     frame: Frame
     logistic: bool
@@ -123,7 +123,7 @@ class ChairAnswer:
         return cls(Frame.of_cells([book.code.levels]), logistic, book)
 
     def rounded(self, scores: np.ndarray) -> np.ndarray:
-        even, step = evenly(scores, self.logistic), self.frame.step
+        even, step = stabilized(scores, self.logistic), self.frame.step
         return self.book.symbols(even)[:, None] if self.book else step * np.rint(even / step)
 
     def meaning(self, rounded: np.ndarray) -> np.ndarray:
@@ -231,7 +231,7 @@ class ChairModel:
     answer: ChairAnswer
     consensus: Consensus | None  # of the agents' first signals, for the guard
 
-    async def preside(self, me: PredictingAgent, own: np.ndarray) -> None:
+    async def aggregate(self, me: PredictingAgent, own: np.ndarray) -> None:
         heard = {rank: await frame.receive(me, rank) for rank, frame in self.frames if rank in me.agents}
         firsts = self.stand_in.firsts(heard, me.width) | {me.rank - 1: (own[:, : me.width], me.present)}
         trusted = np.zeros((me.n, len(self.stand_in.weights.weights)), bool)
@@ -282,7 +282,7 @@ class AgentModel:
 
     async def answer(self, me: PredictingAgent) -> None:
         if self.as_chair:
-            await self.as_chair.preside(me, np.hstack([signal.of(me) for signal in self.signals]))
+            await self.as_chair.aggregate(me, np.hstack([signal.of(me) for signal in self.signals]))
         elif self.signals and self.chair in me.agents:
             self.frame.send(me, self.chair, np.hstack([signal.of(me) for signal in self.signals]), me.present)
         elif self.signals:

@@ -5,7 +5,7 @@ import numpy as np
 # Cells.
 MOST_CELLS = (64, 1000)  # of a tree: for an output of one value, and of one for each class
 ROWS_A_CELL = (12, 6)  # of the sample, at the least; likewise
-ROWS_A_SQUARE = 2.5  # where bytes are short, the sample has so many rows for the square of a tree's cells
+ROWS_A_SQUARE = 2.5  # where bytes are short, rows = 2.5 × leaves²
 LEAST_IN_CELL = 4  # rows
 FEWEST_FURTHER = 8  # cells; a further tree that can have no more is not bought
 TABLE_BYTES = (1.1, 0.55)  # for a value of a cell: if it has one, and if one for each class
@@ -30,7 +30,7 @@ TARGET_BITS = 4  # for a row of it, at most
 DOUBT = 0.03  # the share of an agent's probabilities that goes to the prior, so that no tail counts for much
 OVERLAPS = (0.5, 0.0, 0.01, 0.03, 0.1, 0.25, 0.75, 0.95)  # the first is assumed until rows show otherwise
 STRAYS = np.logspace(-5, 1, 13)  # variances of a weight about its guess, of which the likeliest is taken
-LEAST_BEND = 0.01  # keeps a Newton step finite on a row that the scores are sure of
+LEAST_HESSIAN = 0.01  # keeps a Newton step finite on a row that the scores are sure of
 LAYER_GAIN = 0.005  # the share of the loss that the chair's learner, or its surface, must remove
 MOST_READ = 20  # descriptions that those two read
 LEAST_ROWS = 32  # of a sample that they are fitted to, and that is worth an exchange's headers

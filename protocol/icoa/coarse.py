@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from colonnade import Agent, Fusion, Kind
-from colonnade.protocol.icoa.averages import centred
+from colonnade.protocol.icoa.paper import centred
 
 MULTIPLES = Kind("multiples", "any", "scalars")  # of the labels, the last message, and the rounded values
 

@@ -6,27 +6,47 @@ Agent i keeps an estimator fᵢ of the labels, with the residual rᵢ = y - fᵢ
 With the weights of equation 10, the gradient of η = 1ᵀA⁻¹1 in section 3.1 is ∂η/∂fᵢ = (2/N) η² aᵢ e. So an
 agent needs only e and its own weight, and the full step along the gradient is to fᵢ + e/aᵢ.
 
-The numbered steps are those of the paper's algorithm. Here a fusion rank keeps A; `peers` does without one.
+The numbered steps are those of the paper's algorithm. Here a fusion rank keeps A; `peer` does without one.
+In every mean and sum, a row counts by its weight.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Kind, WeightedSum
-from colonnade.fusion.minimax.covariance import output_gram, protected_weights
+from colonnade.fusion.covariance import output_gram, protected_weights
 from colonnade.fusion.stack import gram, mix, weigh
-from colonnade.protocol.icoa.averages import centred, mean, squares, weights_of
-from colonnade.protocol.icoa.schedule import Schedule
 
 RESIDUAL = Kind("residual", "any")  # rᵢ on the round's N/α rows
 MOMENTS = Kind("moments", "any", "scalars")  # var(fᵢ) and cov(fᵢ, y) on all rows, which give Aᵢᵢ exactly
 STEP = Kind("step", "down", "scalars")  # aᵢ, the share of the full step, and whether this round is the last
 COMBINED = Kind("combined residual", "down")  # e on the round's rows
-
 TRIES = 3  # of the back-search, each at half the step
 STEADY_ROWS = 4000  # a sampled error is averaged over this many rows before it is compared
 EXPLODED = 1e4  # an error this many times the labels' variance ends the run
+WEIGHTS = Kind("weights", "up", "scalars", width=2**21, codec="f64")  # and in the end their Gram matrix
+VERDICT = Kind("verdict", "up", "control")  # empty while training goes on
+_VERDICTS = (None, "converged", "diverged")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    size: int  # rows of a sample
+    rounds: int
+    sampled: bool  # a sample is less than all the rows
+    parallel: bool  # agents refit all at once, not one by one
+    tolerance: float
+
+    def starts_with_residuals(self, round: int) -> bool:
+        """On all the rows, those that the agents sent after their last turns still hold."""
+        return round == 1 or self.sampled or self.parallel
+
+    def residuals_sent(self) -> int:
+        """By each agent, over all the rounds."""
+        at_starts = self.rounds if self.sampled or self.parallel else 1
+        return at_starts + (0 if self.parallel else self.rounds)
 
 
 async def agent(me: Agent, own: "PaperEstimator", schedule: Schedule) -> None:
@@ -171,3 +191,84 @@ def relative_fall(errors: list[float], schedule: Schedule) -> float:
     if len(earlier) < span or not schedule.tolerance:
         return math.inf
     return float(np.mean(earlier) - np.mean(recent)) / (float(np.mean(recent)) or 1e-300)
+
+
+def weights_of(me: Agent | Fusion, rows: np.ndarray | None) -> np.ndarray | None:
+    return me.weights if me.weights is None or rows is None else me.weights[rows]
+
+
+def mean(me: Agent | Fusion, values: np.ndarray) -> np.ndarray:
+    return np.average(values, axis=0, weights=me.weights)
+
+
+def centred(me: Agent | Fusion, values: np.ndarray) -> np.ndarray:
+    return values - mean(me, values)
+
+
+def squares(me: Agent | Fusion, values: np.ndarray, rows: np.ndarray | None = None) -> float:
+    """The sum of the squares of values that are given for `rows`, or for all."""
+    return float(weigh(np.square(values), weights_of(me, rows)).sum())
+
+
+async def peer(me: Agent, own: PaperEstimator, ensemble: PaperEnsemble, schedule: Schedule) -> None:
+    """ICOA with no coordinator, as in the paper: every agent shows its residual to every other.
+
+    Each agent keeps its own copy of the ensemble. All of them see the same decoded values, so the copies
+    agree. The fusion rank only looks on. The first agent tells it as each round ends whether training goes
+    on, and in the end hands it the weights to predict with. Both count as training.
+    """
+    others = [rank for rank in me.agents if rank != me.rank]
+
+    async def residual_of(rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """An agent's residual and moments as the others get them. This agent sends its own."""
+        if rank == me.rank:
+            return me.send(others, RESIDUAL, own.residual(rows), rows), me.send(
+                others, MOMENTS, own.moments()
+            )
+        return await me.receive(rank, RESIDUAL), await me.receive(rank, MOMENTS)
+
+    for round in range(1, schedule.rounds + 1):
+        rows = me.sample(schedule.size, round)
+        if schedule.starts_with_residuals(round):
+            sent = await residual_of(me.rank)  # first, so that no agent waits for another's turn
+            heard = [sent if rank == me.rank else await residual_of(rank) for rank in me.agents]
+            ensemble.observe(rows, *map(np.array, zip(*heard, strict=True)))
+        verdict = ensemble.begin_round(last=round == schedule.rounds)
+        for i, rank in enumerate(me.agents):
+            if rank == me.rank:
+                weight, share = ensemble.step(i)
+                if share:
+                    own.refit(ensemble.combined(), rows, weight, share)
+            if not schedule.parallel:
+                ensemble.update(i, *await residual_of(rank))
+        if me.rank == 1:
+            me.send(FUSION, VERDICT, [_VERDICTS.index(verdict)] if verdict else [])
+        if me.rank == 1 and me.monitored:
+            with me.monitoring():
+                me.send(FUSION, WEIGHTS, ensemble.weights)
+        await me.end_round(own.model)
+        if verdict:
+            break
+    if me.rank == 1:
+        me.send(FUSION, WEIGHTS, np.vstack([ensemble.weights, ensemble.gram]))
+
+
+async def onlooker(me: Fusion, schedule: Schedule) -> WeightedSum:
+    weights = np.zeros(len(me.agents))
+    for _ in range(schedule.rounds):
+        verdict = await me.receive(1, VERDICT)
+        if me.monitored:
+            with me.monitoring():
+                weights = await me.receive(1, WEIGHTS)
+        await me.end_round(WeightedSum(weights, mean(me, me.y)))
+        if verdict.size:
+            me.status = str(_VERDICTS[verdict[0]])
+            break
+    final = (await me.receive(1, WEIGHTS)).reshape(-1, len(me.agents))
+    return WeightedSum(final[0], mean(me, me.y), final[1:])
+
+
+def onlooker_cost(me: Agent | Fusion, rounds: int) -> int:
+    """Of what the fusion rank is told."""
+    count = len(me.agents)
+    return (rounds - 1) * me.size(VERDICT, 0) + me.size(VERDICT, 1) + me.size(WEIGHTS, count * (count + 1))

@@ -1,9 +1,9 @@
 """The keeper of virtual time, which lives beside the fusion rank's party on either transport.
 
-It replays every party's deeds in the order of virtual time, and rules on each wait: which frame ends it,
-and when. It asks for a party's next note only when that party's turn has come, and waits for that note
-alone, so nothing depends on how fast the machine runs them. A party that is in a fit has said how long that
-takes, so fits still run side by side under MPI.
+It processes every party's events in time order, and decides which frame ends each wait, and when. It asks for
+a party's next note only when that party's turn has come, and waits for that note alone, so nothing depends on
+how fast the machine runs them. A party that is in a fit has said how long that takes, so fits still run side
+by side under MPI.
 """
 
 import heapq
@@ -15,8 +15,7 @@ from functools import partial
 
 from colonnade.errors import InputError
 from colonnade.protocol.network import notes
-from colonnade.protocol.network.medium import PARTIES, Medium, Transit
-from colonnade.protocol.network.meter import Meter
+from colonnade.protocol.network.medium import PARTIES, Absence, Medium, Transit, Usage
 from colonnade.protocol.network.notes import (
     FIRST_LANE,
     WORDS,
@@ -25,15 +24,42 @@ from colonnade.protocol.network.notes import (
     Away,
     Busy,
     Crash,
+    Decision,
     Done,
-    Ruling,
     Send,
 )
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.network.usage import Absence, Usage
 from colonnade.protocol.wire import FUSION, Deadlock, Link, Wait, describe
 
+WITHHELD = "withheld: "  # before the name of such a frame's kind
 SPELL = 1.5  # patiences offline, at most: an agent misses one deadline, and a roll call brings it back
+
+
+class Meter:
+    """The meter, which holds training to its budget on a network that fails.
+
+    No party can foresee every retry, nor stop an agent that it has given up. So the network itself is
+    metered, like a prepaid line: it does not take a frame that would pass the budget, or one of an attempt
+    that the fusion rank has closed. Such a frame is never on the air and reaches nobody. The transport has it
+    by then, so the ledger shows it as the simulation's own traffic.
+    """
+
+    def __init__(self) -> None:
+        self.budget, self.open_lane = math.inf, FIRST_LANE  # those of earlier attempts are closed
+        self.spent = self.retried = 0  # by all parties
+        self.ran_out = False
+        self.withheld = defaultdict[int, list[tuple[int, int]]](list)  # by sender; see `Decision`
+
+    def admits(self, sender: int, action: Send) -> bool:
+        if action.charged is None:
+            return True
+        closed, cost = FIRST_LANE < action.lane < self.open_lane, action.size + sum(action.resent)
+        self.ran_out |= not closed and self.spent + cost > self.budget
+        if closed or self.ran_out:
+            self.withheld[sender].append((action.charged, 1 + len(action.resent)))
+            return False
+        self.spent, self.retried = self.spent + cost, self.retried + sum(action.resent)
+        return True
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +73,7 @@ class _Pair:
     """The frames from one party to another."""
 
     lanes: defaultdict[int, deque[_Mail]] = field(default_factory=lambda: defaultdict(deque))
-    forsaken: Counter[int] = field(default_factory=Counter)  # by lane, given up before they were even sent
+    abandoned: Counter[int] = field(default_factory=Counter)  # by lane, given up before they were even sent
     posted: int = 0
     read: int = 0
 
@@ -62,46 +88,46 @@ class Arbiter:
     def __init__(self, link: Link, network: Network) -> None:
         self.link, self.network, self.medium = link, network, Medium(network, link.dead)
         self.parties = range(len(network.names) + 1)
-        self._deeds: list[deque[AnyDeed]] = [deque() for _ in self.parties]
+        self._actions: list[deque[AnyDeed]] = [deque() for _ in self.parties]
         self._pairs = defaultdict[tuple[int, int], _Pair](_Pair)
         self._held: dict[_Mail, list[bytes]] = {}  # the frames from and to the fusion rank
         self._unwanted = defaultdict[int, list[bytes]](list)  # held for an agent that gave them up
-        self._own: deque[bytes] = deque()  # the fusion rank's frames whose deeds are still to come
+        self._own: deque[bytes] = deque()  # the fusion rank's frames whose actions are still to come
         self._due, self._running = deque(self.parties), set(self.parties)
         self._waiting: dict[int, _Waiting] = {}
         self._deadlines: list[tuple[float, int, int, _Waiting]] = []
         self._order = itertools.count()
         self._longest_wait, self._stirred = 0.0, False
-        self._ruling: tuple[Ruling, bytes | None] | None = None
+        self._decision: tuple[Decision, bytes | None] | None = None
         self.meter = Meter()
 
-    async def rule(self, deeds: list[AnyDeed], frames: list[bytes]) -> tuple[Ruling, bytes | None]:
-        """Go on until the fusion rank's own wait, the last of these deeds, is over."""
-        self._deeds[FUSION].extend(deeds)
+    async def rule(self, actions: list[AnyDeed], frames: list[bytes]) -> tuple[Decision, bytes | None]:
+        """Go on until the fusion rank's own wait, the last of these actions, is over."""
+        self._actions[FUSION].extend(actions)
         self._own.extend(frames)
-        while not (self._due and self._due[0] == FUSION and not self._deeds[FUSION]):
+        while not (self._due and self._due[0] == FUSION and not self._actions[FUSION]):
             if self._due:
                 await self._act(self._due.popleft())
             elif not self._advance():
                 self._stop()
-                return Ruling(self.medium.now, over=True, withheld=self.meter.withheld[FUSION]), None
-        ruling, self._ruling = self._ruling, None
-        assert ruling is not None
-        return ruling
+                return Decision(self.medium.now, over=True, withheld=self.meter.withheld[FUSION]), None
+        decision, self._decision = self._decision, None
+        assert decision is not None
+        return decision
 
     @property
     def usage(self) -> Usage:
         return self.medium.usage
 
     async def _act(self, rank: int) -> None:
-        """A party's deeds, up to the first that takes time."""
-        medium, deeds = self.medium, self._deeds[rank]
-        if not deeds:
-            deeds.extend(await notes.read_note(Wait(FUSION, rank, notes.KIND, self.link.round)))
+        """A party's actions, up to the first that takes time."""
+        medium, actions = self.medium, self._actions[rank]
+        if not actions:
+            actions.extend(await notes.read_note(Wait(FUSION, rank, notes.KIND, self.link.round)))
         while True:
-            match deed := deeds.popleft():
+            match action := actions.popleft():
                 case Send():
-                    await self._send(rank, deed)
+                    await self._send(rank, action)
                 case Crash():
                     medium.kill(rank)
                     self.usage.crashed[rank] = medium.now
@@ -112,33 +138,33 @@ class Arbiter:
                     self.usage.seconds = self.usage.seconds if rank in medium.dead else medium.now
                     return self._running.remove(rank)
                 case Await() | Away():
-                    return self._begin(rank, deed)
+                    return self._begin(rank, action)
 
-    async def _send(self, rank: int, deed: Send) -> None:
-        pair = self._pairs[rank, deed.to]
-        pair.posted += 1 + len(deed.resent)
+    async def _send(self, rank: int, action: Send) -> None:
+        pair = self._pairs[rank, action.to]
+        pair.posted += 1 + len(action.resent)
         mail, self._stirred = _Mail(pair.posted), True
         if rank == FUSION:
-            self._held[mail] = deed.copies(self._own.popleft())
-        elif deed.to == FUSION:
+            self._held[mail] = action.copies(self._own.popleft())
+        elif action.to == FUSION:
             wait = Wait(FUSION, rank, "a frame", self.link.round)
-            self._held[mail] = [await wait for _ in range(1 + len(deed.resent))]
-        admitted = self.meter.admits(rank, deed)
-        if deed.abandoned or not admitted:
-            self._drop(deed.to, mail)
-        elif pair.forsaken[deed.lane]:
-            pair.forsaken[deed.lane] -= 1
-            self._drop(deed.to, mail)
+            self._held[mail] = [await wait for _ in range(1 + len(action.resent))]
+        admitted = self.meter.admits(rank, action)
+        if action.abandoned or not admitted:
+            self._drop(action.to, mail)
+        elif pair.abandoned[action.lane]:
+            pair.abandoned[action.lane] -= 1
+            self._drop(action.to, mail)
         else:
-            pair.lanes[deed.lane].append(mail)
-        arrive = partial(self._arrive, deed.to, mail)
-        if deed.phase == "monitor":
+            pair.lanes[action.lane].append(mail)
+        arrive = partial(self._arrive, action.to, mail)
+        if action.phase == "monitor":
             arrive()
         elif admitted:
-            identity = (deed.phase, rank, deed.to, deed.place)
-            sheltered = (deed.phase, deed.lane) == ("setup", FIRST_LANE)
-            tries = 1 + len(deed.resent) if deed.abandoned else None
-            self.medium.send(Transit(rank, deed.to, deed.size, arrive, identity, sheltered, tries))
+            identity = (action.phase, rank, action.to, action.place)
+            sheltered = (action.phase, action.lane) == ("setup", FIRST_LANE)
+            tries = 1 + len(action.resent) if action.abandoned else None
+            self.medium.send(Transit(rank, action.to, action.size, arrive, identity, sheltered, tries))
 
     def _arrive(self, rank: int, mail: _Mail) -> None:
         mail.arrived = self.medium.now
@@ -172,7 +198,7 @@ class Arbiter:
             self._longest_wait = max(self._longest_wait, self.medium.now - waiting.since)
             mail = self._pairs[source, rank].lanes[lane].popleft()
             self._answer(
-                rank, Ruling(self.medium.now, source=source, word=wait.listens and lane == WORDS), mail
+                rank, Decision(self.medium.now, source=source, word=wait.listens and lane == WORDS), mail
             )
 
     def _arrived(self, rank: int, lanes: list[tuple[int, int]]) -> list[tuple[float, int, int]]:
@@ -190,8 +216,8 @@ class Arbiter:
             if pair.lanes[wait.lane]:
                 self._drop(rank, pair.lanes[wait.lane].popleft())
             else:
-                pair.forsaken[wait.lane] += 1
-        self._answer(rank, Ruling(self.medium.now, stalled=stalled))
+                pair.abandoned[wait.lane] += 1
+        self._answer(rank, Decision(self.medium.now, stalled=stalled))
 
     def _drop(self, rank: int, mail: _Mail) -> None:
         """The transport still carries a frame that nobody wants, so that it carries what the ledger says."""
@@ -245,22 +271,22 @@ class Arbiter:
             if (not last if isinstance(w := waiting.wait, Away) else (w.until, w.last) == (math.inf, last))
         ]
 
-    def _answer(self, rank: int, ruling: Ruling, mail: _Mail | None = None) -> None:
+    def _answer(self, rank: int, decision: Decision, mail: _Mail | None = None) -> None:
         del self._waiting[rank]
         self._due.append(rank)
         frames = self._held.pop(mail, []) if mail else []
         if rank == FUSION:
-            self._ruling = ruling, frames[-1] if frames else None
+            self._decision = decision, frames[-1] if frames else None
             return
-        if mail and ruling.source is not None:
-            pair = self._pairs[ruling.source, rank]
-            ruling.reads, pair.read = [(ruling.source, len(frames) or mail.end - pair.read)], mail.end
-        self._tell(rank, ruling, frames)
+        if mail and decision.source is not None:
+            pair = self._pairs[decision.source, rank]
+            decision.reads, pair.read = [(decision.source, len(frames) or mail.end - pair.read)], mail.end
+        self._tell(rank, decision, frames)
 
-    def _tell(self, rank: int, ruling: Ruling, frames: list[bytes]) -> None:
+    def _tell(self, rank: int, decision: Decision, frames: list[bytes]) -> None:
         if unwanted := self._unwanted.pop(rank, []):
-            ruling.reads.insert(0, (FUSION, len(unwanted)))
-        notes.post(self.link, rank, ruling)
+            decision.reads.insert(0, (FUSION, len(unwanted)))
+        notes.post(self.link, rank, decision)
         for frame in unwanted + frames:
             self.link.post(rank, frame)
 
@@ -273,4 +299,4 @@ class Arbiter:
                 self._drop(rank, mail)
         for rank in self.parties[1:]:
             withheld = self.meter.withheld[rank]
-            self._tell(rank, Ruling(self.medium.now, leftovers[rank], over=True, withheld=withheld), [])
+            self._tell(rank, Decision(self.medium.now, leftovers[rank], over=True, withheld=withheld), [])

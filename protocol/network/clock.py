@@ -9,8 +9,8 @@ from itertools import accumulate
 from typing import TypeVar
 
 from colonnade.protocol.network import notes
-from colonnade.protocol.network.arbiter import Arbiter
-from colonnade.protocol.network.meter import WITHHELD
+from colonnade.protocol.network.arbiter import WITHHELD, Arbiter
+from colonnade.protocol.network.medium import Usage
 from colonnade.protocol.network.notes import (
     FIRST_LANE,
     WORDS,
@@ -19,12 +19,11 @@ from colonnade.protocol.network.notes import (
     Away,
     Busy,
     Crash,
+    Decision,
     Done,
-    Ruling,
     Send,
 )
 from colonnade.protocol.network.setup import SPEED, Network
-from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.wire import FUSION, Deadline, Event, Link, Wait
 
 Outcome = TypeVar("Outcome")
@@ -46,7 +45,7 @@ class Clock:
         self.on_silence: Callable[[bool], Awaitable[None]] | None = None  # told whether all has stalled
         self.crashed = self.over = False
         self.frames_left: float = math.inf  # before it crashes
-        self._deeds: list[AnyDeed] = []
+        self._actions: list[AnyDeed] = []
         self._outbox: list[tuple[Send, bytes]] = []
         self._places = Counter[tuple[str, int]]()
         link.clock, link.uplinks = self, network.uplinks
@@ -78,10 +77,10 @@ class Clock:
         resent = [] if stays_home else self.network.resent((phase, self.rank, receiver, place), 0, len(frame))
         afforded = resent[: bisect_right(list(accumulate(resent)), most - len(frame))]
         entry = len(self.link.events) - 1 if self._metered and self.link.charges(event) else None
-        deed = Send(receiver, self.lane, phase, place, len(frame), afforded, entry, afforded != resent)
-        self._deeds.append(deed)
-        self._outbox.append((deed, frame))
-        return afforded, not deed.abandoned
+        action = Send(receiver, self.lane, phase, place, len(frame), afforded, entry, afforded != resent)
+        self._actions.append(action)
+        self._outbox.append((action, frame))
+        return afforded, not action.abandoned
 
     def sent(self) -> None:
         self.frames_left -= 1
@@ -90,12 +89,12 @@ class Clock:
     def crash_if_due(self) -> None:
         if self.frames_left <= 0:
             self.crashed, self.frames_left = True, math.inf
-            self._deeds.append(Crash())
+            self._actions.append(Crash())
             raise Halted
 
     def idle(self, seconds: float) -> None:
         self.now += seconds
-        self._deeds.append(Busy(seconds))
+        self._actions.append(Busy(seconds))
 
     def work(self, values: int) -> None:
         self.idle(values / SPEED * self.network.slowness.get(self.rank, 1))
@@ -120,49 +119,49 @@ class Clock:
             until, patient = (max(deadline.time, self.now), deadline.patient) if deadline else (None, False)
             last, keep = watchful or self.lane == WORDS, keep_late or watchful or not sources
             listens = self.on_word is not None
-            ruling, frame = await self._wait(
+            decision, frame = await self._wait(
                 Await(list(sources), self.lane, until, keep, listens, last, patient)
             )
-            if frame is not None and ruling.word and self.on_word:
+            if frame is not None and decision.word and self.on_word:
                 self.on_word(frame)
-            elif frame is not None and ruling.source is not None:
-                return ruling.source, frame
+            elif frame is not None and decision.source is not None:
+                return decision.source, frame
             elif watchful and self.on_silence:
-                await self.on_silence(ruling.stalled)
+                await self.on_silence(decision.stalled)
             else:
                 return None
 
-    async def _wait(self, deed: Await | Away) -> tuple[Ruling, bytes | None]:
-        ruling, frame = await self._ask(deed)
-        if ruling.over:
+    async def _wait(self, action: Await | Away) -> tuple[Decision, bytes | None]:
+        decision, frame = await self._ask(action)
+        if decision.over:
             raise Halted
-        return ruling, frame
+        return decision, frame
 
-    async def _ask(self, deed: AnyDeed) -> tuple[Ruling, bytes | None]:
-        self._deeds.append(deed)
+    async def _ask(self, action: AnyDeed) -> tuple[Decision, bytes | None]:
+        self._actions.append(action)
         if self.arbiter:
-            deeds, frames = self._deeds, [frame for _, frame in self._outbox]
-            self._deeds, self._outbox = [], []
-            ruling, frame = await self.arbiter.rule(deeds, frames)
+            actions, frames = self._actions, [frame for _, frame in self._outbox]
+            self._actions, self._outbox = [], []
+            decision, frame = await self.arbiter.rule(actions, frames)
         else:
             self._flush()
-            ruling = await notes.read_ruling(Wait(self.rank, FUSION, notes.KIND, self.link.round))
+            decision = await notes.read_ruling(Wait(self.rank, FUSION, notes.KIND, self.link.round))
             frame = None
-            for source, count in ruling.reads:
+            for source, count in decision.reads:
                 for _ in range(count):
                     frame = await Wait(self.rank, source, "a frame", self.link.round)
-        self.now, self.over = ruling.time, ruling.over
-        for first, copies in ruling.withheld:
+        self.now, self.over = decision.time, decision.over
+        for first, copies in decision.withheld:
             for at, event in enumerate(self.link.events[first : first + copies], first):
                 self.link.events[at] = event._replace(phase="monitor", kind=WITHHELD + event.kind)
-        return ruling, None if ruling.source is None else frame
+        return decision, None if decision.source is None else frame
 
     def _flush(self) -> None:
-        notes.post(self.link, FUSION, self._deeds)
-        for deed, frame in self._outbox:
-            for copy in deed.copies(frame):
-                self.link.post(deed.to, copy)
-        self._deeds, self._outbox = [], []
+        notes.post(self.link, FUSION, self._actions)
+        for action, frame in self._outbox:
+            for copy in action.copies(frame):
+                self.link.post(action.to, copy)
+        self._actions, self._outbox = [], []
 
 
 async def clocked(

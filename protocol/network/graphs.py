@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csgraph, csr_matrix
-from scipy.spatial import KDTree
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
@@ -34,6 +32,8 @@ class Graph:
         A route has the fewest hops, and among those the fewest metres. It may begin or end at a dead node,
         but does not pass through one.
         """
+        from scipy.sparse import csgraph, csr_matrix
+
         nearer, farther, weights = self._arcs
         usable = (nearer == root) | ~np.isin(nearer, list(dead))
         matrix = csr_matrix((weights[usable], (nearer[usable], farther[usable])), (self.nodes, self.nodes))
@@ -84,6 +84,8 @@ def make_graph(graph: str | Sequence[Edge], names: Sequence[str], seed: int, met
 
 def _geometric(nodes: int, radius: str, seed: int, side: float) -> Graph:
     """Agents lie at random in a square, with the fusion rank at its centre."""
+    from scipy.spatial import KDTree
+
     if not radius.replace(".", "", 1).isdecimal() or not float(radius):
         raise InputError(
             "--graph geometric:R needs the radios' range: a share of the field's side such as 0.3, "

@@ -14,18 +14,70 @@
 
 import heapq
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.network.usage import Usage
 from colonnade.protocol.wire import FUSION
 
 FRAMES, PARTIES = 0, 1  # at one instant, frames move before parties act
 Action = Callable[[], object]
+
+
+class Absence(NamedTuple):
+    """A time in which training had to do without an agent."""
+
+    rank: int
+    at: float
+    back: float | None = None
+
+
+@dataclass(eq=False)
+class Usage:
+    bytes: list[int]  # of frames that each node sent and received, relayed ones and retries included
+    joules: list[float]  # by node, with the packets' overhead
+    seconds: float = 0.0
+    hop_bytes: int = 0
+    overhead_bytes: float = 0.0  # on the air beside the frames: packets' headers, and a link's own losses
+    retries: int = 0  # on all hops
+    edges: Counter[tuple[int, int]] = field(default_factory=Counter)  # bytes, either way
+    crashed: dict[int, float] = field(default_factory=dict)  # when, by rank
+    offline: list[Absence] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, nodes: int) -> "Usage":
+        return cls([0] * nodes, [0.0] * nodes)
+
+    def sent(self, node: int, onward: int, size: int, on_air: float, joules_a_bit: float) -> None:
+        self.hop_bytes += size
+        self.overhead_bytes += on_air - size
+        self.edges[(node, onward) if node < onward else (onward, node)] += size
+        self.received(node, size, on_air, joules_a_bit)
+
+    def received(self, node: int, size: int, on_air: float, joules_a_bit: float) -> None:
+        self.bytes[node] += size
+        self.joules[node] += 8 * on_air * joules_a_bit
+
+    def summary(self, agents: Sequence[str]) -> dict[str, Any]:
+        names = [FUSION_NAME, *agents]
+        nodes = [
+            {"bytes": size, "joules": joules} for size, joules in zip(self.bytes, self.joules, strict=True)
+        ]
+        busiest = self.bytes.index(max(self.bytes))
+        return {
+            "virtual_seconds": self.seconds,
+            "hop_bytes": self.hop_bytes,
+            "overhead_bytes": self.overhead_bytes,
+            "joules": math.fsum(self.joules),
+            "retries": self.retries,
+            "busiest": {"name": names[busiest], **nodes[busiest]},
+            "nodes": dict(zip(names, nodes, strict=True)),
+        }
 
 
 @dataclass(eq=False, slots=True)

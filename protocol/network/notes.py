@@ -1,7 +1,7 @@
 """What a party and the arbiter tell each other. It is the simulation's own traffic, and so `monitor`.
 
 A party sends a note of what it has done whenever it waits or starts a fit. The arbiter answers each wait
-with a ruling. A note or ruling comes ahead of the frames that it speaks of.
+with a decision. A note or decision comes ahead of the frames that it speaks of.
 """
 
 import msgspec
@@ -13,11 +13,11 @@ FIRST_LANE = 1
 KIND = "clock"
 
 
-class Deed(msgspec.Struct, array_like=True):
+class Action(msgspec.Struct, array_like=True):
     pass
 
 
-class Send(Deed, tag=0):
+class Send(Action, tag=0):
     to: int
     lane: int  # frames keep their order within a lane
     phase: str
@@ -32,11 +32,11 @@ class Send(Deed, tag=0):
         return [*(frame[:size] for size in self.resent), frame]
 
 
-class Busy(Deed, tag=1):
+class Busy(Action, tag=1):
     seconds: float
 
 
-class Await(Deed, tag=2):
+class Await(Action, tag=2):
     sources: list[int]
     lane: int
     until: float | None = None  # infinity gives up once nothing else can happen, and None never
@@ -46,19 +46,19 @@ class Await(Deed, tag=2):
     patient: bool = False  # it also lasts for a patience after the last frame between healthy parties
 
 
-class Away(Deed, tag=3):
+class Away(Action, tag=3):
     """Offline, until the others have missed it."""
 
 
-class Crash(Deed, tag=4):
+class Crash(Action, tag=4):
     pass
 
 
-class Done(Deed, tag=5):
+class Done(Action, tag=5):
     pass
 
 
-class Ruling(msgspec.Struct, array_like=True, omit_defaults=True):
+class Decision(msgspec.Struct, array_like=True, omit_defaults=True):
     time: float
     reads: list[tuple[int, int]] = []  # so many frames to take off the transport, from each source
     source: int | None = None  # of the last of them, if that is the answer to the wait
@@ -69,10 +69,10 @@ class Ruling(msgspec.Struct, array_like=True, omit_defaults=True):
 
 
 AnyDeed = Send | Busy | Await | Away | Crash | Done
-_notes, _rulings = msgspec.msgpack.Decoder(list[AnyDeed]), msgspec.msgpack.Decoder(Ruling)
+_notes, _decisions = msgspec.msgpack.Decoder(list[AnyDeed]), msgspec.msgpack.Decoder(Decision)
 
 
-def post(link: Link, receiver: int, message: list[AnyDeed] | Ruling) -> None:
+def post(link: Link, receiver: int, message: list[AnyDeed] | Decision) -> None:
     data = msgspec.msgpack.encode(message)
     link.record(Event(True, receiver, "monitor", 0, KIND, 0, len(data)))
     link.post(receiver, data)
@@ -82,5 +82,5 @@ async def read_note(wait: Wait) -> list[AnyDeed]:
     return _notes.decode(await wait)
 
 
-async def read_ruling(wait: Wait) -> Ruling:
-    return _rulings.decode(await wait)
+async def read_ruling(wait: Wait) -> Decision:
+    return _decisions.decode(await wait)

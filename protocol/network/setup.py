@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from colonnade.errors import InputError
-from colonnade.protocol.network.channels import Links, parse_link
+from colonnade.protocol.network.channels import SEGMENT, Links, parse_link, resent_segments
 from colonnade.protocol.network.faults import OF_SENSORS, Fault, chance, parse_faults
 from colonnade.protocol.network.graphs import Edge, Graph, make_graph
-from colonnade.protocol.network.retries import SEGMENT, resent_segments
 
 SPEED = 1e6  # values of its table that a party fits in a second
 

@@ -32,7 +32,7 @@ from colonnade.protocol.predict.parts import (
     teams,
 )
 from colonnade.protocol.predict.usual import Consensus
-from colonnade.protocol.session import closing, handshake
+from colonnade.protocol.session import handshake
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire import (
@@ -56,7 +56,6 @@ ANSWER = Kind("answer", "up", "scalars")
 STILL = Kind("still columns", "down", "bytes")  # for an agent that guards the others: each one's, and its run
 KINDS = (
     *handshake.KINDS,
-    *closing.KINDS,
     HAS,
     WANTS,
     ANSWER,

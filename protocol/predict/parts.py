@@ -15,12 +15,12 @@ import numpy as np
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows, read_only
 from colonnade.fusion.combiners import Verdict
+from colonnade.plugins import stored_as
 from colonnade.protocol.predict.usual import ColumnRuns, Consensus
+from colonnade.protocol.session.job import Scale
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire import FUSION, Coding, Kind, Link, ProtocolError
 from colonnade.scores import probabilities
-from colonnade.storable import stored_as
 
 OWN_ANSWER = Kind("holder's own answer", "up", "scalars")  # for each row, whether it has it, and its outputs
 _RAREST = 1e-6  # a probability, so that every log-odds is finite
@@ -119,9 +119,9 @@ def as_scores(outputs: np.ndarray, classes: int, stray: float) -> np.ndarray:
         return outputs
     shares = probabilities(outputs)
     shares = (np.hstack([1 - shares, shares]) if classes == 2 else shares).clip(_RAREST)
-    kept, bend = 1 - classes * stray, (stray / 4) ** 2
-    bent = shares * (kept + np.sqrt(kept**2 + bend * (1 / shares).sum(axis=1, keepdims=True)))
-    return (stray + (bent**2 - bend) / (2 * bent))[:, int(classes == 2) :]
+    kept, hessian = 1 - classes * stray, (stray / 4) ** 2
+    bent = shares * (kept + np.sqrt(kept**2 + hessian * (1 / shares).sum(axis=1, keepdims=True)))
+    return (stray + (bent**2 - hessian) / (2 * bent))[:, int(classes == 2) :]
 
 
 @dataclass(frozen=True, eq=False)

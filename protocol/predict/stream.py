@@ -12,7 +12,7 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.protocol.network.retries import needed
+from colonnade.protocol.network.channels import needed
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict import allowances
 from colonnade.protocol.predict.exchange import answer, ask

@@ -15,13 +15,14 @@ import numpy as np
 from colonnade.agents.model import Model, Rows
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade.plugins import stored_as
 from colonnade.protocol.predict.parts import (
     AgentPart,
     FusionPart,
     is_masked,
     outputs_of,
 )
-from colonnade.protocol.privacy.keys import LEAST_AGENTS, MaskState, require_enough
+from colonnade.protocol.privacy import LEAST_AGENTS, MaskState, require_enough
 from colonnade.protocol.session import sums
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.sums import WIDE, Adder, SumGrid
@@ -32,7 +33,6 @@ from colonnade.protocol.wire import (
     pack_tightly,
     unpack_tightly,
 )
-from colonnade.storable import stored_as
 
 WANTED = Kind("sum: wanted rows", "down", "bytes")  # one mask: of the rows, and then of the agents that add
 ADDEND = Kind("sum: answers", "up", "scalars")

@@ -11,7 +11,7 @@ import numpy as np
 
 from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.agents.model import Rows
-from colonnade.storable import stored_as
+from colonnade.plugins import stored_as
 
 FEWEST_ROWS = 50  # with fewer, training says too little of what is usual
 FEWEST_AGENTS = 3  # of two that disagree, either may be right

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from colonnade import FUSION, Agent, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
-from colonnade.protocol.crowd import correction
+from colonnade.protocol.rivals import closing
 from colonnade.protocol.rivals.coding import briefly
 
 # A coarse codec rounds a small fit away, so without error feedback it would recur each lap.
@@ -24,10 +24,10 @@ class Refit(Protocol):
     tolerance: float = 1e-3
     combiner: str = "weights"
 
-    kinds = (RESIDUAL, STOP, correction.FINAL_OUTPUTS)
+    kinds = (RESIDUAL, STOP, closing.FINAL_OUTPUTS)
 
     def __post_init__(self) -> None:
-        correction.check_combiner(self.combiner)
+        closing.check_combiner(self.combiner)
 
     @property
     def corrects_at_end(self) -> bool:
@@ -49,7 +49,7 @@ class Refit(Protocol):
             model += part
             me.send(following, RESIDUAL, residual - me.outputs(part)[rows], rows)
             await me.end_round(model)
-        correction.send(me, model, self._final_size(size))
+        closing.send_outputs(me, model, self._final_size(size))
         return model
 
     async def fusion(self, me: Fusion) -> Combiner:
@@ -68,7 +68,7 @@ class Refit(Protocol):
                 break
             me.send(1, RESIDUAL, residual, me.sample(size))
             previous = error
-        return await correction.receive(me, combiner, self._final_size(size), self.combiner == "crowd")
+        return await closing.receive_outputs(me, combiner, self._final_size(size), self.combiner == "crowd")
 
     def _final_size(self, size: int) -> int:
         return size if self.combiner == "crowd" else min(size, GLANCE)
@@ -76,5 +76,5 @@ class Refit(Protocol):
     def _cost(self, me: Agent | Fusion) -> Callable[[int, int], int]:
         hops = len(me.agents) + 1
         return lambda size, rounds: (
-            (rounds * hops - 1) * me.size(RESIDUAL, size) + correction.cost(me, self._final_size(size))
+            (rounds * hops - 1) * me.size(RESIDUAL, size) + closing.outputs_cost(me, self._final_size(size))
         )

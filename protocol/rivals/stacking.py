@@ -17,7 +17,7 @@ from colonnade import (
     stored_as,
 )
 from colonnade.fusion.stack import gram, mix, stack
-from colonnade.protocol.rivals import summing
+from colonnade.protocol.rivals import closing
 from colonnade.protocol.rivals.coding import briefly, given_labels
 from colonnade.scores import class_emphasis, log_odds
 
@@ -51,7 +51,7 @@ class Stacking(Protocol):
     full_strength: bool = False  # the agents' fits are those of the best single agent
     meta: str = "linear"  # or "learner", which lets the agents' outputs interact
 
-    kinds = (OUTPUTS, summing.WEIGHT)
+    kinds = (OUTPUTS, closing.WEIGHT)
 
     def __post_init__(self) -> None:
         if self.meta not in ("linear", "learner"):
@@ -63,7 +63,7 @@ class Stacking(Protocol):
         rows, centre = me.sample(size), held_out.mean(axis=0)
         me.send(FUSION, OUTPUTS, held_out[rows] - centre, rows, given_labels(me, rows))
         model = briefly(me, model + -centre)
-        return await summing.take_weight(me, model) if self._only_adds(size) else model
+        return await closing.take_weight(me, model) if self._only_adds(size) else model
 
     async def fusion(self, me: Fusion) -> Combiner:
         size, _ = await me.plan(self.alpha, 1, lambda size, _: _cost(me, size))
@@ -71,7 +71,7 @@ class Stacking(Protocol):
         outputs = np.array([await me.receive(agent, OUTPUTS, codec) for agent in me.agents])
         base = weighted_sum(me, outputs, rows)
         if self._only_adds(size):
-            return summing.give_weights(me, base, outputs, rows)
+            return closing.give_weights(me, base, outputs, rows)
         me.hold_outputs(outputs)
         total = base.offset + mix(base.weights, outputs)
         top, fitted = me.cross_fit(
@@ -105,4 +105,4 @@ def blend(me: Fusion, scores: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray,
 
 
 def _cost(me: Agent | Fusion, size: int) -> int:
-    return len(me.agents) * me.size(OUTPUTS, size) + summing.cost(me)
+    return len(me.agents) * me.size(OUTPUTS, size) + closing.weights_cost(me)

@@ -25,9 +25,16 @@ from colonnade import (
 )
 from colonnade.protocol.rivals import trees_prediction as prediction
 from colonnade.protocol.rivals.encoding import encoded_columns
-from colonnade.protocol.rivals.trees_boosting import Nodes, TreeBooster, curvature
+from colonnade.protocol.rivals.trees_growing import (
+    Nodes,
+    Split,
+    Splitter,
+    TreeBooster,
+    binned,
+    curvature,
+    describe,
+)
 from colonnade.protocol.rivals.trees_masks import Masks
-from colonnade.protocol.rivals.trees_splits import Split, Splitter, binned, describe
 
 DEEPEST = 12
 

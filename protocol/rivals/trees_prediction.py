@@ -13,8 +13,8 @@ import numpy as np
 
 from colonnade import FUSION, Kind, Model, PredictingAgent, PredictingFusion
 from colonnade.protocol.rivals.encoding import with_encoding
+from colonnade.protocol.rivals.trees_growing import Features, Split, binned
 from colonnade.protocol.rivals.trees_masks import Masks
-from colonnade.protocol.rivals.trees_splits import Features, Split, binned
 from colonnade.scores import probabilities
 
 REPEATS = Kind("repeated splits", "up", "control")

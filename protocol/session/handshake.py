@@ -7,6 +7,8 @@ The fusion rank has a list of rows, or makes one from the agents'. How an agent'
     ids     An agent sends its IDs, and is told which of them to use.
     psi     The fusion rank finds by private set intersection which of its own IDs an agent has, and sends
             it those that are to be used.
+
+At a job's end each agent hands in its side of the ledger, and its news. That is all `monitor` traffic.
 """
 
 import json
@@ -20,11 +22,24 @@ import numpy as np
 import pandas as pd
 
 from colonnade.errors import InputError
-from colonnade.protocol.privacy import psi
-from colonnade.protocol.privacy.noise import private_generator
+from colonnade.protocol import privacy
+from colonnade.protocol.privacy import ask_psi, private_generator, serve_psi
 from colonnade.protocol.seeds import random_test_rows
 from colonnade.protocol.session.job import Columns, Job, Split
-from colonnade.protocol.wire import ALIGNMENT, FUSION, Kind, Link, describe, pack_mask, unpack_mask
+from colonnade.protocol.wire import (
+    ALIGNMENT,
+    FUSION,
+    PHASES,
+    Event,
+    Kind,
+    Ledger,
+    Link,
+    describe,
+    pack_mask,
+    read_varint,
+    unpack_mask,
+    varint,
+)
 
 HELLO = Kind("hello", "up", "bytes")
 WELCOME = Kind("welcome", "down", "bytes")
@@ -32,9 +47,12 @@ NEWS = Kind("news", "up", "bytes")
 IDS = Kind(f"{ALIGNMENT}IDs", "any", "bytes")
 PLACES = Kind(f"{ALIGNMENT}places", "down", "bytes")
 ASKER = Kind(f"{ALIGNMENT}asker", "down", "control")  # who leads the intersection, then whom it asks
-KINDS = (HELLO, WELCOME, NEWS, IDS, PLACES, ASKER, *psi.KINDS)
 
 SEAL = 4  # bytes of the job's seal that are compared
+COLLECT = Kind("collect", "down", "control")
+EVENTS = Kind("ledger", "up", "bytes")
+KINDS = (HELLO, WELCOME, NEWS, IDS, PLACES, ASKER, *privacy.PSI_KINDS, COLLECT, EVENTS)
+_HEADS = (*PHASES, ALIGNMENT)  # the last is a part of `setup`
 
 
 def tell(link: Link, news: Any) -> None:
@@ -76,14 +94,14 @@ async def greet(
 async def _intersect(link: Link, ids: np.ndarray) -> None:
     asker, *others = (await link.receive(FUSION, ASKER)).tolist()
     if asker != link.rank:
-        await psi.serve(link, asker, ids)
+        await serve_psi(link, asker, ids)
     else:
-        has = await psi.ask(link, others, ids, show_progress)
+        has = await ask_psi(link, others, ids, show_progress)
         link.send(FUSION, IDS, _pack_ids(ids[has.all(axis=0)]))
 
 
 def show_progress(done: int, total: int) -> None:
-    if total > psi.LEAST_BATCH:
+    if total > privacy.LEAST_BATCH:
         print(f"private alignment: {done:,} of {total:,} IDs", file=sys.stderr, flush=True)
 
 
@@ -130,7 +148,7 @@ class Handshake:
         link, (first, *others) = self.link, self.agents
         if self.ids is not None:
             link.send(self.agents, ASKER, [FUSION])
-            return (await psi.ask(link, self.agents, np.asarray(self.ids), show_progress)).astype(int)
+            return (await ask_psi(link, self.agents, np.asarray(self.ids), show_progress)).astype(int)
         link.send(first, ASKER, self.agents)
         link.send(others, ASKER, [first])
         self.ids = _unpack_ids(await link.receive(first, IDS))
@@ -201,3 +219,62 @@ def secret_order(
         groups=None if split.groups is None else split.groups[train],
     )
     return order, shuffled, np.argsort(test)
+
+
+async def hand_in(link: Link, news: Any = None) -> None:
+    """An agent's last act. It waits for the word first, so that it is still there if another fails."""
+    await _tell_and_wait(link, news)
+    link.send(FUSION, EVENTS, zlib.compress(json.dumps(link.events).encode()))
+
+
+async def collect_ledgers(link: Link) -> tuple[Ledger, list[Any]]:
+    """The whole job's ledger, and each agent's news."""
+    news, events = await _hear_news(link), [link.events]
+    for agent in range(1, link.parties):
+        theirs = json.loads(zlib.decompress((await link.receive(agent, EVENTS)).tobytes()))
+        # A list of frames cannot hold the frame that carries it, so that one is entered as it arrived.
+        events.append([*map(Event._make, theirs), link.events[-1]._replace(sent=True, peer=FUSION)])
+    return Ledger(events, link.holder), news
+
+
+async def hand_in_totals(link: Link, notes: list[str] | None, unseen: bool) -> None:
+    """After a prediction. `unseen` is whether the job has frames that the fusion rank does not get."""
+    link.phase = "monitor"
+    if notes is not None:
+        await _tell_and_wait(link, notes)
+    if unseen:
+        link.send(FUSION, EVENTS, b"".join(varint(link.totals.sent[head]) for head in _HEADS))
+
+
+async def collect_totals(link: Link, with_notes: bool, unseen: bool) -> dict[str, Any]:
+    """The job's `bytes` by phase, its `alignment_bytes`, and the agents' `notes`."""
+    link.phase, own = "monitor", link.totals
+    notes = [note for news in await _hear_news(link) for note in news] if with_notes else []
+    totals = own.sent.copy()
+    if unseen:
+        own.received.clear()  # but for the frames that carry the totals, which cannot hold themselves
+        for agent in range(1, link.parties):
+            data, at = (await link.receive(agent, EVENTS)).tobytes(), 0
+            for head in _HEADS:
+                size, at = read_varint(data, at)
+                totals[head] += size
+    totals += own.received
+    phases = {phase: totals[phase] for phase in PHASES}
+    return {
+        "bytes": phases | {"total": sum(phases.values())},
+        "alignment_bytes": totals[ALIGNMENT],
+        "notes": notes,
+    }
+
+
+async def _tell_and_wait(link: Link, news: Any) -> None:
+    link.phase = "monitor"
+    tell(link, news)
+    await link.receive(FUSION, COLLECT)
+
+
+async def _hear_news(link: Link) -> list[Any]:
+    link.phase, agents = "monitor", range(1, link.parties)
+    news = [await told(link, agent) for agent in agents]
+    link.send(agents, COLLECT, [])
+    return news

@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.protocol.privacy import noise
+from colonnade.protocol import privacy
 from colonnade.protocol.seeds import generator, random_test_rows
-from colonnade.protocol.session.job import Job, Split
+from colonnade.protocol.session.job import Job, Scale, Split
 from colonnade.protocol.session.planning import LEAST_SAMPLE, affordable
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire import (
     F64,
     FUSION,
@@ -160,12 +159,12 @@ def _randomized(job: Job, split: Split, secret: int) -> tuple[np.ndarray, float]
     epsilon, classes = job.label_epsilon, len(split.classes)
     if epsilon is None:
         return split.outcomes, 0.0
-    random = noise.private_generator(secret, "label noise")
+    random = privacy.private_generator(secret, "label noise")
     if classes:
-        stray = noise.stray_chance(epsilon, classes)
-        return noise.randomize_classes(split.outcomes, classes, epsilon, random), stray
+        stray = privacy.stray_chance(epsilon, classes)
+        return privacy.randomize_classes(split.outcomes, classes, epsilon, random), stray
     bounds = job.label_range or (float(split.outcomes.min()), float(split.outcomes.max()))
-    return noise.randomize_values(split.outcomes, bounds, epsilon, random), 0.0
+    return privacy.randomize_values(split.outcomes, bounds, epsilon, random), 0.0
 
 
 def _labelling(job: Job, split: Split, outcomes: np.ndarray, scale: Scale) -> Labelling:

@@ -15,15 +15,14 @@ import numpy as np
 from colonnade.agents.coded import Coded
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter, Loss
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.agents.model import Model, read_only
 from colonnade.errors import InputError
 from colonnade.protocol import seeds
-from colonnade.protocol.privacy.noise import private_generator
-from colonnade.protocol.session.job import Job
+from colonnade.protocol.privacy import private_generator
+from colonnade.protocol.session.job import Job, Scale
 from colonnade.protocol.session.labels import VALUES, KnownLabels, label_codec
 from colonnade.protocol.session.planning import BudgetSpent, Cost, Planner, affordable, check_alpha
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.session.sums import Adder
 from colonnade.protocol.wire import FUSION, HEADER, Kind, Link, ProtocolError, describe, encode
 from colonnade.scores import indicators

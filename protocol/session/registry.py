@@ -4,9 +4,10 @@ import dataclasses
 import math
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -17,19 +18,19 @@ from colonnade.plugins import class_name, load_class, suggestion
 from colonnade.protocol.session.protocol import Protocol
 
 _BUILT_IN = {
-    "solo": "rivals.solo:Solo",
-    "averaging": "rivals.averaging:Averaging",
+    "solo": "rivals.baselines:Solo",
+    "averaging": "rivals.baselines:Averaging",
     "stacking": "rivals.stacking:Stacking",
     "refit": "rivals.refit:Refit",
-    "icoa": "icoa.protocol:Icoa",
-    "crowd": "crowd.paper:Crowd",
-    "graded-crowd": "crowd.graded:GradedCrowd",
+    "icoa": "icoa:Icoa",
+    "crowd": "crowd:Crowd",
+    "graded-crowd": "crowd:GradedCrowd",
     "boost": "rivals.boost:Boost",
     "splitnet": "rivals.splitnet:SplitNet",
     "trees": "rivals.trees:VerticalTrees",
     "pooled": "rivals.pooled:Pooled",
     "hybrid": "rivals.hybrid:Hybrid",
-    "frugal": "frugal.protocol:Frugal",
+    "frugal": "frugal:Frugal",
 }
 NAMES = tuple(_BUILT_IN)
 DEFAULTS = {"regression": "icoa", "classification": "graded-crowd"}
@@ -70,10 +71,13 @@ def setting_types(kind: type) -> dict[str, Any]:
 
 def check_settings(settings: Mapping[str, Any], kinds: list[type[Protocol]]) -> None:
     """Refuse a setting that neither a built-in protocol nor one of `kinds` has, or that none could take."""
-    known = {key for kind in [*map(protocol_class, NAMES), *kinds] for key in setting_types(kind)}
+
+    def known() -> Iterator[str]:  # one by one, so that a run imports no more protocols than it must
+        return (key for kind in chain(kinds, map(protocol_class, NAMES)) for key in setting_types(kind))
+
     for key, value in settings.items():
-        if key not in known:
-            near = suggestion(key, known | {"name", "codec", "budget"})
+        if key not in known():
+            near = suggestion(key, {*known(), "name", "codec", "budget"})
             raise InputError(f"unknown protocol setting {key!r}{near}")
         least = {"alpha": 1, "rounds": 1, "tolerance": 0}.get(key)
         if least is not None and isinstance(value, int | float) and not least <= value < math.inf:

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade.protocol.privacy import keys
+from colonnade.plugins import stored_as
+from colonnade.protocol import privacy
 from colonnade.protocol.wire import (
     BUDGETED,
     F64,
@@ -27,11 +28,10 @@ from colonnade.protocol.wire import (
     Quantized,
     describe,
 )
-from colonnade.storable import stored_as
 
 RANGE = Kind("sum: range", "up", "scalars")
 STEP = Kind("sum: step", "down", "scalars")
-KINDS = (RANGE, STEP, *keys.KINDS)
+KINDS = (RANGE, STEP, *privacy.KEY_KINDS)
 
 MOST_BITS = 52  # the link passes values as floats, which hold so many exactly
 _FLOAT_BITS = {16: 11, 32: 24, 64: 40}  # a masked value's, under each codec of floats
@@ -119,7 +119,7 @@ class Adder:
                 f"{describe(link.rank)} adds up {kind.name!r} with values that are not finite"
             )
         named = link.masks and link.phase == "train" and rows is not None
-        with keys.about(link, np.arange(link.terms.rows)[rows] if named else None):
+        with privacy.about(link, np.arange(link.terms.rows)[rows] if named else None):
             if bits := self._bits(kind, bits):
                 low, high = (0, 0) if own is None else (own.min(initial=0), own.max(initial=0))
                 return await self.on_grid(kind, await self.fit_grid(low, high, bits), own, rows)

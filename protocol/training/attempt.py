@@ -10,18 +10,16 @@ import numpy as np
 
 from colonnade.agents.fitter import Fitter
 from colonnade.agents.model import Model
-from colonnade.fusion.combiners import Combiner, WeightedSum
-from colonnade.fusion.log_link import multiplied
+from colonnade.fusion.combiners import Combiner, WeightedSum, multiplied
 from colonnade.metrics import NAMES
 from colonnade.protocol.network.clock import Clock
-from colonnade.protocol.network.usage import Absence, Usage
+from colonnade.protocol.network.medium import Absence, Usage
 from colonnade.protocol.predict.parts import FusionPart
-from colonnade.protocol.session.job import Job, task_of
+from colonnade.protocol.session.job import Job, Scale, task_of
 from colonnade.protocol.session.labels import KnownLabels
 from colonnade.protocol.session.parties import Agent, Fusion, Watch
 from colonnade.protocol.session.planning import BudgetSpent, Pacer, Planner, Reserve
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.training import bits, holder
 from colonnade.protocol.training.evaluation import AgentEvaluator, Evaluation, FusionEvaluator, RoundErrors
 from colonnade.protocol.training.recovery import Ending, carry_on

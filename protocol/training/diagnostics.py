@@ -18,8 +18,7 @@ from colonnade.agents.columns import Encoder, NumberColumn
 from colonnade.agents.model import Rows
 from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.seeds import generator
-from colonnade.protocol.session.job import Job
-from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.job import Job, Scale
 from colonnade.protocol.wire import Kind
 from colonnade.scores import indicators
 

@@ -1,6 +1,6 @@
 """One job from end to end, as the steps that each party takes. Whoever asks for a job calls them in turn.
 
-    an agent           greet, take_rows, train, and then `closing.hand_in`
+    an agent           greet, take_rows, train, and then `hand_in`
     the fusion rank    hear, then dismiss or train
 
 The driver is handed columns, labels and a cache of fits, and hands back parts of a model. It reads and writes
@@ -8,32 +8,32 @@ nothing else.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from colonnade.agents.caches import FitCache
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner
-from colonnade.agents.learners.links import has_log_link, keeps_sign
+from colonnade.agents.learners import Learner, has_log_link, keeps_sign
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import WeightedSum
 from colonnade.protocol.network.clock import Clock
 from colonnade.protocol.predict import exchange
-from colonnade.protocol.predict.parts import AgentPart, FusionPart
-from colonnade.protocol.session import closing, handshake, labels, planning
-from colonnade.protocol.session.handshake import Handshake
-from colonnade.protocol.session.job import Columns, Job, Split, check_spent
+from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
+from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction
+from colonnade.protocol.session import handshake, labels, planning
+from colonnade.protocol.session.handshake import Handshake, collect_ledgers, hand_in
+from colonnade.protocol.session.job import Columns, Holding, Job, Scale, Split, check_agents, check_spent
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.training import audit, bits, diagnostics, holder, masking, recovery
 from colonnade.protocol.training.attempt import WATCHED, Result, Trainer, result_of
 from colonnade.protocol.training.evaluation import OWN_ERROR, AgentEvaluator, FusionEvaluator, RoundErrors
-from colonnade.protocol.wire import Ledger, Link, Post
+from colonnade.protocol.wire import FUSION, Ledger, Link, Post, drive
 
 KINDS = (
     *(*exchange.KINDS, *labels.KINDS, *planning.KINDS, *recovery.KINDS, *bits.KINDS, *holder.KINDS),
@@ -149,7 +149,7 @@ class FusionDriver(_Driver):
         result = result_of(ending, evaluator, found, known)
         if sent:
             result.exposure = await audit.as_fusion(job, sent, known, (view.outcomes, split.test_outcomes))
-        result.ledger, result.news = await closing.collect(link)
+        result.ledger, result.news = await collect_ledgers(link)
         _check_limits(result.ledger, job.given, len(split.test))
         return result
 
@@ -171,3 +171,61 @@ def _check_limits(ledger: Ledger, job: Job, test_rows: int) -> None:
     if job.budget is not None and (cost := ledger.cost) > job.budget:
         raise InputError(f"the protocol needs {cost:,} bytes, past the budget of {job.budget:,}")
     check_spent(ledger.bytes["predict"], test_rows, job.predict_bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    result: Result
+    parts: list[AgentPart]
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.result.ledger
+
+    def predict(self, holdings: Sequence[Holding], guard: FusionGuard | None = None) -> Prediction:
+        part = self.result.part
+
+        async def party(rank: int, post: Post) -> Prediction | None:
+            link = connect(rank, len(self.parts), post)
+            exchange.ready(link, part.scale.classes, part.exchange)
+            if rank == FUSION:
+                return await exchange.ask(link, part, len(holdings[0].frame), guard=guard)
+            own, holding = self.parts[rank - 1], holdings[rank - 1]
+            rows = own.encoder.rows(holding.frame, holding.present)
+            await exchange.answer(link, own, rows, AgentGuard(own.habits) if guard else None)
+            return None
+
+        return drive(party, len(self.parts) + 1, None)
+
+
+def simulate(
+    job: Job,
+    learners: Sequence[Learner],
+    split: Split,
+    frames: Sequence[pd.DataFrame],
+    caches: Sequence[FitCache] = (),
+) -> Trained:
+    """Train an agent for each learner and frame. `caches` are theirs, and perhaps the fusion rank's.
+
+    A job whose rows are lined up already, in one process: the same driver, frames and ledger as under MPI.
+    """
+    check_agents(agents := len(learners))
+    job = replace(job, align="known" if job.labels_at == "all" else "rows")
+    job = job if split.weights is None else replace(job, weighting="given")
+    job.as_planned().check(len(split.train), len(split.classes))
+    caches = [*(caches or [FitCache() for _ in learners]), FitCache()]
+    rows, parts = np.arange(len(frames[0])), {}
+
+    async def party(rank: int, post: Post) -> Result | None:
+        if rank == FUSION:
+            fusion = FusionDriver(job, rank, agents, post)
+            await fusion.hear(rows)
+            return await fusion.train(split, learners, caches[agents])
+        agent, reads_labels = AgentDriver(job, rank, agents, post), job.align == "known"
+        await agent.greet(Columns(frames[rank - 1], rows if reads_labels else None))
+        await agent.take_rows(split if reads_labels else None)
+        parts[rank] = (await agent.train(learners[rank - 1], caches[rank - 1])).part
+        await hand_in(agent.link, {})
+        return None
+
+    return Trained(drive(party, agents + 1, None), [parts[rank] for rank in range(1, agents + 1)])

@@ -15,17 +15,15 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
 from colonnade.protocol.network.clock import clocked
-from colonnade.protocol.network.usage import Usage
+from colonnade.protocol.network.medium import Usage
 from colonnade.protocol.predict.exchange import ANSWER, HAS, answer, ask
-from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
+from colonnade.protocol.predict.guard import AgentGuard, FusionGuard, SensorFaults
 from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction
-from colonnade.protocol.predict.sensor_faults import SensorFaults
 from colonnade.protocol.predict.usual import ColumnRuns, Consensus
-from colonnade.protocol.privacy.keys import PUBLIC_KEY, about
+from colonnade.protocol.privacy import PUBLIC_KEY, about
 from colonnade.protocol.seeds import generator
-from colonnade.protocol.session.job import Job
+from colonnade.protocol.session.job import Job, Scale
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.training import bits, diagnostics
 from colonnade.protocol.training.diagnostics import FAR_WORSE, Comparison, compare, verdict
 from colonnade.protocol.wire import FUSION, Kind, Link

@@ -14,7 +14,7 @@ import pandas as pd
 
 from colonnade.agents.coded import Coded
 from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.agents.model import Rows
 from colonnade.metrics import measure
 from colonnade.protocol.seeds import generator

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from colonnade.protocol import privacy
 from colonnade.protocol.predict.exchange import ask
 from colonnade.protocol.predict.parts import AgentPart, Blend, FusionPart, OwnModel, as_outputs, as_scores
-from colonnade.protocol.privacy import keys
-from colonnade.protocol.privacy.noise import stray_chance
+from colonnade.protocol.privacy import stray_chance
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion
 from colonnade.protocol.training.evaluation import AgentEvaluator, FusionEvaluator
@@ -122,7 +122,7 @@ async def _affordable(me: Fusion, evaluator: FusionEvaluator) -> int:
 
 def _bills(link: Link, start: int) -> np.ndarray:
     """What this party has sent of the budget, and what it sent in the dry run that began at that event."""
-    own, exchanging = link.ranks[link.rank], {kind.name for kind in keys.KINDS}
+    own, exchanging = link.ranks[link.rank], {kind.name for kind in privacy.KEY_KINDS}
     sizes = [e.bytes * (e.sent and not kept_apart(e.kind, (own, e.peer), link.holder)) for e in link.events]
     counted = [
         (e.phase in BUDGETED, at >= start and e.kind not in exchanging) for at, e in enumerate(link.events)

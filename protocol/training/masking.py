@@ -20,10 +20,10 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model
 from colonnade.errors import InputError
 from colonnade.fusion.combiners import WeightedSum
+from colonnade.protocol import privacy
 from colonnade.protocol.predict import summed
 from colonnade.protocol.predict.summed import WANTED, Addend, Masked, Total, sending_only
-from colonnade.protocol.privacy import keys
-from colonnade.protocol.privacy.keys import Keyring, MaskState
+from colonnade.protocol.privacy import Keyring, MaskState
 from colonnade.protocol.session import sums
 from colonnade.protocol.session.job import BATCH, Job
 from colonnade.protocol.session.parties import Agent, Fusion
@@ -47,7 +47,7 @@ def check(protocol: Protocol, agents: int) -> Protocol:
             "values apart; use averaging, boost or frugal, or a plug-in that sends by `me.add_up` and says "
             "`maskable = True`"
         )
-    keys.require_enough(agents, "the study has only")
+    privacy.require_enough(agents, "the study has only")
     return form
 
 
@@ -60,7 +60,7 @@ def kept_rows(job: Job, present: np.ndarray) -> np.ndarray:
     holders = present.sum(axis=0)
     if job.keep != "all":
         return np.asarray(holders == len(present))
-    return np.asarray(holders >= (min(keys.LEAST_AGENTS, len(present)) if job.masked else 0))
+    return np.asarray(holders >= (min(privacy.LEAST_AGENTS, len(present)) if job.masked else 0))
 
 
 def encoder_for(job: Job, encoder: Encoder) -> Encoder:
@@ -109,7 +109,7 @@ class _Training(Protocol):
                 raise ProtocolError(
                     "under --masked an agent returns a `Model`, or predicts by its own exchange"
                 )
-            with keys.about(me._link, me._pool):
+            with privacy.about(me._link, me._pool):
                 return await self._chooser(me).agent(model, me.outputs(model, me._pool))
 
         return await self._then(self.form.agent(me), settle)
@@ -120,7 +120,7 @@ class _Training(Protocol):
         if self._lifetime:
             kept += math.ceil(self._lifetime * chooser.row_bits(chooser.bits) / 8)
         telling = may_lose_agents(self.job) * len(me.agents) * me.size(SHARE, 1)
-        me.require(keys.exchange_size(link, len(me.agents)) + telling + kept)
+        me.require(privacy.exchange_size(link, len(me.agents)) + telling + kept)
         await self._begin(me)
 
         async def settle(combiner: Any) -> Any:
@@ -163,7 +163,7 @@ class _Training(Protocol):
 
     async def _begin(self, me: Agent | Fusion) -> None:
         link, me._watch = me._link, None
-        keys.require_enough(len(me.agents), "there remain only")
+        privacy.require_enough(len(me.agents), "there remain only")
         link.masks = MaskState(Keyring("setup"), summed=link.masks.summed if link.masks else {})
         await link.masks.working.agree(link, me.agents)
         link.masks.working.phase = None  # any further key is part of the prediction that needs it
@@ -190,7 +190,7 @@ class _Training(Protocol):
         order = me.random("masked shares").permutation(
             np.setdiff1d(np.arange(me.n), spot_rows(self.job, me.n))
         )
-        last = len(me.agents) == keys.LEAST_AGENTS  # so no rows need be left for another
+        last = len(me.agents) == privacy.LEAST_AGENTS  # so no rows need be left for another
         rows = order[0 if last else len(order) >> (share + 1) : len(order) >> share]
         if len(rows) < LEAST_SAMPLE:
             raise InputError(

@@ -26,8 +26,8 @@ import numpy as np
 
 from colonnade.errors import ExpectedError
 from colonnade.protocol.network.clock import Clock, Halted
+from colonnade.protocol.network.medium import Absence, Usage
 from colonnade.protocol.network.notes import WORDS
-from colonnade.protocol.network.usage import Absence, Usage
 from colonnade.protocol.session.handshake import tell, told
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.planning import Reserve

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 
 from colonnade.errors import InputError
 from colonnade.plugins import load_class
-from colonnade.protocol.wire import adaptive, entropy, stepped
+from colonnade.protocol.wire import entropy, stepped
+from colonnade.protocol.wire.entropy import AdaptiveWriter, read_adaptively
 from colonnade.protocol.wire.frames import MAX_FRAME, FrameError, Payload
 
 _FLOATS = ("<f8", "<f4", "<f2")  # formats 0 to 2
@@ -182,7 +183,7 @@ class Rounded(Codec):
             return plain
         gaps = np.diff(distinct, prepend=-_FURTHEST)
         head = Varints().encode(np.r_[doublings + 128, self.width, len(values), len(distinct), gaps]).data
-        stream = adaptive.Stream(places, len(distinct), np.arange(len(values)) % self.width).written()
+        stream = AdaptiveWriter(places, len(distinct), np.arange(len(values)) % self.width).written()
         options = [plain, Payload(_RAW, head + stream, _ROUNDED)]
         if doublings == 0 and 0 <= distinct[0] <= distinct[-1] < 2**16:
             options.append(Integers(int(distinct[-1]) + 1).encode(multiples))
@@ -340,7 +341,7 @@ def _decode(format: int, data: bytes, spare: int) -> np.ndarray:
 def _decode_rounded(data: bytes) -> np.ndarray:
     (doublings, width, count, levels), at = _read_varints(data, 0, 4)
     gaps, at = _read_varints(data, at, levels)
-    places = adaptive.read(data[at:], levels, np.arange(count) % width)
+    places = read_adaptively(data[at:], levels, np.arange(count) % width)
     return np.ldexp((np.cumsum(gaps) - _FURTHEST)[places].astype(float), doublings - 128)
 
 

@@ -13,9 +13,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade.protocol.wire import adaptive, entropy
+from colonnade.plugins import stored_as
+from colonnade.protocol.wire import entropy
 from colonnade.protocol.wire.codecs import Codec
-from colonnade.storable import stored_as
+from colonnade.protocol.wire.entropy import AdaptiveWriter, read_adaptively
 
 MOST_LEVELS = 2**16
 MOST_COUNTED = 256  # levels whose frequencies are kept; a longer table would cost more than it saves
@@ -122,7 +123,7 @@ class Grouped(Codec):
 
     def encode(self, values: np.ndarray) -> bytes:
         symbols = _checked(values, self.levels)
-        stream = adaptive.Stream(symbols, self.levels, self.groups[: len(symbols)])
+        stream = AdaptiveWriter(symbols, self.levels, self.groups[: len(symbols)])
         if len(data := entropy.varint(2 * len(symbols)) + stream.written()) <= self.size(len(symbols)):
             return data
         return entropy.varint(2 * len(symbols) + 1) + entropy.write_with(np.arange(self.levels + 1), symbols)
@@ -131,7 +132,7 @@ class Grouped(Codec):
         head, at = entropy.read_varint(data, 0)
         if head % 2:
             return entropy.read_with(np.arange(self.levels + 1), data[at:], head // 2)
-        return adaptive.read(data[at:], self.levels, self.groups[: head // 2])
+        return read_adaptively(data[at:], self.levels, self.groups[: head // 2])
 
 
 def _checked(values: np.ndarray, levels: int) -> np.ndarray:

@@ -10,8 +10,7 @@ import struct
 
 import numpy as np
 
-from colonnade.protocol.wire import adaptive
-from colonnade.protocol.wire.entropy import read_varint, varint
+from colonnade.protocol.wire.entropy import AdaptiveWriter, read_adaptively, read_varint, varint
 
 _NOTCHES = 8  # to a doubling of the step
 _COARSEST = 255  # notch, at which the step is 2**16
@@ -66,7 +65,7 @@ def pack(
             + varint(-low)
             + varint(span)
         )
-        stream = adaptive.Stream(misses - low, span, group)
+        stream = AdaptiveWriter(misses - low, span, group)
         excess = len(head) + stream.about() - most
         if excess <= 0 and len(data := head + stream.written()) <= most:
             return data
@@ -84,7 +83,7 @@ def unpack(data: bytes, known: np.ndarray | None = None, groups: np.ndarray | No
     below, at = read_varint(data, at + weights.nbytes)
     span, at = read_varint(data, at)
     guess, group = _guess(weights, known, groups)
-    return centre + pull / 200 * _step_of(notch) * (adaptive.read(data[at:], span, group) - below + guess)
+    return centre + pull / 200 * _step_of(notch) * (read_adaptively(data[at:], span, group) - below + guess)
 
 
 def _half(value: float) -> float:

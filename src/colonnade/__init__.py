@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from colonnade import migrations
 from colonnade.errors import InputError
-from colonnade.storable import stored_as
+from colonnade.plugins import stored_as
 from colonnade.version import __version__ as __version__
 
 migrations.install()

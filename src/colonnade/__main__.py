@@ -1,5 +1,6 @@
 """The command's entry: one message and an exit status for every failure that a user can mend."""
 
+import gc
 import os
 import shlex
 import sys
@@ -10,6 +11,8 @@ from colonnade.errors import ExpectedError, out_of_memory
 
 
 def main() -> None:
+    # Looking for cycles among the objects that imports make is a tenth of a rank's start, and so is the end.
+    gc.set_threshold(20_000)
     from colonnade.cli import dispatch
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -28,6 +31,7 @@ def main() -> None:
             raise
         print(f"rank {launch.launched_rank()} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
         os._exit(1)  # an orderly exit would wait for the other ranks, which wait for this one
+    gc.freeze()
     sys.exit(status)
 
 

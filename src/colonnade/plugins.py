@@ -1,4 +1,4 @@
-"""Finding what users name: their classes, and the nearest match for a misspelt word."""
+"""Finding classes by name: users' own, ours in a stored model, and the nearest match for a misspelt word."""
 
 import ast
 import difflib
@@ -6,10 +6,15 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from colonnade.errors import InputError
+
+Class = TypeVar("Class", bound=type)
+CLASSES: dict[str, type] = {}
 
 
 def load_class(reference: str) -> type:
@@ -36,7 +41,10 @@ def class_name(kind: type) -> str:
 def source_files(kind: type) -> list[Path]:
     """The class's own file, and then those of the user's modules beside it that it imports, at any depth."""
     own = Path(inspect.getfile(kind))
-    if own.suffix != ".py" or {"site-packages", "dist-packages"} & set(own.parts):
+    installed = {"site-packages", "dist-packages"} & set(own.parts) or kind.__module__.startswith(
+        "colonnade."
+    )
+    if own.suffix != ".py" or installed:
         return [own]
     files, root = [own], own.parents[kind.__module__.count(".") + (own.stem == "__init__")]
     for file in files:
@@ -45,14 +53,18 @@ def source_files(kind: type) -> list[Path]:
 
 
 def _imported(file: Path, root: Path) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, module = (node.level, node.module) if isinstance(node, ast.ImportFrom) else (0, None)
-            for name in node.names:
-                path = file.parents[level - 1] if level else root
-                for part in ".".join(filter(None, [module, name.name])).split("."):
-                    path /= part
-                    yield from filter(Path.is_file, [path.with_name(f"{part}.py"), path / "__init__.py"])
+    for node in _imports(file.read_bytes()):
+        level, module = (node.level, node.module) if isinstance(node, ast.ImportFrom) else (0, None)
+        for name in node.names:
+            path = file.parents[level - 1] if level else root
+            for part in ".".join(filter(None, [module, name.name])).split("."):
+                path /= part
+                yield from filter(Path.is_file, [path.with_name(f"{part}.py"), path / "__init__.py"])
+
+
+@cache  # every run of a sweep asks, several times
+def _imports(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def search_folder(folder: str) -> None:
@@ -64,3 +76,18 @@ def search_folder(folder: str) -> None:
 def suggestion(word: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.5)
     return f" (did you mean {near[0]!r}?)" if near else ""
+
+
+def stored_as(name: str) -> Callable[[Class], Class]:
+    """The names under which our own classes are stored in a model's file.
+
+    A name and its dataclass's fields are the stored format. The class may move or be renamed, but the name
+    must stay, and a new field needs a default.
+    """
+
+    def register(kind: Class) -> Class:
+        if kind.__module__.startswith("colonnade."):  # any other is stored by its path, and needs trust
+            CLASSES[name] = kind
+        return kind
+
+    return register

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from colonnade.agents.columns import Encoder
-from colonnade.migrations.models import upgraded_agent
+from colonnade.migrations.runs import upgraded_part
 from colonnade.protocol.predict.parts import AgentPart
 
 NEW = pd.DataFrame({"size": [np.nan, 1, np.nan], "colour": [None, None, "red"], "unused": np.nan})
@@ -27,7 +27,7 @@ def test_an_empty_row_is_absent_unless_training_had_one(sizes, colours, answers,
     assert encoder.rows(NEW).present.tolist() == [answers, True, True]
     assert encoder.rows(NEW, np.array([True, False, True])).present.tolist() == [answers, False, True]
     assert encoder.row([None] * 3).present.tolist() == [answers]
-    older = upgraded_agent(AgentPart(replace(encoder, saw_empty_rows=None), None))
+    older = upgraded_part(AgentPart(replace(encoder, saw_empty_rows=None), None))
     assert older.encoder.rows(NEW).present.tolist() == [older_answers, True, True]
 
 

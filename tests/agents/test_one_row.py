@@ -7,7 +7,7 @@ from samples import houses
 from colonnade.agents.caches import FitCache
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners.learner import Learner, why_no_lightgbm
+from colonnade.agents.learners import Learner, why_no_lightgbm
 from colonnade.agents.model import Model, Rows
 from colonnade.agents.one_row import join_fits
 

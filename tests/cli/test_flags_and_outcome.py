@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from samples import STUDY, houses, write_parties
 
-from colonnade.agents.learners import learner
+from colonnade.agents import learners
 from colonnade.protocol.session import registry
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
@@ -36,7 +36,7 @@ def test_the_same_value_may_be_repeated(inline):
 
 
 def test_the_help_names_every_protocol_and_learner(inline):
-    assert {*registry.NAMES, *learner.NAMES} <= set(
+    assert {*registry.NAMES, *learners.NAMES} <= set(
         re.findall(r"[\w-]+", re.sub(r"-\s+", "-", inline("run", "--help")))
     )
 

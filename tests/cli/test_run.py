@@ -120,7 +120,7 @@ def test_every_named_learner_is_stored_and_opened_without_trust(inline, learner)
 
 def test_test_labels_and_monitoring_shape_no_model(inline):
     from colonnade.experiments.data.dataset import Dataset
-    from colonnade.experiments.study.schema import open_study
+    from colonnade.experiments.study.resolve import open_study
 
     flags = (*HOUSES, "--alpha", 2, "--rounds", 2, "--combiner", "crowd", "--json")
     first = inline("run", *flags, "--out", "first")

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import colonnade
 from colonnade import ColonnadeClassifier, ColonnadeRegressor, CrowdClassifier, CrowdRegressor, InputError
-from colonnade.protocol.icoa.protocol import Icoa
+from colonnade.protocol.icoa import Icoa
 
 REGRESSORS = [
     ColonnadeRegressor(2, "linear", rounds=3),

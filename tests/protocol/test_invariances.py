@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 from colonnade import check_protocol
-from colonnade.agents.fences import Fences
-from colonnade.agents.learners import lightgbm_settings
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.columns import Fences
+from colonnade.agents.learners import Learner, lightgbm
 from colonnade.agents.learners.lightgbm_library import Booster
 from colonnade.experiments.conformance.invariances import INVARIANCES
-from colonnade.experiments.conformance.trial import Trial
+from colonnade.experiments.conformance.rules import Trial
 from colonnade.experiments.data.labels import Labels
 from colonnade.protocol.predict import exchange
-from colonnade.protocol.rivals.averaging import Averaging
+from colonnade.protocol.rivals.baselines import Averaging
 from colonnade.protocol.session.registry import NAMES, make_protocol
 
 BRIEF = {"splitnet": {"rounds": 6, "local_steps": 5}, "trees": {"rounds": 8, "depth": 3}}
@@ -49,14 +48,14 @@ def test_a_plug_in_is_offered_them():
 
 
 def stopping_at_a_splitless_tree(patch):
-    grow, chosen = Booster._grow_one, lightgbm_settings.chosen
+    grow, chosen = Booster._grow_one, lightgbm._chosen
 
     def for_good(booster):
         booster.spent = getattr(booster, "spent", False) or not grow(booster)
         return not booster.spent
 
     patch.setattr(Booster, "_grow_one", for_good)
-    patch.setattr(lightgbm_settings, "chosen", lambda n, shares, *a, **k: chosen(n, shares + 1, *a, **k))
+    patch.setattr(lightgbm, "_chosen", lambda n, shares, *a, **k: chosen(n, shares + 1, *a, **k))
 
 
 def waiting_for_absent_agents(patch):
@@ -76,7 +75,7 @@ def keeping_weightless_rows(patch):
 
 
 def leaving_wild_cells(patch):
-    patch.setattr(Fences, "tamed", lambda self, values: values)
+    patch.setattr(Fences, "clipped", lambda self, values: values)
 
 
 @pytest.mark.parametrize(

@@ -103,5 +103,5 @@ def test_the_handling_of_outliers_costs_next_to_nothing(name, table, monkeypatch
 
     handled = error()
     for setting in ("GAP", "REACH"):  # no setting turns it off
-        monkeypatch.setattr(f"colonnade.agents.fences.{setting}", math.inf)
+        monkeypatch.setattr(f"colonnade.agents.columns.{setting}", math.inf)
     assert handled <= MOST_HARM * error() + 1e-6

@@ -15,8 +15,7 @@ from colonnade import ColonnadeClassifier, ColonnadeRegressor, InputError
 from colonnade.cli import app
 from colonnade.experiments.run.training import Training, load
 from colonnade.experiments.study.job import job_of, settings_identity
-from colonnade.experiments.study.resolve import resolve
-from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.study.resolve import load_study, resolve
 from colonnade.experiments.sweep.plan import make_plan
 from colonnade.protocol.session.job import Job
 from colonnade.settings.declared import SETTINGS

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from colonnade.cli import benchmark, contributions, doctor, predict, report, reproduce, run, split, sweep
-from colonnade.cli.command import Command
+from colonnade.cli import doctor, predict, run, sweep
+from colonnade.cli.options import StrictCommand
 from colonnade.errors import InputError
 from colonnade.version import __version__
 
@@ -14,15 +14,15 @@ for command in (
     run.run,
     predict.predict,
     predict.evaluate,
-    contributions.contributions,
-    split.split,
+    run.contributions,
+    run.split,
     sweep.sweep,
-    report.report,
-    benchmark.benchmark,
-    reproduce.reproduce,
+    sweep.report,
+    sweep.benchmark,
+    sweep.reproduce,
     doctor.doctor,
 ):
-    app.command(cls=Command)(command)
+    app.command(cls=StrictCommand)(command)
 
 
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})

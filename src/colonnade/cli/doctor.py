@@ -39,7 +39,7 @@ def doctor(ranks_only: Annotated[bool, Option("--exchange", hidden=True)] = Fals
         outcome = "failed: there is no " + (
             "mpiexec" if mpi.library() else "MPI library, so runs use one process"
         )
-    from colonnade.agents.learners.learner import Learner, default_note
+    from colonnade.agents.learners import Learner, default_note
 
     own, first = launch.launcher(), shutil.which("mpiexec") or shutil.which("mpirun")
     origin = "from pip" if launch.from_wheel() else "the site's"

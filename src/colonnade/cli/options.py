@@ -1,15 +1,23 @@
-"""Flags, made from the declared settings."""
+"""Flags, made from the declared settings. None overrules itself, and the help lists them in groups."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import wraps
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
+from colonnade.errors import InputError
 from colonnade.settings import READING, SETTINGS, Setting, names
 
 Command = Callable[..., Any]
+Agent = Annotated[
+    list[str] | None,
+    Option(metavar="COL,COL", help="One agent's columns. Repeatable.", rich_help_panel="Agents"),
+]
 
 
 def option(name: str, usual: str | None = None, grouped: bool = False) -> Any:
@@ -47,25 +55,33 @@ def takes(
     settings: Iterable[str], into: str, grouped: bool = False, usual: Mapping[str, str] = {}
 ) -> Callable[[Command], Command]:
     """Add these settings' flags to a command, which gets those that were given as its argument `into`."""
-    added = [parameter(name, grouped, usual.get(name)) for name in settings]
+    flags = [parameter(name, grouped, usual.get(name)) for name in settings]
+    return shares(_signed(lambda **given: parsed(given), flags), into)
+
+
+def shares(make: Command, into: str) -> Callable[[Command], Command]:
+    """Add the parameters of `make` to a command, which gets what that returns as its argument `into`."""
+    added = _parameters(make)
 
     def add(command: Command) -> Command:
         @wraps(command)
         def with_flags(**arguments: Any) -> Any:
-            given = parsed({flag.name: arguments.pop(flag.name) for flag in added})
-            return command(**{into: given}, **arguments)
+            made = make(**{flag.name: arguments.pop(flag.name) for flag in added})
+            return command(**{into: made}, **arguments)
 
-        return signed(with_flags, [*own_parameters(command, into), *added])
+        own = _parameters(command)
+        return _signed(
+            with_flags, [each for flag in own for each in (added if flag.name == into else [flag])]
+        )
 
     return add
 
 
-def own_parameters(command: Command, but: str) -> list[inspect.Parameter]:
-    parameters = inspect.signature(command).parameters.values()
-    return [own.replace(kind=own.KEYWORD_ONLY) for own in parameters if own.name != but]
+def _parameters(command: Command) -> list[inspect.Parameter]:
+    return [own.replace(kind=own.KEYWORD_ONLY) for own in inspect.signature(command).parameters.values()]
 
 
-def signed(command: Command, parameters: list[inspect.Parameter]) -> Command:
+def _signed(command: Command, parameters: list[inspect.Parameter]) -> Command:
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {own.name: own.annotation for own in parameters}
     return command
@@ -81,10 +97,38 @@ def _repeats(setting: Setting) -> bool:
 
 reads_tables = takes(READING, "read", grouped=True)
 
-Agent = Annotated[
-    list[str] | None,
-    Option(metavar="COL,COL", help="One agent's columns. Repeatable.", rich_help_panel="Agents"),
-]
-Transport = Annotated[Literal["mpi", "local"] | None, option("transport")]
-Deadline = Annotated[float | None, option("deadline")]
 Link = Annotated[str | None, option("link", "the study's, or wan")]
+
+
+class StrictCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser would let the last of two values win, so it is first asked to list them all."""
+        listing = copy(self)
+        listing.params = [copy(flag) for flag in self.params if flag.param_type_name == "option"]
+        for flag in listing.params:
+            flag.multiple = True
+        given = listing.make_parser(ctx).parse_args(list(args))[0]
+        for flag in self.params:
+            if not flag.multiple and len(values := given.get(str(flag.name), ())) > 1:
+                names = "/".join((*flag.opts, *flag.secondary_opts))
+                the_one(names, [flag.process_value(ctx, value) for value in values])
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups = defaultdict(list)
+        for flag in self.get_params(ctx):
+            usual = "Arguments" if flag.param_type_name == "argument" else "Options"
+            if record := flag.get_help_record(ctx):
+                groups[getattr(flag, "rich_help_panel", None) or usual].append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def the_one(flag: str, values: Sequence[Any]) -> Any:
+    """The value of a flag that takes one, however often it was given."""
+    first, *others = values
+    for other in others:
+        if other != first and str(other) != str(first):
+            raise InputError(f"{flag} takes one value, but was given both {first} and {other}; drop one")
+    return first

@@ -1,19 +1,68 @@
-"""`colonnade run`."""
+"""The commands that take a study and its flags: `run`, `contributions` and `split`."""
 
 import json
+import shlex
 import sys
+from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
-from colonnade.cli.study_flags import takes_a_study
+from colonnade.cli import options
+from colonnade.cli.options import the_one
+from colonnade.cli.terminal import show_notes
 from colonnade.errors import InputError
-from colonnade.settings import Study
+from colonnade.settings import SETTINGS, Study, claims, literal, qualified
+
+_DATA = Annotated[str, Argument(metavar="DATA", help="A table, a study file, or a name such as friedman1.")]
+_SET = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="Any other setting of the protocol.", rich_help_panel="Protocol"
+    ),
+]
 
 
-@takes_a_study
+@options.takes([name for name, setting in SETTINGS.items() if setting.about.flag], "flags", grouped=True)
+def _study(data: _DATA, flags: dict[str, Any], agent: options.Agent = None, settings: _SET = None) -> Study:
+    """What DATA and the flags describe."""
+    from colonnade.experiments.study.resolve import located, open_study
+
+    study = open_study(data)
+    settings, tests = settings or [], flags.pop("test", ())
+    if "drop" in flags:
+        flags["drop"] = [*study.data.drop, *flags["drop"]]
+    if agent:
+        flags["agent"] = options.column_lists(agent)
+    given = defaultdict(list, {qualified(k): [located(k, value, Path.cwd())] for k, value in flags.items()})
+    stated = dict(map(_setting, settings))
+    protocol = (
+        flags.get("protocol") or stated.get("name") or stated.get("protocol", study.protocol.get("name"))
+    )
+    for key, value in map(_setting, settings):
+        if claims(protocol, key, study.run.plugins):
+            given[key].append(value)
+        else:
+            given[qualified("protocol" if key == "name" else key)].append(located(key, value, Path.cwd()))
+    chosen = {
+        key: the_one(f"--{key.rpartition('.')[2].replace('_', '-')}", values) for key, values in given.items()
+    }
+    files = defaultdict(list)
+    for file in tests:
+        files[file.partition("=")[0].lower() if "=" in file and not Path(file).exists() else ""].append(file)
+    return study.override(chosen).tested_on([the_one("--test", same) for same in files.values()])
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+    return key.strip().replace("-", "_"), literal(value)
+
+
+@options.shares(_study, "study")
 def run(
     context: Context,
     study: Study,
@@ -41,8 +90,7 @@ def run(
     if on_ranks and not world:
         return launch.relaunch(ranks, context.obj)
 
-    from colonnade.cli import display, outcome
-    from colonnade.cli.terminal import show_notes
+    from colonnade.cli import display
     from colonnade.experiments.run.training import train
 
     launch.share_threads(ranks)
@@ -57,5 +105,54 @@ def run(
         show_notes(() if check else late)
         print(json.dumps(result, indent=2))
     else:
-        display.show_survey(result) if check else outcome.show_summary(result, late, out)
+        display.show_survey(result) if check else display.show_summary(result, late, out)
     return 0
+
+
+@options.shares(_study, "study")
+def contributions(
+    study: Study,
+    orders: Annotated[
+        int, Option(metavar="N", help="Orders of joining to sample, where all subsets would be more work.")
+    ] = 12,
+    as_json: Annotated[bool, Option("--json", help="Print the values alone, as JSON.")] = False,
+) -> int:
+    """Say what each agent is worth, by training again on subsets of the agents."""
+    from colonnade.cli import display
+    from colonnade.experiments.contributions import contributions
+    from colonnade.experiments.run import launch
+
+    if study.run.transport != "local" and (launch.launched_size() or 1) > 1:
+        raise InputError("contributions trains every subset in one process; start it without a launcher")
+    display.note_ignored_sweep(study)
+    if study.run.transport == "mpi":
+        show_notes(["contributions trains in one process, which gives the same models and bytes as MPI"])
+    with display.Watcher() as watcher, redirect_stdout(sys.stderr):
+        found = contributions(study, orders, watcher)
+    show_notes(note for note in found["notes"] if note not in watcher.told)
+    print(json.dumps(found, indent=2)) if as_json else display.show_contributions(found)
+    return 0
+
+
+@options.reads_tables
+@options.takes(("target", "id", "many", "drop", "agents", "partition", "seed", "rows"), into="flags")
+def split(
+    data: Annotated[str, Argument(metavar="DATA", help="A table, or a name such as friedman1.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the files and study.toml.")],
+    agent: options.Agent = None,
+    random: Annotated[bool, Option("--random", help="Deal the columns at random, even for --agent.")] = False,
+    *,
+    flags: dict[str, Any],
+    read: dict[str, Any],
+) -> None:
+    """Cut one table into a file for each party, with a study file."""
+    from colonnade.experiments.study.party_files import split_table
+    from colonnade.experiments.study.resolve import open_study
+
+    study = open_study(data)
+    if flags.get("drop"):
+        flags["drop"] = [*study.data.drop, *flags["drop"]]
+    given = flags | read | {"agent": options.column_lists(agent)}
+    study = study.override({qualified(key): value for key, value in given.items()})
+    show_notes(split_table(study, out, random))
+    print(f"Wrote {out}. Next: colonnade run {shlex.quote(str(out / 'study.toml'))}")

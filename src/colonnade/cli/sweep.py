@@ -1,11 +1,15 @@
-"""`colonnade sweep`."""
+"""The commands of many runs: `sweep`, `report`, `benchmark` and `reproduce`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
+from colonnade.cli import options
+from colonnade.cli.terminal import show_notes
 from colonnade.errors import InputError
+
+Jobs = Annotated[int | None, Option(metavar="N", min=1, help="Runs at once. [default: the cores]")]
 
 
 def sweep(
@@ -14,7 +18,7 @@ def sweep(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The sweep folder. Only missing runs are done.")
     ] = None,
-    jobs: Annotated[int | None, Option(metavar="N", min=1, help="Runs at once. [default: the cores]")] = None,
+    jobs: Jobs = None,
     transport: Annotated[
         Literal["mpi", "local"] | None,
         Option(help="Ranks, or one process a run. [default: mpi under a launcher or Slurm, else local]"),
@@ -38,7 +42,7 @@ def sweep(
     from colonnade.cli import sweep_display as display
     from colonnade.experiments import sweep as sweeps
     from colonnade.experiments.run import launch
-    from colonnade.experiments.study.schema import load_study
+    from colonnade.experiments.study.resolve import load_study
     from colonnade.experiments.sweep.groups import on_first
     from colonnade.experiments.sweep.plan import make_plan
 
@@ -79,3 +83,127 @@ def sweep(
     if done:
         display.show_tally(done)
     return 1 if done and (done.failed or done.missing) else 0
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder or a sweep folder, finished or not.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write. [default: report, inside the folder]")
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="What to show: any metric of a run, gap (the share of it closed), exposure or "
+            "label_exposure. Repeat it for tables of both tasks. [default: the study's]",
+        ),
+    ] = None,
+    versus: Annotated[
+        str | None,
+        Option(
+            metavar="METHOD", help="The method from which paired differences are taken. [default: the first]"
+        ),
+    ] = None,
+    bands: Annotated[bool, Option(help="Draw the 95% intervals.")] = True,
+    front: Annotated[bool, Option(help="Draw the Pareto front.")] = True,
+    labels: Annotated[bool, Option(help="Name the points.")] = True,
+    link: options.Link = None,
+    target_error: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="The score for which to count bytes. [default: 90% of the way from the best single agent "
+            "to the best score]",
+        ),
+    ] = None,
+    along: Annotated[
+        str | None,
+        Option(
+            metavar="KEY", help="The swept setting whose values form a line. [default: budget, or the like]"
+        ),
+    ] = None,
+) -> None:
+    """Write a page, figures and tables for a run or a sweep."""
+    from colonnade.experiments.report import write_report
+    from colonnade.experiments.report.tradeoff import Extras
+
+    page, warnings = write_report(
+        folder,
+        out,
+        link,
+        target_error,
+        metrics=metric or (),
+        versus=versus,
+        extras=Extras(bands, front, labels),
+        along=along,
+    )
+    show_notes(warnings)
+    print(f"Wrote {page}")
+
+
+def benchmark(
+    data: Annotated[Path, Option(metavar="DIR", help="The folder that holds the benchmark's tables.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write. Only missing runs are done.")],
+    protocol: Annotated[
+        list[str] | None,
+        Option(
+            metavar="module:Class",
+            help="Run only this, and draw it among the shipped results. Repeatable. [default: measure all]",
+        ),
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="A trial on two small tables and one seed.")] = False,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Beside --protocol, measure the other methods too.")
+    ] = False,
+    jobs: Jobs = None,
+    seeds: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Splits of each table. [default: 3; with --protocol, as shipped]"),
+    ] = None,
+) -> int:
+    """Compare protocols by the accuracy that they get for their bytes, on the standard tables."""
+    from colonnade.cli import sweep_display as display
+    from colonnade.experiments.benchmark import run_benchmark
+
+    workers = _workers("the benchmark", jobs)
+    with display.SweepWatcher(noting=False) as watcher:
+        page, crashed = run_benchmark(
+            data, out, protocol or (), quick=quick, afresh=afresh, jobs=workers, observer=watcher, seeds=seeds
+        )
+    display.show_benchmark(page, out)
+    return int(crashed)
+
+
+def reproduce(
+    paper: Annotated[Literal["icoa", "crowd"], Argument(metavar="icoa|crowd", help="Which paper.")],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Results go to a subfolder: icoa, crowd, icoa-quick or crowd-quick.")
+    ],
+    quick: Annotated[
+        bool, Option("--quick", help="A trial of under a minute, too small to judge by.")
+    ] = False,
+    data: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="For crowd: a folder with breast_cancer_wisconsin.csv and spambase.csv. [default: OpenML]",
+        ),
+    ] = None,
+    jobs: Jobs = None,
+) -> None:
+    """Repeat a paper's experiments, and show our results beside its own."""
+    from colonnade.cli import sweep_display as display
+    from colonnade.experiments import papers
+
+    workers = _workers("reproduce", jobs)
+    with display.SweepWatcher(noting=False) as watcher:
+        page, path = papers.reproduce(paper, out, quick, data, workers, watcher)
+    display.show_reproduction(page, path)
+
+
+def _workers(command: str, jobs: int | None) -> int:
+    from colonnade.experiments.run import launch
+
+    if launch.launched_size():
+        raise InputError(f"{command} starts its own workers, so start it plainly and not under a launcher")
+    return jobs or launch.cores()

@@ -3,28 +3,37 @@
 import math
 import shlex
 import sys
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from colonnade.cli.terminal import Barred, printable, progress_bar
+from colonnade.cli.terminal import Barred, aligned, printable, progress_bar, show_notes
 from colonnade.experiments.sweep.folder import RESULTS, Failure, Outcome, SweepFolder
 from colonnade.experiments.sweep.plan import PlannedRun
-from colonnade.experiments.sweep.results import cost_of
 from colonnade.experiments.sweep.tally import SweepObserver, Tally
 
 if TYPE_CHECKING:
+    from colonnade.experiments.report.page import Page, ResultTable
     from colonnade.experiments.sweep.slurm import Script
 
 _LISTED = 10  # failures named at the end; results.csv has them all
+_LONGEST = 30  # rows; a longer table of a reproduction is only saved
 
 
 class SweepWatcher(Barred, SweepObserver):
+    def __init__(self, noting: bool = True) -> None:
+        """Without `noting`, the study is not the user's, and so neither are the notes on it."""
+        self._noting = noting
+
     def begun(self, tally: Tally) -> None:
+        self.__exit__()  # the bar of any sweep before
         self._total, self._ended, self._failed = len(tally.missing), 0, 0
         self._began = self._drawn = time.monotonic()
-        _say_notes(tally.notes)
+        show_notes(tally.notes if self._noting else ())
         _say(f"{len(tally.runs):,} run(s): {tally.reused:,} already done, {self._total:,} to do")
         self._bar = progress_bar() if self._total else None
         if self._bar:
@@ -39,7 +48,7 @@ class SweepWatcher(Barred, SweepObserver):
             self._failed += 1
             verdict = f"failed: {outcome.error}"
         else:
-            error, spent = outcome["test_error"], cost_of(outcome)
+            error, spent = outcome["test_error"], outcome["cost"]
             verdict = f"{outcome['status']}, {spent:,} bytes"
             if metric := run.study.run.metric:
                 error = outcome["metrics"].get(metric) if outcome["metrics"] else None
@@ -60,7 +69,7 @@ class SweepWatcher(Barred, SweepObserver):
 def show_plan(notes: list[str], runs: Sequence[PlannedRun], folder: SweepFolder | None) -> None:
     states = [_state(run, folder) for run in runs]
     width = max(len(run.id) for run in runs)
-    _say_notes(notes)
+    show_notes(notes)
     for run, state in zip(runs, states, strict=True):
         print(printable(f"{run.id:<{width}}  {state:<10}  {run.title}".rstrip()))
     sys.stdout.flush()
@@ -83,14 +92,14 @@ def show_tally(tally: Tally) -> None:
 
 
 def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
-    _say_notes(tally.notes)
+    show_notes(tally.notes)
     if script is None:
         print(f"All {len(tally.runs):,} run(s) are done, so there is nothing to submit.")
         return
     unset = [word for name in script.overriding for word in ("-u", name)]
     command = shlex.join([*(["env", *unset] if unset else []), "sbatch", str(script.path)])
     if unset:
-        _say_notes([f"the script's own options apply, and not {', '.join(script.overriding)}"])
+        show_notes([f"the script's own options apply, and not {', '.join(script.overriding)}"])
     lines = [
         f"{len(tally.missing):,} of {len(tally.runs):,} run(s) to do, in {script.tasks:,} array task(s)",
         f"Script: {script.path}",
@@ -99,9 +108,29 @@ def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
     print(printable("\n".join(lines)))
 
 
-def _say_notes(notes: list[str]) -> None:
-    for note in notes:
-        _say(f"note: {note}")
+def show_benchmark(page: "Page", out: Path) -> None:
+    for table in (table for section in page.sections for table in section.tables):
+        if table.name.startswith("limits"):
+            print(printable("\n".join([table.caption, _aligned(table), *table.notes[1:2], ""])))
+    show_notes(page.warnings)
+    print(f"Wrote {out / 'report.html'}")
+
+
+def show_reproduction(page: "Page", path: Path) -> None:
+    prose = partial(textwrap.fill, width=100)
+    blocks = [page.name, "\n".join(prose(f"{term}: {fact}") for term, fact in page.facts.items())]
+    for section in page.sections:
+        if tables := [table for table in section.tables if len(table.rows) <= _LONGEST]:
+            blocks += [f"{section.title}\n{'-' * len(section.title)}", *map(prose, section.words)]
+            blocks += [block for table in tables for block in (prose(table.caption), _aligned(table))]
+    places = f"Page: {path}\nFigures: {path.parent / 'figures'}\nTables: {path.parent / 'tables'}"
+    print(printable("\n\n".join([*blocks, *page.warnings, places])))
+
+
+def _aligned(table: "ResultTable") -> str:
+    columns, rows = table.shown()
+    titles = [f"{column.group} {column.title}".strip() for column in columns]
+    return "\n".join(aligned([titles, *rows], "".join(">" if column.show else "<" for column in columns)))
 
 
 def _state(run: PlannedRun, folder: SweepFolder | None) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
-from colonnade.experiments.run.launch import TERMINAL
+from colonnade.experiments.launchers import TERMINAL
 
 if TYPE_CHECKING:
     from rich.progress import Progress

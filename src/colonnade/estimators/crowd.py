@@ -12,14 +12,13 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from colonnade.agents.columns import Encoder
 from colonnade.agents.folds import Splits, cross_fit, splits_of
-from colonnade.agents.learners.learner import seeded
+from colonnade.agents.learners import seeded
 from colonnade.errors import InputError
 from colonnade.estimators import machines
 from colonnade.estimators.base import TableEstimator, favouring, read_classes, read_seed, read_values
 from colonnade.estimators.machines import Values, Votes
-from colonnade.fusion.crowd import widening
-from colonnade.fusion.crowd.cells import Answer, Cells
-from colonnade.fusion.crowd.neighbours import consensus
+from colonnade.fusion.cells import Answer, Cells, ask_widened, check_support
+from colonnade.fusion.neighbours import consensus
 from colonnade.scores import indicators
 
 
@@ -177,7 +176,7 @@ class CrowdClassifier(ClassifierMixin, _Crowd):
         self.min_support = min_support
 
     def fit(self, X: Any, y: Any) -> Self:
-        widening.check_support(self.min_support)
+        check_support(self.min_support)
         frame = self._learn_table(X)
         classes, codes = read_classes(y, frame)
         self._cells = Cells.fill(self._teach(X, frame, codes, Votes.among(classes)), codes, len(classes))
@@ -200,7 +199,7 @@ class CrowdClassifier(ClassifierMixin, _Crowd):
 
     def _ask(self, X: Any) -> Answer:
         votes = self._outputs(X)
-        return widening.ask(self._cells, votes, self.min_support)
+        return ask_widened(self._cells, votes, self.min_support)
 
 
 class CrowdRegressor(RegressorMixin, _Crowd):

@@ -19,21 +19,19 @@ from sklearn.utils.validation import check_is_fitted
 from colonnade.errors import InputError
 from colonnade.estimators.base import TableEstimator, as_vector, check_finite, favouring
 from colonnade.estimators.frames import (
+    PARAMETERS,
     are_parties,
     by_id,
+    checked,
+    in_python,
     keyed_parties,
     labelled_ids,
+    learners_of,
+    naming_parameters,
     of_one_table,
     of_parties,
     one_table,
     places_among,
-)
-from colonnade.estimators.parameters import (
-    PARAMETERS,
-    checked,
-    in_python,
-    learners_of,
-    naming_parameters,
     protocol_of,
     study_of,
 )
@@ -41,15 +39,15 @@ from colonnade.experiments.predict.batch import Answers
 from colonnade.experiments.predict.python import answer_frames, as_given, request_for
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.training import Training, load
-from colonnade.experiments.store.memory import RunInMemory
+from colonnade.experiments.store.staging import RunInMemory
 from colonnade.experiments.tables import key_columns
 from colonnade.metrics import HIGHER_IS_BETTER, measure
 from colonnade.migrations.pickles import upgraded_estimator
 from colonnade.plugins import class_name
 from colonnade.protocol.network.faults import OF_SENSORS
 from colonnade.protocol.session import registry
+from colonnade.protocol.session.job import Scale
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.session.scale import Scale
 from colonnade.protocol.wire import FUSION, Event, Ledger, drive
 from colonnade.settings import Study, key_name
 

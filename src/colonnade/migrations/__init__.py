@@ -14,26 +14,26 @@ from types import ModuleType
 _FORMER = """
 agents.basis agents.boosted agents.columns agents.fences agents.forest agents.learners agents.learners.basis
 agents.learners.boosted agents.learners.forest agents.learners.learner agents.learners.lightgbm_trees
-agents.model fusion.cells fusion.combiners fusion.crowd.cells fusion.crowd.neighbours fusion.crowd.smoothed
-fusion.graded_crowd fusion.neighbours protocol.averaging protocol.base protocol.boost protocol.crowd
-protocol.crowd.graded protocol.crowd.paper protocol.frugal protocol.frugal.cells protocol.frugal.masked
-protocol.frugal.parts protocol.frugal.prediction protocol.frugal.protocol protocol.frugal.released
-protocol.frugal.surface protocol.icoa protocol.icoa.protocol protocol.labels protocol.network.usage
-protocol.pooled protocol.refit protocol.rivals.averaging protocol.rivals.boost protocol.rivals.hybrid
-protocol.rivals.pooled protocol.rivals.pooled_parts protocol.rivals.refit protocol.rivals.solo
-protocol.rivals.splitnet protocol.rivals.splitnet_network protocol.rivals.stacking protocol.rivals.trees
-protocol.session protocol.session.answers protocol.session.answers.codes protocol.session.answers.consensus
-protocol.session.answers.habits protocol.session.answers.summed protocol.session.driver
-protocol.session.judging protocol.session.prediction protocol.session.privacy protocol.session.privacy.blend
-protocol.session.privacy.masking protocol.session.protocol protocol.session.result protocol.session.scale
-protocol.session.simulation protocol.session.sums protocol.simulation protocol.solo protocol.stacking
-protocol.wire.ledger
+agents.model fusion.cells fusion.combiners fusion.crowd fusion.crowd.cells fusion.crowd.neighbours
+fusion.crowd.smoothed fusion.graded_crowd fusion.neighbours protocol.averaging protocol.base protocol.boost
+protocol.crowd protocol.crowd.graded protocol.crowd.paper protocol.frugal protocol.frugal.cells
+protocol.frugal.masked protocol.frugal.parts protocol.frugal.prediction protocol.frugal.protocol
+protocol.frugal.released protocol.frugal.surface protocol.icoa protocol.icoa.protocol protocol.labels
+protocol.network.usage protocol.pooled protocol.refit protocol.rivals.averaging protocol.rivals.boost
+protocol.rivals.hybrid protocol.rivals.pooled protocol.rivals.pooled_parts protocol.rivals.refit
+protocol.rivals.solo protocol.rivals.splitnet protocol.rivals.splitnet_network protocol.rivals.stacking
+protocol.rivals.trees protocol.session protocol.session.answers protocol.session.answers.codes
+protocol.session.answers.consensus protocol.session.answers.habits protocol.session.answers.summed
+protocol.session.driver protocol.session.judging protocol.session.prediction protocol.session.privacy
+protocol.session.privacy.blend protocol.session.privacy.masking protocol.session.protocol
+protocol.session.result protocol.session.scale protocol.session.simulation protocol.session.sums
+protocol.simulation protocol.solo protocol.stacking protocol.wire.ledger
 """
 
 
 def former_class(name: str) -> type:
     """The `__getattr__` of a module that is gone, or that has lost a class."""
-    found = import_module(f"{__name__}.models").class_named(name) if name[:1].isupper() else None
+    found = import_module(f"{__name__}.runs").class_named(name) if name[:1].isupper() else None
     if found is None:
         raise AttributeError(name)
     return found

@@ -9,14 +9,14 @@ from msgspec import structs
 
 from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
+from colonnade.experiments.data.matching import Recipe
 from colonnade.experiments.data.new_rows import Schema
-from colonnade.experiments.data.summaries import Recipe
 from colonnade.experiments.run.summary import Finished
 from colonnade.experiments.run.training import described
-from colonnade.experiments.store.memory import RunInMemory
+from colonnade.experiments.store.staging import RunInMemory
 from colonnade.experiments.study.job import as_run, job_of, settings_identity
 from colonnade.experiments.tables import fold
-from colonnade.migrations.models import implied_exchange, upgraded_agent
+from colonnade.migrations.runs import implied_exchange, upgraded_part
 from colonnade.protocol.predict.parts import AgentPart, FusionPart
 from colonnade.protocol.session.job import Split, task_of
 from colonnade.protocol.training.attempt import Result
@@ -38,7 +38,7 @@ def _run(state: dict[str, Any], description: dict[str, Any]) -> RunInMemory:
     fusion = old.get("kept") or FusionPart(old["combiner"], old["scale"], old.get("exchange"))
     fusion = replace(fusion, exchange=fusion.exchange or implied_exchange(fusion))
     study = _study(state, description, kinds)
-    model: list[tuple[Any, Schema]] = [(fusion, {})]
+    model: list[tuple[Any, Schema]] = [(upgraded_part(fusion), {})]
     parts = vars(trained).get("whole_parts") or [
         AgentPart(encoder, own, fusion.exchange) for encoder, own in trained.parts
     ]
@@ -46,7 +46,7 @@ def _run(state: dict[str, Any], description: dict[str, Any]) -> RunInMemory:
         schema = described(
             study, agent, own, len(classes), _recipe(state.get("_recipes", {}).get(agent.name))
         )
-        model.append((upgraded_agent(replace(part, encoder=_trimmed(part.encoder))), schema))
+        model.append((upgraded_part(replace(part, encoder=_trimmed(part.encoder))), schema))
 
     agents = [
         {"name": spec.name, "learner": spec.learner, "columns": own}

@@ -3,7 +3,7 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from colonnade.agents.learners.forest import Forest
+from colonnade.agents.learners.frozen import Forest
 
 ESTIMATORS = [
     DecisionTreeRegressor(),

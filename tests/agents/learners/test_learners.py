@@ -7,11 +7,11 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
+from colonnade.agents import learners
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
-from colonnade.agents.learners import learner, lightgbm_library
-from colonnade.agents.learners.boosted import Trees
-from colonnade.agents.learners.learner import NAMES, Learner
+from colonnade.agents.learners import NAMES, Learner, lightgbm_library
+from colonnade.agents.learners.frozen import Trees
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.experiments.store import models
@@ -140,17 +140,17 @@ def test_text_is_numbered_alike_however_it_is_held(kind):
 
 def test_without_libgomp_the_default_is_boosted_and_stored_trees_still_predict(monkeypatch):
     X = np.random.default_rng(0).normal(size=(50, 2))
-    assert Learner().source == "lightgbm" and learner.default_note() is None
+    assert Learner().source == "lightgbm" and learners.default_note() is None
     fit = Learner().regress(X, X[:, :1], None, 0)
     stored, expected = models.dumps(fit), fit.predict(X)
 
     def unloadable():
         raise OSError("libgomp.so.1: cannot open shared object file")
 
-    for module in (learner, lightgbm_library):
+    for module in (learners, lightgbm_library):
         monkeypatch.setattr(module, "library", unloadable)
-    monkeypatch.setattr(learner, "why_no_lightgbm", learner.why_no_lightgbm.__wrapped__)
-    assert Learner().source == "boosted" and "libgomp.so.1" in learner.default_note()
+    monkeypatch.setattr(learners, "why_no_lightgbm", learners.why_no_lightgbm.__wrapped__)
+    assert Learner().source == "boosted" and "libgomp.so.1" in learners.default_note()
     with pytest.raises(InputError, match="install libgomp"):
         Learner("lightgbm").check()
     np.testing.assert_array_equal(models.loads(stored, "fit").predict(X), expected)

@@ -5,8 +5,8 @@ import pytest
 from colonnade.agents.columns import Encoder
 from colonnade.agents.fitter import Fitter
 from colonnade.agents.folds import NEVER_HELD_OUT
-from colonnade.agents.learners.learner import Learner
-from colonnade.agents.learners.lightgbm import Growth, Lesson
+from colonnade.agents.learners import Learner
+from colonnade.agents.learners.lightgbm import BoosterFit, TrainingSet
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 
@@ -31,12 +31,14 @@ def test_the_frozen_trees_give_lightgbms_own_outputs(classes, leaves):
     frame.loc[1100:, "town"] = [f"hamlet {each}" for each in range(100)]
     target = np.digitize(y, [1, 2][: classes - 1]) if classes else np.c_[y, 1e9 - y**2]
     rows = np.random.default_rng(0).permutation(1200)
-    lesson = Lesson(Encoder.fit(frame[:1100]).coded(frame), rows, target[rows], None, classes)
+    training = TrainingSet(Encoder.fit(frame[:1100]).coded(frame), rows, target[rows], None, classes)
     rounds = 300 if leaves == 2 else 12
-    growth = Growth(lesson, np.arange(800), np.arange(800, 1200), {"num_leaves": leaves, "min_data": 2}, 0)
-    growth.grow_to(rounds)
-    outputs = growth.frozen(rounds).predict_coded(lesson.columns.take(rows[800:]))
-    np.testing.assert_allclose(outputs, growth.held_out(), rtol=1e-12, atol=1e-9)
+    booster_fit = BoosterFit(
+        training, np.arange(800), np.arange(800, 1200), {"num_leaves": leaves, "min_data": 2}, 0
+    )
+    booster_fit.grow_to(rounds)
+    outputs = booster_fit.frozen(rounds).predict_coded(training.columns.take(rows[800:]))
+    np.testing.assert_allclose(outputs, booster_fit.held_out(), rtol=1e-12, atol=1e-9)
 
 
 def test_it_learns_categories_beyond_those_with_indicators_and_builds_none():

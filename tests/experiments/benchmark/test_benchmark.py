@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from colonnade.experiments.benchmark import limits, measured, studies
-from colonnade.experiments.benchmark.limits import Limits
-from colonnade.experiments.benchmark.measured import Ends, Entrant, Measurement, Measurements
+from colonnade.experiments.benchmark import measured, studies
+from colonnade.experiments.benchmark.measured import Ends, Entrant, Limits, Measurement, Measurements
 from colonnade.experiments.benchmark.standings import ASIDE, Standings
-from colonnade.experiments.report import axes, style
+from colonnade.experiments.report import style
 from colonnade.experiments.study.resolve import check_protocol_section
 from colonnade.experiments.tables.files import file_hash
 from colonnade.protocol.session import registry
@@ -85,7 +84,7 @@ def test_tables_set_aside_are_apart_and_those_without_a_gap_are_left_out():
 def test_every_setting_of_the_grid_exists():
     """One that did not would pass for a refusal, and weaken its method unnoticed."""
     for method in studies.methods().values():
-        for at in limits.EVERY:
+        for at in measured.EVERY:
             for settings in method.grid(at):
                 study = Study().override(method.keys(at, settings))
                 check_protocol_section(study, [registry.protocol_class(method.protocol)])
@@ -98,7 +97,9 @@ def test_the_shipped_results_are_of_this_grid_and_keep_their_limits():
     assert len({cell.key for cell in results.cells}) == len(results.cells)
     for each in (each for each in results.cells if each.errors):
         assert each.settings in methods[each.method].grid(each.limits)
-        assert len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.limits.bytes
+        assert (
+            len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.measured.bytes
+        )
     standings = Standings(results)
     assert standings.of("pooled", standings.counted, FREE).mean == pytest.approx(100)
 
@@ -142,9 +143,9 @@ def small(inline, monkeypatch):
     monkeypatch.setattr(studies, "_read", lambda name: tomllib.loads(FILES[name]))
     monkeypatch.setattr(studies, "AGENTS", 2)
     monkeypatch.setattr(studies, "LEARNER", "linear")
-    monkeypatch.setattr(limits, "EVERY", [LARGE])
+    monkeypatch.setattr(measured, "EVERY", [LARGE])
     monkeypatch.setattr(style, "render", lambda figure: {"png": b"", "pdf": b""})
-    monkeypatch.setattr(axes, "legend", lambda *_: None)
+    monkeypatch.setattr(style, "legend", lambda *_: None)
     return lambda out, *flags: ("benchmark", "--data", "data", "--out", out, "--jobs", 1, *flags)
 
 

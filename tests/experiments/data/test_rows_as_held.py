@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from samples import customers, halves, houses, keyed, write_study
 
-from colonnade.experiments.data.summaries import recipe_of, summarize
+from colonnade.experiments.data.matching import recipe_of, summarize
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 PRIVATE = [(), ("--labels-at", "fusion")]

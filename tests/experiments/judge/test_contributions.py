@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from samples import houses, write_parties
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.experiments import contributions
 from colonnade.experiments.contributions import Design
-from colonnade.protocol.privacy import noise
+from colonnade.protocol import privacy
 
 QUICK = ("--learner", "linear", "--protocol", "stacking")
 
@@ -109,13 +109,13 @@ def test_fits_are_reused(inline, monkeypatch):
 
 
 def test_a_rare_class_is_judged_by_auc_and_its_labels_are_randomized_once(inline, monkeypatch):
-    drawn, randomize = set(), noise.randomize_classes
+    drawn, randomize = set(), privacy.randomize_classes
 
     def watched(*given):
         drawn.add((labels := randomize(*given)).tobytes())
         return labels
 
-    monkeypatch.setattr(noise, "randomize_classes", watched)
+    monkeypatch.setattr(privacy, "randomize_classes", watched)
     houses(400).assign(price=lambda f: f["price"] > 5).to_csv("t.csv", index=False)
     shown = inline(
         "contributions",

@@ -11,16 +11,16 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 
-from colonnade.errors import ExpectedError, InputError
-from colonnade.experiments.papers import crowd_study, icoa, icoa_runs, icoa_tables, output, printed
-from colonnade.experiments.papers.crowd_cases import FoldMean, cases_of
-from colonnade.experiments.papers.crowd_data import Sample, draw
-from colonnade.experiments.papers.crowd_runs import SYNTHETIC, CrowdTrial, run_fold
-from colonnade.experiments.papers.icoa_runs import Runs
-from colonnade.fusion.crowd.cells import Cells
-from colonnade.protocol.crowd.paper import Crowd
+from colonnade.errors import ExpectedError
+from colonnade.experiments.papers import crowd_study, icoa, icoa_results, sweeper
+from colonnade.experiments.papers.crowd_results import SYNTHETIC, CrowdTrial, FoldMean, cases_of, trials_of
+from colonnade.experiments.papers.crowd_study import Sample, draw
+from colonnade.experiments.papers.icoa_results import Runs
+from colonnade.experiments.study.job import learner_of
+from colonnade.fusion.cells import Cells
+from colonnade.protocol.crowd import Crowd
 from colonnade.protocol.session.job import Holding, Job, Split
-from colonnade.protocol.training.simulation import simulate
+from colonnade.protocol.training.driver import simulate
 
 FULL, QUICK = crowd_study.load(), crowd_study.load(quick=True)
 CANCER, SPAM = FULL.table
@@ -63,7 +63,7 @@ def test_each_crowd_has_its_size_all_three_families_and_the_smaller_crowds(kind)
     assert [len(crowd) for crowd in crowds] == [3, 10, 18]
     assert set(crowds[0]) < set(crowds[1]) < set(crowds[2])
     assert {name.split()[0] for name in crowds[0]} == {"forest", "kNN", "SVM"}
-    for learner in crowds[2].values():
+    for learner in map(learner_of, crowds[2].values()):
         learner.check()
         assert learner.regresses == (kind == "probability")
 
@@ -98,9 +98,14 @@ def test_test_rows_do_not_set_the_scale():
     assert tested.tolist() == [[50, 1]]
 
 
-def test_sharing_fits_changes_no_crowd(data):
+def crowd_trials(study, sample, folder, kind):
+    tally = sweeper(folder, 1)(crowd_study.sweep_of(study, sample, folder / "folds"), "sweep")
+    return [trial for trial in trials_of("made up", tally) if trial.kind == kind]
+
+
+def test_sharing_fits_changes_no_crowd(data, tmp_path):
     sample = draw(replace(CANCER, rows=80), data, 2, 0)
-    trials = run_fold(QUICK, "made up", sample, "probability", 0)
+    trials = crowd_trials(replace(QUICK, folds=1), sample, tmp_path, "probability")
     X, outcomes, test_X, test_outcomes = sample.cut(0)
     for trial in trials:
         assert (trial.answer().classes != test_outcomes).mean() == trial.error
@@ -112,7 +117,7 @@ def test_sharing_fits_changes_no_crowd(data):
         training, testing = [pd.DataFrame(X)] * 3, [Holding(pd.DataFrame(test_X))] * 3
         alone = simulate(
             job,
-            list(QUICK.machines(3, "probability").values()),
+            list(map(learner_of, QUICK.machines(3, "probability").values())),
             Split.last_rows(outcomes, len(outcomes), 2),
             training,
         )
@@ -150,7 +155,7 @@ def test_crowd_from_the_command_line(inline, monkeypatch, tmp_path, data):
     rows = read(folder / "tables" / "errors.csv")
     assert len(rows) == 4
     sample = draw(study.table[0], data, study.folds, study.seed)
-    here = cases_of(t for fold in (0, 1) for t in run_fold(study, CANCER.name, sample, "pure", fold))
+    here = cases_of(crowd_trials(study, sample, tmp_path / "apart", "pure"))
     for row, case in zip(rows[2:], here, strict=True):
         assert (float(row["crowd"]), float(row["crowd_se"])) == case.crowd
         assert f"{case.crowd.mean:.2f}" in shown
@@ -195,15 +200,14 @@ def test_bad_usage_is_refused(inline, tmp_path):
 # The folder
 
 
-def test_quick_and_full_results_lie_apart_and_other_files_are_safe(tmp_path):
+def test_quick_and_full_results_lie_apart_and_other_files_are_safe(inline, tmp_path):
     (tmp_path / "icoa").mkdir()
     (tmp_path / "icoa" / "report.html").write_text("mine")
-    folders = [output.claim(tmp_path, "crowd", quick) for quick in (False, True, False)]
-    assert [folder.name for folder in folders] == ["crowd", "crowd-quick", "crowd"]
-    with pytest.raises(InputError, match="not from this command"):
-        output.claim(tmp_path, "icoa", False)
-    with pytest.raises(InputError, match="is a file"):
-        output.claim(tmp_path / "icoa" / "report.html", "icoa", False)
+    for flags in ([], ["--quick"], []):  # a folder is claimed before the work, which here cannot begin
+        assert "OpenML" in inline.refusal("reproduce", "crowd", "--out", tmp_path, *flags)
+    assert {path.name for path in tmp_path.iterdir()} == {"icoa", "crowd", "crowd-quick"}
+    assert "not from this command" in inline.refusal("reproduce", "icoa", "--out", tmp_path)
+    assert "is a file" in inline.refusal("reproduce", "icoa", "--out", tmp_path / "icoa" / "report.html")
     assert [path.read_text() for path in (tmp_path / "icoa").iterdir()] == ["mine"]
 
 
@@ -211,14 +215,14 @@ def test_quick_and_full_results_lie_apart_and_other_files_are_safe(tmp_path):
 
 
 def test_the_studies_cover_every_printed_number_with_seeds_from_zero():
-    studies = {name: icoa_runs.load(name) for name in icoa.STUDIES}
+    studies = {name: icoa_results.load(name) for name in icoa.STUDIES}
     one, two = studies["table1"].sweep, studies["table2"].sweep
-    assert {protocol: list(row) for protocol, row in printed.TABLE_1.items()} == dict.fromkeys(
+    assert {protocol: list(row) for protocol, row in icoa_results.TABLE_1.items()} == dict.fromkeys(
         one["protocol"], one["table"]
     )
-    assert two["delta"] == [*printed.TABLE_2, "auto"]
-    assert two["alpha"] == list(printed.TABLE_2[0]) == studies["figure5"].sweep["alpha"]
-    assert [printed.best_of_table_2(a) for a in two["alpha"]] == [0.0037, 0.0045, 0.0052, 0.0077, 0.0098]
+    assert two["delta"] == [*icoa_results.TABLE_2, "auto"]
+    assert two["alpha"] == list(icoa_results.TABLE_2[0]) == studies["figure5"].sweep["alpha"]
+    assert [icoa_results.best_of_table_2(a) for a in two["alpha"]] == [0.0037, 0.0045, 0.0052, 0.0077, 0.0098]
     assert all(s.sweep["seed"] == [0, 1, 2, 3, 4] for name, s in studies.items() if name != "figure2")
 
 
@@ -233,13 +237,13 @@ def test_a_divergence_is_counted_and_never_averaged():
             *(run(1, 0.01), run(1, 0.05), run("auto", 0.002), run("auto", 0.004)),
         ]
     )
-    ours = [row[2] for row in icoa_tables.table_2(runs).rows if row[1] == "ours"]
+    ours = [row[2] for row in icoa_results.table_2(runs).rows if row[1] == "ours"]
     assert ours == ["0.0010 (1)", "diverged", "0.0300", "0.0030"]
     assert (runs.diverged, runs.bounded) == (3, 4)
     assert runs.at_best_delta().values("delta") == [1]
 
 
-def small(name, quick, load=icoa_runs.load):
+def small(name, quick, load=icoa_results.load):
     study = load(name, quick).override({"rows": 1000, "rounds": 3})
     lists = {"table": ["friedman2"], "alpha": [1, 200], "agents": [2, 4]}
     lists |= {"delta": [0, "auto"], "seed": [0, 1, 2]} if name == "table2" else {}
@@ -247,7 +251,7 @@ def small(name, quick, load=icoa_runs.load):
 
 
 def test_icoa_from_the_command_line(inline, monkeypatch, tmp_path):
-    monkeypatch.setattr(icoa_runs, "load", small)
+    monkeypatch.setattr(icoa_results, "load", small)
     shown = inline("reproduce", "icoa", "--quick", "--out", "out", "--jobs", 1)
     folder = tmp_path / "out" / "icoa-quick"
     drawn = {path.name for path in (folder / "figures").iterdir()}
@@ -267,13 +271,12 @@ def test_icoa_from_the_command_line(inline, monkeypatch, tmp_path):
     traffic = read(folder / "tables" / "figure-2.csv")
     assert [int(row["residuals"]) for row in traffic if row["agents"] == "4"] == [0, 5, 12, 8]
 
-    told = []
-    icoa_runs.run(small("table2", True), swept, 1, lambda *state: told.append(state))
-    assert told == [("table2", 12, 12)]  # nothing is run twice
+    again = sweeper(swept.parent, 1)(small("table2", True), "table2")
+    assert again.reused == len(again.runs) == 12  # nothing is run twice
 
 
 def test_a_failed_run_stops_the_reproduction(tmp_path):
     # With more neighbours than rows, the learner passes every check and fails only when it is used.
     study = small("figure5", True).override({"learner": {"name": "knn", "n_neighbors": 5000}})
     with pytest.raises(ExpectedError, match=r"alpha=1 seed=0 failed.*n_neighbors"):
-        icoa_runs.run(study, tmp_path / "sweep", 1, lambda *_: None)
+        sweeper(tmp_path, 1)(study, "sweep")

@@ -11,24 +11,13 @@ import pytest
 from scipy import stats
 
 from colonnade.errors import InputError
-from colonnade.experiments.report import (
-    captions,
-    comparison,
-    envelopes,
-    lifetime,
-    load,
-    naming,
-    style,
-    tables,
-    tradeoff,
-)
+from colonnade.experiments.report import anatomy, comparison, costs, naming, style, tables, tradeoff
 from colonnade.experiments.report.arranging import along_named, arrange
-from colonnade.experiments.report.chapter import figures_of
 from colonnade.experiments.report.conditions import conditions
+from colonnade.experiments.report.page import Bold, Heading, ResultTable, escape
+from colonnade.experiments.report.panels import default_target, reach, shared_caption
 from colonnade.experiments.report.records import Record, Results, Step
-from colonnade.experiments.report.table import Bold, Heading, ResultTable, escape
-from colonnade.experiments.report.target import default_target, reach
-from colonnade.experiments.report.tradeoff import Extras
+from colonnade.experiments.report.tradeoff import Extras, figures_of
 from colonnade.protocol.network.channels import PRESETS
 from colonnade.settings.study import Study
 
@@ -43,6 +32,10 @@ def record(error=1.0, size=100, status="converged", curve=None, facts=None, name
         "rows": {"test": 10},
         "classes": [],
         "bytes": {"setup": 0, "train": size},
+        "cost": size,
+        "metric": "mse",
+        "exposure": None,
+        "lifetime": None,
         "seed": settings.get("seed", 0),
         "best_agent": None,
         "ships_attributes": protocol == "pooled",
@@ -206,7 +199,7 @@ def test_a_setting_that_is_no_default_is_in_the_legend_or_the_caption():
         *("Mine (stacking, z4)", "boost; α = 1, 8", "Pareto front"),
         *("best single agent", "pooled data (ships attributes)"),  # the run of pooled is that line
     ]
-    assert captions.shared(panels) == ["All runs: linear."]
+    assert shared_caption(panels) == ["All runs: linear."]
 
 
 def test_bands_the_front_and_labels_hide_no_line_and_can_be_turned_off():
@@ -258,14 +251,14 @@ def test_paired_differences_see_what_the_intervals_hide():
 
 def test_the_gap_closed_is_averaged_over_tables_along_each_envelope():
     panels = panels_of(*comparison_of([3, 4, 5]), metrics=["gap"])
-    ((_, levels),) = envelopes.means(panels).values()
+    ((_, levels),) = comparison.means(panels).values()
     assert [step[:2] for step in levels["Mine"]] == [pytest.approx((900, 75))]
     assert [step[:2] for step in levels["boost"]] == [
         pytest.approx(at) for at in ((5000, 50), (40_000, 61.25))
     ]
     with style.look():
-        for draw in (envelopes.by_panel, envelopes.over_tables):
-            legend = legend_of(draw(panels, envelopes.legends(panels), True))
+        for draw in (comparison.by_panel, comparison.over_tables):
+            legend = legend_of(draw(panels, comparison.legends(panels), True))
             assert legend[:3] == ["Mine (stacking, z4)", "boost, best in hindsight", "best single agent"]
 
 
@@ -348,17 +341,17 @@ def test_which_method_is_cheaper_over_a_lifetime_and_lasts_longest(monkeypatch):
         run("stacking", 2, 1000, 12, 50),
         run("boost", 5, 9000, 12, 999),
     )
-    found = [(a.label, b.label, count) for a, b, count in lifetime.overtaking(lifetime.choices(panel, 2))]
+    found = [(a.label, b.label, count) for a, b, count in costs.overtaking(costs.choices(panel, 2))]
     best = "frugal, budget = 1"
     assert found == [(best, "stacking", 401), (best, "boost", 0), ("stacking", "boost", 0)]
     monkeypatch.setattr(style, "render", lambda figure: {})
     with style.look():
-        chapter = lifetime.chapter([], {panel: 2}, True, Extras())
+        chapter = costs.over_lifetime([], {panel: 2}, True, Extras())
     assert chapter.words == [f"At MSE ≤ 2, the batteries last longest with {best}: 300 days."]
 
 
 def test_a_chain_is_laid_out_in_order():
-    places = load.layout(6, np.array([[node, node + 1] for node in range(5)]))
+    places = anatomy.layout(6, np.array([[node, node + 1] for node in range(5)]))
     assert np.linalg.norm(places - places[0], axis=1) == pytest.approx(range(6), abs=0.1)
 
 

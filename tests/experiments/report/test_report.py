@@ -14,11 +14,11 @@ import pytest
 
 from colonnade.cli import dispatch
 from colonnade.errors import InputError
-from colonnade.experiments.report import axes, style
+from colonnade.experiments.report import style
+from colonnade.experiments.report.page import Heading, ResultTable
 from colonnade.experiments.report.records import read_results
-from colonnade.experiments.report.table import Heading, ResultTable
 from colonnade.experiments.run.training import Observer, train
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.resolve import open_study
 
 
 class Page(HTMLParser):
@@ -48,8 +48,8 @@ def figures(report):
 def undrawn(monkeypatch):
     """Drawing is most of a report's time. Tests of its words and files do without it."""
     monkeypatch.setattr(style, "render", lambda figure: {"png": b"png", "pdf": b"pdf"})
-    monkeypatch.setattr(axes, "annotate", lambda *_: None)
-    monkeypatch.setattr(axes, "legend", lambda *_: None)
+    monkeypatch.setattr(style, "annotate", lambda *_: None)
+    monkeypatch.setattr(style, "legend", lambda *_: None)
 
 
 SMALL = ("friedman1", "--rows", "100", "--learner", "linear", "--rounds", "3", "--agents", "2")

@@ -3,7 +3,7 @@
 import pytest
 
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import open_study
+from colonnade.experiments.study.resolve import open_study
 
 
 def error(path, **settings):

@@ -7,7 +7,7 @@ from conftest import ROOT
 from jobs import problem, spent
 
 from colonnade import FUSION, Combiner, Kind, Protocol, WeightedSum, check_protocol
-from colonnade.protocol.icoa.protocol import Icoa
+from colonnade.protocol.icoa import Icoa
 
 OUTPUTS = Kind("outputs", "up")
 CALLS = count()

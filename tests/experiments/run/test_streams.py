@@ -17,7 +17,7 @@ from samples import houses, predictions, rows_of, write_parties
 from colonnade import FUSION, InputError, Kind, check_protocol
 from colonnade.cli import dispatch
 from colonnade.experiments.predict.python import open_run
-from colonnade.protocol.rivals.averaging import Averaging
+from colonnade.protocol.rivals.baselines import Averaging
 from colonnade.protocol.session import registry
 
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))

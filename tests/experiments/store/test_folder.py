@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from samples import houses, predictions, rows_of
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.errors import ExpectedError, InputError
 from colonnade.experiments.store import models
 from colonnade.experiments.store.folder import RunFolder

@@ -9,8 +9,7 @@ from samples import houses
 
 from colonnade.errors import InputError
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.resolve import resolve
-from colonnade.experiments.study.schema import load_study, open_study
+from colonnade.experiments.study.resolve import load_study, open_study, resolve
 from colonnade.protocol.seeds import random_test_rows
 
 QUICK = {"target": "y", "agents": 3, "learner": "linear", "protocol": "stacking"}

@@ -7,9 +7,9 @@ import pytest
 from samples import houses
 
 from colonnade.errors import InputError
-from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.study.resolve import load_study
 from colonnade.experiments.sweep import run_sweep
-from colonnade.experiments.sweep.listing import read_listing
+from colonnade.experiments.sweep.folder import read_listing
 from colonnade.experiments.sweep.plan import make_plan
 
 FRIEDMAN = '[data]\ntable = "friedman1"\nrows = 60\nagents = 2\nlearner = "linear"\n'

@@ -9,9 +9,9 @@ import pytest
 from conftest import TESTS
 
 from colonnade.experiments.store.folder import checksum
-from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.study.resolve import load_study
 from colonnade.experiments.sweep import review
-from colonnade.experiments.sweep.listing import read_listing
+from colonnade.experiments.sweep.folder import read_listing
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from sweeping import DATA, HOUSES, study, workspace  # noqa: F401
 
 from colonnade.errors import InputError
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import load_study
+from colonnade.experiments.study.resolve import load_study
 from colonnade.experiments.sweep import sweep
 from colonnade.experiments.sweep.plan import make_plan
 from colonnade.protocol.session.registry import DEFAULTS

@@ -5,10 +5,10 @@ import json
 import pytest
 from samples import houses
 
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.experiments.run.training import train
-from colonnade.experiments.study.schema import load_study
-from colonnade.experiments.sweep import reuse
+from colonnade.experiments.study.resolve import load_study
+from colonnade.experiments.sweep import attempt
 from colonnade.experiments.sweep.plan import make_plan
 from colonnade.experiments.tables.scan import Scan
 
@@ -36,7 +36,7 @@ def calls(monkeypatch):
 
 
 def on_one_bench(studies, folder, keep_model=False):
-    bench = reuse.RunCache()
+    bench = attempt.RunCache()
     for number, study in enumerate(studies):
         bench.run(study, folder / str(number), keep_model=keep_model)
         yield json.loads((folder / str(number) / "summary.json").read_text())
@@ -69,7 +69,7 @@ def test_a_second_run_reads_and_fits_nothing_and_its_folder_is_whole(studies, tm
 
 
 def test_fits_beyond_the_limit_are_made_again(studies, tmp_path, calls, monkeypatch):
-    monkeypatch.setattr(reuse, "FIT_BYTES", 5000)
+    monkeypatch.setattr(attempt, "FIT_BYTES", 5000)
     planned, fits = studies('codec = ["f32", "q4"]'), calls(Learner, "regress")
     counts = [len(fits) for _ in on_one_bench(planned, tmp_path)]
     assert counts[1] == 2 * counts[0]

@@ -13,7 +13,7 @@ from sweeping import HOUSES, MOODY, Background, column, logged, results, study, 
 from colonnade.experiments.run import launch
 from colonnade.experiments.run.training import train
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.study.schema import load_study, open_study
+from colonnade.experiments.study.resolve import load_study, open_study
 from colonnade.experiments.sweep import review, sweep
 from colonnade.experiments.sweep.tally import SweepObserver
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade.fusion.crowd import cells as module
-from colonnade.fusion.crowd.cells import Cells
+from colonnade.fusion import cells as module
+from colonnade.fusion.cells import Cells
 
 
 def assert_plain(cells, votes, outcomes, queries):

@@ -3,8 +3,8 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
-from colonnade.fusion.crowd import neighbours as module
-from colonnade.fusion.crowd.neighbours import Neighbours, consensus, correction
+from colonnade.fusion import neighbours as module
+from colonnade.fusion.neighbours import Neighbours, consensus, correction
 
 
 def cobra(points, values, queries, epsilon, least=1):

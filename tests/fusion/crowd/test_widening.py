@@ -3,8 +3,7 @@ import pytest
 from jobs import problem
 
 from colonnade import CrowdClassifier, InputError
-from colonnade.fusion.crowd import widening
-from colonnade.fusion.crowd.cells import Cells
+from colonnade.fusion.cells import Cells, ask_widened
 
 
 @pytest.mark.parametrize(("classes", "least"), [(2, 1), (2, 15), (3, 6), (3, 1000)])
@@ -15,7 +14,7 @@ def test_against_a_plain_search(classes, least):
     votes = np.where(wrong, random.integers(classes, size=(300, 6)), outcomes[:, None])
     queries = random.integers(classes, size=(80, 6))
     best_first = np.argsort(-(votes == outcomes[:, None]).sum(axis=0), kind="stable")
-    answer = widening.ask(Cells.fill(votes, outcomes, classes), queries, least)
+    answer = ask_widened(Cells.fill(votes, outcomes, classes), queries, least)
     for row, query in enumerate(queries):
         cells = [outcomes[(votes == query)[:, best_first[:kept]].all(axis=1)] for kept in range(6, 0, -1)]
         aside = next((i for i, known in enumerate(cells) if len(known) >= least), 5)

@@ -10,7 +10,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 
 from colonnade.errors import InputError
-from colonnade.protocol.crowd.graded import GradedCrowd
+from colonnade.protocol.crowd import GradedCrowd
 
 
 def auc(data, trained, without=()):

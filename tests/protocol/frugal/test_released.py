@@ -6,10 +6,9 @@ import numpy as np
 from jobs import problem
 
 from colonnade import Model, WeightedSum
-from colonnade.protocol.frugal.protocol import Frugal
-from colonnade.protocol.frugal.released import AgentShare, FusionShare, Signal
+from colonnade.migrations.exchanges import AgentShare, EarlierFrugal, FusionShare, Signal
 from colonnade.protocol.predict.parts import AgentPart, FusionPart
-from colonnade.protocol.training.simulation import Trained
+from colonnade.protocol.training.driver import Trained
 
 
 def test_an_agent_of_no_weight_stands_in_where_one_sum_serves_both_purposes():
@@ -21,9 +20,10 @@ def test_an_agent_of_no_weight_stands_in_where_one_sum_serves_both_purposes():
         AgentShare(3, Model.zero(1) + output, None, [Signal(1.0, Model.zero(1))] * bool(weight))
         for output, weight in zip((1.0, 2.0, 4.0), weights, strict=True)
     ]
-    fusion = FusionPart(FusionShare(summed, summed, [1, 2]), trained.result.part.scale, Frugal())
+    fusion = FusionPart(FusionShare(summed, summed, [1, 2]), trained.result.part.scale, EarlierFrugal())
     parts = [
-        AgentPart(part.encoder, share, Frugal()) for part, share in zip(trained.parts, shares, strict=True)
+        AgentPart(part.encoder, share, EarlierFrugal())
+        for part, share in zip(trained.parts, shares, strict=True)
     ]
     old = Trained(replace(trained.result, part=fusion), parts)
     np.testing.assert_allclose(task.scores(old), 1 + 2)

@@ -10,11 +10,10 @@ from sklearn.tree import DecisionTreeRegressor
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.fusion.minimax.covariance import PooledEstimate, error_bound, optimal_delta
-from colonnade.protocol.icoa.ensembles import ExactEnsemble
-from colonnade.protocol.icoa.paper import full_step
-from colonnade.protocol.icoa.protocol import Icoa
-from colonnade.protocol.icoa.schedule import Schedule
+from colonnade.fusion.covariance import PooledEstimate, error_bound, optimal_delta
+from colonnade.protocol.icoa import Icoa
+from colonnade.protocol.icoa.auto import ExactEnsemble
+from colonnade.protocol.icoa.paper import Schedule, full_step
 
 SOUND = [{}, {"alpha": 10}, {"delta": 0}, {"update": "parallel"}]
 VARIANTS = [*SOUND, {"alpha": 10, "delta": 0.01}]  # on samples the literal method may keep one agent only

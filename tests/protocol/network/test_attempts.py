@@ -5,9 +5,9 @@ import pytest
 from jobs import problem
 
 from colonnade import FUSION, InputError, Kind, Protocol, WeightedSum
-from colonnade.agents.learners.learner import Learner
+from colonnade.agents.learners import Learner
 from colonnade.experiments.conformance import rules
-from colonnade.experiments.conformance.trial import Trial
+from colonnade.experiments.conformance.rules import Trial
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.session.registry import NAMES, make_protocol

@@ -3,8 +3,7 @@ import pytest
 from jobs import Problem, problem, spent
 
 from colonnade import InputError
-from colonnade.protocol.rivals.splitnet import SplitNet
-from colonnade.protocol.rivals.splitnet_network import NeuralNetwork
+from colonnade.protocol.rivals.splitnet import NeuralNetwork, SplitNet
 from colonnade.scores import indicators, log_loss
 
 

@@ -8,7 +8,7 @@ from jobs import problem
 from colonnade import InputError
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import Holding
-from colonnade.protocol.training import simulation
+from colonnade.protocol.training import driver
 
 ROWS = 1000
 REFUSING = {"trees"}
@@ -23,9 +23,9 @@ def train(name, classes=0, **terms):
 
 def priced(trained, holdings, monkeypatch):
     """The prediction, and the mean bits of a row."""
-    links, connect = [], simulation.connect
+    links, connect = [], driver.connect
     with monkeypatch.context() as patch:
-        patch.setattr(simulation, "connect", lambda *given: links.append(connect(*given)) or links[-1])
+        patch.setattr(driver, "connect", lambda *given: links.append(connect(*given)) or links[-1])
         said = trained.predict(holdings)
     sent = [event.bytes for link in links for event in link.events if event.sent and event.phase == "predict"]
     return said, 8 * sum(sent) / len(said.scores)

@@ -3,7 +3,7 @@ import pytest
 from jobs import problem
 
 from colonnade.protocol.predict.parts import Prediction
-from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.job import Scale
 from colonnade.protocol.training.diagnostics import compare
 
 

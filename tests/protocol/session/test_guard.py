@@ -6,9 +6,8 @@ from jobs import Problem
 from colonnade import InputError
 from colonnade.agents.columns import Encoder
 from colonnade.protocol.network.faults import Fault
-from colonnade.protocol.predict.guard import LASTING, AgentGuard, Points
+from colonnade.protocol.predict.guard import LASTING, RAMP, AgentGuard, Points, SensorFaults
 from colonnade.protocol.predict.parts import AgentPart
-from colonnade.protocol.predict.sensor_faults import RAMP, SensorFaults
 from colonnade.protocol.predict.usual import ColumnRuns, Consensus
 
 random = np.random.default_rng(0)

@@ -5,9 +5,9 @@ import pytest
 from jobs import problem
 
 from colonnade.agents.caches import FitCache
+from colonnade.protocol import privacy
 from colonnade.protocol.predict.parts import as_outputs, as_scores
-from colonnade.protocol.privacy import noise
-from colonnade.protocol.session.scale import Scale
+from colonnade.protocol.session.job import Scale
 
 HELD = {"labels_at": "fusion", "holder": 1, "monitor": True}
 
@@ -61,7 +61,7 @@ def test_without_the_holder_the_partners_answer():
 def test_blended_probabilities_survive_the_correction_for_noise(classes):
     outputs = np.random.default_rng(0).normal(size=(50, classes if classes > 2 else 1)) * 2
     outputs -= outputs.mean(axis=1, keepdims=True) * (classes > 2)
-    scale = Scale.fit(np.arange(classes), classes, noise.stray_chance(0.3, classes))
+    scale = Scale.fit(np.arange(classes), classes, privacy.stray_chance(0.3, classes))
     np.testing.assert_allclose(
         as_outputs(as_scores(outputs, classes, scale.stray), scale), outputs, atol=1e-6
     )
@@ -69,7 +69,7 @@ def test_blended_probabilities_survive_the_correction_for_noise(classes):
 
 def test_private_noise_is_cryptographic_and_repeats_only_with_its_secret():
     draws = [
-        noise.private_generator(*key).random() for key in ((1, "a"), (1, "a"), (1, "b"), (2, "a"), (None,))
+        privacy.private_generator(*key).random() for key in ((1, "a"), (1, "a"), (1, "b"), (2, "a"), (None,))
     ]
     assert draws[0] == draws[1] and len(set(draws)) == 4
-    assert type(noise.private_generator(1).bit_generator).__name__ == "ChaCha"
+    assert type(privacy.private_generator(1).bit_generator).__name__ == "ChaCha"

@@ -9,7 +9,7 @@ import pytest
 from jobs import problem, training
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
-from colonnade.protocol.privacy import noise
+from colonnade.protocol import privacy
 from colonnade.protocol.session.labels import RoundedLabels
 from colonnade.protocol.training import driver
 from colonnade.protocol.wire.link import ProtocolError
@@ -177,7 +177,7 @@ def test_given_the_randomized_labels_no_frame_depends_on_the_true_ones(
 ):
     data = problem(classes=classes)
     for function in ("randomize_classes", "randomize_values"):
-        monkeypatch.setattr(noise, function, lambda *_: data.outcomes[:300])
+        monkeypatch.setattr(privacy, function, lambda *_: data.outcomes[:300])
     terms = PRIVATE | {"rounds": 2, "monitor": True, "label_epsilon": 1, "holder": 1, "budget": 9000}
     terms |= {"weighting": "balanced"} if classes else {}
     data.train(name, **terms)
@@ -189,7 +189,7 @@ def test_given_the_randomized_labels_no_frame_depends_on_the_true_ones(
 
 @pytest.mark.parametrize(("classes", "epsilon"), [(2, 0.5), (2, 2), (5, 1), (5, 4)])
 def test_the_share_of_flipped_labels_agrees_with_epsilon(classes, epsilon):
-    noisy = noise.randomize_classes(np.ones(200_000, int), classes, epsilon, np.random.default_rng(0))
+    noisy = privacy.randomize_classes(np.ones(200_000, int), classes, epsilon, np.random.default_rng(0))
     expected = np.where(np.arange(classes) == 1, math.exp(epsilon), 1) / (math.exp(epsilon) + classes - 1)
     np.testing.assert_allclose(np.bincount(noisy) / len(noisy), expected, atol=0.004)
 
@@ -198,7 +198,7 @@ def test_the_share_of_flipped_labels_agrees_with_epsilon(classes, epsilon):
 def test_randomized_values_are_unbiased_and_private(epsilon):
     random = np.random.default_rng(0)
     low, inside, far = (
-        noise.randomize_values(np.full(300_000, v), (10, 20), epsilon, random) for v in (10, 13, 1e9)
+        privacy.randomize_values(np.full(300_000, v), (10, 20), epsilon, random) for v in (10, 13, 1e9)
     )
     assert (inside.mean(), far.mean()) == pytest.approx((13, 20), abs=0.06)
     (grid, some), (same, others) = np.unique(low, return_counts=True), np.unique(far, return_counts=True)

@@ -11,12 +11,11 @@ from jobs import problem
 from scipy.stats import chisquare
 
 from colonnade import InputError, Kind, Model, Protocol, WeightedSum
-from colonnade.agents.learners.learner import Learner
-from colonnade.experiments.conformance.rules import crashed_runs
-from colonnade.experiments.conformance.trial import Trial, TrialTable
+from colonnade.agents.learners import Learner
+from colonnade.experiments.conformance.rules import Trial, TrialTable, crashed_runs
+from colonnade.protocol import privacy
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.predict import summed
-from colonnade.protocol.privacy import keys
 from colonnade.protocol.session import registry, sums
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.training.evaluation import spot_rows
@@ -81,7 +80,7 @@ def test_frames_are_uniform_and_new_while_the_model_is_that_of_the_plain_sums(
         assert len(set(starts)) == len(starts)  # over rounds, runs and calls
     assert list(first.ledger) == list(second.ledger)
 
-    monkeypatch.setattr(keys.Keyring, "mask", lambda _, link, team, size: np.zeros(size, np.uint64))
+    monkeypatch.setattr(privacy.Keyring, "mask", lambda _, link, team, size: np.zeros(size, np.uint64))
     unmasked = data.scores(data.train(name, masked=True, rounds=2))
     for found in scores:
         np.testing.assert_array_equal(found, unmasked)

@@ -5,8 +5,8 @@ import pytest
 from jobs import problem
 
 from colonnade import FUSION, InputError, Kind, Model, Protocol, WeightedSum
+from colonnade.protocol import privacy
 from colonnade.protocol.network.setup import make_network
-from colonnade.protocol.privacy import keys
 from colonnade.protocol.session.sums import _LongIntegers
 from colonnade.protocol.wire.link import ProtocolError
 
@@ -97,7 +97,7 @@ def test_long_integers_keep_every_bit():
 
 def test_neighbours_are_mutual_and_few():
     for agents in (3, 4, 5, 12, 200, 1024):
-        near = [set(keys.neighbours(range(agents), place)) for place in range(agents)]
+        near = [set(privacy.neighbours(range(agents), place)) for place in range(agents)]
         assert all(place in near[other] for place in range(agents) for other in near[place])
         assert 2 <= len(near[0]) <= np.log2(agents) + 4
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from colonnade.protocol.wire import adaptive
 from colonnade.protocol.wire.codecs import Stepped, decode, encode, parse_codec
+from colonnade.protocol.wire.entropy import AdaptiveWriter, read_adaptively
 
 random = np.random.default_rng(0)
 SHAPES = {
@@ -23,8 +23,8 @@ def test_whole_numbers_come_back_exactly(count, levels):
     random = np.random.default_rng(count)
     groups = random.integers(3, size=count)
     for numbers in (random.integers(levels, size=count), np.zeros(count, int), np.full(count, levels - 1)):
-        data = adaptive.Stream(numbers, levels, groups).written()
-        np.testing.assert_array_equal(adaptive.read(data, levels, groups), numbers)
+        data = AdaptiveWriter(numbers, levels, groups).written()
+        np.testing.assert_array_equal(read_adaptively(data, levels, groups), numbers)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

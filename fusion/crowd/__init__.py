@@ -1,1 +1,0 @@
-"""The optimal crowd: cells of votes, widening thin ones, and neighbours for real values."""

@@ -1,1 +1,0 @@
-"""The residuals' covariance, the weights that are safe against its error, and the bound."""

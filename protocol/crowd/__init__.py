@@ -1,5 +1,0 @@
-"""The optimal crowd, as a protocol."""
-
-from colonnade.migrations import former_class
-
-__getattr__ = former_class  # earlier releases had a module of this name

@@ -1,1 +1,0 @@
-"""The cryptography: masks, noise and private set intersection."""
