@@ -34,8 +34,8 @@ test-install: .venv/.dev ## The last commit, installed from a wheel and from git
 bench: .venv/.bench
 	$(BIN)/python benchmarks/speed.py --data $(DATA) $(if $(ONLY),--only $(ONLY))
 
-accuracy: .venv/.run
-	$(BIN)/python benchmarks/accuracy.py --data $(DATA)
+accuracy: .venv/.dev ## The part of test-long that holds the protocols to their targets
+	$(BIN)/python -m pytest -qs -m exhaustive tests/protocol/test_accuracy_targets.py tests/protocol/test_rivals_strength.py
 
 benchmark: .venv/.run ## The headline table and figure
 	$(BIN)/colonnade benchmark --data $(DATA) --out runs/benchmark

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from colonnade.agents.learners import Fit
+import numpy as np
+
+from colonnade.agents.coded import Fit
 
 FIT_BYTES = 200e6
 T = TypeVar("T")
@@ -76,3 +78,10 @@ def _size_in_memory(fit: Fit) -> float:
     except (pickle.PicklingError, TypeError, AttributeError):  # a user's estimator of unknown size
         return math.inf
     return 2000 + len(rest) + sum(memoryview(array).nbytes for array in arrays)
+
+
+def digest(start: bytes, *arrays: np.ndarray | None) -> str:
+    hashed = hashlib.sha256(start)
+    for array in arrays:
+        hashed.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return hashed.hexdigest()

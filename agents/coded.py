@@ -1,8 +1,9 @@
-"""Encoded rows in their compact form, in which a text column is one column of category numbers."""
+"""Encoded rows in their compact form, where text is a column of category numbers; and a fit to rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -58,3 +59,7 @@ class Coded:
             )
             start += width or 1
         return X
+
+
+class Fit(Protocol):
+    def predict(self, X: np.ndarray) -> np.ndarray: ...

@@ -1,6 +1,5 @@
 """What one party can do alone: fit a learner to any target on its training rows, in or out of fold."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,11 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from colonnade.agents.caches import FitCache
-from colonnade.agents.coded import Coded
+from colonnade.agents.caches import FitCache, digest
+from colonnade.agents.coded import Coded, Fit
 from colonnade.agents.corrections import Tail, fit_effects, fit_tail, many_valued, tails_of
 from colonnade.agents.folds import NEVER_HELD_OUT, each_split, splits_of
-from colonnade.agents.learners import Fit, Learner, LogOdds, SideBySide, lightgbm
+from colonnade.agents.learners import Learner, LogOdds, SideBySide, lightgbm
 from colonnade.agents.learners.frozen import Trees
 from colonnade.agents.learners.lightgbm import TrainingSet
 from colonnade.agents.model import Model, Rows
@@ -38,7 +37,7 @@ class Fitter:
     ) -> "Fitter":
         """A fitter for just these rows, with further columns and perhaps another learner."""
         further = Coded.of(features)
-        variant = _digest(
+        variant = digest(
             self.variant + repr((further.widths, learner)).encode(), rows, further.values
         ).encode()
         extended = self.rows.take(rows).beside(features)
@@ -176,7 +175,7 @@ class Fitter:
         shapes = repr(
             (training.columns.widths, training.target.shape, training.classes, training.weights is None)
         )
-        return _digest(
+        return digest(
             self.variant + shapes.encode(), training.target, training.rows, training.weights, *further
         )
 
@@ -222,13 +221,6 @@ def _loss_at_best_scale(target: np.ndarray, weights: np.ndarray | None, classes:
 
 def _taken(weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
     return None if weights is None else weights[rows]
-
-
-def _digest(start: bytes, *arrays: np.ndarray | None) -> str:
-    digest = hashlib.sha256(start)
-    for array in arrays:
-        digest.update(b"" if array is None else np.ascontiguousarray(array).data)
-    return digest.hexdigest()
 
 
 def best_stage(

@@ -7,6 +7,7 @@ Models add, scale and stand side by side without refitting anything, so a protoc
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from colonnade.agents.coded import Coded
-from colonnade.agents.learners import Fit
+from colonnade.agents.coded import Coded, Fit
+from colonnade.agents.learners.lightgbm_trees import CodedFit
 from colonnade.plugins import stored_as
 from colonnade.scores import decide, probabilities
 
@@ -102,6 +103,23 @@ class Rows:
         if isinstance(features, np.ndarray) and not features.size:
             return self
         return Rows(self.coded.beside(Coded.of(features)), self.present)
+
+    def shuffled(self, groups: np.ndarray, order: np.ndarray) -> Iterator[Rows]:
+        """These rows with one group of columns at a time put in this order. `groups` has each column's.
+
+        Trees that have answered here answer for all groups at once, or wide tables would take minutes.
+        """
+        trees = [
+            fit for fit in self._outputs if isinstance(fit, CodedFit) and fit.widths == self.coded.widths
+        ]
+        changes = {fit: fit.shuffled(self.coded, groups, order) for fit in trees}
+        values = self.coded.values
+        for group in range(groups.max(initial=-1) + 1):
+            rows = Rows(
+                Coded(np.where(groups == group, values[order], values), self.coded.widths), self.present
+            )
+            rows._outputs.update({fit: self._outputs[fit] + each[group] for fit, each in changes.items()})
+            yield rows
 
     def outputs(self, model: Model, rows: np.ndarray | None = None) -> np.ndarray:
         total = self._sum(model, rows) + model.offset

@@ -17,7 +17,8 @@ import pandas as pd
 from msgspec import structs
 
 from colonnade.agents.caches import FIT_BYTES, FitCache, MemoryCache, Recent
-from colonnade.agents.learners import Fit, Learner
+from colonnade.agents.coded import Fit
+from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.data.dataset import Dataset
 from colonnade.experiments.intervals import Scored, as_interval, deal, jackknife_margin, mean_margin

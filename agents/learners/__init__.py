@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from colonnade.agents.coded import Fit
 from colonnade.agents.learners import basis, frozen, lightgbm
 from colonnade.agents.learners.frozen import Forest
 from colonnade.agents.learners.lightgbm_library import library
@@ -27,10 +28,6 @@ _ABSENT = -20.0  # the log-odds of a class that a fit never saw
 _LOG_LOSSES = ("poisson", "gamma", "tweedie")
 _AVERAGERS = ("sklearn.tree", "sklearn.neighbors", "lightgbm", "xgboost", "catboost")  # and ensembles of them
 _TREE_ENSEMBLES = ("RandomForest", "ExtraTrees", "GradientBoosting", "HistGradientBoosting")
-
-
-class Fit(Protocol):
-    def predict(self, X: np.ndarray) -> np.ndarray: ...
 
 
 @stored_as("constant")

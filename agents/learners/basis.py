@@ -13,12 +13,14 @@ from itertools import combinations_with_replacement
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from colonnade.agents.caches import Recent, digest
 from colonnade.plugins import stored_as
 
 _CHUNK, _CELLS = 50_000, 2_000_000  # the most rows, and rows x terms, that are expanded at a time
 _CROSSED = 3  # up to this many columns, poly4 has every cross term too
 
 
+_WIDE = 64  # columns from which a decomposition is worth keeping
 _pools = cache(ThreadpoolController)
 
 
@@ -62,7 +64,7 @@ class Basis:
             np.clip(z, knots[0], knots[-1]) for z, knots in zip(Z.T[self.curved], self.knots, strict=True)
         ]
         terms = self._splines(held) if self.family == "spline" else _quartics(held)
-        return np.array([np.ones(len(X)), *Z.T[~self.curved], *terms]).T
+        return np.ascontiguousarray(np.vstack([np.ones(len(X)), Z.T[~self.curved], *terms])).T
 
     def _splines(self, columns: list[np.ndarray]) -> Iterator[np.ndarray]:
         from scipy.interpolate import BSpline
@@ -106,24 +108,24 @@ class BasisFit:
             return np.vstack([self.basis.expand(X[rows]) @ self.coefficients for rows in chunks])
 
 
+Decomposition = tuple[Basis, np.ndarray, np.ndarray]
+_DECOMPOSED = Recent[Decomposition](100e6)
+
+
 @_one_thread()
 def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None) -> BasisFit:
     """Least squares, with the penalty that generalized cross-validation prefers."""
-    basis = Basis.fit(family, X)
     weights = np.ones(len(X)) if weights is None else weights / weights.mean()
-    terms = basis.expand(X[:1]).shape[1]
-    gram, moments = np.zeros((terms, terms)), np.zeros((terms, target.shape[1]))
-    for rows in _chunks(len(X), terms):
-        design = basis.expand(X[rows])
-        weighted = design.T * weights[rows]
-        gram += weighted @ design
-        moments += weighted @ target[rows]
-    sizes = np.diag(gram) / len(X) + 1e-12
-    penalty = basis.roughness(terms) if family == "spline" else np.diag(sizes * (np.arange(terms) > 0))
-    # One basis makes both the Gram matrix and the penalty diagonal, so every strength is tried at once.
-    inverse_root = np.linalg.inv(np.linalg.cholesky(gram + penalty + np.diag(sizes) * len(X) * 1e-12))
-    share, rotation = np.linalg.eigh(inverse_root @ gram @ inverse_root.T)
-    share, rotation = share.clip(0, 1), inverse_root.T @ rotation
+    if X.shape[1] < _WIDE:
+        basis, share, rotation = _decomposed(family, X, weights)
+    else:  # round after round fits the same rows to a new target
+        key = f"{family} {X.shape} {digest(b'', X, weights)}"
+        basis, share, rotation = found = _DECOMPOSED.get(key) or _decomposed(family, X, weights)
+        _DECOMPOSED.put(key, found, rotation.nbytes)
+    moments = np.zeros((len(share), target.shape[1]))
+    for rows in _chunks(len(X), len(share)):
+        moments += (basis.expand(X[rows]).T * weights[rows]) @ target[rows]
+
     projected = rotation.T @ moments
     gains = 1 / (share + np.logspace(-4, 4, 17)[:, None] * (1 - share))
     explained = (2 * gains - share * gains**2) @ np.square(projected).sum(axis=1)
@@ -131,6 +133,21 @@ def regress(family: str, X: np.ndarray, target: np.ndarray, weights: np.ndarray 
     freedom = np.maximum(len(X) - 1.2 * gains @ share, 1e-9)  # above 1, since plain GCV undersmooths
     best = gains[np.argmin((unexplained + 1e-12) / freedom**2)]
     return BasisFit(basis, rotation @ (best[:, None] * projected))
+
+
+def _decomposed(family: str, X: np.ndarray, weights: np.ndarray) -> Decomposition:
+    """One rotation makes the Gram matrix and the penalty diagonal, so all strengths are tried at once."""
+    basis = Basis.fit(family, X)
+    terms = basis.expand(X[:1]).shape[1]
+    gram = np.zeros((terms, terms))
+    for rows in _chunks(len(X), terms):
+        design = basis.expand(X[rows])
+        gram += (design.T * weights[rows]) @ design
+    sizes = np.diag(gram) / len(X) + 1e-12
+    penalty = basis.roughness(terms) if family == "spline" else np.diag(sizes * (np.arange(terms) > 0))
+    inverse_root = np.linalg.inv(np.linalg.cholesky(gram + penalty + np.diag(sizes) * len(X) * 1e-12))
+    share, rotation = np.linalg.eigh(inverse_root @ gram @ inverse_root.T)
+    return basis, share.clip(0, 1), inverse_root.T @ rotation
 
 
 @_one_thread()

@@ -75,6 +75,36 @@ class TreeSum:
                 total[part] += leaves.take(offsets + np.bitwise_count(standing ^ (standing - 1))).sum(axis=1)
         return total
 
+    def shuffled(self, rows: Coded, groups: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """Groups x rows: how the total changes as one group of columns at a time is put in this order.
+
+        `groups` has each column's. What a tree's other groups strike out is known from running unions, so all
+        groups together cost little more than one.
+        """
+        changes = np.zeros((groups.max() + 1, len(rows)))
+        if not len(self.feature):
+            return changes
+        values = rows.values.T[self.feature]
+        right = (values > self.threshold[:, None]) | (np.take(rows.widths, self.feature) > 0)[:, None]
+        category, row = np.nonzero(values[self.category_split] == self.category[:, None])
+        right[self.category_split[category], row] = False
+
+        pairs = self.tree * len(changes) + groups[self.feature]
+        by_pair = pairs.argsort()
+        pairs, firsts = np.unique(pairs[by_pair], return_index=True)
+        tree, group = np.divmod(pairs, len(changes))
+        slot = 1 + np.arange(len(pairs)) - tree.searchsorted(tree)
+        struck = np.zeros((slot.max() + 2, len(self.leaves), len(rows)), self.standing.dtype)
+        struck[slot, tree] = np.bitwise_or.reduceat((~self.standing[:, None] * right)[by_pair], firsts)
+        before, after = np.bitwise_or.accumulate(struck), np.bitwise_or.accumulate(struck[::-1])[::-1]
+
+        def reached(struck: np.ndarray) -> np.ndarray:
+            return self.leaves[tree[:, None], np.bitwise_count(struck ^ (struck + 1)) - 1]
+
+        moved = before[slot - 1, tree] | after[slot + 1, tree] | struck[slot, tree][:, order]
+        np.add.at(changes, group, reached(moved) - reached(before[-1, tree]))
+        return changes
+
     def _lookups(self, rows: Coded, start: int, trees: int) -> Iterator[Lookup]:
         low, high = self.tree.searchsorted([start, start + trees])
         for feature in np.unique(self.feature[low:high]):
@@ -121,6 +151,11 @@ class CodedFit:
     def predict_coded(self, rows: Coded) -> np.ndarray:
         outputs = np.column_stack([each.total(rows) for each in self.sums]) * self.scale + self.baseline
         return outputs - outputs.mean(axis=1, keepdims=True) if self.centred else outputs
+
+    def shuffled(self, rows: Coded, groups: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """As for a `TreeSum`, with a last axis of outputs."""
+        changes = np.stack([each.shuffled(rows, groups, order) for each in self.sums], -1) * self.scale
+        return changes - changes.mean(axis=-1, keepdims=True) if self.centred else changes
 
 
 def sections(model: str) -> list[str]:

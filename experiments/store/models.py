@@ -2,7 +2,7 @@
 
 A file is a zip archive of `model.json` (the structure), `arrays.bin` (its arrays, end to end) and, if it
 holds any scikit-learn estimator or user's object, `estimators.skops`. Our own classes go by the names
-that `colonnade.storable` gives them.
+that `stored_as` gives them.
 """
 
 import dataclasses

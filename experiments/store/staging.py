@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.agents.caches import FitCache
-from colonnade.agents.learners import Fit
+from colonnade.agents.coded import Fit
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import Schema
 from colonnade.experiments.store import folder, models

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from colonnade.agents.caches import FIT_BYTES, MemoryCache, Recent
-from colonnade.agents.learners import Fit
+from colonnade.agents.coded import Fit
 from colonnade.errors import ExpectedError, out_of_memory
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.dataset import Dataset

@@ -1,7 +1,7 @@
 """Users' tables: the one place that reads them.
 
-Text goes through `text` or `workbooks` (bytes to rows), `layout` and `totals` (which rows are data), and
-`scan` (rows to columns), or else `stream` (one row at a time). Formats that have types come from `typed`. A
+Text goes through `text` (bytes to rows), `layout` (which rows are data), and `scan` with `text_columns`
+(rows to columns), or else `stream` (one row at a time). Formats that have types come from `typed`. A
 `Table` then reads each column by `values`, when it is asked for. What is mended is announced; what is
 ambiguous is refused with the option that settles it.
 """

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.metrics import HIGHER_IS_BETTER, Metrics, measure
 from colonnade.protocol.network.clock import clocked
@@ -239,11 +238,10 @@ def importances(evaluator: AgentEvaluator) -> list[float] | None:
     """
     rows = evaluator.train.take(spot_rows(evaluator.job, len(evaluator.train)))
     order = generator(evaluator.job.seed, "importance").permutation(len(rows))
-    usual, changes, start = _answers(evaluator, rows), [], 0
-    for column in evaluator.part.encoder.columns:
-        values, block = rows.coded.values.copy(), slice(start, start + len(column.widths))
-        values[:, block], start = values[order, block], block.stop
-        other = _answers(evaluator, Rows(Coded(values, rows.coded.widths), rows.present))
+    widths = [len(column.widths) for column in evaluator.part.encoder.columns]
+    usual, changes = _answers(evaluator, rows), []
+    for shuffled in rows.shuffled(np.repeat(np.arange(len(widths)), widths), order):
+        other = _answers(evaluator, shuffled)
         if usual is None or other is None or other.shape != usual.shape:
             return None
         changes.append(np.square(other - usual).sum())

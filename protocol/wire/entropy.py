@@ -2,7 +2,7 @@
 
 Unlike a Huffman code it can spend less than a bit on a value, which matters for labels and masks. `write`
 and `Reader` are the coder. The frequencies travel with the message (here), are learned as it goes
-(`adaptive`), or are stored at both ends (`session.codes`).
+(`AdaptiveWriter`), or are stored at both ends (`codes`).
 """
 
 from bisect import bisect_right

@@ -75,29 +75,30 @@ def run(
     as_json: Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")] = False,
 ) -> int:
     """Train one model across the agents, and count the bytes."""
+    from colonnade.cli import display
     from colonnade.experiments.run import launch
+    from colonnade.experiments.run.training import load, train
     from colonnade.experiments.store.staging import check_vacant
-    from colonnade.experiments.study.resolve import resolve
 
     if (resume or overwrite) and not out:
         raise InputError("--resume and --overwrite need --out, the run folder")
     on_ranks = launch.choose(study.run.transport)
     world = launch.world() if launch.launched_size() else None
     with redirect_stdout(sys.stderr):  # what a user's module prints is no part of the result
-        ranks = world.size if world else len(resolve(study).agent) + 1
+        dataset = None if world else load(study)  # ranks load theirs inside the job, to agree on any error
+    ranks = len(dataset.study.agent) + 1 if dataset else launch.world().size
     if out and not check and not (world and world.rank):
         check_vacant(out, resume, overwrite)
     if on_ranks and not world:
         return launch.relaunch(ranks, context.obj)
 
-    from colonnade.cli import display
-    from colonnade.experiments.run.training import train
-
     launch.share_threads(ranks)
     if not (world and world.rank):
         display.note_ignored_sweep(study)
     with display.Watcher() as watcher, redirect_stdout(sys.stderr):
-        result = train(study, out, world, resume=resume, overwrite=overwrite, check=check, observer=watcher)
+        result = train(
+            dataset or study, out, world, resume=resume, overwrite=overwrite, check=check, observer=watcher
+        )
     if result is None:
         return 0
     late = [note for note in result["notes"] if note not in watcher.told]

@@ -97,9 +97,7 @@ def test_the_shipped_results_are_of_this_grid_and_keep_their_limits():
     assert len({cell.key for cell in results.cells}) == len(results.cells)
     for each in (each for each in results.cells if each.errors):
         assert each.settings in methods[each.method].grid(each.limits)
-        assert (
-            len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.measured.bytes
-        )
+        assert len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.limits.bytes
     standings = Standings(results)
     assert standings.of("pooled", standings.counted, FREE).mean == pytest.approx(100)
 

@@ -1,4 +1,4 @@
-"""One seed of the targets on public tables. `benchmarks/accuracy.py` has them all."""
+"""One seed of the targets on public tables. `make accuracy` has them all."""
 
 import pytest
 

@@ -66,9 +66,17 @@ def test_every_alignment_gives_the_same_model(inline, study, keep):
         for name, flags in runs.items()
     }
     assert rows_of("all/test.csv") == rows_of("ids/test.csv")
-    assert keep == "all" or rows_of("psi/test.csv") == rows_of("ids/test.csv")  # else its order is secret
+    if keep == "common":
+        assert rows_of("psi/test.csv") == rows_of("ids/test.csv")
+        assert found["psi"]["cost"] == found["ids"]["cost"]
+    else:  # the rows' order is secret, so the split and the folds are others
+        Path("ids.txt").write_text("\n".join(["id", *sorted(COMMON)]))
+        for name in ("psi", "ids"):
+            inline("predict", name, *FILES, "--ids", "ids.txt", "--out", f"{name}.csv")
+        secret, plain = np.array(predictions("psi.csv")), np.array(predictions("ids.csv"))
+        assert np.square(secret - plain).mean() < 0.05 * plain.var()
     assert sum(found["psi"]["rows"].values()) == (190 if keep == "all" else 140)
-    assert keep == "all" or found["ids"]["cost"] == found["psi"]["cost"] > found["all"]["cost"]
+    assert found["ids"]["cost"] > found["all"]["cost"]
     assert 0 == found["all"]["bytes_apart"]["alignment"] < found["ids"]["bytes_apart"]["alignment"]
     assert ["not private" in " ".join(found[name]["notes"]) for name in runs] == [False, True, False]
 

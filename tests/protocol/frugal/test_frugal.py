@@ -55,7 +55,7 @@ def coded():
 
 def test_five_kilobytes_take_friedman_below_any_additive_model(curved):
     _, trained = curved
-    assert trained.result.test_error <= 0.0005
+    assert trained.result.test_error <= 0.0004
     assert spent(trained) <= 5000
     json.dumps(trained.result.facts, allow_nan=False)
 

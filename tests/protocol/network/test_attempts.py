@@ -43,7 +43,7 @@ def test_each_party_crashes_at_each_frame_and_each_frame_is_lost(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_crashes_over_more_rounds_and_other_terms(name, terms):
     for rank, moment, trained in rules.crashed_runs(trial(name, 3), **terms):
-        assert (trained.result.status == "stopped") == (rank == FUSION) or name not in SIX, moment
+        assert (trained.result.status == "stopped") == (rank == FUSION), moment
         assert trained.ledger.cost <= terms.get("budget", np.inf), moment
 
 

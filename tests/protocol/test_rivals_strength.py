@@ -1,19 +1,16 @@
-"""Whether `splitnet` and `trees` are at full strength with default settings. Exits with 1 if not.
-
-    python benchmarks/rivals.py --data DIR
+"""`splitnet` and `trees` are at full strength with default settings. `make accuracy` shows the figures.
 
 Four agents hold contiguous blocks of columns, and each seed is one 80/20 split. An error is the squared
 error over a constant's; for classes, that of the probabilities.
 """
 
-import argparse
-import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -24,6 +21,8 @@ from colonnade.agents.learners import Learner
 from colonnade.protocol.session.job import Job, Split
 from colonnade.protocol.session.registry import make_protocol
 from colonnade.protocol.training.driver import simulate
+
+pytestmark = pytest.mark.exhaustive
 
 AGENTS = 4
 TARGETS = {
@@ -79,39 +78,25 @@ class Case:
         )
 
 
-def judge_trees(table: str, cases: list[Case]) -> tuple[str, bool]:
-    error, alone, pooled = (
-        np.mean([c.of_protocol(name) for c in cases]) for name in ("trees", "solo", "pooled")
-    )
-    here, elsewhere = ((worst - error) / (worst - best) for worst, best in ((alone, pooled), ENDS[table]))
-    line = f"{error:.4f}, solo {alone:.4f}, pooled {pooled:.4f}: {here:.0%} of the gap"
-    return f"{line}, and {elsewhere:.0%} of the fixed one", min(here, elsewhere) >= 0.85
+def cases(shared_table, table):
+    return [Case.read(shared_table(table).parent, table, seed) for seed in (0, 1)]
 
 
-def judge_splitnet(table: str, cases: list[Case]) -> tuple[str, bool]:
-    error, mlp = np.mean([(case.of_protocol("splitnet"), case.of_mlp()) for case in cases], axis=0)
-    return f"{error:.4f}, MLP {mlp:.4f}: {error / mlp - 1:+.0%}", error <= 1.1 * mlp
+@pytest.mark.parametrize("table", ENDS)
+def test_trees_close_most_of_the_gap(shared_table, table):
+    errors = [
+        [case.of_protocol(name) for name in ("trees", "solo", "pooled")]
+        for case in cases(shared_table, table)
+    ]
+    print(table, "trees, solo and pooled, by seed:", np.round(errors, 4).tolist())
+    error, *ends = np.mean(errors, axis=0)
+    for worst, best in (ends, ENDS[table]):
+        assert (worst - error) / (worst - best) >= 0.85
 
 
-def main() -> int:
-    checks = {"trees": (judge_trees, ENDS), "splitnet": (judge_splitnet, NETWORK_TABLES)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the tables' folder")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1], metavar="N")
-    parser.add_argument("--rivals", nargs="+", choices=checks, default=list(checks))
-    given, verdicts = parser.parse_args(), []
-    if missing := [f"{table}.csv" for table in TARGETS if not (given.data / f"{table}.csv").is_file()]:
-        parser.error(f"{given.data} lacks {', '.join(missing)}; name the folder with --data")
-    for rival in given.rivals:
-        judge, tables = checks[rival]
-        for table in tables:
-            line, holds = judge(table, [Case.read(given.data, table, seed) for seed in given.seeds])
-            print(f"{rival} on {table}: {line}{'' if holds else ' (MISSED)'}", flush=True)
-            verdicts.append(holds)
-    return int(not all(verdicts))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+@pytest.mark.parametrize("table", NETWORK_TABLES)
+def test_splitnet_matches_a_network_on_pooled_columns(shared_table, table):
+    errors = [(case.of_protocol("splitnet"), case.of_mlp()) for case in cases(shared_table, table)]
+    print(table, "splitnet and MLP, by seed:", np.round(errors, 4).tolist())
+    error, mlp = np.mean(errors, axis=0)
+    assert error <= 1.1 * mlp

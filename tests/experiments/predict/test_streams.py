@@ -22,6 +22,7 @@ from colonnade.protocol.session import registry
 
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
 FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
+NOISY_HOLDER = "--label-holder agent1 --label-epsilon 4 --label-range -3,3"
 TRAINED_ON = 300
 FIRST_ROUND = 2  # rows, within which a limit of about half the cost has paid for a frame from every agent
 
@@ -88,7 +89,7 @@ def cases(*quick):
         "stacking --predict-bits 16",
     ]
     others += ["frugal --predict-bits 24", "boost --fault crash:agent2:1"]
-    others += ["stacking --label-holder agent1 --label-epsilon 4 --label-range -3,3"]
+    others += [f"{name} {NOISY_HOLDER}" for name in ("stacking", "frugal")]
     return [
         pytest.param(case.split(), id=case, marks=() if case in quick else pytest.mark.exhaustive)
         for case in (*registry.NAMES, *others)
@@ -114,9 +115,18 @@ def test_every_protocol_gives_the_batchs_answers_and_keeps_a_budget_by_silence(n
 def test_every_row_is_answered_on_a_failing_network(new, case):
     stream = new(12, *case)
     faults = ("--fault", "offline:0.15", "--fault", "slow:agent3:500", "--fault", "crash:agent1:8")
+    healthy, _ = stream(mode=())
     for more in [("--patience", 1), *[("--patience", 1, "--predict-bits", 60)] * ("--masked" not in case)]:
         answers, _ = stream(*faults, "--graph", "tree:2", *more)
         assert len(answers) == 12 and answers["prediction"].notna().all()
+        # The labels' mean would be an answer too. These are from agents, and near a healthy batch's.
+        teams = answers["contributors"].fillna("")
+        heard, column = teams != "", "probability_high" if "probability_high" in answers else "prediction"
+        assert heard.sum() >= 6
+        assert (answers[column] - healthy[column])[heard].abs().mean() < 0.15
+        assert answers[column][heard].nunique() > 1
+        if "--predict-bits" not in more:  # under silence an agent's last values stand in
+            assert not teams.str.contains("agent3").any() and not teams[8:].str.contains("agent1").any()
 
 
 def test_a_large_team_is_told_only_who_came_or_went(inline):
