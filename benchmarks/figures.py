@@ -1,18 +1,22 @@
 """The manual's figures on faults, streams and privacy: python benchmarks/figures.py --data DIR [PART]..."""
 
 import argparse
+import io
+import json
 import tempfile
-import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from colonnade import open_run
+from colonnade.cli import dispatch
 from colonnade.experiments.benchmark import exposure, squared_error, studies
 from colonnade.experiments.run.training import train
 from colonnade.experiments.study.resolve import open_study
+from colonnade.protocol.privacy import exchange_size
+from colonnade.protocol.training.driver import connect
 
 Summary = dict[str, Any]
 TABLES = studies.tables()
@@ -55,42 +59,36 @@ def faults() -> None:
             print(table, protocol, np.round([*ratios, lossy["cost"] / clean["cost"], saved], 2), flush=True)
 
 
-def later_rows(table: str, protocol: str) -> tuple[Any, pd.DataFrame]:
-    """A run on the first four fifths of the rows, and the other rows."""
+def later_rows(table: str, protocol: str) -> pd.DataFrame:
+    """Trains on the first four fifths of the rows, and returns the others."""
     rows = pd.read_csv(TABLES[table].file(DATA))
     rows[: (cut := round(0.8 * len(rows)))].to_csv(SCRATCH / "early.csv", index=False)
     keys = {"split": None, "test_size": 0, "protocol": protocol, "learner": "linear"}
     run(table, SCRATCH / "run", **keys | {"table": str(SCRATCH / "early.csv")})
-    return open_run(SCRATCH / "run"), rows[cut:]
+    return rows[cut:]
 
 
-def streamed(stored: Any, rows: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, Summary]:
-    with stored.stream(**settings) as stream:
-        answers = pd.DataFrame([stream.predict(row) for row in rows.to_dict("records")])
-    return answers, stream.summary
-
-
-def rmse(answers: pd.DataFrame, truth: pd.Series) -> str:
-    return f"{np.sqrt(np.mean(np.square(answers['prediction'].to_numpy() - truth.to_numpy()))):.4g}"
+def scored(rows: pd.DataFrame, flags: str = "") -> str:
+    """By the latest run."""
+    rows.to_csv(SCRATCH / "late.csv", index=False)
+    with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()):
+        dispatch(f"evaluate {SCRATCH}/run {SCRATCH}/late.csv --transport local --json {flags}".split())
+    found = json.loads(output.getvalue())
+    return f"RMSE {found['metrics']['rmse']:.4g} for {found['predict_bits'] / 8:.1f} bytes a row;"
 
 
 def guard() -> None:
-    """The RMSE with one station stuck: unguarded, guarded, and with that station left out."""
-    stored, rows = later_rows("beijing_air", "stacking")
-    station = next(agent["name"] for agent in stored.summary["agents"] if "dingling_pm25" in agent["columns"])
-    broken = rows.assign(dingling_pm25=500)
-    found = stored.predict(broken), streamed(stored, broken)[0], stored.predict(rows, without=station)
-    print(*(rmse(answers, rows["pm25_in_6h"]) for answers in found))
+    """With dingling, the third station, stuck: unguarded, guarded, and with that station left out."""
+    broken = later_rows("beijing_air", "stacking").assign(dingling_pm25=500)
+    print(*(scored(broken, flags) for flags in ("", "--stream", "--without agent3")))
 
 
 def streams() -> None:
-    """The RMSE and the bytes of a row: in a batch, and in a stream under a limit."""
+    """In a batch, and in a stream under a limit."""
     for table, bits in (("beijing_air", 192), ("road_sensors", 480)):
         for protocol in ("stacking", "frugal"):
-            stored, rows = later_rows(table, protocol)
-            batch, truth = stored.predict(rows), rows[TABLES[table].target]
-            for answers, facts in ((batch, batch.attrs), streamed(stored, rows, predict_bits=bits)):
-                print(table, protocol, rmse(answers, truth), f"{facts['predict_bits'] / 8:.1f}", flush=True)
+            rows = later_rows(table, protocol)
+            print(table, protocol, scored(rows), scored(rows, f"--stream --predict-bits {bits}"), flush=True)
 
 
 def masking() -> None:
@@ -104,11 +102,12 @@ def masking() -> None:
 
 
 def costs() -> None:
-    """Of masks beside 8 bits a value, and of a prediction at the busiest node of a graph."""
+    """Of masks beside 8 bits a value, of keys, and of a prediction at the busiest node of a graph."""
     for agents in (4, 12):
         boost: dict[str, Any] = {"protocol": "boost", "codec": "q8", "rounds": 3, "learner": "linear"}
         plain, masked = (run("spambase", agents=agents, masked=each, **boost) for each in (False, True))
         print(agents, plain["bytes"], masked["bytes"], masked["predict_bits"] / agents, "bits an agent")
+    print("an agent's keys", {n: exchange_size(connect(0, 1, print), n) // n for n in (4, 12, 200)})
     agents = [{"name": own[0], "columns": own} for own in TABLES["road_sensors"].section(DATA)["agent"]]
     roads: dict[str, Any] = {"agent": agents, "graph": str(DATA / "road_links.csv"), "learner": "linear"}
     for guarded in (False, True):
@@ -170,7 +169,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     given = parser.parse_args()
-    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
         DATA, SCRATCH = given.data.resolve(), Path(scratch)
         for part in given.parts:

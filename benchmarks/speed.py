@@ -26,6 +26,7 @@ ROWS = tomllib.loads((HERE / "speed.toml").read_text())
 WORDS = ROWS.pop("words")
 UNITS = {"seconds": "s", "processor": "s of processor time", "megabytes": "MB"}
 COLONNADE = ["timeout", "1800", str(Path(sys.executable).with_name("colonnade"))]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(HERE.parent / "examples")}
 # A small process stands between, since a child inherits its parent's peak of memory.
 METER = """import resource, subprocess, sys

@@ -45,7 +45,8 @@ class Trial(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.table}: {naming.settings(self.keys | {'seed': self.seed})}"
+        told = {key: value for key, value in self.keys.items() if key != "monitor"}
+        return f"{self.table}: {naming.settings(told | {'seed': self.seed})}"
 
 
 class Sweeps:

@@ -31,7 +31,7 @@ def kinds_in_file(schema: Schema) -> dict[str, str]:
 
 
 def quotable(schema: Schema) -> list[str]:
-    """What a redacts agent may quote."""
+    """What an agent may quote when it redacts its messages."""
     return [*schema["columns"], *kinds_in_file(schema), *key_names(schema["id"])]
 
 

@@ -24,7 +24,7 @@ from colonnade import (
     stored_as,
 )
 from colonnade.protocol.rivals.coding import ANSWER_STEP, is_coarse
-from colonnade.protocol.rivals.encoding import AfterEncoding, encoded_columns
+from colonnade.protocol.rivals.target_encoding import AfterEncoding, encoded_columns
 from colonnade.scores import log_loss, log_odds, probabilities
 
 Weights = dict[str, np.ndarray]

@@ -24,7 +24,7 @@ from colonnade import (
     Protocol,
 )
 from colonnade.protocol.rivals import trees_prediction as prediction
-from colonnade.protocol.rivals.encoding import encoded_columns
+from colonnade.protocol.rivals.target_encoding import encoded_columns
 from colonnade.protocol.rivals.trees_growing import (
     Nodes,
     Split,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from colonnade import FUSION, Kind, Model, PredictingAgent, PredictingFusion
-from colonnade.protocol.rivals.encoding import with_encoding
+from colonnade.protocol.rivals.target_encoding import with_encoding
 from colonnade.protocol.rivals.trees_growing import Features, Split, binned
 from colonnade.protocol.rivals.trees_masks import Masks
 from colonnade.scores import probabilities

@@ -1,7 +1,8 @@
 """Codecs: flat arrays to payloads and back.
 
-A payload names its own format, so one `decode` reads all but a user's own. `size(count)` is the most that a
-codec can take for that many values, which is what a budget is planned with; the ledger never uses it.
+A payload names its own format, so one `decode` reads it, unless its codec returned plain bytes. `size(count)`
+is the most that a codec can take for that many values, which is what a budget is planned with; the ledger
+never uses it.
 """
 
 import math
@@ -32,7 +33,10 @@ _MOST_FREQUENCIES = 2**20  # that are learned for one message
 
 @dataclass(frozen=True, kw_only=True)
 class Codec:
-    """Subclass this, and write all three methods. A codec keeps no state from one message to the next."""
+    """Subclass this, and write all three methods. A codec keeps no state from one message to the next.
+
+    A built-in one whose `encode` returns a `Payload`, in one of the formats above, needs no `decode`.
+    """
 
     feedback: bool = False  # the link adds what a row lost last time to its next value
 

@@ -269,7 +269,7 @@ class Link:
         return self.shaped(kind, decoded)
 
     async def receive(self, source: int, kind: Kind, codec: str | Codec | None = None) -> np.ndarray:
-        """`codec` is needed only where the sender gave `send` one of the user's own."""
+        """`codec` is needed only where the sender gave `send` one with a `decode` of its own."""
         return (await self.receive_any(source, [kind], codec))[1]
 
     async def receive_any(

@@ -1,6 +1,7 @@
 """Finding classes by name: users' own, ours in a stored model, and the nearest match for a misspelt word."""
 
 import ast
+import dataclasses
 import difflib
 import importlib
 import inspect
@@ -87,6 +88,7 @@ def stored_as(name: str) -> Callable[[Class], Class]:
 
     def register(kind: Class) -> Class:
         if kind.__module__.startswith("colonnade."):  # any other is stored by its path, and needs trust
+            assert dataclasses.is_dataclass(kind), "its fields are what is stored"
             CLASSES[name] = kind
         return kind
 

@@ -98,7 +98,7 @@ def test_a_protocol_keeps_a_setting_that_has_the_name_of_ours(monkeypatch, inlin
     seen = []
     monkeypatch.setattr("colonnade.experiments.run.training.train", lambda got, *_, **__: seen.append(got))
     inline("run", "friedman1", "--protocol", "trees", "--patience", 60, "--set", "patience=3")
-    assert (seen[0].run.patience, seen[0].protocol["patience"]) == (60, 3)
+    assert (seen[0].study.run.patience, seen[0].study.protocol["patience"]) == (60, 3)
     plan = make_plan(study('patience = [3, 4]\n"run.patience" = ["none", 60]', 'name = "trees"'))
     both = [(run.study.protocol["patience"], run.study.run.patience) for run in plan.runs]
     assert both == [(3, None), (3, 60), (4, None), (4, 60)] and "run.patience" in plan.notes[0]
@@ -147,7 +147,7 @@ def test_a_file_of_edges_counts_by_its_content():
 
 
 KEEPING = """
-from colonnade.protocol.rivals.averaging import Averaging
+from colonnade.protocol.rivals.baselines import Averaging
 
 
 class Keeping(Averaging):

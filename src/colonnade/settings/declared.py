@@ -19,10 +19,11 @@ NOT_NEGATIVE = Rule("a finite number from 0 up", lambda value: 0 <= value < math
 COUNT = Rule("a whole number from 1 to 10^15", lambda count: 1 <= count <= 10**15)
 SHARE = Rule("a share from 0 to below 1", lambda value: 0 <= value < 1)
 
+# Kinds of declaration. All but `Condition` are the estimators' parameters too.
 Parameter = partial(About, estimator=True)
 Condition = partial(About, condition=True)
-Labels = partial(Parameter, condition=True)
-Feature = partial(Parameter, condition=True, optional=True, anywhere=True)
+OfLabels = partial(Parameter, condition=True)
+Extra = partial(Parameter, condition=True, optional=True, anywhere=True)  # off unless it is given
 Radio = partial(Parameter, condition=True, anywhere=True, rule=NOT_NEGATIVE)
 
 
@@ -85,7 +86,7 @@ class Data(Section, frozen=True):
         Parameter("The rows that all agents have, or every labelled row.", condition=True),
     ] = "common"
     many: Annotated[
-        Literal["summarize"] | None, Feature("Reduce an agent's several rows for one ID to their summaries.")
+        Literal["summarize"] | None, Extra("Reduce an agent's several rows for one ID to their summaries.")
     ] = None
     weight: Annotated[
         str | None, Parameter("The training rows' weights.", "COL|balanced", condition=True, optional=True)
@@ -122,17 +123,18 @@ class Data(Section, frozen=True):
 
     labels_at: Annotated[
         Literal["all", "fusion"] | None,
-        Labels("Who holds the labels.", usual="all", heading="Labels and privacy"),
+        OfLabels("Who holds the labels.", usual="all", heading="Labels and privacy"),
     ] = None
     label_holder: Annotated[
-        str | None, Labels("The agent that sits with the fusion rank and its labels.", "AGENT", optional=True)
+        str | None,
+        OfLabels("The agent that sits with the fusion rank and its labels.", "AGENT", optional=True),
     ] = None
     align: Annotated[
-        Literal["ids", "psi", "order"] | None, Labels("How the parties' rows are matched.", usual="ids")
+        Literal["ids", "psi", "order"] | None, OfLabels("How the parties' rows are matched.", usual="ids")
     ] = None
     label_epsilon: Annotated[
         float | None,
-        Labels(
+        OfLabels(
             "Randomize the labels, for differential privacy.",
             "E",
             optional=True,
@@ -141,7 +143,7 @@ class Data(Section, frozen=True):
     ] = None
     label_range: Annotated[
         tuple[float, float] | None,
-        Labels(
+        OfLabels(
             "Of a real target, for that noise.",
             "LOW,HIGH",
             parse=lambda text: list(map(literal, text.split(","))),
@@ -198,7 +200,7 @@ class Run(Section, frozen=True):
     audit: Annotated[
         bool, Parameter("Measure what the traffic gives away.", heading="Labels and privacy")
     ] = False
-    masked: Annotated[bool, Feature("Mask the agents' outputs, so that only sums are seen.")] = False
+    masked: Annotated[bool, Extra("Mask the agents' outputs, so that only sums are seen.")] = False
 
     metric: Annotated[
         str | None,
@@ -220,23 +222,23 @@ class Run(Section, frozen=True):
 
     predict_bits: Annotated[
         float | None,
-        Feature(
+        Extra(
             "The most bits that a prediction may cost, on average.", "B", heading="Predicting", rule=POSITIVE
         ),
     ] = None
-    lifetime: Annotated[
-        int | None, Feature("Predictions to cost together with training.", "N", rule=COUNT)
-    ] = None
+    lifetime: Annotated[int | None, Extra("Predictions to cost together with training.", "N", rule=COUNT)] = (
+        None
+    )
     rows_per_day: Annotated[
         float, Condition("How often rows come, for streams and batteries.", "N", rule=POSITIVE, anywhere=True)
     ] = 24.0
     guard: Annotated[
-        bool, Feature("Set aside an agent whose outputs seem broken.", flag="--guard/--no-guard")
+        bool, Extra("Set aside an agent whose outputs seem broken.", flag="--guard/--no-guard")
     ] = False
 
     graph: Annotated[
         str | None,
-        Feature(
+        Extra(
             "Who can reach whom.",
             "star|chain|grid|tree:K|geometric:R|EDGES.csv",
             "all hear one another",
@@ -246,14 +248,14 @@ class Run(Section, frozen=True):
     ] = None
     fault: Annotated[
         tuple[str, ...],
-        Feature(
+        Extra(
             "crash:WHO:N, offline:P, loss:P, slow:WHO:K, stuck:WHO[:V], drift:WHO:SD or noisy:WHO:SD. WHO is "
             "an agent, or a share of them.",
             "FAULT",
         ),
     ] = ()
     patience: Annotated[
-        float | None, Feature("The virtual time for which a party waits.", "SECONDS", rule=POSITIVE)
+        float | None, Extra("The virtual time for which a party waits.", "SECONDS", rule=POSITIVE)
     ] = None
     link: Annotated[
         str | None,

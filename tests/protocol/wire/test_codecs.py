@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from colonnade.errors import InputError
-from colonnade.protocol.wire.codecs import Integers, Varints, decode, parse_codec
+from colonnade.protocol.wire.codecs import Integers, Varints, decode, encode, parse_codec
 from colonnade.protocol.wire.frames import FrameError, Payload
 
 NAMES = [
@@ -15,14 +15,14 @@ NAMES = [
     "top1",
     "top12.5",
     "top100",
-    *(f"{f}{bits}" for f in "qz" for bits in range(1, 9)),
+    *(f"{f}{bits}" for f in "qza" for bits in range(1, 9)),
 ]
 NORMAL = np.random.default_rng(0).normal(size=1000)
 repeatable = settings(derandomize=True, deadline=None, max_examples=60)
 
 
 def through(name, values):
-    return decode(parse_codec(name).encode(values))
+    return decode(encode(parse_codec(name), values), parse_codec(name))
 
 
 def loss(name, values=NORMAL):
@@ -38,9 +38,11 @@ def loss(name, values=NORMAL):
 def test_any_values_come_back_finite_and_within_the_planned_size(values):
     for name in NAMES:
         codec = parse_codec(name)
-        payload = codec.encode(values)
+        payload = encode(codec, values)
         assert len(payload.data) <= codec.size(len(values)), name
-        assert decode(payload).shape == values.shape and np.isfinite(decode(payload)).all(), name
+        assert decode(payload, codec).shape == values.shape and np.isfinite(decode(payload, codec)).all(), (
+            name
+        )
 
 
 @pytest.mark.parametrize("bits", [16, 32, 64])
