@@ -11,7 +11,7 @@ from colonnade.errors import ExpectedError, out_of_memory
 
 
 def main() -> None:
-    # Looking for cycles among the objects that imports make is a tenth of a rank's start, and so is the end.
+    # A rank would spend much of its start, and of its end, looking for cycles among what imports have made.
     gc.set_threshold(20_000)
     from colonnade.cli import dispatch
 
