@@ -4,6 +4,7 @@ import base64
 import contextlib
 import multiprocessing
 import re
+import signal
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -251,6 +252,7 @@ def _rendered(figures: list[Figure]) -> list[dict[str, bytes]]:
 
 
 def _inherit(figures: list[Figure]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and without a traceback
     launch.end_with_parent()
     _figures[:] = figures
 
