@@ -257,7 +257,7 @@ def check_support(least: object) -> None:
 
 
 def ask_widened(cells: Cells, votes: np.ndarray, least: int) -> Answer:
-    """With `least` at 0 this is the paper's crowd. An answer's `distance` counts the votes set aside.
+    """Not the paper's rule, unless `least` is 0. An answer's `distance` counts the votes set aside.
 
     Every machine multiplies the cells, and a cell of a few outcomes mostly repeats their luck. A row whose
     cell is too thin sets aside the vote of the machine that was least often right, which merges cells, and so

@@ -241,12 +241,12 @@ async def serve_psi(link: Link, asker: int, ids: np.ndarray) -> None:
 
 
 async def ask_psi(link: Link, others: Sequence[int], ids: np.ndarray, progress: Progress) -> np.ndarray:
-    """Which of `ids` each of the others has: others x IDs.
-
-    Private set intersection between two parties, by OpenMined's library (elliptic-curve Diffie-Hellman).
+    """Private set intersection between two parties, by OpenMined's library (elliptic-curve Diffie-Hellman).
 
     The asker learns which of its own IDs the other has, and how many the other has in all. The other learns
     how many the asker has. Both are trusted to follow the steps.
+
+    Which of `ids` each of the others has: others x IDs.
     """
     psi = psi_library()
     client, has = psi.client.CreateWithNewKey(True), np.zeros((len(others), len(ids)), bool)

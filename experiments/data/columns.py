@@ -185,7 +185,7 @@ class ColumnReader:
 
 
 def redacts(study: Study) -> bool:
-    """What an agent says of its file under masks, or with the labels at the fusion rank: no cell or ID."""
+    """Whether an agent quotes no cell or ID of its file: under masks, or with the labels apart."""
     return bool(study.data.labels_at or study.run.masked)
 
 

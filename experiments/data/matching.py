@@ -130,13 +130,13 @@ def recipe_of(arrays: Arrays, kinds: Mapping[str, str]) -> Recipe:
 def summarize(
     arrays: Arrays, groups: np.ndarray, recipe: Recipe, quote: bool = True
 ) -> dict[str, np.ndarray]:
-    """A row for each group, which are numbered from 0. Without `quote`, no name holds a category.
-
-    Several rows for an ID, such as a customer's payments, reduced at home to one row of summaries.
+    """Several rows for an ID, such as a customer's payments, reduced at home to one row of summaries.
 
     Training settles a recipe, which is plain data and stays in the agent's part of the model: the kind of
     each column, and the categories whose shares are kept. An ID's summaries depend only on its rows, in any
     order.
+
+    A row for each group, which are numbered from 0. Without `quote`, no name holds a category.
     """
     counts = np.bincount(groups).astype(float)
     summaries = {"count": counts}

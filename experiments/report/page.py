@@ -72,7 +72,7 @@ class Bold(str):
 
 @dataclass(frozen=True)
 class ResultTable:
-    """As text for the page, as CSV with every digit, and as LaTeX."""
+    """A table: as text for the page, as CSV with every digit, and as LaTeX."""
 
     name: str
     caption: str

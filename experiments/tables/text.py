@@ -283,9 +283,9 @@ def _unescaped(line: str, separator: str) -> str:
 
 
 class Worksheet:
-    """It is read as a `TextFile` is.
+    """A worksheet as rows of text. A row ends at its last value, however far the sheet's formatting reaches.
 
-    A worksheet as rows of text. A row ends at its last value, however far the sheet's formatting reaches.
+    It is read as a `TextFile` is.
     """
 
     separator, quoted, problem = None, frozenset[int](), None

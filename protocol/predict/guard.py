@@ -205,13 +205,13 @@ class FusionGuard:
 
 
 class SensorFaults:
-    """Call it with an agent's rows in their order, all at once or a few at a time.
-
-    Broken sensors: what `--fault stuck`, `drift` and `noisy` do to an agent's columns on rows to predict.
+    """Broken sensors: what `--fault stuck`, `drift` and `noisy` do to an agent's columns on rows to predict.
 
     `stuck` holds every column at its value in the first row, or every column of numbers at V. `drift` moves
     the numbers by SD standard deviations of training, evenly over the first `RAMP` rows. `noisy` adds that
     much Gaussian noise. A row is broken the same way in a batch as in a stream.
+
+    Call it with an agent's rows in their order, all at once or a few at a time.
     """
 
     def __init__(self, faults: Sequence[Fault], rank: int, seed: int, part: AgentPart) -> None:

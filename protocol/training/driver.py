@@ -205,9 +205,9 @@ def simulate(
     frames: Sequence[pd.DataFrame],
     caches: Sequence[FitCache] = (),
 ) -> Trained:
-    """Train an agent for each learner and frame. `caches` are theirs, and perhaps the fusion rank's.
+    """A job whose rows are lined up already, in one process: the same driver, frames and ledger as under MPI.
 
-    A job whose rows are lined up already, in one process: the same driver, frames and ledger as under MPI.
+    Train an agent for each learner and frame. `caches` are theirs, and perhaps the fusion rank's.
     """
     check_agents(agents := len(learners))
     job = replace(job, align="known" if job.labels_at == "all" else "rows")

@@ -114,12 +114,12 @@ def _starts(counts: np.ndarray) -> np.ndarray:
 
 
 class AdaptiveWriter:
-    """`numbers` are below `levels`. Its length is known before the slower work of writing it.
-
-    Whole numbers in about their entropy, with no table sent: both ends learn the frequencies as they go.
+    """Whole numbers in about their entropy, with no table sent: both ends learn the frequencies as they go.
 
     Each number has a group that both ends know, and each group has frequencies of its own. They are counted
     anew after each block of numbers, in whole-number arithmetic, so that every machine finds the same ones.
+
+    `numbers` are below `levels`. Its length is known before the slower work of writing it.
     """
 
     def __init__(self, numbers: np.ndarray, levels: int, groups: np.ndarray) -> None:

@@ -80,7 +80,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def stored_as(name: str) -> Callable[[Class], Class]:
-    """The names under which our own classes are stored in a model's file.
+    """Gives one of our classes the name under which it is stored in a model's file.
 
     A name and its dataclass's fields are the stored format. The class may move or be renamed, but the name
     must stay, and a new field needs a default.
