@@ -11,7 +11,14 @@ from pathlib import Path
 
 from colonnade.experiments.benchmark import measured
 from colonnade.experiments.benchmark.measured import EVERY, HEADLINE, Limits
-from colonnade.experiments.benchmark.standings import ASIDE, DEVELOPMENT, Standing, Standings, mean_exposure
+from colonnade.experiments.benchmark.standings import (
+    ASIDE,
+    DEVELOPMENT,
+    Standing,
+    Standings,
+    audited,
+    mean_exposure,
+)
 from colonnade.experiments.report import naming, style
 
 ROOT = Path(__file__).parents[1]
@@ -98,21 +105,18 @@ def by_table(standings: Standings) -> str:
 
 
 def exposure(standings: Standings) -> str:
-    tables, rows = [table for table in standings.counted if not standings.tables[table].prefix], []
-    for limits in HEADLINE:
-        for method in standings.measured.methods:
-            own, seen = (
-                standings.of(method, tables, limits, 1),
-                mean_exposure(standings, method, tables, limits),
-            )
-            if own and seen:
-                row = [f"`{method}`", f"{limits.training}, {limits.prediction}", percent(own.mean)]
-                row += [
-                    naming.size(own.bytes),
-                    f"{own.bits:.0f}",
-                    f"{seen.fusion:.2f}/{seen.fusion_floor:.2f}",
-                ]
-                rows.append([*row, f"{seen.anyone:.2f}/{seen.anyone_floor:.2f}"])
+    rows = [
+        [
+            f"`{method}`",
+            f"{limits.training}, {limits.prediction}",
+            percent(own.mean),
+            naming.size(own.bytes),
+            f"{own.bits:.0f}",
+            f"{seen.fusion:.2f}/{seen.fusion_floor:.2f}",
+            f"{seen.anyone:.2f}/{seen.anyone_floor:.2f}",
+        ]
+        for limits, method, own, seen in audited(standings, standings.counted)
+    ]
     return markdown(["Method", "Budgets", "Gap closed", "Bytes", "Bits", "To fusion", "To anyone"], rows)
 
 

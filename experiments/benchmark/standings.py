@@ -1,7 +1,7 @@
 """From errors to the gap closed, on one table and over a group of them, and the benchmark's tables."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
@@ -218,22 +218,22 @@ def mean_exposure(
     return Exposure(*(fmean(getattr(own, key) for own in found) for key in Exposure.__struct_fields__))
 
 
-def exposures(standings: Standings, title: str, tables: Sequence[str]) -> ResultTable:
-    tables, rows = [table for table in tables if not standings.tables[table].prefix], []
+def audited(standings: Standings, tables: Sequence[str]) -> Iterator[tuple[Limits, str, Standing, Exposure]]:
+    """Each method's standing and exposure on the first split, at each of the headline's limits."""
+    tables = [table for table in tables if not standings.tables[table].prefix]
     for limits in HEADLINE:
         for method in standings.measured.methods:
-            own, seen = (
-                standings.of(method, tables, limits, 1),
-                mean_exposure(standings, method, tables, limits),
-            )
+            own = standings.of(method, tables, limits, 1)
+            seen = mean_exposure(standings, method, tables, limits)
             if own and seen:
-                figures = [
-                    own.mean,
-                    own.bytes,
-                    own.bits,
-                    *(getattr(seen, str(each.key)) for each in _EXPOSURES),
-                ]
-                rows.append([*_named(limits)[1:], standings.label(method), *figures])
+                yield limits, method, own, seen
+
+
+def exposures(standings: Standings, title: str, tables: Sequence[str]) -> ResultTable:
+    tables, rows = [table for table in tables if not standings.tables[table].prefix], []
+    for limits, method, own, seen in audited(standings, tables):
+        figures = [own.mean, own.bytes, own.bits, *(getattr(seen, str(each.key)) for each in _EXPOSURES)]
+        rows.append([*_named(limits)[1:], standings.label(method), *figures])
     columns = [
         *_LIMITS[1:],
         Heading("method", "Method"),

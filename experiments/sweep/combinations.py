@@ -169,12 +169,15 @@ def _told_apart(tables: list[Choice]) -> list[Choice]:
 def _joined(methods: list[Choice]) -> list[Choice]:
     """Sections with one name are parts of one method, so whatever differs between them counts as swept."""
 
+    def name(method: Choice) -> str:
+        return method.label or str(method.values("protocol"))
+
     named = defaultdict[str, list[Choice]](list)
     for method in methods:
-        named[method.label or str(method.values("protocol"))].append(method)
+        named[name(method)].append(method)
 
     def joined(method: Choice) -> Choice:
-        parts = named[method.label or str(method.values("protocol"))]
+        parts = named[name(method)]
         if any(part.values("protocol") != method.values("protocol") for part in parts):
             raise InputError(f"two protocols are called {method.label!r}; give each its own `label`")
         swept = [key for key in method.fixed if any(part.values(key) != method.values(key) for part in parts)]

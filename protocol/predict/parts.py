@@ -119,9 +119,9 @@ def as_scores(outputs: np.ndarray, classes: int, stray: float) -> np.ndarray:
         return outputs
     shares = probabilities(outputs)
     shares = (np.hstack([1 - shares, shares]) if classes == 2 else shares).clip(_RAREST)
-    kept, hessian = 1 - classes * stray, (stray / 4) ** 2
-    bent = shares * (kept + np.sqrt(kept**2 + hessian * (1 / shares).sum(axis=1, keepdims=True)))
-    return (stray + (bent**2 - hessian) / (2 * bent))[:, int(classes == 2) :]
+    kept, bend = 1 - classes * stray, (stray / 4) ** 2
+    bent = shares * (kept + np.sqrt(kept**2 + bend * (1 / shares).sum(axis=1, keepdims=True)))
+    return (stray + (bent**2 - bend) / (2 * bent))[:, int(classes == 2) :]
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ def test_units_do_not_matter_and_a_large_delta_picks_the_best_agent(agents):
 
 
 @pytest.mark.parametrize("agents", [3, 12])
-def test_flat_problems_are_shared_stabilized(agents):
+def test_flat_problems_are_shared_evenly(agents):
     same = np.ones((agents, agents))
     for A, delta in [(0 * same, 0), (same, 0), (np.eye(agents), 1)]:
         np.testing.assert_allclose(minimax_weights(A, delta), 1 / agents)

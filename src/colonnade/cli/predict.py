@@ -106,9 +106,19 @@ def _call(
     if not deadline > 0:
         raise InputError(f"--deadline must be above 0, not {deadline:g}")
     folder, own = RunFolder(run, trust or ()), list(map(addressed, own_read or ()))
-    matching = ids, read, own, align
     request = Request(
-        folder, data, None, without or (), *matching, threshold, monitor, conditions, silence, many
+        folder,
+        data,
+        without=without or (),
+        ids=ids,
+        read=read,
+        own_read=own,
+        align=align,
+        threshold=threshold,
+        monitor=monitor,
+        conditions=conditions,
+        silence=silence,
+        many=many,
     )
     return _Call(request, stream, transport, deadline, context.obj)
 
