@@ -113,10 +113,9 @@ def benchmark_page(standings: Standings, fresh: list[str], warnings: list[str]) 
 def _chapters(standings: Standings) -> list[Chapter]:
     first, exposure, each = Chapter("The gap closed"), Chapter("Exposure"), Chapter("Each table")
     groups = standings.groups()
-    with style.look():
-        for some in paged(list(groups.items()), _ROWS):
-            first.draw("gap-budget", _CAPTION, against_budget(standings, dict(some)))
-            first.draw("gap-bits", f"With shared labels. {_CAPTION}", against_bits(standings, dict(some)))
+    for some in paged(list(groups.items()), _ROWS):
+        first.draw("gap-budget", _CAPTION, against_budget, standings, dict(some))
+        first.draw("gap-bits", f"With shared labels. {_CAPTION}", against_bits, standings, dict(some))
     for title, names in groups.items():
         first.tabulate(by_limits(standings, title, names))
         exposure.tabulate(exposures(standings, title, names))

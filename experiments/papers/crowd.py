@@ -47,11 +47,10 @@ def reproduce(study: CrowdStudy, data: Path | None, folds: Path, run: Callable[[
         **{s.name: f"{s.rows:,} + {s.rows:,} rows. Credit: {s.credit}" for s in study.table},
         "Folds": f"{study.folds}, from seed {study.seed}",
     }
-    with style.look():
-        sections = [_overview(cases), _why(cases), _machines(study, cases)]
-        for (table, size), numbers in tables.CROWD_FIGURES.items():
-            if some := [case for case in cases if (case.table, case.size) == (table, size)]:
-                sections.append(_pair(f"{table}, {size} machines", some, *numbers))
+    sections = [_overview(cases), _why(cases), _machines(study, cases)]
+    for (table, size), numbers in tables.CROWD_FIGURES.items():
+        if some := [case for case in cases if (case.table, case.size) == (table, size)]:
+            sections.append(_pair(f"{table}, {size} machines", some, *numbers))
     return Page("reproduction", "The optimal crowd", facts, sections)
 
 
@@ -65,7 +64,7 @@ def _overview(cases: list[Case]) -> Chapter:
         "The paper gives its errors only as plots, so the table names each plot and quotes no number.",
     ]
     caption = "Every crowd beside its best machine. Bars are one standard error."
-    section.draw("overview", caption, _draw_overview(cases))
+    section.draw("overview", caption, _draw_overview, cases)
     section.tabulate(tables.errors(cases))
     return section
 
@@ -85,11 +84,11 @@ def _machines(study: CrowdStudy, cases: list[Case]) -> Chapter:
 def _pair(title: str, cases: list[Case], errors: int, cells: int) -> Chapter:
     section = Chapter(title)
     caption = f"As Figure {errors}. Bars are one standard error, and the band is that of the best machine."
-    section.draw(f"figure-{errors:02}", caption, _draw_errors(title, cases))
+    section.draw(f"figure-{errors:02}", caption, _draw_errors, title, cases)
     caption = (
         f"As Figure {cells}: the known outcomes in each cell of the first fold, without synthetic features."
     )
-    section.draw(f"figure-{cells:02}", caption, _draw_cells(title, [c for c in cases if not c.synthetic]))
+    section.draw(f"figure-{cells:02}", caption, _draw_cells, title, [c for c in cases if not c.synthetic])
     return section
 
 

@@ -45,15 +45,14 @@ def reproduce(studies: dict[str, Study], run: Callable[[Study, str], Tally]) -> 
         "variance; auto pools the evidence over rounds",
         "Figures": "the paper's plots come without numbers, so each caption says in words what it shows",
     }
-    with style.look():
-        sections = [
-            Chapter("Table 1: three algorithms", tables=[tables.table_1(runs["table1"])]),
-            _overtraining(runs["figure1"]),
-            _traffic(runs["figure2"]),
-            _protection(runs["figures3and4"]),
-            _compression(runs["table2"]),
-            _bound(runs["table2"], runs["figure5"]),
-        ]
+    sections = [
+        Chapter("Table 1: three algorithms", tables=[tables.table_1(runs["table1"])]),
+        _overtraining(runs["figure1"]),
+        _traffic(runs["figure2"]),
+        _protection(runs["figures3and4"]),
+        _compression(runs["table2"]),
+        _bound(runs["table2"], runs["figure5"]),
+    ]
     return Page("reproduction", "ICOA with minimax protection", facts, sections)
 
 
@@ -65,7 +64,7 @@ def _overtraining(runs: Runs) -> Chapter:
         "In the paper, refitting's training error falls to 0 while its test error turns up, and ICOA's two "
         f"errors run level. {_CURVES}"
     )
-    section.draw("figure-1", caption, _draw_curves(groups, log=False))
+    section.draw("figure-1", caption, _draw_curves, groups, log=False)
     section.tabulate(tables.curves("figure-1", groups))
     return section
 
@@ -77,7 +76,7 @@ def _traffic(runs: Runs) -> Chapter:
         "The paper sketches the first three, with traffic of order 1, ND and ND². The arrows and bytes here "
         "are the ledger's, for one round. F is the fusion rank."
     )
-    section.draw("figure-2", caption, _draw_traffic(groups))
+    section.draw("figure-2", caption, _draw_traffic, groups)
     section.tabulate(tables.traffic(groups))
     return section
 
@@ -88,9 +87,9 @@ def _protection(runs: Runs) -> Chapter:
     groups = {f"α = {alpha:g}, δ = {delta}": runs.where(delta=delta) for delta in runs.values("delta")}
     bare, *protected = groups.items()
     caption = f"In the paper, the errors swing widely without protection, and never settle. {_CURVES}"
-    section.draw("figure-3", caption, _draw_curves(dict([bare]), log=True))
+    section.draw("figure-3", caption, _draw_curves, dict([bare]), log=True)
     caption = f"In the paper, with δ = 0.8 the errors fall almost steadily, and soon settle. {_CURVES}"
-    section.draw("figure-4", caption, _draw_curves(dict(protected), log=True))
+    section.draw("figure-4", caption, _draw_curves, dict(protected), log=True)
     section.tabulate(tables.curves("figures-3-4", groups))
     return section
 
@@ -112,7 +111,7 @@ def _bound(table_2: Runs, optimal: Runs) -> Chapter:
         "The paper compares its bound with its error at the best δ; the paper's points here are the least of "
         "each column of its Table 2. Ours are medians, with bars from the lowest seed to the highest."
     )
-    section.draw("figure-5", caption, _draw_bound(groups))
+    section.draw("figure-5", caption, _draw_bound, groups)
     section.tabulate(tables.bound(groups))
     return section
 

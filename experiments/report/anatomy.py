@@ -208,7 +208,7 @@ def load(details: Sequence[Detail]) -> Chapter:
         "carried. Where the graph gives its nodes no places, they lie by the hops between them."
     )
     for some in paged(loaded, ROWS):
-        section.draw("load", caption, _graphs(some))
+        section.draw("load", caption, _graphs, some)
     rows = [
         [detail.id, detail.title, name, node["bytes"], node["joules"]]
         for detail in loaded

@@ -9,7 +9,6 @@ from colonnade.experiments.report import (
     convergence,
     costs,
     naming,
-    style,
     tables,
     tradeoff,
 )
@@ -45,28 +44,27 @@ class Wishes:
 def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chapter]:
     finished = any(record.folder for record in results.records)
     details, versus = choose(panels), comparison.rival_named(panels, wishes.versus)
-    with style.look():
-        made = [Chapter("Left out")]
-        made[0].tabulate(*[tables.left_out(panels)] * results.swept)
-        if finished:
-            made.append(_against_bytes(results, panels, wishes.extras))
-        if finished and results.swept:
-            made += [_methods(results, panels, versus, wishes.extras), _conditions(results, panels, wishes)]
-        if finished:
-            targets = _targets(panels, wishes.target)
-            made.append(_to_target(targets, wishes.target is None))
-            made.append(costs.beside_bytes(results, _drawn(panels), wishes.metrics, wishes.extras))
-            made += [costs.over_lifetime(_drawn(panels), targets, results.swept, wishes.extras)]
-        made.append(_by_round(results, panels, details))
-        if finished:
-            made += [
-                _bytes(results, panels, details),
-                anatomy.load(details),
-                _agents(details),
-                _cells(details),
-            ]
-        if finished and (wishes.relinked or not any(record.routed for record in results.records)):
-            made.append(_times(results, panels, details, wishes.extras))
+    made = [Chapter("Left out")]
+    made[0].tabulate(*[tables.left_out(panels)] * results.swept)
+    if finished:
+        made.append(_against_bytes(results, panels, wishes.extras))
+    if finished and results.swept:
+        made += [_methods(results, panels, versus, wishes.extras), _conditions(results, panels, wishes)]
+    if finished:
+        targets = _targets(panels, wishes.target)
+        made.append(_to_target(targets, wishes.target is None))
+        made.append(costs.beside_bytes(results, _drawn(panels), wishes.metrics, wishes.extras))
+        made += [costs.over_lifetime(_drawn(panels), targets, results.swept, wishes.extras)]
+    made.append(_by_round(results, panels, details))
+    if finished:
+        made += [
+            _bytes(results, panels, details),
+            anatomy.load(details),
+            _agents(details),
+            _cells(details),
+        ]
+    if finished and (wishes.relinked or not any(record.routed for record in results.records)):
+        made.append(_times(results, panels, details, wishes.extras))
     if results.swept:
         made.append(Chapter("All runs", tables=[tables.runs(panels)]))
     return [section for section in made if section.words or section.pictures or section.tables]
@@ -114,7 +112,7 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
 
     for some in paged(drawn, PANELS) if tuned else ():
         opening = f"{subject_of(some)} against bytes."
-        section.draw("envelopes", caption(opening, some), comparison.by_panel(some, names, extras.bands))
+        section.draw("envelopes", caption(opening, some), comparison.by_panel, some, names, extras.bands)
     section.tabulate(*comparison.methods(drawn), *(comparison.settings(drawn) if tuned else ()))
     section.tabulate(*comparison.paired(drawn, versus))
     gaps = [panel for panel in arrange(results, [GAP]) if panel.measure.name == GAP]
@@ -122,7 +120,7 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
         used = [panel for own, _ in found.values() for panel in own]
         over = ", ".join(dict.fromkeys(panel.table for panel in used))
         opening = f"The share of the gap from the best single agent to pooled data that is closed on {over}."
-        section.draw("mean-gap", caption(opening, used), comparison.over_tables(used, names, extras.bands))
+        section.draw("mean-gap", caption(opening, used), comparison.over_tables, used, names, extras.bands)
         section.tabulate(comparison.mean_table(used))
     if gapless := {panel.name for panel in drawn} - {panel.name for panel in gaps} if drawn[1:] else ():
         section.words.append(f"There is no gap closed for {', '.join(sorted(gapless))}: {needs(GAP)}.")
@@ -164,8 +162,10 @@ def _to_target(targets: dict[Panel, float], by_default: bool) -> Chapter:
         "Stopping early is hindsight: no party sees this score while it trains."
     )
     for some, labels in figures_of(list(targets), ROWS - 1):
-        figure = tradeoff.to_target({panel: targets[panel] for panel in some}, labels)
-        section.draw("bytes-to-target", " ".join([caption, *shared_caption(some)]), figure)
+        own = {panel: targets[panel] for panel in some}
+        section.draw(
+            "bytes-to-target", " ".join([caption, *shared_caption(some)]), tradeoff.to_target, own, labels
+        )
     section.tabulate(tables.to_target(targets))
     return section
 
@@ -181,8 +181,9 @@ def _by_round(results: Results, panels: list[Panel], details: list[Detail]) -> C
     elif any(step.train is not None for step in steps[: -1 if record.folder else None]):
         panel, title = panels[0], panels[0].series[0].label
         measure = panel.measure.word if record.folder else "Error"
-        figure = convergence.run_by_round(steps, measure, title, panel.alone.score if panel.alone else None)
-        section.draw("rounds", "On the training rows and the test rows, as each round ended.", figure)
+        alone = panel.alone.score if panel.alone else None
+        caption = "On the training rows and the test rows, as each round ended."
+        section.draw("rounds", caption, convergence.run_by_round, steps, measure, title, alone)
     section.tabulate(tables.rounds(panels, results.swept))
     if section.tables and not section.pictures:
         section.words.append("There is no curve to draw: that takes monitoring, and more than one round.")
@@ -201,11 +202,11 @@ def _curves(section: Chapter, panels: list[Panel], ids: set[str]) -> None:
     for some in paged(list(dict.fromkeys(panel for panel, _ in rows)), ROWS - 1):
         said = [f"{section.title}, and by the bytes sent so far.", stopped]
         said += ["Each method has its best setting, chosen in hindsight."] * hindsight
-        section.draw("convergence", " ".join(said + shared_caption(some)), convergence.together(some, curves))
+        section.draw("convergence", " ".join(said + shared_caption(some)), convergence.together, some, curves)
     first = sorted(rows, key=lambda row: ids.isdisjoint(run.id for p in row[1].points for run in p.runs))
     for shown in paged([row for row in rows if row in first[:MOST]], ROWS):
         said = ["Up to eight settings of each series.", stopped, *shared_caption([row[0] for row in shown])]
-        section.draw("rounds", " ".join(said), convergence.series_by_round(shown))
+        section.draw("rounds", " ".join(said), convergence.series_by_round, shown)
     if rows[MOST:]:
         section.words.append(f"The figures show {MOST} of {len(rows)} series, and the table has them all.")
 
@@ -218,9 +219,9 @@ def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Chap
             f"From here on, figures and tables by run show {len(details)} of the runs: the first sound "
             "seed of each series' most accurate settings. For any other, run colonnade report on its folder."
         )
-    section.draw("bytes-by-kind", "Bytes by phase and kind of message.", anatomy.kinds(details))
+    section.draw("bytes-by-kind", "Bytes by phase and kind of message.", anatomy.kinds, details)
     section.draw(
-        "bytes-by-link", "Setup and train bytes by link. Rank 0 is the fusion rank.", anatomy.links(details)
+        "bytes-by-link", "Setup and train bytes by link. Rank 0 is the fusion rank.", anatomy.links, details
     )
     phases = tables.phases(panels) if results.swept else tables.run_phases(details[0])
     section.tabulate(phases, tables.kinds(details), tables.links(details))
@@ -230,7 +231,7 @@ def _bytes(results: Results, panels: list[Panel], details: list[Detail]) -> Chap
 def _agents(details: list[Detail]) -> Chapter:
     section = Chapter("Agents and weights")
     if weighted := [detail for detail in details if detail.weights]:
-        section.draw("weights", "Each agent's weight in the finished model.", anatomy.weights(weighted))
+        section.draw("weights", "Each agent's weight in the finished model.", anatomy.weights, weighted)
     section.tabulate(tables.weights(details))
     return section
 
@@ -239,7 +240,7 @@ def _cells(details: list[Detail]) -> Chapter:
     section = Chapter("The crowd's cells")
     if crowds := [detail for detail in details if detail.cells]:
         caption = "A cell holds the training rows on which the machines cast one pattern of votes."
-        section.draw("cells", caption, anatomy.cells(crowds))
+        section.draw("cells", caption, anatomy.cells, crowds)
         section.tabulate(tables.cells(crowds))
     return section
 

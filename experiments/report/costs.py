@@ -140,7 +140,7 @@ def over_lifetime(
             f"Bytes of training and so many predictions. {said} Settings: {settings}.",
             *shared_caption(some),
         ]
-        section.draw("break-even", " ".join(caption), _totals({panel: chosen[panel] for panel in some}))
+        section.draw("break-even", " ".join(caption), _totals, {panel: chosen[panel] for panel in some})
     section.tabulate(_break_even(chosen, said))
     return section
 

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gc
 import multiprocessing
 import re
 import signal
@@ -10,10 +11,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import resources
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 import jinja2
 from matplotlib.figure import Figure
@@ -55,7 +57,8 @@ _ESCAPES = {
 PAGE = "report.html"
 _WRITTEN = ".written"  # lists a page's files, so that the next replaces those and no others
 _OURS = re.compile(rf"{re.escape(PAGE)}|(figures|tables)/[a-z0-9-]+\.(pdf|png|csv|tex)")
-_figures: list[Figure] = []  # a worker's, which it inherits, since figures with closures cannot be pickled
+_pictures: list["Picture"] = []  # a worker's, which it inherits, since closures cannot be pickled
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -167,7 +170,11 @@ def _typeset(number: str) -> str:
 class Picture:
     name: str
     caption: str
-    figure: Figure
+    figure: Callable[[], Figure]  # called only as the page is written, so that all cores can draw
+
+    def files(self) -> dict[str, bytes]:
+        with style.look():
+            return style.render(self.figure())
 
 
 @dataclass(eq=False)
@@ -177,9 +184,12 @@ class Chapter:
     pictures: list[Picture] = field(default_factory=list)
     tables: list[ResultTable] = field(default_factory=list)
 
-    def draw(self, name: str, caption: str, figure: Figure) -> None:
+    def draw(
+        self, name: str, caption: str, figure: Callable[P, Figure], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         earlier = sum(picture.name.rstrip("-0123456789") == name for picture in self.pictures)
-        self.pictures.append(Picture(name + f"-{earlier + 1}" * bool(earlier), caption, figure))
+        numbered = name + f"-{earlier + 1}" * bool(earlier)
+        self.pictures.append(Picture(numbered, caption, partial(figure, *args, **kwargs)))
 
     def tabulate(self, *made: ResultTable) -> None:
         self.tables += [table for table in made if table.rows]
@@ -217,7 +227,7 @@ class Page:
     def _files(self) -> dict[str, bytes | str]:
         pictures = [picture for section in self.sections for picture in section.pictures]
         files: dict[str, bytes | str] = {}
-        for picture, forms in zip(pictures, _rendered([each.figure for each in pictures]), strict=True):
+        for picture, forms in zip(pictures, _rendered(pictures), strict=True):
             files |= {f"figures/{picture.name}.{suffix}": data for suffix, data in forms.items()}
             files[f"figures/{picture.name}.tex"] = f"\\caption{{{escape(picture.caption)}}}\n"
         for table in (table for section in self.sections for table in section.tables):
@@ -242,20 +252,21 @@ def claim(folder: Path, command: str) -> None:
     write_file(folder / f".{command}", "")
 
 
-def _rendered(figures: list[Figure]) -> list[dict[str, bytes]]:
+def _rendered(pictures: list[Picture]) -> list[dict[str, bytes]]:
     """On all cores, where processes can be forked: this is most of a page's time."""
-    workers = min(launch.cores(), len(figures))
+    workers = min(launch.cores(), len(pictures))
     if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
-        return list(map(style.render, figures))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (figures,)) as pool:
-        return list(pool.map(_render, range(len(figures))))
+        return [picture.files() for picture in pictures]
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (pictures,)) as pool:
+        return list(pool.map(_render, range(len(pictures))))
 
 
-def _inherit(figures: list[Figure]) -> None:
+def _inherit(pictures: list[Picture]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and without a traceback
     launch.end_with_parent()
-    _figures[:] = figures
+    gc.freeze()  # the collector would copy every inherited page by visiting it
+    _pictures[:] = pictures
 
 
 def _render(place: int) -> dict[str, bytes]:
-    return style.render(_figures[place])
+    return _pictures[place].files()

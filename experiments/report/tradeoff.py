@@ -236,5 +236,4 @@ def plot(section: Chapter, name: str, opening: str, cost: Cost, panels: list[Pan
             said.append("The Pareto front leaves out what ships attributes.")
         if any(len(label) > style.LEGEND_ROOM for label in labels):
             said += series_caption(some, labels)
-        figure = score_against(cost, some, labels, extras)
-        section.draw(name, " ".join(said + shared_caption(some)), figure)
+        section.draw(name, " ".join(said + shared_caption(some)), score_against, cost, some, labels, extras)

@@ -89,7 +89,8 @@ def test_an_estimator_trains_on_a_failing_network_and_is_saved(inline):
     assert open_run("run").predict(X)["prediction"].to_numpy() == pytest.approx(model.predict(X))
     assert RunFolder(Path("run")).edges() == [(*edge, 50)[:3] for edge in edges]
     with open("edges.csv", "w", newline="") as file:
-        csv.writer(file).writerows([("from", "to", "metres"), *edges])
+        rows = [(*edge, "")[:3] for edge in edges]
+        csv.writer(file, delimiter=";").writerows([("From", "To", "Metres"), *rows])
     before = model.network_
     with pytest.warns(UserWarning, match="without agent2"):
         assert model.set_params(graph="edges.csv").fit(X, PRICE).network_ == before

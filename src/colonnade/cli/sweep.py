@@ -164,13 +164,14 @@ def benchmark(
     """Compare protocols by the accuracy that they get for their bytes, on the standard tables."""
     from colonnade.cli import sweep_display as display
     from colonnade.experiments.benchmark import run_benchmark
+    from colonnade.experiments.report.page import PAGE
 
     workers = _workers("the benchmark", jobs)
     with display.SweepWatcher(noting=False) as watcher:
         page, crashed = run_benchmark(
             data, out, protocol or (), quick=quick, afresh=afresh, jobs=workers, observer=watcher, seeds=seeds
         )
-    display.show_benchmark(page, out)
+    display.show_benchmark(page, out / PAGE)
     return int(crashed)
 
 

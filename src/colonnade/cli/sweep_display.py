@@ -108,12 +108,12 @@ def show_script(tally: Tally, script: "Script | None", job: str | None) -> None:
     print(printable("\n".join(lines)))
 
 
-def show_benchmark(page: "Page", out: Path) -> None:
+def show_benchmark(page: "Page", written: Path) -> None:
     for table in (table for section in page.sections for table in section.tables):
         if table.name.startswith("limits"):
             print(printable("\n".join([table.caption, _aligned(table), *table.notes[1:2], ""])))
     show_notes(page.warnings)
-    print(f"Wrote {out / 'report.html'}")
+    print(f"Wrote {written}")
 
 
 def show_reproduction(page: "Page", path: Path) -> None:

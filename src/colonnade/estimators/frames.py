@@ -44,7 +44,6 @@ from colonnade.settings import (
     ReadOptions,
     Study,
     key_name,
-    names_edges,
     qualified,
     without_numpy,
 )
@@ -88,9 +87,9 @@ def study_of(model: Any) -> tuple[Study, dict[str, pd.DataFrame]]:
             "sample_weight"
         )
     given = {name: getattr(model, name) for name, own in PARAMETERS.items() if own.section != "protocol"}
-    is_shape = model.graph is None or (isinstance(model.graph, str) and not names_edges(model.graph))
-    frames = {} if is_shape else {GRAPH: _edges(model.graph)}
-    given |= {"id": None, "graph": model.graph if is_shape else GRAPH}
+    graph = os.fspath(model.graph) if isinstance(model.graph, os.PathLike) else model.graph
+    frames = {} if isinstance(graph, str | None) else {GRAPH: _edges(graph)}
+    given |= {"id": None, "graph": GRAPH if frames else graph}
     settings = {qualified(name): checked(name, value) for name, value in given.items()}
     settings |= {"codec": str(model.codec), "budget": registry.parse_budget(model.budget)}
     settings |= {"seed": read_seed(model.random_state), "monitor": False, "test_size": 0.0}
@@ -184,11 +183,9 @@ def _edges(graph: Any) -> pd.DataFrame:
     if isinstance(graph, pd.DataFrame):
         return graph
     try:
-        if isinstance(graph, str | os.PathLike):
-            return pd.read_csv(graph, dtype=str, keep_default_na=False)
         edges = [(*edge, None) if len(edge) == 2 else tuple(edge) for edge in graph]
         return pd.DataFrame(edges, columns=["from", "to", "metres"]).astype({"metres": float})
-    except (OSError, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise InputError(
             "graph must be star, chain, grid, tree:K, geometric:R, or edges (from, to and perhaps metres) in "
             f"a list, a DataFrame or a CSV file: {error}"
