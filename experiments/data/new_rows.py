@@ -48,6 +48,8 @@ def new_columns(
             table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
     ids = ids_of(table, schema["id"], bool(many)) if keyed else None
     arrays = summaries_of(table, cells, schema["id"], many, keyed, quote=False) if many else cells
+    if len(arrays) > len(schema["columns"]):  # an upgraded estimator may use only some of its summaries
+        arrays = {name: arrays[name] for name in schema["columns"]}
     frame = as_frame(dict(zip(schema["columns"], arrays.values(), strict=True)), len(ids or table))
     for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
         if isinstance(known, TextColumn) and (

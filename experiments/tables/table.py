@@ -166,7 +166,7 @@ class Table:
     def identifiers(self, key: Key, repeats: bool = False) -> Ids:
         """Each row's ID as a piece of text. They are distinct, unless `repeats` are allowed."""
         self.want(names := self.key(key))
-        ids = read_ids([self._column(name) for name in names], repeats)
+        ids = read_ids([self._words(name) for name in names], repeats)
         self._ids.update(names)
         return ids
 
@@ -175,7 +175,7 @@ class Table:
         if not self.has(key):
             return None
         self.want(self.key(key))
-        parts = [self._column(name).written for name in self.key(key)]
+        parts = [self._words(name).written for name in self.key(key)]
         return mapped(joined(parts) if parts[1:] else parts[0])
 
     @_within_memory
@@ -264,10 +264,15 @@ class Table:
         return mapped(column.written) if name in self._ids else self._values.clean_text(column)
 
     def _feature(self, name: str, kind: str | None) -> tuple[str, np.ndarray | None]:
+        if kind == "verbatim" and self._cells.lines is None:  # with no trimming, which is for files of text
+            words = mapped(self._cells.as_words(name).cast(pa.large_string()))
+            words[(words == "") | (False if self._void is None else self._void)] = None
+            return kind, words
+        if kind == "text" or (kind is None and self._values.is_category(name)):
+            return self._values.feature(self._voided(self._words(name)), "text")
         cells = self._cells[name]
         timed = typed.time_kind(cells)
-        inferred = kind is None and not self._values.is_category(name)
-        if (timed and kind == "days") or (timed == "date" and (kind == "date" or inferred)):
+        if (timed and kind == "days") or (timed == "date" and kind in ("date", None)):
             return "date", self._values.feature(
                 self._voided(self._column(name, typed.days(cells))), "number"
             )[1]
@@ -281,6 +286,9 @@ class Table:
         return self._values.feature(
             self._voided(self._column(name, cells)), "number" if kind == "days" else kind
         )
+
+    def _words(self, name: str) -> Column:
+        return self._column(name, self._cells.as_words(self.find(name)))
 
     def _column(self, name: str, cells: pa.Array | None = None) -> Column:
         """`cells` take the place of its own."""

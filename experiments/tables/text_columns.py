@@ -56,12 +56,14 @@ class TextColumns:
         rows = pa.array(self.scan.lines.searchsorted(lines), mask=np.isin(lines, self.scan.empty_lines))
         return cells.take(rows).fill_null("")
 
+    as_words = __getitem__
+
     def __len__(self) -> int:
         return len(self.lines)
 
     def want(self, names: Iterable[str]) -> None:
-        """Have the next pass over the file hold these columns too. A workbook's are all held."""
-        self._wanted.update(names if self.separator else self.names)
+        """Have the next pass over the file hold these columns too. Of a workbook or a pipe it holds all."""
+        self._wanted.update(names if self.separator and self._path.is_file() else self.names)
 
     def forget(self) -> None:
         self._wanted, self.scan.columns = set(), {}

@@ -54,6 +54,13 @@ class TypedColumns:
     def __getitem__(self, name: str) -> pa.Array:
         return _as_arrow(self._fetch(self.names[name]) if name in self.names else np.zeros(self._rows))
 
+    def as_words(self, name: str) -> pa.Array:
+        """For categories and IDs. Python spells a frame's values, so that a time's unit does not show."""
+        cells = self._fetch(self.names[name]) if isinstance(self._file, str) else None
+        if cells is None or cells.dtype.kind in "iu" or pd.api.types.infer_dtype(cells) == "string":
+            return self[name]
+        return pa.array(as_text_column(cells), pa.large_string(), from_pandas=True)
+
     def __len__(self) -> int:
         return self._rows
 

@@ -1,5 +1,8 @@
 """An estimator, its saved run and the command read the same data alike, however it is spelt."""
 
+import datetime
+import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import predictions
 
-from colonnade import ColonnadeRegressor, open_run, save_run
+from colonnade import ColonnadeClassifier, ColonnadeRegressor, open_run, save_run
 from colonnade.cli import dispatch
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -129,3 +132,73 @@ def test_frames_files_and_streams_get_the_estimators_answers(tmp_path_factory, c
 def as_typed(cell):
     """A file has 7 for a category that pandas holds as 7.0."""
     return str(int(cell)) if isinstance(cell, float) and cell % 1 == 0 else cell
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [datetime.time(6), datetime.time(7)],
+        pd.Categorical(pd.to_timedelta([1, 2], "D")),
+        pd.Categorical(pd.to_datetime(["2020-01-01", "2020-01-02"])),
+        pd.Categorical([1e-5, 1e22]),
+    ],
+    ids=["time", "duration", "date", "float"],
+)
+def test_categories_of_any_type_are_spelt_alike_in_fit_and_predict(values):
+    which = np.arange(400) % 2
+    X, y = pd.DataFrame({"kind": pd.Series(values)[which].array, "size": NOISE}), NOISE + 5 * which
+    assert ColonnadeRegressor(2, **QUICK).fit(X, y).score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("spelt", [lambda times: times.as_unit("s"), lambda times: times.astype(str)])
+def test_times_are_the_same_ids_in_any_unit(spelt):
+    times = pd.date_range("2020", periods=200, freq="h").as_unit("ns")
+    bank, shop = pd.DataFrame({"a": NOISE[:200]}, times), pd.DataFrame({"b": NOISE[200:]}, spelt(times))
+    parties, y = {"bank": bank, "shop": shop}, (bank["a"] + NOISE[200:]).rename("y")
+    model = ColonnadeRegressor(**QUICK).fit(parties, y)
+    assert len(model.predict(parties)) == 200 and model.score(parties, y) > 0.99
+
+
+def test_parties_with_a_column_of_one_name_answer_from_their_joined_table():
+    parties = {"bank": pd.DataFrame({"x": NOISE[:200]}), "shop": pd.DataFrame({"x": NOISE[200:]})}
+    model = ColonnadeRegressor(**QUICK).fit(parties, NOISE[:200] - 2 * NOISE[200:])
+    joined = pd.DataFrame({"shop.x": NOISE[200:], "bank.x": NOISE[:200]})
+    assert model.predict(joined).tolist() == model.predict(parties).tolist()
+    alone = model.predict({"bank": parties["bank"]}, without="shop")
+    assert model.predict(joined[["bank.x"]], without="shop").tolist() == alone.tolist()
+
+
+def test_a_score_takes_equal_labels_of_another_type_and_refuses_text_for_numbers():
+    X, y = NOISE.reshape(200, 2), NOISE[::2] > 0
+    model = ColonnadeClassifier(2, **QUICK).fit(X, y)
+    assert model.score(X, y.astype(int)) == model.score(X, y) > 0.9
+    with pytest.raises(ValueError, match="the classes are such as False"):
+        model.score(X, y.astype(str))
+
+
+def test_a_row_of_no_weight_needs_no_label():
+    X, y, weights = NOISE.reshape(200, 2), NOISE[::2], np.arange(200) > 9
+    whole, gapped = (
+        ColonnadeRegressor(2, **QUICK).fit(X, labels, sample_weight=weights).predict(X)
+        for labels in (y, np.where(weights, y, np.nan))
+    )
+    assert whole.tolist() == gapped.tolist()
+
+
+def test_fewer_bits_wait_for_the_next_fit_and_infinity_is_refused_in_any_column():
+    X = pd.DataFrame(NOISE.reshape(200, 2), columns=["a", "b"])
+    model = ColonnadeRegressor(2, predict_bits=32, **QUICK).fit(X, X["a"])
+    before = model.predict(X).tolist()
+    assert model.set_params(predict_bits=16).predict(X).tolist() == before
+    with pytest.raises(ValueError, match="infinite"):
+        model.predict(X.assign(b=np.inf).astype(object))
+
+
+def test_a_named_pipe_is_read_once_even_if_an_unused_column_may_be_a_total(inline):
+    X = pd.DataFrame(NOISE.reshape(200, 2), columns=["a", "b"])
+    save_run(model := ColonnadeRegressor(2, **QUICK).fit(X, X["a"]), "run")
+    os.mkfifo("pipe")
+    text = X.assign(amount=[*[1] * 199, 500]).to_csv(index=False)
+    threading.Thread(target=Path("pipe").write_text, args=[text], daemon=True).start()
+    inline("predict", "run", "pipe", "--out", "p.csv")
+    assert predictions("p.csv") == model.predict(X).tolist()

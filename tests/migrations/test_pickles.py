@@ -5,6 +5,7 @@ import json
 import pickle
 from importlib import import_module
 
+import numpy as np
 import pandas as pd
 import pytest
 import sklearn
@@ -63,3 +64,30 @@ def test_a_new_pickle_names_one_class_of_ours():
     rows = pd.read_csv(STORED / "format-1-pickles" / "rows.csv")
     model = ColonnadeRegressor(protocol="frugal").fit(rows[["age", "income", "town"]], rows["y"])
     assert pickle.dumps(model).count(b"colonnade.") == 1
+
+
+def odd_frames():
+    """By name, the parameters, rows and labels of the estimators in `format-3-frames`."""
+    kind, size = np.arange(60) % 3, np.cos(np.arange(60))
+    y, ids = size + 3 * kind, pd.MultiIndex.from_product([range(6), range(10)])
+    words = {"padded": ["x", "x ", "y"], "guarded": ["'-a", "'+b", "-a"], "tiny": [1e-5, 2e-7, 1e22]}
+    words |= {"day": pd.date_range("2020", periods=3), "span": pd.to_timedelta([1, 2, 3], "D")}
+    table = pd.DataFrame({name: pd.Categorical(own)[kind] for name, own in words.items()}).assign(size=size)
+    bank, shop = pd.DataFrame({"size": size}), pd.DataFrame({"kind": kind})
+    summaries = {"many": "summarize", "agents": {"bank": ["size"], "shop": ["kind: mean"]}}
+    return {
+        "categories": ({"agents": 6, "protocol": "averaging"}, table, y),
+        "levels": ({}, {"bank": bank.set_axis(ids), "shop": shop.set_axis(ids)}, pd.Series(y, ids)),
+        "summaries": (summaries, {"bank": bank, "shop": pd.concat([shop, shop])}, pd.Series(y)),
+    }
+
+
+@pytest.mark.parametrize("name", odd_frames())
+def test_it_reads_odd_frames_as_it_did(name):
+    model, expected = pickle.loads(
+        gzip.decompress((STORED / "format-3-frames" / f"{name}.pickle.gz").read_bytes())
+    )
+    _, X, y = odd_frames()[name]
+    said = model.predict(X)
+    assert list(said) == pytest.approx(expected, abs=1e-9)
+    assert name == "categories" or said.index.equals(y.index)

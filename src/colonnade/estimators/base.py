@@ -193,7 +193,7 @@ def as_numbers(column: pd.Series) -> np.ndarray:
 
 
 def check_finite(frame: pd.DataFrame) -> None:
-    numbers = frame.select_dtypes("floating")
+    numbers = frame.infer_objects().select_dtypes("floating")
     if (infinite := np.isinf(numbers.to_numpy(float, na_value=0)).any(axis=0)).any():
         raise InputError(
             f"column {numbers.columns[infinite][0]!r} holds infinite values; make them NaN or finite"

@@ -299,6 +299,7 @@ def _labels(
 ) -> tuple[pd.DataFrame, Study, np.ndarray]:
     """The labels with their weights and groups, the study that names those columns, and the classes."""
     target = _unused(str(getattr(y, "name", None) or "target"), taken)
+    y = _without_unweighted_gaps(y, beside.get("sample_weight"))
     classes, outcomes = read_classes(y, rows) if is_classifier(model) else (np.zeros(0), read_values(y, rows))
     columns, settings = {target: outcomes}, {"target": target, "task": task_of(len(classes))}
     weights = np.ones(len(outcomes))
@@ -323,6 +324,14 @@ def _labels(
         columns[name := _unused("groups", [*taken, target])] = groups
         settings["split"] = f"group:{name}"
     return pd.DataFrame(columns), study.override(settings), classes
+
+
+def _without_unweighted_gaps(y: Any, weights: Any) -> Any:
+    """A row of no weight is left out, so it needs no label. Another row's stands in until then."""
+    if y is None or weights is None or np.asarray(weights).shape != (labels := np.asarray(y)).shape:
+        return y
+    gaps = pd.isna(labels) & (np.asarray(weights) == 0)
+    return np.where(gaps, labels[gaps.argmin()], labels) if gaps.any() else y
 
 
 def _typed(frame: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
@@ -350,6 +359,8 @@ def _keyed(frame: pd.DataFrame, id: Any, key: list[str], owner: str) -> pd.DataF
         return frame.reset_index(drop=True)
     if id is not None and sorted(map(str, frame.index.names)) != sorted(key):
         raise InputError(f"{owner} has no column or index {id!r}, which holds the IDs")
+    if len(key) == 1:  # an upgraded estimator does not know how many levels its IDs had
+        frame = frame.set_axis(frame.index.to_flat_index())
     if frame.index.nlevels != len(key):
         raise InputError(f"{owner} has an index of {frame.index.nlevels} level(s), and an ID has {len(key)}")
     names = key if id is None else list(map(str, frame.index.names))

@@ -49,7 +49,7 @@ from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import Scale
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire import FUSION, Event, Ledger, drive
-from colonnade.settings import Study, key_name
+from colonnade.settings import Study, as_list, key_name
 
 Without = str | Collection[str]
 BESIDE_LABELS = ("sample_weight", "groups")
@@ -182,6 +182,7 @@ class VerticalEstimator(TableEstimator):
         check_is_fitted(self)
         run, key = self._run, self._key
         with naming_parameters():
+            key = key if are_parties(X) else []
             frames = keyed_parties(self, X, key) if are_parties(X) else self._new_table(X, without)
             for frame in frames.values() if isinstance(frames, Mapping) else [frames]:
                 check_finite(frame)
@@ -197,27 +198,41 @@ class VerticalEstimator(TableEstimator):
                 "graph": "none",
                 "link": "wan",
             }
-            conditions["predict_bits"] = run.study.run.predict_bits and self.predict_bits
+            if trained := run.study.run.predict_bits:  # fewer take effect with the next fit
+                conditions["predict_bits"] = self.predict_bits and max(self.predict_bits, trained)
             request = request_for(run, frames, without, None, conditions)
             answers = answer_frames(
                 replace(request, align=None if request.shared else "ids" if key else "order")
             )
         _warn(answers.facts["notes"])
-        if not isinstance(frames, Mapping):
+        if not are_parties(X):
             return answers, None
         if answers.ids is None:
             return answers, pd.RangeIndex(answers.facts["rows"])
         ids = as_given(answers.ids, frames.values(), key_name(key))
-        return answers, ids.set_names(next(iter(X.values())).index.names) if self.id is None else ids
+        if self.id is not None:
+            return answers, ids
+        names = next(iter(X.values())).index.names
+        return answers, (pd.MultiIndex.from_tuples(ids) if ids.nlevels < len(names) else ids).set_names(names)
 
     @property
     def _key(self) -> list[str]:
         return [] if self.align == "order" else key_columns(self._run.study.data.id, [str(self.id)])
 
-    def _new_table(self, X: Any, without: Without) -> pd.DataFrame:
+    def _new_table(self, X: Any, without: Without) -> pd.DataFrame | dict[str, pd.DataFrame]:
         """A frame need not have the columns of absent agents, nor the order in which parties were joined."""
         is_named = isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_")
-        return X if is_named and (without or self._run.study.data.labels) else one_table(self, X, reset=False)
+        if not (is_named and (without or self._run.study.data.labels)):
+            return one_table(self, X, reset=False)
+        titles = {
+            agent["name"]: dict(zip(self.feature_names_in_[places], agent["columns"], strict=True))
+            for agent, places in zip(self._run.summary["agents"], self.agents_, strict=True)
+        }
+        if all(title == name for own in titles.values() for title, name in own.items()):
+            return X
+        # Two parties had a column of one name, which the table tells apart as `party.name`.
+        present = {party: own for party, own in titles.items() if party not in as_list(without)}
+        return {party: X.filter(list(own)).rename(columns=own) for party, own in present.items()}
 
 
 def _warn(notes: Iterable[str]) -> None:
@@ -355,6 +370,15 @@ def save_run(model: VerticalEstimator, out: str | Path, *, overwrite: bool = Fal
     model._run.save(Path(out).expanduser(), overwrite)
 
 
+def _class_numbers(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """As Python compares them, so that True is 1. A label that is no class gets -1."""
+    known, given = classes.tolist(), labels.tolist()
+    if not {isinstance(label, str) for label in given} & {isinstance(label, str) for label in known}:
+        raise InputError(f"y has labels such as {given[0]!r}, but the classes are such as {known[0]!r}")
+    numbers = {label: number for number, label in enumerate(known)}
+    return np.array([numbers.get(label, -1) for label in given])
+
+
 def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     answers, rows = model._ask(X, ())[0], cast(Any, slice(None))
     if are_parties(X):
@@ -364,7 +388,7 @@ def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
             sample_weight = by_id(sample_weight, ids, y.index.names, key, "sample_weight")
     predicted, shares = answers.prediction.outcomes[rows], None
     if is_classifier(model):
-        y = pd.Index(model.classes_, tupleize_cols=False).get_indexer(as_vector(y, predicted))
+        y = _class_numbers(model.classes_, as_vector(y, predicted))
         shares = favouring(*model._probabilities(answers))[rows]
     if model.metric is None:
         usual = accuracy_score if is_classifier(model) else r2_score

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from colonnade.agents.columns import Encoder, TextColumn
 from colonnade.errors import InputError
 from colonnade.experiments.data.matching import Recipe
 from colonnade.experiments.data.new_rows import Schema
@@ -46,7 +45,7 @@ def _run(state: dict[str, Any], description: dict[str, Any]) -> RunInMemory:
         schema = described(
             study, agent, own, len(classes), _recipe(state.get("_recipes", {}).get(agent.name))
         )
-        model.append((upgraded_part(replace(part, encoder=_trimmed(part.encoder))), schema))
+        model.append((upgraded_part(part), schema))
 
     agents = [
         {"name": spec.name, "learner": spec.learner, "columns": own}
@@ -87,19 +86,8 @@ def _recipe(recipe: Recipe | None) -> Recipe | None:
     columns = {name: "verbatim" if kind == "text" else kind for name, kind in recipe["columns"].items()}
     return {
         "columns": columns,
-        "categories": {name: list(map(str.strip, own)) for name, own in recipe["categories"].items()},
+        "categories": recipe["categories"],
     }
-
-
-def _trimmed(encoder: Encoder) -> Encoder:
-    """Cells are now read without their padding."""
-
-    def trimmed(column: TextColumn) -> TextColumn:
-        return TextColumn(list(map(str.strip, column.categories)), tuple(map(str.strip, column.rarer)))
-
-    return replace(
-        encoder, columns=[trimmed(own) if isinstance(own, TextColumn) else own for own in encoder.columns]
-    )
 
 
 def _study(state: dict[str, Any], description: dict[str, Any], kinds: list[dict[str, str]]) -> Study:
