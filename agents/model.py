@@ -136,7 +136,7 @@ class Rows:
             if len(before) <= len(terms) and all(map(operator.is_, before, terms)):
                 total, known = outputs.copy() if rows is None else outputs[rows], len(before)
         for fit, mix in terms[known:] if len(total) else ():
-            total += self._predict(fit, rows) @ mix
+            total += self._predict(fit, rows).reshape(len(total), -1) @ mix
         if rows is None and len(terms) > 1:
             self._longest = terms, total
         return total

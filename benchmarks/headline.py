@@ -1,4 +1,4 @@
-"""Writes the shipped benchmark's tables into the README and docs/benchmark.md, and draws their figures.
+"""Writes the shipped benchmark's tables into the README and docs/benchmark.md, and draws their figure.
 
     python benchmarks/headline.py
 
@@ -6,25 +6,21 @@ A table stands between `<!-- benchmark: NAME -->` and `<!-- end -->`, and a test
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from msgspec.structs import astuple
 
 from colonnade.experiments.benchmark import measured
 from colonnade.experiments.benchmark.measured import EVERY, HEADLINE, Limits
-from colonnade.experiments.benchmark.standings import (
-    ASIDE,
-    DEVELOPMENT,
-    Standing,
-    Standings,
-    audited,
-    mean_exposure,
-)
+from colonnade.experiments.benchmark.page import against_limits
+from colonnade.experiments.benchmark.standings import ASIDE, Standing, Standings, audited
 from colonnade.experiments.report import naming, style
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/benchmark.md")
 BLOCK = re.compile(r"(<!-- benchmark: ([a-z-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-OURS, MASKED, SHIPPERS, DASH = "frugal", "masked frugal", ("pooled", "hybrid"), "–"
+OURS, MASKED, DASH = "frugal", "masked frugal", "–"
 
 
 def markdown(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -36,97 +32,69 @@ def percent(gap: float) -> str:
     return f"{gap:z.0f}".replace("-", "−")
 
 
-def both(own: Standing | None) -> str:
-    return f"{percent(own.mean)} ({percent(own.median)})" if own else DASH
+def shown(own: Standing | None) -> str:
+    return percent(own.mean) + (f" ± {own.interval:.0f}" if own.interval else "") if own else DASH
 
 
-def compared(
-    standings: Standings, tables: Sequence[str], limits: Limits
-) -> tuple[dict[str, Standing], list[str]]:
-    """The methods that were measured, on the same splits, and the rivals among them with the best first."""
-    found = standings.together([OURS, *standings.rivals(OURS), *SHIPPERS], tables, limits)
-    rivals = [name for name in standings.rivals(OURS) if name in found]
-    return found, sorted(rivals, key=lambda name: -found[name].mean)
+def compared(standings: Standings, tables: Sequence[str], limits: Limits) -> tuple[dict[str, Standing], str]:
+    """The methods that were measured, on the same splits, and the best of those that are not ours."""
+    found = standings.together(
+        [name for name in standings.measured.methods if name != MASKED], tables, limits
+    )
+    return found, max((name for name in found if name != OURS), key=lambda name: found[name].mean, default="")
+
+
+def named(limits: Limits) -> str:
+    parts = [
+        limits.training,
+        *[limits.prediction] * bool(limits.bits),
+        *["apart"] * (limits.labels_at != "all"),
+    ]
+    return ", ".join(parts)
 
 
 def headline(standings: Standings) -> str:
-    tables, rows = standings.groups()[ASIDE], []
-    for method, limits in [*((OURS, each) for each in HEADLINE), (MASKED, Limits("10kB"))]:
-        found, rivals = compared(standings, tables, limits)
-        seeds = min((each.seeds for each in found.values()), default=None)
-        if own := standings.of(method, tables, limits, seeds):
-            seen, masked = mean_exposure(standings, method, tables, limits), method == MASKED
-            row = [f"{limits.training}, {limits.prediction}" + ", `--masked`" * masked, f"**{both(own)}**"]
-            row += [naming.size(own.bytes), f"{own.bits:.0f}", f"{seen.anyone:.2f}" if seen else DASH]
-            others = [f"{both(found[rivals[0]])} `{rivals[0]}`" if rivals else DASH]
-            others += [both(found.get(name)) for name in SHIPPERS]
-            rows.append(row + ([""] * len(others) if masked else others))
-    titles = ["Budgets: training, prediction", "`frugal`", "Training bytes", "Bits a prediction", "Exposure"]
-    return markdown([*titles, "Best rival measured", *(f"`{name}`" for name in SHIPPERS)], rows)
+    rows = []
+    for limits in HEADLINE:
+        found, best = compared(standings, standings.groups()[ASIDE], limits)
+        own, rival = found[OURS], f"{shown(found[best])} `{best}`"
+        rows.append([named(limits), f"**{shown(own)}**", naming.size(own.bytes), f"{own.bits:.0f}", rival])
+    return markdown(
+        ["Limits", "`frugal`", "Training bytes", "Bits a prediction", "Best rival measured"], rows
+    )
 
 
-def by_limits(group: str) -> Callable[[Standings], str]:
-    def table(standings: Standings) -> str:
-        methods, rows = [OURS, *standings.rivals(OURS), *SHIPPERS], []
+def by_limits(standings: Standings) -> str:
+    methods, rows = [name for name in standings.measured.methods if name != MASKED], []
+    for group, tables in standings.groups().items():
+        rows.append([f"**{group}**", *[""] * len(methods)])
         for limits in sorted(EVERY, key=lambda at: (at.labels_at, at.bytes, at.bits or 99)):
-            found, _ = compared(standings, standings.groups()[group], limits)
-            name = [
-                limits.training,
-                *[limits.prediction] * bool(limits.bits),
-                *["apart"] * (limits.labels_at != "all"),
-            ]
-            shown = [
-                f"{percent(found[m].mean)}/{percent(found[m].median)}" if m in found else DASH
-                for m in methods
-            ]
-            rows += [[", ".join(name), *shown]] * (OURS in found)
-        return markdown(["Limits", *(f"`{method}`" for method in methods)], rows)
-
-    return table
+            found, _ = compared(standings, tables, limits)
+            rows.append([named(limits), *(shown(found.get(name)) for name in methods)])
+    return markdown(["Limits", *(f"`{method}`" for method in methods)], rows)
 
 
 def by_table(standings: Standings) -> str:
-    rows = []
-    for table in (table for tables in standings.groups().values() for table in tables):
-        row = [table + "\\*" * standings.tables[table].aside]
-        for limits in HEADLINE:
-            found, rivals = compared(standings, [table], limits)
-            shipper = max(
-                (found[name] for name in SHIPPERS if name in found), key=lambda own: own.mean, default=None
-            )
-            ours, *others = (found.get(OURS), found[rivals[0]] if rivals else None, shipper)
-            texts = [percent(own.mean) if own else DASH for own in (ours, *others)]
-            wins = [False, *(bool(own and ours and round(own.mean) > round(ours.mean)) for own in others)]
-            row.append(
-                "/".join(f"**{text}**" if won else text for text, won in zip(texts, wins, strict=True))
-            )
-        rows += [row] * any(standings.cell(OURS, table, limits) is not None for limits in HEADLINE)
-    return markdown(["Table", *(f"{at.training}, {at.prediction}" for at in HEADLINE)], rows)
+    def cell(table: str, limits: Limits) -> str:
+        found, best = compared(standings, [table], limits)
+        ours, theirs = (percent(found[name].mean) if name else DASH for name in (OURS, best))
+        won = best and round(found[best].mean) > round(found[OURS].mean)
+        return f"{ours}/**{theirs}** `{best}`" if won else f"{ours}/{theirs}"
+
+    tables = [table for tables in standings.groups().values() for table in tables]
+    rows = [[table, *(cell(table, limits) for limits in HEADLINE)] for table in tables]
+    return markdown(["Table", *map(named, HEADLINE)], rows)
 
 
 def exposure(standings: Standings) -> str:
-    rows = [
-        [
-            f"`{method}`",
-            f"{limits.training}, {limits.prediction}",
-            percent(own.mean),
-            naming.size(own.bytes),
-            f"{own.bits:.0f}",
-            f"{seen.fusion:.2f}/{seen.fusion_floor:.2f}",
-            f"{seen.anyone:.2f}/{seen.anyone_floor:.2f}",
-        ]
-        for limits, method, own, seen in audited(standings, standings.counted)
-    ]
-    return markdown(["Method", "Budgets", "Gap closed", "Bytes", "Bits", "To fusion", "To anyone"], rows)
+    rows = []
+    for method, own, seen in audited(standings, standings.in_blocks(standings.groups()[ASIDE])):
+        rows.append([f"`{method}`", percent(own.mean), *(f"{figure:.2f}" for figure in astuple(seen))])
+    titles = ["To fusion", "Its floor", "To anyone", "Its floor", "In training", "In prediction"]
+    return markdown(["Method", "Gap closed", *titles], rows)
 
 
-TABLES = {
-    "headline": headline,
-    "set-aside": by_limits(ASIDE),
-    "development": by_limits(DEVELOPMENT),
-    "each-table": by_table,
-    "exposure": exposure,
-}
+TABLES = {"headline": headline, "means": by_limits, "each-table": by_table, "exposure": exposure}
 
 
 def refreshed(text: str, standings: Standings) -> str:
@@ -137,11 +105,9 @@ def main() -> None:
     standings = Standings(measured.shipped())
     for page in PAGES:
         page.write_text(refreshed(page.read_text("utf-8"), standings), "utf-8")
-    groups = {title: standings.groups()[title] for title in (ASIDE, DEVELOPMENT)}
-    for name, draw in {"benchmark": page.against_budget, "benchmark-bits": page.against_bits}.items():
-        with style.look():
-            figure = draw(standings, groups)
-        (ROOT / f"docs/figures/{name}.png").write_bytes(style.render(figure)["png"])
+    with style.look():
+        figure = against_limits(standings, {ASIDE: standings.groups()[ASIDE]})
+    (ROOT / "docs/figures/benchmark.png").write_bytes(style.render(figure)["png"])
 
 
 if __name__ == "__main__":

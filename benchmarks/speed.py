@@ -18,6 +18,7 @@ from typing import Any
 
 import made_up
 import numpy as np
+import xgboost_peer
 
 from colonnade.experiments.run import launch
 from colonnade.protocol.wire import mpi
@@ -82,7 +83,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 
 def stream(words: Words) -> Result:
-    """A streamed row of california_housing, from pipe to pipe: at most 2 ms in one process, and 5 over MPI"""
+    """A streamed row of california_housing, from pipe to pipe: at most 1 ms in one process, and 5 over MPI"""
     header, first, *rows = Path(words["rows_2000"]).read_text().splitlines(keepends=True)
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
@@ -100,7 +101,7 @@ def stream(words: Words) -> Result:
 
     found = {name: (wait(name, "local"), wait(name, "mpi")) for name in ("frugal", "icoa")}
     said = "; ".join(f"`{name}` {alone:.1f} ms, {ranks:.1f} ms" for name, (alone, ranks) in found.items())
-    return said, all(alone <= 2 and ranks <= 5 for alone, ranks in found.values())
+    return said, all(alone <= 1 and ranks <= 5 for alone, ranks in found.values())
 
 
 def minimax(words: Words) -> Result:
@@ -169,8 +170,18 @@ def cobra(words: Words) -> Result:
     return f"{1000 * fast:.1f} ms against {slow:.1f} s", slow >= 100 * fast
 
 
+def xgboost(words: Words) -> Result:
+    """`frugal` at 10 kB against XGBoost's column split: a third of the time, a thousandth of the bytes"""
+    table = words["data"] / "california_housing.csv"
+    theirs, ours = xgboost_peer.compare(table, Path(words["out"]), COLONNADE, ENVIRONMENT)
+    said = [
+        f"{seconds:.1f} s, {size / 1e3:,.0f} kB, RMSE {rmse:,.0f}" for seconds, size, rmse in (ours, theirs)
+    ]
+    return " against ".join(said), all(ours * [3, 1000, 1] <= theirs)
+
+
 def main() -> int:
-    others = {each.__name__: each for each in (stream, minimax, crowd, cobra)}
+    others = {each.__name__: each for each in (stream, minimax, crowd, cobra, xgboost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public tables")
     parser.add_argument("--only", nargs="+", choices=[*ROWS, *others])

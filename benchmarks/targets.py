@@ -6,30 +6,21 @@ python benchmarks/targets.py [RESULTS.json]
 import argparse
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 from colonnade.experiments.benchmark import measured
-from colonnade.experiments.benchmark.measured import Limits
+from colonnade.experiments.benchmark.measured import AUDITED, BY_BITS, Limits
 from colonnade.experiments.benchmark.standings import Standings
 
 OURS = "frugal"
-FIRST = [
-    "concrete",
-    "churn",
-    "power_plant",
-    "spambase",
-    "california_housing",
-    "bike_hourly",
-    "adult",
-    "satellite",
-]
-HARD = ["storms", "email", "flights", "baseball"]  # columns of few values, which interact across agents
-LEAST = {  # per cent of the gap, on the first tables and on the hard ones
-    Limits("10kB"): (88, 75),
-    Limits("none"): (96, 88),
-    Limits("none", 32): (90, 80),
-    Limits("10kB", 16): (78, 68),
+FIRST = "concrete churn power_plant spambase california_housing bike_hourly adult satellite"
+HARD = "storms email flights baseball"  # columns of few values, which interact across agents
+LEAST = {  # per cent of the gap: on the twelve, on the first tables and on the hard ones
+    Limits("10kB"): (84, 88, 75),
+    Limits("10kB", 16): (78, 78, 68),
+    Limits("none"): (95, 96, 88),
 }
 MASKED = ["california_housing", "adult", "concrete"]
 Verdict = tuple[str, str, bool | None]  # the target, what was found, and None where it was not measured
@@ -40,48 +31,56 @@ def within(limits: Limits) -> str:
 
 
 def closed(standings: Standings) -> Iterator[Verdict]:
+    groups = {
+        "twelve": standings.groups().get("The twelve", []),
+        "first eight": FIRST.split(),
+        "hard": HARD.split(),
+    }
     for limits, floors in LEAST.items():
-        for name, tables, least in zip(("first eight", "four hard"), (FIRST, HARD), floors, strict=True):
-            own, target = (
-                standings.of(OURS, tables, limits),
-                f"Closes {least}% on the {name} tables, {within(limits)}",
-            )
+        for (name, tables), least in zip(groups.items(), floors, strict=True):
+            own = standings.of(OURS, [table for table in tables if table in standings.counted], limits)
+            found = f"{own.mean:.1f}%, {own.seeds} seed(s)" if own else ""
             yield (
-                (target, f"{own.mean:.1f}%, {own.seeds} seed(s)", own.mean >= least)
-                if own
-                else (target, "", None)
+                f"Closes {least}% on the {name} tables, {within(limits)}",
+                found,
+                own.mean >= least if own else None,
             )
 
 
 def leads(standings: Standings) -> Iterator[Verdict]:
-    for group, tables in standings.groups().items():
-        for limits in (Limits(budget, bits) for budget in ("10kB", "none") for bits in (16, 32)):
-            target = f"{group}: leads every rival, {within(limits)}"
-            found = standings.together([OURS, *standings.rivals(OURS)], tables, limits)
-            if (own := found.pop(OURS, None)) and found:
-                best, rival = max((each.mean, name) for name, each in found.items())
-                yield target, f"{own.mean - best:+.1f} on {rival}, the best of {len(found)}", own.mean > best
-            else:
-                yield target, "", None
+    """Every group's mean, and within five points on each table that has its own agents."""
+    others = [name for name, own in standings.measured.methods.items() if name != OURS and not own.masked]
+    lone = {table: [table] for table in standings.counted if standings.tables[table].prefix}
+    for (group, tables), limits in product((standings.groups() | lone).items(), BY_BITS):
+        slack, found = 5 * (group in lone), standings.together([OURS, *others], tables, limits)
+        target = f"{group}: {'is within five points of' if slack else 'leads'} every rival, {within(limits)}"
+        if (own := found.pop(OURS, None)) and found:
+            best, rival = max((each.mean, name) for name, each in found.items())
+            yield (
+                target,
+                f"{own.mean - best:+.1f} on {rival}, the best of {len(found)}",
+                own.mean > best - slack,
+            )
+        else:
+            yield target, "", None
 
 
 def near_pooled(standings: Standings) -> Iterator[Verdict]:
-    target = "At 10 kB, no table leaves it more than 15 points behind pooled"
-    each = {
-        table: standings.together([OURS, "pooled"], [table], Limits("10kB")) for table in standings.counted
-    }
-    if any(len(found) < 2 for found in each.values()):
-        yield target, "", None
-        return
-    lead, table = min((found[OURS].mean - found["pooled"].mean, table) for table, found in each.items())
-    yield target, f"at worst {lead:+.1f} ({table})", lead >= -15
+    each = {name: standings.together([OURS, "pooled"], [name], Limits("10kB")) for name in standings.counted}
+    leads = [(own[OURS].mean - own["pooled"].mean, table) for table, own in each.items() if len(own) == 2]
+    lead, table = min(leads, default=(0, ""))
+    met = lead >= -15 and (len(leads) == len(each) or None)
+    yield "At 10 kB, no table leaves it more than 15 points behind pooled", f"{lead:+.1f} ({table})", met
 
 
 def masked(standings: Standings) -> Iterator[Verdict]:
     method, limits = f"masked {OURS}", Limits("none")
     target, own = f"Masked, closes 80% on {', '.join(MASKED)}", standings.of(method, MASKED, limits)
     yield (target, f"{own.mean:.1f}%", own.mean >= 80) if own else (target, "", None)
-    target = "There, exposure to the fusion rank is within 0.15 of the floor"
+    target, own = (
+        "There, exposure to the fusion rank is within 0.15 of the floor",
+        standings.of(method, MASKED, AUDITED),
+    )
     seen = [cell.exposure for cell in own.ran if cell.exposure] if own else []
     if len(seen) < len(MASKED):
         yield target, "", None

@@ -5,7 +5,7 @@ depends on the other rows of its batch. Scores are in the units of the training 
 values for regression, and probabilities for classes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import ClassVar
@@ -87,6 +87,22 @@ class WeightedSum(Combiner):
 
     def finish(self, total: np.ndarray) -> np.ndarray:
         return probabilities(total) if self.logistic else total
+
+    def most_telling(self, agents: list[int], count: int, first: Sequence[int] = ()) -> list[int]:
+        """So many of the agents, of which each in turn explains most of what the sum still lacks.
+
+        All of them, if their outputs are so alike that nothing says which to choose.
+        """
+        if self.gram is None or count >= len(agents):
+            return agents
+        left, floor, chosen = self.gram.astype(float), 1e-9 * np.diag(self.gram), list[int]()
+        for turn in range(count):
+            if not (fresh := [agent for agent in agents if left[agent, agent] > floor[agent]]):
+                return agents
+            gains = np.square(left[fresh] @ self.weights) / np.diag(left)[fresh]
+            chosen.append(best := first[turn] if turn < len(first) else fresh[gains.argmax()])
+            left = left - np.outer(left[best], left[best]) / (left[best, best] + 1e-100)
+        return sorted(chosen)
 
     def describe(self) -> dict[str, object]:
         return {"combiner": "weights", "weights": self.weights.tolist()}

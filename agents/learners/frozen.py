@@ -98,7 +98,12 @@ class Forest:
 
     @classmethod
     def freeze(cls, fitted: Any) -> "Forest":
-        trees = [tree.tree_ for tree in getattr(fitted, "estimators_", [fitted])]
+        return cls.of_trees(getattr(fitted, "estimators_", [fitted]))
+
+    @classmethod
+    def of_trees(cls, fitted: list[Any]) -> "Forest":
+        """The mean of scikit-learn's decision trees."""
+        trees = [tree.tree_ for tree in fitted]
         sizes = np.array([tree.node_count for tree in trees])
         roots = np.cumsum(sizes) - sizes
         children = np.concatenate([np.c_[tree.children_left, tree.children_right] for tree in trees])
@@ -108,7 +113,7 @@ class Forest:
             np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
             np.concatenate([tree.threshold for tree in trees]),
             np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None]).astype(np.int32),
-            np.concatenate([tree.value[:, 0] for tree in trees]),
+            np.concatenate([tree.value.reshape(tree.node_count, -1) for tree in trees]),
         )
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
@@ -116,22 +121,29 @@ class Forest:
         chunk = max(1, 30_000 // len(self.roots))  # stays in the processor's cache
         for start in range(0, len(X), chunk):
             # scikit-learn compares float32 values with the thresholds.
-            for leaves in self._leaves(X[start : start + chunk].astype(np.float32)):
-                means[start : start + chunk] += self.values.take(leaves, axis=0)
+            leaves = self._leaves(X[start : start + chunk].astype(np.float32))
+            means[start : start + chunk] = self.values.take(leaves, axis=0).cumsum(axis=0)[-1]  # in one order
         return means / len(self.roots)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.predict_proba(X)[:, 0]
+        """As scikit-learn's, so a single output is a vector."""
+        means = self.predict_proba(X)
+        return means[:, 0] if means.shape[1] == 1 else means
+
+    @cached_property
+    def _indices(self) -> list[np.ndarray]:
+        """In the type that NumPy would otherwise convert them to at every step."""
+        return [each.ravel().astype(np.intp) for each in (self.roots, self.feature, self.children)]
 
     def _leaves(self, X: np.ndarray) -> np.ndarray:
         """Trees x rows."""
-        cells, children = X.ravel(), self.children.ravel()
-        leaves = np.repeat(self.roots, len(X))
+        cells, (roots, feature, children) = X.ravel(), self._indices
+        leaves = np.repeat(roots, len(X))
         node, moving = leaves, np.arange(len(leaves))
         row = np.tile(np.arange(len(X)) * X.shape[1], len(self.roots))
         while len(moving):
             for _ in range(_STRIDE):
-                right = cells.take(row + self.feature.take(node)) > self.threshold.take(node)
+                right = cells.take(row + feature.take(node)) > self.threshold.take(node)
                 node = children.take(2 * node + right)
             leaves[moving] = node
             inner = np.flatnonzero(children.take(2 * node) != node)

@@ -5,7 +5,7 @@ It runs as four sweeps. Each has a folder with its study file, and skips what th
 1. The ends of the gap are measured on every table and split.
 2. Where there is a gap, every setting of a method runs on the first split.
 3. Its best there, for each table and limits, runs on the other splits.
-4. At the headline's limits, that setting runs once more on the first split, with an audit.
+4. At 10 kB, that setting runs once more on the first split, with an audit.
 """
 
 import math
@@ -29,6 +29,7 @@ from colonnade.experiments.sweep.folder import Failure
 from colonnade.experiments.sweep.tally import SweepObserver, Tally
 from colonnade.experiments.tables import file_hash
 from colonnade.plugins import search_folder
+from colonnade.protocol.training.exposure import STAGES
 from colonnade.settings import Study
 
 Summary = dict[str, Any]
@@ -93,10 +94,13 @@ class Sweeps:
             if any(failure.crashed for failure in failures):
                 continue
             cells.append(cell := Measurement(method.label, table, at))
-            best = min(grid, key=self._error)
-            if self._error(best) == math.inf:
-                cell.refusal = failures[0].error if failures else "diverged"
+            most = at.bits if at.bits and method.unbounded else math.inf
+            ran = [trial for trial in grid if self._error(trial) < math.inf]
+            kept = [trial for trial in ran if self._summaries[trial.label]["predict_bits"] <= most]
+            if not kept:
+                cell.refusal = "takes more bits" if ran else failures[0].error if failures else "diverged"
             else:
+                best = min(kept, key=self._error)
                 cell.settings = method.grid(at)[grid.index(best)]
                 chosen.append((cell, [best._replace(seed=seed) for seed in range(self.seeds)]))
         self._sweep("seeds", [trial for _, trials in chosen for trial in trials[1:]])
@@ -158,22 +162,17 @@ def squared_error(metrics: Mapping[str, Any]) -> float:
 
 def exposure(summary: Summary) -> Exposure | None:
     viewers = summary["exposure"]["viewers"]
-    to_fusion, to_anyone = [], []
+    by_agent = []
     for name in (agent["name"] for agent in summary["agents"]):
         seen = {viewer: own[name] for viewer, own in viewers.items() if name in own}
         seen = {viewer: found for viewer, found in seen.items() if found["worst"] is not None}
         if "fusion" in seen:
-            to_fusion.append(seen["fusion"])
-            to_anyone.append(max(seen.values(), key=lambda found: found["worst"]))
-    if not to_fusion:
-        return None
-    return Exposure(
-        *(
-            round(fmean(each[key] for each in own), 3)
-            for own in (to_fusion, to_anyone)
-            for key in ("worst", "floor")
-        )
-    )
+            views = seen["fusion"], max(seen.values(), key=lambda found: found["worst"])
+            figures = [view[key] for view in views for key in ("worst", "floor")]
+            by_agent.append(
+                [*figures, *(max(view[stage] or 0 for view in seen.values()) for stage in STAGES)]
+            )
+    return Exposure(*(round(fmean(own), 3) for own in zip(*by_agent, strict=True))) if by_agent else None
 
 
 def run_benchmark(
@@ -181,6 +180,8 @@ def run_benchmark(
     out: Path,
     protocols: Sequence[str] = (),
     *,
+    grid: Mapping[str, list[Any]] = {},
+    only: Sequence[str] = (),
     quick: bool = False,
     afresh: bool = False,
     jobs: int = 1,
@@ -189,18 +190,20 @@ def run_benchmark(
 ) -> tuple[Page, bool]:
     """Measure `protocols` and draw them among the shipped results. With none, or `afresh`, measure all.
 
+    `grid` lists values to try for their settings, and `only` names the tables, if not all.
     Returns the page, which is written, and whether any run crashed.
     """
     afresh = afresh or not protocols
     search_folder(str(Path.cwd()))
     named = (studies.methods() if afresh else {}) | {
-        own.label: own for own in map(studies.entered, protocols)
+        own.label: own for own in studies.entered(protocols, grid)
     }
     methods, entrants = list(named.values()), {label: method.entrant() for label, method in named.items()}
-    tables = list(studies.tables().values())[: QUICK_TABLES if quick else None]
+    tables = studies.chosen_tables(only)[: QUICK_TABLES if quick else None]
     if missing := [table.file(data).name for table in tables if not table.file(data).is_file()]:
         raise InputError(
-            f"{data} lacks {', '.join(missing)}; --data names the folder of the benchmark's tables"
+            f"{data} lacks {', '.join(missing)}; --data names the folder of the benchmark's tables, and "
+            "--table chooses among them"
         )
     earlier = None if afresh else measured.shipped().on(table.name for table in tables)
     seeds = seeds or (1 if quick else earlier.seeds if earlier else SEEDS)
@@ -217,7 +220,7 @@ def run_benchmark(
     if not gaps:
         raise InputError(f"on no table in {data} does pooled data do better than one agent: there is no gap")
     cells = sweeps.cells(methods, measured.EVERY, gaps)
-    sweeps.audit(named, [cell for cell in cells if cell.limits in measured.HEADLINE])
+    sweeps.audit(named, [cell for cell in cells if cell.limits == measured.AUDITED])
     results = earlier.joined(entrants, cells)
     write_file(out / measured.RESULTS, results.text())
     warnings = [QUICK] * quick + _warnings(methods, results, sweeps.crashes)

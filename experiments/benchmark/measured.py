@@ -11,8 +11,7 @@ import msgspec
 from colonnade.errors import InputError
 from colonnade.experiments.report import naming
 
-BUDGETS = {"1kB": 1000, "10kB": 10_000, "100kB": 100_000, "none": math.inf}
-BITS = (8, 16, 32)
+BUDGETS = {"1kB": 1000, "10kB": 10_000, "none": math.inf}
 PLACES = {"all": "Shared labels", "fusion": "Labels at the fusion rank"}
 RESULTS = "results.json"
 
@@ -35,10 +34,11 @@ class Limits(NamedTuple):
         return f"{self.bits} bits" if self.bits else "free"
 
 
-BY_BUDGET = {place: [Limits(budget, None, place) for budget in BUDGETS] for place in PLACES}
-BY_BITS = {budget: [Limits(budget, bits) for bits in (*BITS, None)] for budget in ("10kB", "none")}
-EVERY = list(dict.fromkeys(each for own in (*BY_BUDGET.values(), *BY_BITS.values()) for each in own))
-HEADLINE = [Limits("10kB", 16), Limits("10kB"), Limits("none", 32), Limits("none")]  # these are audited too
+BY_BUDGET = [Limits(budget) for budget in BUDGETS]
+BY_BITS = [Limits("10kB", bits) for bits in (16, 32, None)]
+EVERY = [*dict.fromkeys([*BY_BUDGET, *BY_BITS]), Limits("10kB", None, "fusion")]
+HEADLINE = [*BY_BITS, Limits("none")]
+AUDITED = Limits("10kB")
 
 
 class Exposure(msgspec.Struct):
@@ -48,6 +48,8 @@ class Exposure(msgspec.Struct):
     fusion_floor: float
     anyone: float  # to the party that learns most
     anyone_floor: float
+    training: float  # from that stage's messages alone, to the party that learns most from them
+    prediction: float
 
 
 class Measurement(msgspec.Struct, omit_defaults=True):

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 from typing import Any
+
+from msgspec.structs import astuple
 
 from colonnade.experiments.benchmark import studies
 from colonnade.experiments.benchmark.measured import (
+    AUDITED,
     EVERY,
-    HEADLINE,
     PLACES,
     Ends,
     Exposure,
@@ -21,8 +23,9 @@ from colonnade.experiments.report import naming
 from colonnade.experiments.report.comparison import ShownMean, estimate_columns
 from colonnade.experiments.report.measures import gap_closed, half_width
 from colonnade.experiments.report.page import Heading, ResultTable
+from colonnade.protocol.training.exposure import STAGES
 
-ASIDE, DEVELOPMENT, SENSORS = "Set aside", "Development", "Sensors"
+ASIDE = "Set aside"
 HINDSIGHT = f"† The setting that is {naming.HINDSIGHT}, on the first split's test rows: one for each table."
 UNMEASURED = "What is missing or a dash was not measured."
 _LIMITS = [
@@ -38,12 +41,14 @@ _EXPOSURES = [
     Heading(key, title, "{:.2f}".format, group)
     for viewer, group in (("fusion", "To the fusion rank"), ("anyone", "To any party"))
     for key, title in ((viewer, "Exposure"), (f"{viewer}_floor", "Floor"))
-]
+] + [Heading(stage, f"In {stage}", "{:.2f}".format, "To any party") for stage in STAGES]
 
 
 def has_gap(ends: Ends) -> bool:
-    kept = 1 - studies.least_gap()
-    return all(pooled < kept * alone for alone, pooled in zip(ends.alone, ends.pooled, strict=True))
+    """Whether pooling gains enough on every split, and by twice the standard deviation over the splits."""
+    gaps = [alone - pooled for alone, pooled in zip(ends.alone, ends.pooled, strict=True)]
+    wide = all(gap > studies.least_gap() * alone for gap, alone in zip(gaps, ends.alone, strict=True))
+    return wide and (len(gaps) < 2 or fmean(gaps) > 2 * stdev(gaps))
 
 
 @dataclass(frozen=True)
@@ -95,15 +100,19 @@ class Standings:
 
     def groups(self) -> dict[str, list[str]]:
         """The tables that are averaged together. A method of one task adds groups of just that task."""
-        found: dict[str, list[str]] = {ASIDE: [], DEVELOPMENT: [], SENSORS: []}
+        found: dict[str, list[str]] = {ASIDE: []} | {table.group: [] for table in self.tables.values()}
         for table in map(self.tables.__getitem__, self.counted):
-            found[ASIDE if table.aside else SENSORS if table.prefix else DEVELOPMENT].append(table.name)
+            found[table.group].append(table.name)
         tasks = sorted({own.tasks[0] for own in self.measured.methods.values() if len(own.tasks) == 1})
         for title, names in list(found.items()):
             for task in tasks:
                 if (own := [name for name in names if self.tables[name].task == task]) != names:
                     found[f"{title}, {task} only"] = own
         return {title: names for title, names in found.items() if names}
+
+    def in_blocks(self, tables: Sequence[str]) -> list[str]:
+        """Those of them that four agents share, which are the ones that are audited."""
+        return [table for table in tables if not self.tables[table].prefix]
 
     def label(self, method: str, mark: str = "†") -> str:
         entrant = self.measured.methods[method]
@@ -207,35 +216,22 @@ def by_limits(standings: Standings, title: str, tables: Sequence[str]) -> Result
     )
 
 
-def mean_exposure(
-    standings: Standings, method: str, tables: Sequence[str], limits: Limits
-) -> Exposure | None:
-    """Over those of the tables that are audited, if it was on them all."""
-    cells = [standings.cell(method, table, limits) for table in tables if not standings.tables[table].prefix]
-    found = [cell.exposure for cell in cells if cell and cell.exposure]
-    if not found or len(found) < len(cells):
-        return None
-    return Exposure(*(fmean(getattr(own, key) for own in found) for key in Exposure.__struct_fields__))
-
-
-def audited(standings: Standings, tables: Sequence[str]) -> Iterator[tuple[Limits, str, Standing, Exposure]]:
-    """Each method's standing and exposure on the first split, at each of the headline's limits."""
-    tables = [table for table in tables if not standings.tables[table].prefix]
-    for limits in HEADLINE:
-        for method in standings.measured.methods:
-            own = standings.of(method, tables, limits, 1)
-            seen = mean_exposure(standings, method, tables, limits)
-            if own and seen:
-                yield limits, method, own, seen
+def audited(standings: Standings, tables: Sequence[str]) -> Iterator[tuple[str, Standing, Exposure]]:
+    """The standing and mean exposure, on the first split, of each method that has one on all these tables."""
+    for method in standings.measured.methods:
+        if own := standings.of(method, tables, AUDITED, 1):
+            cells = [standings.cell(method, table, AUDITED) for table in tables]
+            if len(found := [astuple(cell.exposure) for cell in cells if cell and cell.exposure]) == len(
+                cells
+            ):
+                yield method, own, Exposure(*map(fmean, zip(*found, strict=True)))
 
 
 def exposures(standings: Standings, title: str, tables: Sequence[str]) -> ResultTable:
-    tables, rows = [table for table in tables if not standings.tables[table].prefix], []
-    for limits, method, own, seen in audited(standings, tables):
-        figures = [own.mean, own.bytes, own.bits, *(getattr(seen, str(each.key)) for each in _EXPOSURES)]
-        rows.append([*_named(limits)[1:], standings.label(method), *figures])
+    tables, rows = standings.in_blocks(tables), []
+    for method, own, seen in audited(standings, tables):
+        rows.append([standings.label(method), own.mean, own.bytes, own.bits, *astuple(seen)])
     columns = [
-        *_LIMITS[1:],
         Heading("method", "Method"),
         Heading("gap_closed", "Gap closed (%)", "{:z.0f}".format),
     ]
@@ -245,7 +241,7 @@ def exposures(standings: Standings, title: str, tables: Sequence[str]) -> Result
         f"could tell before it received anything. {UNMEASURED}",
         HINDSIGHT,
     ]
-    caption = f"{title}: exposure beside error and bytes."
+    caption = f"{title}: exposure beside error and bytes, at {AUDITED.training}."
     return ResultTable(f"exposure-{slug(title)}", caption, [*columns, *_COSTS, *_EXPOSURES], rows, notes)
 
 
@@ -292,7 +288,8 @@ def ends_table(standings: Standings) -> ResultTable:
     rows = []
     for name, own in standings.measured.tables.items():
         group = next(
-            (title for title, tables in standings.groups().items() if name in tables), "Left out: no gap"
+            (title for title, tables in standings.groups().items() if name in tables),
+            "Left out: no clear gap",
         )
         rows.append(
             [

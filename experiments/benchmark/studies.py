@@ -4,14 +4,16 @@ import itertools
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from colonnade.errors import InputError
 from colonnade.experiments.benchmark.measured import BUDGETS, Entrant, Limits
+from colonnade.experiments.study.job import codec_of
 from colonnade.experiments.tables import open_table
+from colonnade.plugins import suggestion
 from colonnade.protocol.session import registry
 from colonnade.settings import ReadOptions, Study, from_tree
 from colonnade.version import __version__
@@ -29,7 +31,7 @@ class PublicTable:
     name: str
     target: str
     task: str
-    aside: bool = False
+    group: str = "Development"
     prefix: str | None = None
     split: str | None = None
     drop: Sequence[str] = ()
@@ -57,6 +59,17 @@ def tables() -> dict[str, PublicTable]:
     return {name: PublicTable(name, **keys) for name, keys in _read("tables.toml")["tables"].items()}
 
 
+def chosen_tables(names: Sequence[str]) -> list[PublicTable]:
+    """All of them, if none is named."""
+    known, wanted = tables(), [Path(name).stem.lower() for name in names]
+    for name in wanted:
+        if name not in known:
+            raise InputError(
+                f"the benchmark has no table {name!r}{suggestion(name, known)}; it has {', '.join(known)}"
+            )
+    return [table for name, table in known.items() if name in wanted or not wanted]
+
+
 def least_gap() -> float:
     return _read("tables.toml")["least_gap"]
 
@@ -67,6 +80,7 @@ class Contender:
     protocol: str
     lines: list[Settings]
     apart: bool = False  # its agents never use the labels, so one run serves wherever those are
+    unbounded: bool = False  # it takes no limit of bits
 
     def grid(self, limits: Limits) -> list[Settings]:
         """Its settings to choose from within these limits, if it is entered there."""
@@ -76,13 +90,13 @@ class Contender:
             budgets, places = lists.pop("budget"), lists.pop("labels_at", [limits.labels_at])
             if limits.budget in budgets and limits.labels_at in places:
                 found += [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
-        return found
+        return [settings for place, settings in enumerate(found) if settings not in found[:place]]
 
     def keys(self, limits: Limits, settings: Settings) -> Settings:
         """Those that make a study this method's."""
         keys: Settings = {"protocol": self.protocol, "monitor": False} | settings
         keys |= {"budget": limits.budget} if limits.budget != "none" else {}
-        keys |= {"predict_bits": limits.bits} if limits.bits else {}
+        keys |= {"predict_bits": limits.bits} if limits.bits and not self.unbounded else {}
         return keys | ({"labels_at": "fusion"} if self.apart or limits.labels_at == "fusion" else {})
 
     def entrant(self) -> Entrant:
@@ -100,22 +114,48 @@ def methods() -> dict[str, Contender]:
     found: dict[str, Contender] = {}
     for line in _read("methods.toml")["methods"]:
         protocol = line.pop("protocol")
-        label, apart = line.pop("label", protocol), line.pop("apart", False)
-        found.setdefault(label, Contender(label, protocol, [], apart)).lines.append(line)
+        label, traits = line.pop("label", protocol), [line.pop(key, False) for key in ("apart", "unbounded")]
+        found.setdefault(label, Contender(label, protocol, [], *traits)).lines.append(line)
     return found
 
 
-def entered(name: str) -> Contender:
+def entered(names: Sequence[str], grid: Mapping[str, list[Any]]) -> list[Contender]:
+    """Each of these protocols tries the values of `grid`, for those of its keys that it has."""
+    found = [_usual(name if ":" in name else name.lower()) for name in names]
+    keys = {key for method in found for key in _settings(method.protocol)}
+    for key in grid:
+        if not found:
+            raise InputError("--set gives a grid to the protocol that --protocol names, so name one")
+        if key not in keys:
+            others = f"{suggestion(key, keys)}; it has {', '.join(sorted(keys))}" if keys else ""
+            raise InputError(f"{' or '.join(names)} has no setting {key!r} to try{others}")
+    return [_trying(method, grid) for method in found]
+
+
+def _settings(protocol: str) -> set[str]:
+    kind = registry.protocol_class(protocol)
+    return {*["codec"] * kind.takes_codec, *registry.setting_types(kind)}
+
+
+def _usual(name: str) -> Contender:
     """A method of the benchmark keeps its own settings. Any other gets the newcomer's."""
-    name = name if ":" in name else name.lower()
     if name in methods():
         return methods()[name]
-    kind = registry.protocol_class(name)
-    if kind.reference == "alone":
+    if registry.protocol_class(name).reference == "alone":
         raise InputError(f"{name} is where the gap begins, so it closes none of it; enter another protocol")
-    known = {"budget", *["codec"] * kind.takes_codec, *registry.setting_types(kind)}
-    lines = _read("methods.toml")["newcomer"]
+    known, lines = {"budget", *_settings(name)}, _read("methods.toml")["newcomer"]
     return Contender(name, name, [{key: line[key] for key in line if key in known} for line in lines])
+
+
+def _trying(method: Contender, grid: Mapping[str, list[Any]]) -> Contender:
+    """A value that no run could take is refused here, where a sweep would only leave its runs out."""
+    own = {key: values for key, values in grid.items() if key in _settings(method.protocol)}
+    for key, values in own.items():
+        for value in values:
+            study = Study().override({"protocol": method.protocol, key: value})
+            codec_of(study)
+            registry.make_protocol(method.protocol, study.protocol_settings)
+    return replace(method, lines=[line | own for line in method.lines])
 
 
 def study_of(runs: Mapping[str, Settings]) -> Study:

@@ -114,7 +114,7 @@ async def _fusion(request: Request, link: Link) -> Answers:
     order = private_generator(None).permutation(count) if hides_gaps else np.arange(count)
     met.welcome(order)
     ready(link, me.part.scale.classes, me.part.exchange)
-    guard = FusionGuard(me.part.consensus) if me.flags.guard else None
+    guard = FusionGuard() if me.flags.guard else None
     away = set(range(1, link.parties)) - set(me.sources)
     prediction, usage = await clocked(link, request.network, ask(link, me.part, count, away, guard))
     notes += guard.notes(names) if guard else []

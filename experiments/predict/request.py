@@ -30,7 +30,7 @@ from colonnade.protocol.network.medium import Usage
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict import silence
 from colonnade.protocol.predict.guard import SensorFaults
-from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, is_masked
+from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, is_masked, unasked
 from colonnade.protocol.privacy import LEAST_AGENTS
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.handshake import WELCOME, collect_totals, hand_in_totals
@@ -267,7 +267,8 @@ class FusionPredictor:
         """The ranks that have a source, and that the model ever asks."""
         part = self.part
         ranks = range(1, self.link.parties) if part.members is None else part.members
-        asked = (rank for i, rank in enumerate(ranks) if not part.codings or part.codings[i].books)
+        idle = unasked(part)
+        asked = (rank for i, rank in enumerate(ranks) if i not in idle)
         return [rank for rank in asked if rank in self.sources and rank not in part.away]
 
     def configure_agents(self) -> None:

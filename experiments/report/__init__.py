@@ -26,6 +26,7 @@ def write_report(
     versus: str | None = None,
     extras: Extras | None = None,
     along: str | None = None,
+    size: style.Size | None = None,
 ) -> tuple[Path, list[str]]:
     """Returns the page, and the warnings at its head."""
     if target is not None and not 0 <= target < math.inf:
@@ -48,7 +49,7 @@ def write_report(
             f"The figures' fonts lack {boxes[:12]}, and show boxes instead. The tables have the names."
         )
     kind, facts = "sweep" if results.swept else "run", _facts(results, panels)
-    return Page(kind, folder.resolve().name, facts, sections, warnings).write(out), warnings
+    return Page(kind, folder.resolve().name, facts, sections, warnings, size).write(out), warnings
 
 
 def _lacking(panels: list[Panel], metrics: Sequence[str]) -> list[str]:

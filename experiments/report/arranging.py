@@ -52,7 +52,16 @@ def arrange(results: Results, metrics: Sequence[str] = (), along: str | None = N
             _fill(panel, members, facets, scorer, along)
     if not results.swept:
         _by_round(panels[0], results.records[0])
+    _give_looks([series for panel in panels for series in panel.series], results.methods)
     return panels
+
+
+def _give_looks(every: list[Series], methods: list[str]) -> None:
+    """Each method has a colour and a marker. Where there is only one, each of its series has."""
+    for method, own in groups(every, lambda series: series.method).items():
+        for variant, same in enumerate(groups(own, lambda series: series.name).values()):
+            for series in same:
+                series.look = (methods.index(method), variant) if methods[1:] else (variant, 0)
 
 
 def along_named(results: Results, name: str) -> str:
@@ -107,7 +116,12 @@ def _fill(panel: Panel, records: list[Record], facets: list[str], scorer: Scorer
             at = groups(line, lambda run, keys=axis: label(run, keys))  # type: ignore[misc]
             points = [Point(text, seeds, panel.measure, scorer) for text, seeds in at.items()]
             values = [naming.listed(key, [seeds[0].stated.get(key) for seeds in at.values()]) for key in axis]
-            panel.series.append(Series(method, name, any(run.ships for run in runs), points, "".join(values)))
+            panel.series.append(
+                series := Series(method, name, any(r.ships for r in runs), points, "".join(values))
+            )
+            if method != runs[0].protocol:
+                telling = label(line[0], [key for key in rest if key in varied(runs)])
+                series.own_label = ", ".join(filter(None, (method, telling)))
     if panel.measure.name == GAP:
         seeds = [record.seed for record in records if record.counts]
         panel.alone, panel.pooled = (Baseline(dict.fromkeys(seeds, end), "by definition") for end in (0, 100))
@@ -143,7 +157,7 @@ def _tied(panel: Panel, baseline: Baseline | None, end: str) -> Baseline | None:
 def _by_round(panel: Panel, record: Record) -> None:
     series = panel.series[0]
     if not record.counts:  # a figure must say so when it leaves the page
-        series.name += f", {record.status}"
+        series.name, series.own_label = f"{series.name}, {record.status}", ""
     if record.folder and (steps := record.steps(panel.measure)):
         series.points = [replace(series.points[0], label=f"round {step.round}", step=step) for step in steps]
     panel.pooled = None

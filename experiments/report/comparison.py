@@ -5,7 +5,8 @@ A method's envelope is the best that any of its settings does within so many byt
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from colonnade.experiments.report.panels import (
     unbeaten,
 )
 from colonnade.experiments.report.records import groups
-from colonnade.experiments.report.tradeoff import BYTES, ends, fit, is_an_end, line
+from colonnade.experiments.report.tradeoff import BYTES, Extras, ends, fit, is_an_end, line, near, spanned
 from colonnade.plugins import suggestion
 
 _ABREAST = 3  # panels that a page's width holds, or two with their bytes
@@ -83,9 +84,10 @@ def _byte_column(panel: Panel, points: Sequence[Point | None]) -> tuple[list[Hea
     return [heading], [[point.bytes if point else None] for point in points]
 
 
-def best_of(method: Method) -> Point | None:
+def best_of(method: Method, within: float = math.inf) -> Point | None:
     """In hindsight. A setting that lacks seeds is not set against those that have them all."""
-    return min(method.rivals, key=lambda point: (not point.complete, point.loss, point.bytes), default=None)
+    points = [point for point in method.rivals if point.bytes <= within]
+    return min(points, key=lambda point: (not point.complete, point.loss, point.bytes), default=None)
 
 
 def methods(panels: Sequence[Panel]) -> list[ResultTable]:
@@ -116,20 +118,57 @@ def settings(panels: Sequence[Panel]) -> list[ResultTable]:
     return _by_panel("settings", "Each setting on each table.", panels, rows, [])
 
 
+def at_equal_bytes(panels: Sequence[Panel]) -> list[ResultTable]:
+    """Each method's best within each budget of the study. A run without one adds the next power of ten."""
+    every = [method for panel in panels for method in panel.methods if not is_an_end(method.series[0], panel)]
+    points = [point for method in every for point in method.rivals]
+    limits = {p.runs[0].summary.get("budget") or 10 ** math.ceil(math.log10(max(p.bytes, 1))) for p in points}
+    labels = list(dict.fromkeys(method.label for method in every))
+    places = [(limit, label) for limit in sorted(limits) for label in labels]
+    found = {
+        (limit, method.label, panel): best_of(method, limit)
+        for panel in panels
+        for method in panel.methods
+        for limit in limits
+    }
+    places = [place for place in places if any(found.get((*place, panel)) for panel in panels)]
+
+    def scores(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
+        cells = []
+        for _, own in groupby(places, lambda place: place[0]):
+            cells += _shown([found.get((*place, panel)) for place in own])
+        return _score_columns(panel, cells)
+
+    notes = [
+        means_caption(points, "±"),
+        f"Each method has its setting that is {naming.HINDSIGHT} within so many bytes of setup and training, "
+        "and a dash if it has none. The best of those that ship no attributes is in bold.",
+        *["‡ Some seeds are missing."] * (not all(point.complete for point in points)),
+    ]
+    names = [f"{naming.size(limit)}: {label}" for limit, label in places] * (len(labels) > 1)
+    return (
+        _paged("equal-bytes", "The methods at equal bytes.", panels, names, [scores], notes) if names else []
+    )
+
+
+def _shown(points: Sequence[Point | None]) -> list[ShownMean]:
+    best = min((p.loss for p in points if p and p.stable and not p.runs[0].ships), default=None)
+    return [
+        ShownMean(p.score, p.interval, p.loss == best, "‡" * (not p.complete)) if p else ShownMean()
+        for p in points
+    ]
+
+
+def _score_columns(panel: Panel, cells: Sequence[ShownMean]) -> tuple[list[Heading], list[list[Any]]]:
+    word = "Error" if panel.measure.name == "error" else panel.measure.word
+    return estimate_columns(f"{panel.name}: {panel.measure.name}", word, panel.name, cells)
+
+
 def _by_panel(
     name: str, caption: str, panels: Sequence[Panel], rows: dict[str, dict[Panel, Point]], notes: list[str]
 ) -> list[ResultTable]:
     def scores(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
-        points = [row.get(panel) for row in rows.values()]
-        rivals = [point.loss for point in points if point and point.stable and not point.runs[0].ships]
-        cells = [
-            ShownMean(p.score, p.interval, p.loss == min(rivals, default=None), "‡" * (not p.complete))
-            if p
-            else ShownMean()
-            for p in points
-        ]
-        word = "Error" if panel.measure.name == "error" else panel.measure.word
-        return estimate_columns(f"{panel.name}: {panel.measure.name}", word, panel.name, cells)
+        return _score_columns(panel, _shown([row.get(panel) for row in rows.values()]))
 
     def sizes(panel: Panel) -> tuple[list[Heading], list[list[Any]]]:
         return _byte_column(panel, [row.get(panel) for row in rows.values()])
@@ -243,10 +282,12 @@ class Level(NamedTuple):
 
 
 def legends(panels: Sequence[Panel]) -> dict[str, str]:
-    """Each method's entry. One with a single setting has that in its name, and no need of hindsight."""
+    """Each method's entry. One with a single setting has that in its name, unless the user gave it one."""
     found = {}
     for name, own in groups((m for panel in panels for m in panel.methods), lambda m: m.name).items():
-        if any(method.tuned for method in own):
+        if own[0].series[0].own_label:
+            found[name] = own[0].label
+        elif any(method.tuned for method in own):
             found[name] = naming.marked(f"{name}, {naming.HINDSIGHT}", own[0].ships)
         else:
             labels = {method.series[0].label for method in own}
@@ -254,26 +295,25 @@ def legends(panels: Sequence[Panel]) -> dict[str, str]:
     return found
 
 
-def by_panel(panels: Sequence[Panel], names: dict[str, str], bands: bool) -> Figure:
+def by_panel(panels: Sequence[Panel], names: dict[str, str], extras: Extras) -> Figure:
     figure, grid = style.grid([[panel.title] for panel in panels], 2.7, 3.6)
     lines: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
     fronts = {panel: {method.name: unbeaten(method.rivals) for method in panel.methods} for panel in panels}
-    sizes = [point.bytes for own in fronts.values() for front in own.values() for point in front]
+    sizes = spanned(BYTES, panels, lambda panel, series: fronts[panel][series.method])
     for axes, panel in zip(grid, panels, strict=True):
         BYTES.scale(axes, sizes, 8 if len(panels) == 1 else 5)
-        guides |= ends(axes, panel, BYTES.of)
+        fit(axes, panel, [point for front in fronts[panel].values() for point in front], extras.bands)
+        extras.limit(axes, BYTES, panel)
+        guides |= ends(axes, panel, BYTES.of, bool(extras.score_axis))
         for method in panel.methods:
             if (front := fronts[panel][method.name]) and not is_an_end(method.series[0], panel):
-                look: dict[str, Any] = style.series(list(names).index(method.name)) | {
-                    "drawstyle": "steps-post"
-                }
-                lines[method.name] = line(axes, BYTES.of, front, look, bands)
+                look: dict[str, Any] = style.series(method.number) | {"drawstyle": "steps-post"}
+                lines[method.name] = line(axes, BYTES.of, front, look, extras.bands)
                 if method.tuned:  # more bytes may always be left unspent
                     onward = [front[-1].bytes, axes.get_xlim()[1]], [front[-1].score] * 2
                     axes.plot(*onward, **look)[0].set(marker="")
                     lines[method.name].set(linestyle=look["linestyle"])
-        fit(axes, panel, [point for front in fronts[panel].values() for point in front], bands)
         axes.set(xlabel=BYTES.label, ylabel=panel.measure.title)
     entries = [(lines[name], legend) for name, legend in names.items() if name in lines]
     style.legend(figure, entries + [(guide, label) for label, guide in guides.items()])
@@ -307,21 +347,27 @@ def means(panels: Sequence[Panel]) -> dict[str, tuple[list[Panel], dict[str, lis
     return found
 
 
-def over_tables(panels: Sequence[Panel], names: dict[str, str], bands: bool) -> Figure:
+def over_tables(panels: Sequence[Panel], names: dict[str, str], extras: Extras) -> Figure:
     found = means(panels)
     figure, grid = style.grid([[facet] for facet in found], 2.7, 3.6)
     lines: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
     for axes, (own, methods) in zip(grid, found.values(), strict=True):
-        every = [level for steps in methods.values() for level in steps]
-        BYTES.scale(axes, [level.bytes for level in every], 8 if len(found) == 1 else 5)
-        guides |= ends(axes, own[0])
         merged = {series.method for series in own[0].series if is_an_end(series, own[0])}
-        for name, steps in ((name, steps) for name, steps in methods.items() if name not in merged):
-            look = style.series(list(names).index(name))
-            sizes, scores, intervals = zip(*steps, strict=True)
-            lines[name] = style.stairs(axes, sizes, scores, intervals, look, bands)
-        style.score_scale(axes, [0, 100, *(level.score for level in every)], errors=False)
+        shown = {name: steps for name, steps in methods.items() if name not in merged}
+        every = [level for steps in (shown or methods).values() for level in steps]
+        BYTES.scale(axes, [level.bytes for level in every], 8 if len(found) == 1 else 5)
+        closed = [
+            at.score + side * min(at.interval or 0, 25) * extras.bands for at in every for side in (-1, 1)
+        ]
+        style.score_scale(axes, closed + near([0, 100], closed), errors=False)
+        replace(extras, score_axis=None).limit(axes, BYTES, own[0])
+        guides |= ends(axes, own[0])
+        for method in (method for method in own[0].methods if method.name in shown):
+            sizes, scores, intervals = zip(*shown[method.name], strict=True)
+            lines[method.name] = style.stairs(
+                axes, sizes, scores, intervals, style.series(method.number), extras.bands
+            )
         axes.set(xlabel=BYTES.label, ylabel=f"Mean gap closed over {len(own)} tables (%)")
     entries = [(lines[name], legend) for name, legend in names.items() if name in lines]
     style.legend(figure, entries + [(guide, label) for label, guide in guides.items()])

@@ -23,7 +23,7 @@ from colonnade.experiments.report.records import Record, Results
 from colonnade.experiments.report.tradeoff import Cost
 from colonnade.protocol.network.faults import OF_SENSORS, parse_faults
 
-_FAULTS = {  # what each kind's rate is
+FAULTS = {  # what each kind's rate is
     "loss": "share of frames lost on a hop",
     "offline": "chance that an agent misses a round",
     "crash": "share of agents that crash",
@@ -83,7 +83,7 @@ def conditions(results: Results, metrics: list[str], panels: list[Panel]) -> Ite
         cost = Cost(label, lambda point: point.runs[0].summary.get("absent") or 0, _shares)
         absent = arrange(results, metrics, "absent")
         yield Condition("absent", "the share of absent agents", cost, absent, PREDICT_BYTES)
-    yield from filter(None, (_fault(results, metrics, kind) for kind in _FAULTS))
+    yield from filter(None, (_fault(results, metrics, kind) for kind in FAULTS))
     for measure in map(Measure, (EXPOSURE, LABEL_EXPOSURE)):
         if len({measure.of(summary) for summary in summaries} - {None}) > 1 and measure.name not in metrics:
             cost = Cost(measure.title, _mean(measure), _exposures)
@@ -104,7 +104,7 @@ def _fault(results: Results, metrics: list[str], kind: str) -> Condition | None:
     panels = arrange(apart, metrics, kind)
     for panel in panels:
         panel.series = [series for series in panel.series if len(set(map(rate, series.drawn))) > 1]
-    words = _FAULTS[kind]
+    words = FAULTS[kind]
     scale = _times if kind == "slow" else _amounts if kind in ("drift", "noisy") else _shares
     moved = PREDICT_BYTES if kind in OF_SENSORS else HOP_BYTES
     return Condition(kind, f"the {words}", Cost(words.capitalize(), rate, scale), panels, moved)

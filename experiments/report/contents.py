@@ -1,7 +1,7 @@
 """What a report says, in order: its sections, with their words, figures and tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from colonnade.experiments.report import (
     anatomy,
@@ -13,7 +13,7 @@ from colonnade.experiments.report import (
     tradeoff,
 )
 from colonnade.experiments.report.arranging import arrange
-from colonnade.experiments.report.conditions import conditions
+from colonnade.experiments.report.conditions import FAULTS, conditions
 from colonnade.experiments.report.details import MOST, Detail, choose
 from colonnade.experiments.report.measures import GAP, IN_BYTES, needs
 from colonnade.experiments.report.page import Chapter
@@ -26,8 +26,16 @@ from colonnade.experiments.report.panels import (
     shared_caption,
     subject_of,
 )
-from colonnade.experiments.report.records import Results
+from colonnade.experiments.report.records import Results, varied
 from colonnade.experiments.report.tradeoff import PANELS, ROWS, Cost, Extras, figures_of
+
+_ANSWERS = {  # by a setting, the figures of what it changes
+    "lifetime": ["error-battery-days"],
+    "predict_bits": ["error-predict-bits"],
+    "label_epsilon": ["error-epsilon"],
+    "absent": ["error-absent"],
+    "fault": [f"error-{kind}" for kind in FAULTS],
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
         made.append(_to_target(targets, wishes.target is None))
         made.append(costs.beside_bytes(results, _drawn(panels), wishes.metrics, wishes.extras))
         made += [costs.over_lifetime(_drawn(panels), targets, results.swept, wishes.extras)]
+    answers = len(made)
     made.append(_by_round(results, panels, details))
     if finished:
         made += [
@@ -67,7 +76,28 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
         made.append(_times(results, panels, details, wishes.extras))
     if results.swept:
         made.append(Chapter("All runs", tables=[tables.runs(panels)]))
+    if finished and results.swept:
+        for section in made[answers:]:
+            section.folded = True
+        made.insert(1, _lead(results, made))
     return [section for section in made if section.words or section.pictures or section.tables]
+
+
+def _lead(results: Results, made: list[Chapter]) -> Chapter:
+    """Takes from these sections the few figures that answer the sweep's question, which is what it varies."""
+    drawn = {picture.name for section in made for picture in section.pictures}
+    swept = {*varied(results.records), *["lifetime"] * ("error-battery-days" in drawn)}
+    names = [name for key, own in _ANSWERS.items() if key in swept for name in own if name in drawn]
+    names = [*names[:2], *[name for name in ("mean-gap", "envelopes", "error-bytes") if name in drawn][:1]]
+    lead = Chapter("In short")
+    for name in names:
+        for section in made:
+            lead.pictures += (own := [picture for picture in section.pictures if picture.family == name])
+            section.pictures = [picture for picture in section.pictures if picture not in own]
+    for section in made:
+        lead.tables += (equal := [table for table in section.tables if table.name.startswith("equal-bytes")])
+        section.tables = [table for table in section.tables if table not in equal]
+    return lead
 
 
 def _against_bytes(results: Results, panels: list[Panel], extras: Extras) -> Chapter:
@@ -112,7 +142,8 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
 
     for some in paged(drawn, PANELS) if tuned else ():
         opening = f"{subject_of(some)} against bytes."
-        section.draw("envelopes", caption(opening, some), comparison.by_panel, some, names, extras.bands)
+        section.draw("envelopes", caption(opening, some), comparison.by_panel, some, names, extras)
+    section.tabulate(*comparison.at_equal_bytes(drawn))
     section.tabulate(*comparison.methods(drawn), *(comparison.settings(drawn) if tuned else ()))
     section.tabulate(*comparison.paired(drawn, versus))
     gaps = [panel for panel in arrange(results, [GAP]) if panel.measure.name == GAP]
@@ -120,7 +151,7 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
         used = [panel for own, _ in found.values() for panel in own]
         over = ", ".join(dict.fromkeys(panel.table for panel in used))
         opening = f"The share of the gap from the best single agent to pooled data that is closed on {over}."
-        section.draw("mean-gap", caption(opening, used), comparison.over_tables, used, names, extras.bands)
+        section.draw("mean-gap", caption(opening, used), comparison.over_tables, used, names, extras)
         section.tabulate(comparison.mean_table(used))
     if gapless := {panel.name for panel in drawn} - {panel.name for panel in gaps} if drawn[1:] else ():
         section.words.append(f"There is no gap closed for {', '.join(sorted(gapless))}: {needs(GAP)}.")
@@ -129,10 +160,10 @@ def _methods(results: Results, panels: list[Panel], versus: str, extras: Extras)
 
 def _conditions(results: Results, panels: list[Panel], wishes: Wishes) -> Chapter:
     section = Chapter("Privacy, absences and faults")
-    extras = Extras(wishes.extras.bands, front=False, labels=False)
+    extras = replace(wishes.extras, front=False, labels=False)
     for each in conditions(results, list(wishes.metrics), panels):
         opening = f"{subject_of(each.panels)} against {each.words}."
-        own = extras if each.panels is not panels else Extras(extras.bands, False, wishes.extras.labels)
+        own = extras if each.panels is not panels else replace(wishes.extras, front=False)
         tradeoff.plot(section, f"error-{each.name}", opening, each.cost, each.panels, own)
         tradeoff.plot(
             section,
@@ -202,6 +233,7 @@ def _curves(section: Chapter, panels: list[Panel], ids: set[str]) -> None:
     for some in paged(list(dict.fromkeys(panel for panel, _ in rows)), ROWS - 1):
         said = [f"{section.title}, and by the bytes sent so far.", stopped]
         said += ["Each method has its best setting, chosen in hindsight."] * hindsight
+        said += series_caption(some) * any(series.own_label for panel in some for series in panel.series)
         section.draw("convergence", " ".join(said + shared_caption(some)), convergence.together, some, curves)
     first = sorted(rows, key=lambda row: ids.isdisjoint(run.id for p in row[1].points for run in p.runs))
     for shown in paged([row for row in rows if row in first[:MOST]], ROWS):

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from colonnade.experiments.report import naming, style
 from colonnade.experiments.report.panels import Panel, Point, Series
 from colonnade.experiments.report.records import Step
-from colonnade.experiments.report.tradeoff import ALONE, BYTES, ENDS, ends, is_an_end
+from colonnade.experiments.report.tradeoff import ALONE, BYTES, ENDS, ends, is_an_end, near
 
 _LINES = 6  # settings that one pair of axes can show; past that, one for each method
 Curves = dict[str, dict[Panel, Point]]  # by the legend's entry
@@ -27,26 +27,49 @@ def chosen(panels: Sequence[Panel]) -> tuple[Curves, bool]:
         for method in panel.methods:
             points = [] if is_an_end(method.series[0], panel) else [p for p in method.rivals if p.curve]
             for rank, point in enumerate(sorted(points, key=lambda point: point.loss)):
-                curves[method.describe(point)][panel] = point
-                ranks[method.name][method.describe(point)].append(rank)
-    order = [series.describe(point) for panel in panels for series in panel.series for point in series.points]
+                curves[method.describe(point, briefly=True)][panel] = point
+                ranks[method.name][method.describe(point, briefly=True)].append(rank)
+    order = [
+        series.describe(point, briefly=True)
+        for panel in panels
+        for series in panel.series
+        for point in series.points
+    ]
     hindsight = len(curves) > max(_LINES, len(ranks))
     best = [min(own, key=lambda name: (-len(own[name]), fmean(own[name]))) for own in ranks.values()]
     return {name: curves[name] for name in sorted(best if hindsight else curves, key=order.index)}, hindsight
 
 
+def _looks(panels: Sequence[Panel], curves: Curves) -> dict[str, tuple[int, int]]:
+    """Several methods keep their own, with a variant for each setting."""
+    methods = [method for panel in panels for method in panel.methods]
+    numbers = {
+        method.describe(point, briefly=True): method.number for method in methods for point in method.rivals
+    }
+    shown = {name: numbers[name] for name in curves if name in numbers}
+    if len({method.name for method in methods}) == 1:
+        return {name: (place, 0) for place, name in enumerate(shown)}
+    return {
+        name: (number, list(shown.values())[:place].count(number))
+        for place, (name, number) in enumerate(shown.items())
+    }
+
+
 def together(panels: Sequence[Panel], curves: Curves) -> Figure:
     """A row for each panel: all its methods by round, and beside that by the bytes sent so far."""
     figure = style.new_figure(2.4 * len(panels))
+    looks = _looks(panels, curves)
     entries: dict[str, Artist] = {}
     guides: dict[str, Artist] = {}
     for row, panel in zip(figure.subplots(len(panels), 2, sharey="row", squeeze=False), panels, strict=True):
-        scores = [end.score for end in (panel.alone, panel.pooled) if end]
-        sizes, lengths = list[float](), [1]
-        for number, (name, own) in enumerate(curves.items()):
+        scores, sizes, lengths = list[float](), list[float](), [1]
+        for name, own in curves.items():
             point = own.get(panel)
             if point and (known := {s: score for s in point.curve if (score := point.at(s)) is not None}):
-                look = style.series(number) | {"markersize": 3.5, "markevery": math.ceil(len(known) / 10)}
+                look = style.series(*looks[name]) | {
+                    "markersize": 3.5,
+                    "markevery": math.ceil(len(known) / 10),
+                }
                 look |= {"linestyle": "none", "markersize": 5.5} if len(known) == 1 else {}
                 spent = [step.bytes or 0 for step in known]
                 (entries[name],) = row[0].plot([step.round for step in known], list(known.values()), **look)
@@ -61,8 +84,9 @@ def together(panels: Sequence[Panel], curves: Curves) -> Figure:
         else:
             row[0].xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         style.log_scale(row[1], "x", sizes, naming.size, 5)
+        baselines = [end.score for end in (panel.alone, panel.pooled) if end]
+        style.score_scale(row[0], scores + near(baselines, scores), panel.measure.sign > 0)
         guides |= ends(row[0], panel) | ends(row[1], panel)
-        style.score_scale(row[0], scores, panel.measure.sign > 0)
         row[0].set(title=style.text(panel.title, 40), xlabel="Round", ylabel=panel.measure.title)
         row[1].set(xlabel=f"{BYTES.label}, so far")
     ordered = {name: entries[name] for name in curves if name in entries} | guides

@@ -185,14 +185,14 @@ def _totals(chosen: Mapping[Panel, Sequence[Candidate]]) -> Figure:
         _PREDICTIONS.of(each.point.runs[0]) or USUAL_PREDICTIONS for own in chosen.values() for each in own
     ]
     counts = np.geomspace(1, 10 * max(*crossings, *lives), 100)
-    methods = list(dict.fromkeys(method.name for panel in chosen for method in panel.methods))
+    numbers = {method.name: method.number for panel in chosen for method in panel.methods}
     lines: dict[str, Artist] = {}
     for axes, own in zip(grid, chosen.values(), strict=True):
         totals = [choice.training + choice.each * counts for choice in own]
         for choice, total in zip(own, totals, strict=True):
             run = choice.point.runs[0]
             name = naming.marked(run.method + ", misses the target" * (not choice.reaches), run.ships)
-            look: dict = style.series(methods.index(run.method)) | {"alpha": 1 if choice.reaches else 0.4}
+            look: dict = style.series(numbers[run.method]) | {"alpha": 1 if choice.reaches else 0.4}
             (lines[name],) = axes.plot(counts, total, markevery=12, **look)
         style.log_scale(axes, "x", counts[[0, -1]], naming.count, 5)
         style.log_scale(axes, "y", np.ravel(totals), naming.size, 5)

@@ -10,7 +10,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import resources
 from itertools import groupby
@@ -171,9 +171,15 @@ class Picture:
     name: str
     caption: str
     figure: Callable[[], Figure]  # called only as the page is written, so that all cores can draw
+    size: style.Size | None = None
+
+    @property
+    def family(self) -> str:
+        """Its name, without the number that it has if it goes on from an earlier one."""
+        return self.name.rstrip("-0123456789")
 
     def files(self) -> dict[str, bytes]:
-        with style.look():
+        with style.look(self.size):
             return style.render(self.figure())
 
 
@@ -183,11 +189,12 @@ class Chapter:
     words: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     tables: list[ResultTable] = field(default_factory=list)
+    folded: bool = False  # on the page, until the reader opens it
 
     def draw(
         self, name: str, caption: str, figure: Callable[P, Figure], *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        earlier = sum(picture.name.rstrip("-0123456789") == name for picture in self.pictures)
+        earlier = sum(picture.family == name for picture in self.pictures)
         numbered = name + f"-{earlier + 1}" * bool(earlier)
         self.pictures.append(Picture(numbered, caption, partial(figure, *args, **kwargs)))
 
@@ -202,6 +209,7 @@ class Page:
     facts: dict[str, str]
     sections: list[Chapter]
     warnings: list[str] = field(default_factory=list)
+    size: style.Size | None = None  # of its figures
 
     def write(self, out: Path, claimed: bool = False) -> Path:
         """An earlier page's figures go, so that none outlives its numbers. A user's own file is never lost.
@@ -225,7 +233,9 @@ class Page:
         return out / PAGE
 
     def _files(self) -> dict[str, bytes | str]:
-        pictures = [picture for section in self.sections for picture in section.pictures]
+        pictures = [
+            replace(picture, size=self.size) for section in self.sections for picture in section.pictures
+        ]
         files: dict[str, bytes | str] = {}
         for picture, forms in zip(pictures, _rendered(pictures), strict=True):
             files |= {f"figures/{picture.name}.{suffix}": data for suffix, data in forms.items()}

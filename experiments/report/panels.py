@@ -92,6 +92,8 @@ class Series:
     ships: bool  # attributes
     points: list[Point]
     along: str = ""  # the setting that tells its points apart, with its values
+    own_label: str = ""  # the user's, with only what tells it from the method's other series
+    look: tuple[int, int] = (0, 0)  # for `style.series`; the same in every figure
 
     @property
     def label(self) -> str:
@@ -102,11 +104,17 @@ class Series:
         return naming.marked("; ".join(filter(None, (self.name, self.along))), self.ships)
 
     @property
+    def entry(self) -> str:
+        """In a figure. The caption says what a label of the user's own stands for."""
+        return naming.marked(self.own_label, self.ships) if self.own_label else self.legend
+
+    @property
     def drawn(self) -> list[Point]:
         return sorted((point for point in self.points if point.scores), key=lambda point: point.bytes)
 
-    def describe(self, point: Point) -> str:
-        return naming.marked(", ".join(filter(None, (self.name, point.label))), self.ships)
+    def describe(self, point: Point, briefly: bool = False) -> str:
+        name = self.own_label if briefly and self.own_label else self.name
+        return naming.marked(", ".join(filter(None, (name, point.label))), self.ships)
 
 
 @dataclass(eq=False)
@@ -125,6 +133,11 @@ class Method:
         return naming.marked(self.name, self.ships)
 
     @property
+    def number(self) -> int:
+        """Of its colour and marker."""
+        return self.series[0].look[0]
+
+    @property
     def tuned(self) -> bool:
         """Whether it has settings to choose among."""
         return sum(len(series.points) for series in self.series) > 1
@@ -134,8 +147,8 @@ class Method:
         """Its drawn points. A mean without its diverged seeds is flattered, so it is none."""
         return [point for series in self.series for point in series.drawn if point.stable]
 
-    def describe(self, point: Point) -> str:
-        return next(series.describe(point) for series in self.series if point in series.points)
+    def describe(self, point: Point, briefly: bool = False) -> str:
+        return next(series.describe(point, briefly) for series in self.series if point in series.points)
 
 
 @dataclass(frozen=True)

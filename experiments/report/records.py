@@ -130,6 +130,13 @@ class Results:
     swept: bool
     along: str | None = None  # the setting that the reader wants along the lines
 
+    @property
+    def methods(self) -> list[str]:
+        """In the study's order, but with the ends of the gap last: as a rule those are drawn as baselines."""
+        return list(
+            dict.fromkeys(run.method for run in sorted(self.records, key=lambda run: bool(run.reference)))
+        )
+
 
 def read_results(path: Path, link: str | None) -> Results:
     """`link` takes the place of the study's."""

@@ -27,15 +27,19 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
-from colonnade.experiments.report import naming, style
+from colonnade.experiments.report import naming
 
 WIDTH = 6.5  # inches: the text width of a one-column paper, so that type prints at its stated size
+HEIGHT = 3.6  # of a lone panel
+USUAL = WIDTH, HEIGHT
+FAR_APART = 6  # the ratio of errors from which their axis is logarithmic
 LEGEND_ROOM = 150  # characters that an entry surely holds
 INK, GREY, FAINT = "#1a1a1a", "#666666", "#dddddd"
 # Okabe and Ito's colours without their yellow, which vanishes on white, and with two of Paul Tol's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#332288", "#E69F00", "#56B4E9", "#882255")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))
+FILLS = ("full", "left", "bottom", "right")
 
 _FONT = "DejaVu Sans"  # ships with matplotlib, so a figure is the same on every machine
 _FALLBACKS = ("Droid Sans Fallback", "WenQuanYi Zen Hei", "Arial Unicode MS")  # for the scripts that it lacks
@@ -63,28 +67,37 @@ _SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # TrueType: publishers refuse matplotlib's default, Type 3
     "savefig.dpi": 300,
 }
+Size = tuple[float, float]  # width and height, in inches
 Note = tuple[Axes, float, float, str, str]  # for the point at x, y: a label and its colour
 
 
 @contextmanager
-def look() -> Iterator[None]:
-    """Draw and save inside this. The user's own matplotlibrc has no say."""
-    settings = _SETTINGS | {"font.family": _families()}
+def look(size: Size | None = None) -> Iterator[None]:
+    """Draw and save inside this. The user's own matplotlibrc has no say.
+
+    `size` is that of a figure of one panel, legend and all. The others are in proportion.
+    """
+    settings = _SETTINGS | {"font.family": _families(), "figure.figsize": size or USUAL}
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # see `undrawable`
         yield
 
 
-def new_figure(height: float = 3.6, width: float = WIDTH) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+def new_figure(height: float = HEIGHT, width: float = WIDTH) -> Figure:
+    across, up = matplotlib.rcParams["figure.figsize"]
+    return Figure(figsize=(width * across / WIDTH, height * up / HEIGHT), layout="constrained")
 
 
-def series(number: int) -> dict[str, Any]:
-    """Arguments of `plot` for a figure's nth series. The three cycles are coprime, so 360 series differ."""
+def series(number: int, variant: int = 0) -> dict[str, Any]:
+    """Arguments of `plot` for the nth method or series. The three cycles are coprime, so 360 differ.
+
+    A method's variants keep its colour and marker, and differ in their dashes and in how that is filled.
+    """
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": MARKERS[number % len(MARKERS)],
-        "linestyle": DASHES[number % len(DASHES)],
+        "linestyle": DASHES[(number + variant) % len(DASHES)],
+        "fillstyle": FILLS[variant % len(FILLS)],
     }
 
 
@@ -135,7 +148,7 @@ def grid(titles: Sequence[Sequence[str]], row: float, single: float) -> tuple[Fi
     """
     columns = min(2, len(titles))
     rows = math.ceil(len(titles) / columns)
-    figure = style.new_figure(single if columns == 1 else rows * row)
+    figure = new_figure(single if columns == 1 else rows * row)
     panels = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):
         parts, width = [part for part in title if part], 64 if columns == 1 else 32
@@ -149,10 +162,10 @@ def name(label: str, width: int, lines: int) -> str:
     mark = naming.marked("", True)
     head, _, values = label.partition("; ")
     if values and len(label) > width and lines > 2:  # the values along a line start a line of their own
-        return f"{style.text(head, width, lines - 1)}\n{name(values, width, 2)}"
+        return f"{text(head, width, lines - 1)}\n{name(values, width, 2)}"
     if not label.endswith(mark) or len(label) <= width:
-        return style.text(label, width, lines)
-    return f"{style.text(label.removesuffix(mark), width, lines)}\n{mark.strip()}"
+        return text(label, width, lines)
+    return f"{text(label.removesuffix(mark), width, lines)}\n{mark.strip()}"
 
 
 def log_scale(
@@ -186,7 +199,7 @@ def log_scale(
 
 def error_scale(axes: Axes, errors: Sequence[float]) -> None:
     """Logarithmic where the errors lie far apart, so that the low ones can be told apart."""
-    if errors and 0 < 6 * min(errors) < max(errors):
+    if errors and 0 < FAR_APART * min(errors) < max(errors):
         axes.set_yscale("log")
         span = max(errors) / min(errors)
         steps = (1, 2, 3, 5, 7) if span < 15 else (1, 2, 5) if span < 200 else (1,)
@@ -205,9 +218,20 @@ def score_scale(axes: Axes, scores: Sequence[float], errors: bool) -> None:
     margin = 0.07 * (high - low or abs(high) or 1)
     axes.set_ylim(low - margin, high + margin)
     if errors:
-        if 0 < 6 * low < high:
+        if 0 < FAR_APART * low < high:
             axes.set_ylim(low / (high / low) ** 0.07, high * (high / low) ** 0.07)
         error_scale(axes, scores)
+
+
+def edge_note(axes: Axes, words: str, above: bool, make_room: bool) -> None:
+    """Names something that lies beyond the top or the bottom."""
+    if make_room:
+        limit = (axes.transAxes + axes.transData.inverted()).transform((0, 1.1 if above else -0.1))[1]
+        axes.set_ylim(*((None, limit) if above else (limit, None)))
+    arrow = "↑" if above else "↓"
+    inset = 0.01 + 0.07 * sum(note.get_text().startswith(arrow) for note in axes.texts)
+    sides: dict = {"ha": "right", "va": "top" if above else "bottom", "transform": axes.transAxes}
+    axes.text(0.99, 1 - inset if above else inset, f"{arrow} {words}", fontsize=7, in_layout=False, **sides)
 
 
 def stairs(
@@ -230,15 +254,18 @@ def stairs(
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Below the panels, where it hides no data. The figure grows to make room."""
-    handles, labels = [handle for handle, _ in entries], [name(label, 52, 4) for _, label in entries]
+    """Below the panels, where it hides no data. The figure grows to make room, unless it was given a size."""
+    width = min(52, int(12 * figure.get_figwidth()))
+    handles, labels = [handle for handle, _ in entries], [name(label, width, 4) for _, label in entries]
     for columns in (4, 3, 2, 1):
         made = figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1.4)
         box = made.get_window_extent()
         if box.width < figure.bbox.width or columns == 1:
             break
         made.remove()
-    figure.set_figheight(figure.get_figheight() + box.height / figure.dpi)
+    tall, height = box.height / figure.dpi, figure.get_figheight()
+    given = tuple(matplotlib.rcParams["figure.figsize"]) != USUAL
+    figure.set_figheight(max(height, tall + 1.2) if given else height + tall)  # a panel needs about an inch
 
 
 def annotate(figure: Figure, notes: Sequence[Note], marks: Sequence[tuple[Axes, float, float]]) -> None:

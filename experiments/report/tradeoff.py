@@ -29,6 +29,7 @@ ENDS: dict[str, dict] = {
     ALONE: {"color": style.INK, "linewidth": 0.8, "linestyle": (0, (7, 3)), "zorder": 1.8},
     POOLED: {"color": style.INK, "linewidth": 0.9, "linestyle": (0, (1, 2.5)), "zorder": 1.8},
 }
+Limits = tuple[float, float]
 _NOTES = 16  # points that a panel can name without clutter
 _FRONT: dict = {"color": "#d9d9d9", "linewidth": 3, "solid_capstyle": "butt", "zorder": 1.2}
 _OTHERS: dict = {"color": "#999999", "marker": ".", "markersize": 3, "linestyle": "none", "zorder": 1.5}
@@ -37,11 +38,23 @@ SERIES, PANELS, ROWS = 9, 6, 4  # what one figure holds and stays legible; the r
 
 @dataclass(frozen=True)
 class Extras:
-    """What a figure draws beside its lines."""
+    """What a figure draws beside its lines, and any limits that the reader has set."""
 
     bands: bool = True
     front: bool = True
     labels: bool = True
+    bytes_axis: Limits | None = None
+    score_axis: Limits | None = None
+
+    def limit(self, axes: Axes, cost: "Cost", panel: Panel) -> None:
+        """Call this once the axes have their usual scales."""
+        if self.bytes_axis and cost is BYTES:
+            cost.scale(axes, list(self.bytes_axis), 5)
+            axes.set_xlim(self.bytes_axis)
+        if self.score_axis and panel.measure.name not in measures.IN_BYTES:
+            axes.set_yscale("linear")
+            style.score_scale(axes, self.score_axis, panel.measure.sign > 0)
+            axes.set_ylim(self.score_axis)
 
 
 @dataclass(frozen=True)
@@ -71,24 +84,25 @@ def score_against(cost: Cost, panels: Sequence[Panel], labels: Sequence[str], ex
     guides: dict[str, Artist] = {}
     notes: list[style.Note] = []
     marks = []
-    costs = [cost.of(point) for panel in panels for series in panel.series for point in cost.placed(series)]
+    costs = spanned(cost, panels, lambda panel, series: cost.placed(series))
     for axes, panel in zip(grid, panels, strict=True):
         cost.scale(axes, costs, 8 if lone else 5)
         own = [series for series in panel.series if cost.placed(series) and series.legend in labels]
         uncluttered = sum(len(series.drawn) for series in own) <= (_NOTES if lone else 3 * _NOTES // 4)
         guides |= _guides(axes, cost, panel, own, extras)
         for series in (series for series in own if not is_an_end(series, panel)):
-            look = style.series(labels.index(series.legend))
-            lines[series.legend] = line(axes, cost.of, cost.placed(series), look, extras.bands)
+            look = style.series(*series.look)
+            lines[series.entry] = line(axes, cost.of, cost.placed(series), look, extras.bands)
             for point in cost.placed(series):
                 marks.append((axes, cost.of(point), point.score))
-                named = point in (series.drawn[0], series.drawn[-1]) if point.step else uncluttered
-                words = [_brief(point)] * named + [f"n = {point.seeds}"] * (not point.complete)
+                brief = point in (series.drawn[0], series.drawn[-1]) if point.step else uncluttered
+                words = [_brief(point)] * brief + [f"n = {point.seeds}"] * (not point.complete)
                 if any(words) and extras.labels:
                     note = (*marks[-1], "\n".join(filter(None, words)), look["color"])
                     notes.insert(len(notes) if point.complete else 0, note)
         axes.set(xlabel=cost.label.replace("\n", " ") if lone else cost.label, ylabel=panel.measure.title)
-    entries = [(lines[label], label) for label in labels if label in lines]
+    named = {series.legend: series.entry for panel in panels for series in panel.series}
+    entries = [(lines[entry], entry) for entry in dict.fromkeys(map(named.get, labels)) if entry in lines]
     style.legend(figure, entries + [(guide, label) for label, guide in guides.items()])
     style.annotate(figure, notes, marks)
     return figure
@@ -99,19 +113,43 @@ def is_an_end(series: Series, panel: Panel) -> bool:
     return any(baseline and baseline.point in series.points for baseline in (panel.alone, panel.pooled))
 
 
+def spanned(
+    cost: Cost, panels: Sequence[Panel], points: Callable[[Panel, Series], Sequence[Point]]
+) -> list[float]:
+    """The costs that the horizontal axis must hold: those of the baselines only if there are no others."""
+    found: dict[bool, list[float]] = {True: [], False: []}
+    for panel in panels:
+        for series in panel.series:
+            found[is_an_end(series, panel)] += map(cost.of, points(panel, series))
+    return found[False] or found[True]
+
+
 def _brief(point: Point) -> str:
     label = point.label.replace("budget = none", "no budget").removeprefix("budget = ")
     return style.text(label, 18)
 
 
-def ends(axes: Axes, panel: Panel, place: Callable[[Point], float] | None = None) -> dict[str, Artist]:
-    """The baselines, by name. With `place`, one that is a run is marked at what it cost."""
+def ends(
+    axes: Axes, panel: Panel, place: Callable[[Point], float] | None = None, fixed: bool = False
+) -> dict[str, Artist]:
+    """The baselines, by name, once the axes have their limits. One that lies beyond those says so.
+
+    With `place`, one that is a run is marked at what it cost. Limits that are `fixed` make no room for a
+    note.
+    """
     drawn: dict[str, Artist] = {}
     found: dict[str, Baseline | None] = {ALONE: panel.alone, POOLED: panel.pooled}
     for name, baseline in found.items():
-        if baseline:
-            drawn[name] = axes.axhline(baseline.score, **ENDS[name])
-        if baseline and baseline.point and place and not math.isnan(place(baseline.point)):
+        if not baseline:
+            continue
+        (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+        if not low <= baseline.score <= high:
+            style.edge_note(
+                axes, f"{name}: {naming.number(baseline.score)}", baseline.score > high, not fixed
+            )
+            continue
+        drawn[name] = axes.axhline(baseline.score, **ENDS[name])
+        if baseline.point and place and left <= place(baseline.point) <= right:
             look: dict = ENDS[name] | {"marker": "*" if name == POOLED else "h", "markersize": 6}
             (drawn[name],) = axes.plot(place(baseline.point), baseline.score, **look)
     return drawn
@@ -128,26 +166,38 @@ def _guides(axes: Axes, cost: Cost, panel: Panel, own: Sequence[Series], extras:
     if not all(point.complete for series in own for point in series.drawn):
         guides["some seeds left out"] = Line2D([], [], color=style.INK, marker="o", mfc="white", ls="")
     points = [point for series in panel.series for point in cost.placed(series)]
+    fit(axes, panel, points, extras.bands)
+    extras.limit(axes, cost, panel)
     if extras.front and points[1:] and (front := panel.front(cost.of)):
         steps = [*map(cost.of, front), axes.get_xlim()[1]], [point.score for point in (*front, front[-1])]
         guides["Pareto front"] = axes.step(*steps, where="post", **_FRONT)[0]
-    guides |= ends(axes, panel, cost.of)
-    fit(axes, panel, points, extras.bands)
-    return guides
+    return guides | ends(axes, panel, cost.of, bool(extras.score_axis))
 
 
 def fit(axes: Axes, panel: Panel, points: Sequence[Point], bands: bool) -> None:
-    """The vertical scale. An interval from very few seeds is cut off, lest it flatten all the lines."""
-    scores = [point.score for point in points] + [end.score for end in (panel.alone, panel.pooled) if end]
+    """The vertical scale. A far baseline or a wide interval is left out, lest it flatten all the lines."""
+    baselines = [end for end in (panel.alone, panel.pooled) if end]
+    points = [point for point in points if all(point is not end.point for end in baselines)]
+    scores = [point.score for point in points]
     seeds = [score for point in points for score in point.scores] if bands else []
     room = (max(scores + seeds) - min(scores + seeds)) / 4 if scores else 0
     for point in points if bands else ():
         half = min(point.interval or 0, room)
         seeds += [max(point.score - half, min(point.scores) - abs(min(point.scores)) / 5), point.score + half]
+    reached = [score for point in points for score in point.scores]
+    scores += near([end.score for end in baselines], reached + seeds)
     if panel.measure.name in measures.IN_BYTES:
         style.log_scale(axes, "y", scores + seeds, naming.size, 5)
     else:
         style.score_scale(axes, scores + seeds, panel.measure.sign > 0)
+
+
+def near(baselines: Sequence[float], scores: Sequence[float]) -> list[float]:
+    """Those no further from the scores than these are from one another. A lone score needs them all."""
+    low, high = min(scores, default=0), max(scores, default=0)
+    logarithmic = 0 < style.FAR_APART * low < high
+    least, most = (low**2 / high, high**2 / low) if logarithmic else (2 * low - high, 2 * high - low)
+    return [each for each in baselines if low == high or least <= each <= most]
 
 
 def line(
@@ -167,7 +217,8 @@ def line(
         drawn.set(markersize=2.5)
     for point in points:
         if not point.complete:
-            axes.plot(place(point), point.score, **look, markerfacecolor="white", markersize=6)
+            (hollow,) = axes.plot(place(point), point.score, **look)
+            hollow.set(fillstyle="full", markerfacecolor="white", markersize=6)
     return drawn
 
 
@@ -234,6 +285,7 @@ def plot(section: Chapter, name: str, opening: str, cost: Cost, panels: list[Pan
             said.append(means_caption(points, "bands and bars" if extras.bands else None))
         if extras.front and not points[0].step and any(series.ships for series in some[0].series):
             said.append("The Pareto front leaves out what ships attributes.")
-        if any(len(label) > style.LEGEND_ROOM for label in labels):
+        own = (series for panel in some for series in panel.series if series.legend in labels)
+        if any(len(series.legend) > style.LEGEND_ROOM or series.entry != series.legend for series in own):
             said += series_caption(some, labels)
         section.draw(name, " ".join(said + shared_caption(some)), score_against, cost, some, labels, extras)

@@ -1,135 +1,76 @@
-"""Small trees that sort an agent's rows into cells.
+"""Trees that sort an agent's rows into cells, and what another party can know of them: their shape.
 
-A tree is fitted to the outputs of the agent's model, and cuts either the agent's columns or those outputs.
-Cells are numbered from left to right, so near numbers are near rows. The best cut is always made next, so
-undoing the latest gives a good smaller tree, and whoever knows their order can merge cells without the tree.
+Cells are numbered from left to right. A shape names each cut by an anonymous column and a rank, so that a
+cell is a box of ranks.
 """
 
-from collections.abc import Callable
+import heapq
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import Coded, stored_as
-from colonnade.protocol.frugal import tuning as tuned
+from colonnade import stored_as
+from colonnade.migrations import former_class
 
-
-def merged(births: np.ndarray, count: int) -> np.ndarray:
-    """Each cell's number in the tree of `count` cells. `births` says when each border between two was cut."""
-    return np.r_[0, np.cumsum(births < count - 1)].astype(int)
+LEAST_IN_CELL = 3  # rows
+_CHUNK = 4096  # rows at a time
 
 
 def means(cells: np.ndarray, values: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """Of the rows of values in each cell."""
     weights = weights * np.ones(len(cells))
-    sums = np.column_stack([np.bincount(cells, weights * column) for column in values.T])
-    return sums / np.bincount(cells, weights)[:, None]
+    sizes = np.bincount(cells, weights)
+    sums = np.array([np.bincount(cells, weights * column) for column in values.T]).reshape(-1, len(sizes))
+    return sums.T / sizes.clip(1e-100)[:, None]
 
 
-@stored_as("tree on columns")
-@dataclass(frozen=True, eq=False)
-class ColumnTree:
-    """Cuts lie in the order in which they were made."""
-
-    births: np.ndarray
-    ranks: list[np.ndarray]  # of a text column: its categories' places in a line, and then any other's
-    columns: np.ndarray  # of each cut
-    thresholds: np.ndarray
-    children: np.ndarray  # cuts x 2: a later cut, or -1 less the number of a cell
-
-    @classmethod
-    def grow(cls, coded: Coded, target: np.ndarray, count: int) -> tuple["ColumnTree", np.ndarray]:
-        """Also returns the cells of the first rows, on which it was grown. None of the cells is empty."""
-        most = max(
-            tuned.TREE_VALUES // max(len(coded.widths) * target.shape[1], 1), 2 * tuned.LEAST_IN_CELL * count
-        )
-        target = target[: min(most, tuned.TREE_ROWS)]
-        values, line = coded.values[: len(target)], target @ _widest(target)
-        ranks = [
-            _ranked(x, line) if text else x[:0].copy() for x, text in zip(values.T, coded.widths, strict=True)
-        ]
-        X = _as_numbers(values, ranks)
-        cells, births, cuts, children = _grow(lambda rows: X[rows], target, count)
-        columns, thresholds = (
-            np.array([cut.column for cut in cuts], int),
-            np.array([cut.threshold for cut in cuts]),
-        )
-        return cls(births, ranks, columns, thresholds, children), cells
-
-    def cells(self, values: np.ndarray) -> np.ndarray:
-        X, rows = _as_numbers(values, self.ranks), np.arange(len(values))
-        if len(X) == 1:  # a stream's row: test every cut at once, and walk in plain Python
-            right, node = (X[0, self.columns] > self.thresholds).tolist(), 0 if len(self.births) else -1
-            while node >= 0:
-                node = self.children.item(node, int(right[node]))
-            return np.array([-1 - node])
-        nodes = np.full(len(X), 0 if len(self.births) else -1)
-        while len(rows := rows[nodes[rows] >= 0]):
-            at = nodes[rows]
-            nodes[rows] = self.children[at, (X[rows, self.columns[at]] > self.thresholds[at]).astype(int)]
-        return -1 - nodes
+def category_places(categories: np.ndarray, line: np.ndarray) -> np.ndarray:
+    """Each one's mean along the line, drawn a little to that of all rows. The last is for any other."""
+    size = int(categories.max()) + 2
+    places = categories.astype(int) % size
+    return np.bincount(places, line - line.mean(), size) / (np.bincount(places, None, size) + LEAST_IN_CELL)
 
 
-@stored_as("tree on outputs")
-@dataclass(frozen=True, eq=False)
-class OutputTree:
-    """It cuts outputs across their widest spread. A row then goes to the cell whose centre is nearest."""
-
-    births: np.ndarray
-    centres: np.ndarray
-
-    @classmethod
-    def grow(cls, target: np.ndarray, count: int) -> tuple["OutputTree", np.ndarray]:
-        target = target[: tuned.TREE_ROWS]
-        cells, births, *_ = _grow(lambda rows: target[rows] @ _widest(target[rows])[:, None], target, count)
-        return cls(births, means(cells, target)), cells
-
-    def cells(self, values: np.ndarray) -> np.ndarray:
-        if values.shape[1] == 1:
-            return ((self.centres[1:, 0] + self.centres[:-1, 0]) / 2).searchsorted(values[:, 0])
-        from scipy.spatial.distance import cdist
-
-        parts = np.array_split(values, 1 + len(values) // tuned.CHUNK)
-        return np.concatenate([cdist(part, self.centres, "sqeuclidean").argmin(axis=1) for part in parts])
+def as_numbers(values: np.ndarray, places: list[np.ndarray]) -> np.ndarray:
+    """`places` are those of each column's categories, and empty for a column of numbers."""
+    X = values.astype(float)
+    for column, own in enumerate(places):
+        if len(own):
+            X[:, column] = own[X[:, column].astype(int).clip(-1, len(own) - 1)]
+    return X
 
 
-Tree = ColumnTree | OutputTree
-
-
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     gain: float  # the squared error that it removes
     column: int = 0
     threshold: float = 0.0
     sides: tuple[np.ndarray, ...] = ()  # the rows to its left and to its right
 
 
-def _grow(
-    view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray, list[_Cut], np.ndarray]:
-    """Each row's cell, the births, the cuts and their children. `view` gives some rows' columns to cut."""
-    leaves, links = (
-        [np.arange(len(target))],
-        [(-1, 0)],
-    )  # a link is a leaf's parent, and on which side it lies
-    options, cuts, births = [_best_cut(view, target, leaves[0])], list[_Cut](), list[int]()
-    children, least = np.zeros((count, 2), int), 1e-9 * options[0].gain
-    while len(leaves) < count and options[at := int(np.argmax([cut.gain for cut in options]))].gain > least:
-        children[links[at]] = len(cuts)
-        births.insert(at, len(cuts))
-        links[at : at + 1] = (len(cuts), 0), (len(cuts), 1)
-        cuts.append(options[at])
-        leaves[at : at + 1] = cuts[-1].sides
-        options[at : at + 1] = (_best_cut(view, target, rows) for rows in cuts[-1].sides)
-    cells = np.empty(len(target), int)
-    for number, (link, rows) in enumerate(zip(links, leaves, strict=True)):
-        children[link], cells[rows] = -1 - number, number
-    return cells, np.array(births, int), cuts, children[: len(cuts)]
+def grow(X: np.ndarray, target: np.ndarray, leaves: int) -> tuple[list[Cut], np.ndarray]:
+    """The cuts, each the best that was left, and their children as `ColumnTree` has them."""
+    cuts, children, first = list[Cut](), np.full((leaves, 2), -1), _best_cut(X, target, np.arange(len(X)))
+    waiting = [(-first.gain, -1, 0, first)]  # with the parent, and on which side of it
+    while len(cuts) + 1 < leaves and -waiting[0][0] > 1e-9 * first.gain:
+        _, parent, side, cut = heapq.heappop(waiting)
+        children[parent, side] = len(cuts)
+        for side, rows in enumerate(cut.sides):
+            best = _best_cut(X, target, rows)
+            heapq.heappush(waiting, (-best.gain, len(cuts), side, best))
+        cuts.append(cut)
+    leaf, stack = 0, [(0, 1), (0, 0)] * bool(cuts)
+    while stack:
+        if (child := children[place := stack.pop()]) >= 0:
+            stack += [(child, 1), (child, 0)]
+        else:
+            children[place] = leaf = leaf - 1
+    return cuts, children[: len(cuts)]
 
 
-def _best_cut(view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, rows: np.ndarray) -> _Cut:
-    if len(rows) < 2 * tuned.LEAST_IN_CELL or not (X := view(rows)).size:
-        return _Cut(0.0)
+def _best_cut(whole: np.ndarray, target: np.ndarray, rows: np.ndarray) -> Cut:
+    if len(rows) < 2 * LEAST_IN_CELL or not (X := whole[rows]).size:
+        return Cut(0.0)
     order, left = X.argsort(axis=0, kind="stable"), np.arange(1, len(X))[:, None]
     ordered, sums = (
         np.take_along_axis(X, order, 0),
@@ -139,34 +80,102 @@ def _best_cut(view: Callable[[np.ndarray], np.ndarray], target: np.ndarray, rows
     allowed = (
         (ordered[:-1] < middles)
         & (middles < ordered[1:])
-        & (np.minimum(left, len(X) - left) >= tuned.LEAST_IN_CELL)
+        & (np.minimum(left, len(X) - left) >= LEAST_IN_CELL)
     )
-    gains = allowed * np.square(sums).sum(axis=2) * len(X) / (left * (len(X) - left))
+    gains = allowed * np.einsum("ijk,ijk->ij", sums, sums) * len(X) / (left * (len(X) - left))
     # Of equal cuts the first column's is taken, whatever the last bits of their sums.
     column, row = divmod(int(np.argmax(gains.max() * (1 - 1e-9) <= gains.T)), len(gains))
     sides = tuple(np.split(rows[order[:, column]], [row + 1]))
-    return _Cut(float(gains[row, column]), column, float(middles[row, column]), sides)
+    return Cut(float(gains[row, column]), column, float(middles[row, column]), sides)
 
 
-def _widest(values: np.ndarray) -> np.ndarray:
-    """The direction in which the rows spread most."""
-    centred = values - values.mean(axis=0)
-    direction = np.linalg.eigh(centred.T @ centred)[1][:, -1]
-    return direction * np.sign(direction[np.abs(direction).argmax()])
+@stored_as("tree on columns")
+@dataclass(frozen=True, eq=False)
+class ColumnTree:
+    ranks: list[np.ndarray]  # by column; see `as_numbers`
+    columns: np.ndarray  # of each cut
+    thresholds: np.ndarray
+    children: np.ndarray  # cuts x 2: a later cut, or -1 less the number of a cell
+
+    def cells(self, values: np.ndarray) -> np.ndarray:
+        X, rows = as_numbers(values, self.ranks), np.arange(len(values))
+        if len(X) == 1:  # a stream's row: test every cut at once, and walk in plain Python
+            right, node = (X[0, self.columns] > self.thresholds).tolist(), 0 if len(self.columns) else -1
+            while node >= 0:
+                node = self.children.item(node, int(right[node]))
+            return np.array([-1 - node])
+        nodes = np.full(len(X), 0 if len(self.columns) else -1)
+        while len(rows := rows[nodes[rows] >= 0]):
+            at = nodes[rows]
+            nodes[rows] = self.children[at, (X[rows, self.columns[at]] > self.thresholds[at]).astype(int)]
+        return -1 - nodes
+
+    def shape(self, X: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """In preorder: each node's column from 1, or 0 for a cell; and each cut's rank among these rows."""
+        nodes, stack = [], [0 if len(self.columns) else -1]
+        while stack:
+            nodes.append(node := stack.pop())
+            stack += self.children[node, ::-1].tolist() if node >= 0 else []
+        numbers, cuts = dict[int, int](), [node for node in nodes if node >= 0]
+        columns = [0 if at < 0 else numbers.setdefault(self.columns[at], len(numbers) + 1) for at in nodes]
+        shares = np.array([np.mean(X[:, self.columns[at]] <= self.thresholds[at]) for at in cuts])
+        return np.array(columns), (shares * levels).astype(int).clip(0, levels - 1)
 
 
-def _ranked(categories: np.ndarray, line: np.ndarray) -> np.ndarray:
-    """Categories stand in the order of their rows' mean, drawn a little to that of all rows."""
-    size = int(categories.max()) + 2
-    places = categories.astype(int) % size
-    return np.bincount(places, line - line.mean(), size) / (
-        np.bincount(places, None, size) + tuned.LEAST_IN_CELL
-    )
+def boxes_of(columns: np.ndarray, ranks: np.ndarray, levels: int) -> np.ndarray:
+    """From a `shape`, the middle of each cell on each column that is cut, from 0 to 1."""
+    count, borders = columns.max(), iter((ranks + 0.5) / levels)
+    middles, stack = [], [np.array([np.zeros(count), np.ones(count)])]
+    for column in columns.tolist():
+        box = stack.pop()
+        if column:
+            left, right = box.copy(), box.copy()
+            left[1, column - 1] = right[0, column - 1] = next(borders)
+            stack += [right, left]
+        else:
+            middles.append(box.mean(axis=0))
+    return np.array(middles)
 
 
-def _as_numbers(values: np.ndarray, ranks: list[np.ndarray]) -> np.ndarray:
-    X = values.astype(float)
-    for column, rank in enumerate(ranks):
-        if len(rank):
-            X[:, column] = rank[X[:, column].astype(int).clip(-1, len(rank) - 1)]
-    return X
+@stored_as("tree on outputs")
+@dataclass(frozen=True, eq=False)
+class Centres:
+    """A row's cell is that of the nearest. Single values are in order."""
+
+    centres: np.ndarray
+
+    def cells(self, values: np.ndarray) -> np.ndarray:
+        if values.shape[1] == 1:
+            return ((self.centres[1:, 0] + self.centres[:-1, 0]) / 2).searchsorted(values[:, 0])
+        from scipy.spatial.distance import cdist
+
+        parts = np.array_split(values, 1 + len(values) // _CHUNK)
+        return np.concatenate([cdist(part, self.centres, "sqeuclidean").argmin(axis=1) for part in parts])
+
+
+@stored_as("column ranks")
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """Some of an agent's columns, each as a rank from 0 to 1 among the training rows."""
+
+    columns: np.ndarray
+    places: list[np.ndarray]  # see `as_numbers`
+    knots: list[np.ndarray]  # some values above their ranks
+
+    @classmethod
+    def learn(cls, X: np.ndarray, columns: np.ndarray, places: list[np.ndarray]) -> "Ranks":
+        knots = []
+        for ordered in np.sort(X[:, columns], axis=0).T:
+            values = np.unique(ordered[np.linspace(0, len(X) - 1, 256).astype(int)])
+            ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (2 * len(X))
+            knots.append(np.array([values, ranks]))
+        return cls(columns, [places[column] for column in columns], knots)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        X = as_numbers(values[:, self.columns], self.places)
+        for column, knots in zip(X.T, self.knots, strict=True):
+            column[:] = np.interp(column, *knots)
+        return X
+
+
+__getattr__ = former_class  # earlier releases stored classes from here

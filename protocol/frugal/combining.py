@@ -1,226 +1,156 @@
 """What the chair makes of the descriptions that it holds. Nothing here costs a byte.
 
-It weighs their values. Then it fits the labels again, with its learner, from its own columns and the others'
-cells, and lays a smooth surface over what the sum leaves. Each is kept if held-out rows gain by it.
+It weighs their outputs. Then it corrects that sum. Its learner fits the labels afresh, from its own columns
+and the others' boxes. A forest and a kernel ridge regression read the outputs too, and fit what the sum
+leaves. Held-out rows blend the four.
 """
 
-import math
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from colonnade import Agent, Codebook, Model, WeightedSum
+from colonnade import Agent, Forest, Fusion, Model, WeightedSum
+from colonnade.fusion.goal import Goal
+from colonnade.fusion.kernel_ridge import kernel_ridge
 from colonnade.fusion.stack import gram, mix
 from colonnade.protocol.frugal import tuning as tuned
+from colonnade.protocol.frugal.cells import Ranks, means
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import guess
-from colonnade.protocol.frugal.labels import Goal, RowSample
-from colonnade.protocol.frugal.prediction import ChairAnswer, Layers, stabilized
-from colonnade.protocol.frugal.surface import fit_surface
+from colonnade.protocol.frugal.labels import RowSample
+from colonnade.protocol.frugal.prediction import Corrections
+from colonnade.scores import class_emphasis
+
+OVERLAPS = (tuned.OVERLAP, 0.0, 0.01, 0.03, 0.1, 0.25, 0.75, 0.95)  # that are tried
+LEAST_ROWS = 32  # that corrections are fitted to
 
 
-class Sum(NamedTuple):
+class Fitted(NamedTuple):
     weights: WeightedSum
-    scores: np.ndarray
+    scores: np.ndarray  # held out
+    corrections: Corrections | None = None
 
 
-def bits_of(descriptions: list[Description]) -> float:
-    """The most that these cells take for a row, with a gap for each agent."""
-    fewest: dict[int, int] = {}
-    for each in descriptions:
-        fewest[each.rank] = min(len(each.table), fewest.get(each.rank, len(each.table)))
-    gaps = sum(math.log2(1 + 1 / count) - tuned.PART_BITS for count in fewest.values())
-    return gaps + sum(math.log2(len(each.table)) + tuned.PART_BITS for each in descriptions)
-
-
-def _valued(held: list[Description]) -> list[int]:
-    """The places of those whose values count: not cells of columns, beside a fair rounding of their output.
-
-    A cell's value comes from fits that saw its rows' labels, and a row's own output does not. Their
-    difference would give the label away.
-    """
-    rounded = {(each.rank, each.fit): len(each.table) for each in held if not each.cuts_columns}
-    return [
-        place
-        for place, each in enumerate(held)
-        if not each.cuts_columns
-        or rounded.get((each.rank, each.fit), 0) < min(tuned.FEWEST_FURTHER, len(each.table))
-    ]
-
-
+@dataclass(frozen=True, eq=False)
 class Combining:
-    def __init__(self, me: Agent, sample: RowSample, strengths: np.ndarray, start: np.ndarray) -> None:
-        self.me, self.sample, self.strengths, self.start = me, sample, strengths, start
+    me: Agent | Fusion
+    sample: RowSample
+    goal: Goal  # of the rows that the descriptions have
+    shift: np.ndarray | float  # of the log-odds, from those rows' classes to all rows' and their weights
+    strengths: np.ndarray  # by agent from 0
+    start: np.ndarray  # on those rows
+    ranks: Ranks | None  # of the chair's own columns
 
-    def level(self, held: list[Description], most: float = np.inf) -> tuple[list[Description], Goal]:
-        """The descriptions and the labels of the rows that all of them reach."""
-        rows = int(min(most, *(len(each.cells) for each in held)))
-        return [each.first(rows) for each in held], self.sample.goal(rows)
+    @classmethod
+    def of(
+        cls,
+        me: Agent | Fusion,
+        sample: RowSample,
+        rows: int,
+        strengths: np.ndarray,
+        start: np.ndarray,
+        ranks: Ranks | None,
+    ) -> "Combining":
+        """A rare class's few rows must not seem many, so the weights of whole classes are taken apart."""
+        goal = sample.goal(rows)
+        within, shift = class_emphasis(goal.y, goal.weights) if goal.logistic else (goal.weights, 0.0)
+        return cls(me, sample, Goal.of(goal.y, within, goal.logistic), shift, strengths, start - shift, ranks)
 
-    def weigh(self, held: list[Description]) -> Sum:
-        held, goal = self.level(held)
-        channels, weights, used = np.array([each.values for each in held]), np.zeros(len(held)), _valued(held)
-        guessed = self._guess([held[place] for place in used], channels[used], goal)
-        weights[used], offset = goal.weigh(channels[used], guessed, self.start)
-        summed = WeightedSum(weights, offset, gram(channels, goal.weights), goal.logistic)
-        return Sum(summed, offset + mix(weights, channels))
+    def weigh(self, held: list[Description]) -> Fitted:
+        channels = np.array([each.values for each in held])
+        # In standard units, so that an agent which is weak alone may turn out to matter as much as any.
+        sizes = np.sqrt(channels.var(axis=1).sum(axis=1)) + 1e-9
+        weights, offset = self.goal.weigh(
+            channels / sizes[:, None, None], self._guess(held, channels) * sizes, self.start
+        )
+        weights = weights / sizes
+        summed = WeightedSum(
+            weights, offset + self.shift, gram(channels, self.goal.weights), self.goal.logistic
+        )
+        return Fitted(summed, summed.offset + mix(weights, channels))
 
-    def _guess(self, held: list[Description], channels: np.ndarray, goal: Goal) -> np.ndarray:
-        """From the strengths, at the overlap that suits the rows. A fit that replaced a first one has 1."""
-        places = {each.rank - 1: place for place, each in enumerate(held) if not each.fit}
-        agents, firsts, guesses = list(places), list(places.values()), []
-        some = slice(tuned.JUDGED_ROWS // channels.shape[2] + tuned.LEAST_ROWS)
-        few = goal.take(some)
-        for overlap in tuned.OVERLAPS:
-            weights = np.array([float(each.rank - 1 not in places) for each in held])
-            weights[firsts] = guess(self.strengths[agents], self.start, goal.logistic, overlap).weights
+    def _guess(self, held: list[Description], channels: np.ndarray) -> np.ndarray:
+        """From the strengths, at the overlap that suits the rows."""
+        some = slice(tuned.JUDGED_ROWS // channels.shape[2] + LEAST_ROWS)
+        few, strengths, guesses = self.goal.take(some), self.strengths[[each.rank - 1 for each in held]], []
+        for overlap in OVERLAPS:
+            weights = guess(strengths, self.start, few.logistic, overlap).weights
             summed = mix(weights, channels[:, some])
             (scale,), offset = few.weigh(summed[None], np.ones(1), self.start)
             guesses.append((few.loss(offset + scale * summed), scale * weights))
         return min(guesses, key=lambda each: each[0])[1]
 
-    def layers(self, held: list[Description], summed: Sum) -> tuple[Layers | None, np.ndarray]:
-        """Those that gain, and the held-out scores with them."""
-        (held, goal), scores = self.level(held), summed.scores
-        layers = self._reading(held, summed)
+    def most_telling(self, held: list[Description], weights: WeightedSum, count: int) -> list[int]:
+        """The places of the chair's own, and of so many in all."""
+        own = [place for place, each in enumerate(held) if each.rank == self.me.rank]
+        return weights.most_telling(list(range(len(held))), count, own)
+
+    def fit(self, held: list[Description]) -> Fitted:
+        """With corrections, if held-out rows gain by them."""
+        me, goal, (weights, summed, _) = self.me, self.goal, self.weigh(held)
+        rows = self.sample.rows[: len(summed)]
+        read = self.most_telling(held, weights, tuned.MOST_READ)[: tuned.MOST_READ]
         if (
-            self.me.width > tuned.MANY_CLASSES
-            or len(scores) < max(tuned.LEAST_ROWS, 2 * len(held))
-            or all(each.rank == self.me.rank for each in held)
+            me.width > tuned.MOST_CLASSES
+            or len(rows) < LEAST_ROWS
+            or all(each.rank == me.rank for each in held)
         ):
-            return None, scores
-        cells, values = [each.cells for each in held], [*(each.values for each in held), scores]
-        learner, learned = self._learn(layers.features(cells, values))
-        residual, hessian = goal.newton(scores)
-        curve = fit_surface(layers.signals(cells, values), residual, (goal.weights * hessian)[:, None])
-        channels, options = np.array([scores, learned, curve.held_out]), []
-        for used in ([0], [0, 1], [0, 2], [0, 1, 2]):
-            blend, offset = np.zeros(3), np.zeros(self.me.width)
-            guessed = np.array([1 - 0.5 * (1 in used), 0.5, 1 - 0.5 * (1 in used)])
-            blend[used], offset = goal.weigh(channels[used], guessed[used], offset)
-            options.append(
-                (goal.loss(offset + mix(blend, channels)) * (1 + tuned.LAYER_GAIN * len(used)), blend, offset)
+            return Fitted(weights, summed)
+        residual, hessian = goal.newton(summed - self.shift)
+        boxes = [held[place].boxes for place in read]
+        corrections = Corrections(read, boxes, self.ranks, _spread(summed, residual, goal))
+        values = [*(each.values for each in held), summed]
+        features, wider = corrections.features(me, [each.symbols for each in held], values, rows)
+        folds = me.folds(count=5 if len(rows) <= tuned.TREE_ROWS else 3)[rows]
+        scale, counted = np.interp(summed, *corrections.spread), goal.weights * hessian
+        with ThreadPoolExecutor(1) as beside:  # the other agents are waiting, so a core is free
+            growing = beside.submit(_forest, me, wider, residual / scale, counted, me.folds(count=10)[rows])
+            labels, drawn = self.sample.labels[: len(rows)], self.sample.weights(len(rows))
+            learner, learned = me.cross_fit(
+                labels, rows, weights=drawn, features=features, classify=True, folds=folds, stop_early=True
             )
-        _, blend, offset = min(options, key=lambda each: each[0])
-        if not blend[1:].any():
-            return None, scores
-        kept = replace(
-            layers, learner=learner if blend[1] else None, surface=curve.surface if blend[2] else None
-        )
-        return replace(kept, blend=blend - np.eye(3)[0], offset=offset), offset + mix(blend, channels)
-
-    def _reading(self, held: list[Description], summed: Sum) -> Layers:
-        """The descriptions of the agents that weigh most; and the sum, if that holds more than they do."""
-        stakes = Counter[int]()
-        for each, weight in zip(held, summed.weights.weights, strict=True):
-            stakes[each.rank] += abs(weight) * each.values.std()
-        read = sorted(range(len(held)), key=lambda i: (held[i].fit, -stakes[held[i].rank]))[: tuned.MOST_READ]
-        located, valued = [i for i in read if held[i].cuts_columns], _valued(held)
-        curved = [i for i in read if i in valued]
-        curved += [-1] * (len(read) < len(held))
-        # On fewer rows than its own model was fitted to, that model knows more than it could learn again.
-        afresh = self.sample.whole and len(summed.scores) == len(self.sample)
-        return Layers(
-            located, [i for i in curved if i < 0 or not afresh or held[i].rank != self.me.rank], curved
-        )
-
-    def _learn(self, features: np.ndarray) -> tuple[Model, np.ndarray]:
-        sample, rows = self.sample, len(features)
-        return self.me.cross_fit(
-            sample.labels[:rows],
-            sample.rows[:rows],
-            weights=sample.weights(rows),
-            features=features,
-            classify=True,
-            folds=sample.folds[:rows],
-            stop_early=True,
+            smooth, of_smooth = kernel_ridge(wider, residual / scale, counted, folds)
+            forest, of_forest = growing.result()
+        channels = np.array([summed - self.shift, learned - summed, scale * of_forest, scale * of_smooth])
+        blend, offset = goal.weigh(channels, np.array([1, *[1 / 3] * 3]), np.zeros(me.width))
+        scores = offset + mix(blend, channels)
+        if goal.loss(scores) > (1 - tuned.LEAST_GAIN) * goal.loss(channels[0]):
+            return Fitted(weights, summed)
+        of_residual = blend[2] * Model.of(forest, me.width) + blend[3] * Model.of(smooth, me.width)
+        fits = {
+            "learner": blend[1] * learner + offset + (1 - blend[0]) * self.shift,
+            "of_residual": of_residual,
+        }
+        return Fitted(
+            weights, scores + self.shift, replace(corrections, share=blend[0] - blend[1] - 1, **fits)
         )
 
 
-class Merging:
-    """Merges cells and drops trees until a row takes few enough bits: always what loses least for a bit.
-
-    What coarser cells of an agent would lose is how far the chair's answer moves when each row takes its
-    descriptions from another row in the same coarse cells. That needs no labels and no further fit.
-    """
-
-    def __init__(self, combining: Combining, held: list[Description]) -> None:
-        self.me, self.held = combining.me, held
-        summed = combining.weigh(held)
-        self.weights, (self.layers, self.scores) = summed.weights, combining.layers(held, summed)
-        judged, self.goal = combining.level(held, tuned.JUDGED_ROWS)
-        self.rows = combining.sample.rows[: len(self.goal.y)]
-        self.cells, self.values = [each.cells for each in judged], [each.values for each in judged]
-        self.summed = summed.scores[: len(self.rows)]
-        self.answers = self._answers([], np.arange(0))
-
-    def within(self, bits: float, most_answers: int) -> list[Description]:
-        """The answer takes the bits that keep its rounding small beside the error, and the cells the rest."""
-        bits -= math.log2(next(self._fine_enough(most_answers), most_answers) + 1) + tuned.CODER_BITS
-        own = [each for each in self.held if each.rank == self.me.rank]
-        kept: dict[int, list[Description]] = {}
-        for each in self.held:
-            if each.rank != self.me.rank:
-                kept.setdefault(each.rank, []).append(each)
-        lost, steps = dict.fromkeys(kept, 0.0), dict[int, tuple[float, float, list[Description]]]()
-        while kept and (excess := sum(map(bits_of, kept.values())) - bits) > 0:
-            for rank in kept.keys() - steps.keys():
-                options = ((self._loss(rank, fewer), fewer) for fewer in _coarser(kept[rank], excess))
-                priced = [
-                    ((loss - lost[rank]) / (bits_of(kept[rank]) - bits_of(fewer)), loss, fewer)
-                    for loss, fewer in options
-                ]
-                steps[rank] = min(priced, key=lambda step: step[0])
-            rank = min(steps, key=lambda rank: (steps[rank][0], rank))
-            _, lost[rank], kept[rank] = steps.pop(rank)
-            kept = {rank: theirs for rank, theirs in kept.items() if theirs}
-            steps = (
-                steps if excess > 2 * math.log2(tuned.COARSER) else {}
-            )  # the last steps are no longer than needed
-        return [*own, *(each for theirs in kept.values() for each in theirs)]
-
-    def _fine_enough(self, most: int) -> Iterator[int]:
-        scores, logistic = self.scores[: len(self.rows)], self.goal.logistic
-        exact = self.weights.finish(scores)
-        for levels in np.unique(np.geomspace(2, most, tuned.ANSWER_TRIALS).astype(int)).tolist():
-            answer = ChairAnswer.by(Codebook.learn(stabilized(scores, logistic), levels), logistic)
-            lost = np.square(answer.meaning(answer.rounded(scores)) - exact).sum()
-            if lost <= tuned.ANSWER_NOISE * np.square(self.goal.y - exact).sum():
-                yield levels
-
-    def _loss(self, rank: int, coarse: list[Description]) -> float:
-        order = np.lexsort([np.zeros(len(self.rows)), *(each.cells[: len(self.rows)] for each in coarse)])
-        together = np.array([np.zeros(len(order)), *(each.cells[order] for each in coarse)])
-        starts = np.flatnonzero(np.r_[True, np.diff(together).any(axis=0)])
-        following, donors = np.arange(1, len(order) + 1), np.empty_like(order)
-        following[np.r_[starts[1:], len(order)] - 1] = starts
-        donors[order] = order[following]
-        places = [place for place, each in enumerate(self.held) if each.rank == rank]
-        moved = np.square(self._answers(places, donors) - self.answers).sum(axis=1)
-        paired = self.goal.weights * (
-            donors != np.arange(len(donors))
-        )  # a row alone in its cells shows nothing
-        return float(paired @ moved / (paired.sum() + 1e-9))
-
-    def _answers(self, places: list[int], donors: np.ndarray) -> np.ndarray:
-        """With the descriptions at these places taken from other rows."""
-        cells, values, total = self.cells.copy(), self.values.copy(), self.summed
-        for place in places:
-            cells[place], values[place] = cells[place][donors], values[place][donors]
-            total = total + self.weights.weights[place] * (values[place] - self.values[place])
-        if self.layers:
-            total = total + self.layers.of(self.me, cells, [*values, total], self.rows)
-        return self.weights.finish(total)
+def _spread(summed: np.ndarray, residual: np.ndarray, goal: Goal) -> np.ndarray:
+    """Values of the sum, above the residual's size there. Where causes multiply, it grows with the sum."""
+    if goal.logistic:
+        return np.ones((2, 1))
+    borders = np.quantile(summed, np.arange(1, 6) / 6)
+    groups = np.unique(borders.searchsorted(summed[:, 0]), return_inverse=True)[1]
+    sizes = np.sqrt(means(groups, np.square(residual), goal.weights)[:, 0])
+    return np.array([means(groups, summed)[:, 0], sizes / (sizes.mean() + 1e-100) + 0.05])
 
 
-def _coarser(theirs: list[Description], excess: float) -> Iterator[list[Description]]:
-    """An agent's descriptions, with each in turn a step coarser, and each small one left out."""
-    for place, each in enumerate(theirs):
-        count = min(int(len(each.table) / 2 ** min(math.log2(tuned.COARSER), excess)), len(each.table) - 1)
-        if count > 1:
-            yield [*theirs[:place], each.cut_to(count), *theirs[place + 1 :]]
-        if count < tuned.FEWEST_FURTHER:
-            yield [*theirs[:place], *theirs[place + 1 :]]
+def _forest(
+    me: Agent | Fusion, X: np.ndarray, target: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> tuple[Forest, np.ndarray]:
+    """Extra trees, each without four folds in ten; and each row's output from those that did not see it."""
+    from sklearn.tree import ExtraTreeRegressor
+
+    random, X = me.random("forest"), X.astype(np.float32)
+    trees, sums, counts = [], np.zeros(target.shape), np.zeros((len(X), 1))
+    for number in range(tuned.TREES):
+        held = np.isin(folds, random.permutation(10)[:4])
+        kept = random.permutation(np.flatnonzero(~held | held.all()))[: tuned.TREE_ROWS]
+        tree = ExtraTreeRegressor(max_features=0.5, min_samples_leaf=2, max_depth=24, random_state=number)
+        trees.append(tree.fit(X[kept], target[kept], weights[kept] + 1e-9))
+        sums[held] += tree.tree_.predict(X[held]).reshape(-1, target.shape[1])
+        counts[held] += 1
+    return Forest.of_trees(trees), sums / counts.clip(1)

@@ -9,9 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent, Model, WeightedSum
+from colonnade.fusion.goal import Goal
 from colonnade.protocol.frugal import tuning as tuned
-from colonnade.protocol.frugal.labels import Goal, Known
-from colonnade.scores import indicators, log_odds, probabilities
+from colonnade.protocol.frugal.cells import means
+from colonnade.protocol.frugal.labels import Known
+from colonnade.scores import class_emphasis, indicators, log_odds, probabilities
+
+_CALIBRATION_VALUES = 200_000
 
 
 def origin(prior: np.ndarray, logistic: bool) -> np.ndarray:
@@ -26,6 +30,13 @@ def evidence(scores: np.ndarray, prior: np.ndarray | None, doubt: float = tuned.
     shares, prior = probabilities(scores), prior.clip(1e-6, 1 - 1e-6)
     ratio = np.log(doubt + (1 - doubt) * shares / prior)
     return ratio - np.log(doubt + (1 - doubt) * (1 - shares) / (1 - prior)) if len(prior) == 1 else ratio
+
+
+def mean_evidence(cells: np.ndarray, outputs: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
+    """In each cell. Of several classes, any that some of its rows favour stays likely."""
+    if outputs.shape[1] == 1:
+        return means(cells, outputs, weights)
+    return np.log(means(cells, np.exp(outputs), weights).clip(tuned.DOUBT))
 
 
 class FirstFit(NamedTuple):
@@ -45,9 +56,12 @@ class FirstFit(NamedTuple):
                 known.labels, known.rows, weights=known.weights, classify=True, folds=folds, stop_early=True
             )
         y = indicators(known.labels, me.classes) if me.classes else known.labels
-        goal = Goal.of(y, known.weights if me.weights is None else me.weights, bool(me.classes))
+        weights = known.weights if me.weights is None else me.weights
+        # Weights of whole classes only shift the log-odds, which is for whoever combines to do.
+        weights, favour = class_emphasis(y, weights) if me.classes else (weights, np.zeros(1))
+        model, held_out, goal = model + -favour, held_out - favour, Goal.of(y, weights, bool(me.classes))
         held_out = goal.levelled(held_out, folds) if me.width == 1 else held_out
-        some = slice(None, None, 1 + y.size * me.width // tuned.CALIBRATION_VALUES)
+        some = slice(None, None, 1 + y.size * me.width // _CALIBRATION_VALUES)
         goal = goal.take(some)
         mean = goal.weights @ goal.y / len(goal.y)
         prior, start = mean if me.classes else None, origin(mean, goal.logistic)
@@ -60,11 +74,11 @@ class FirstFit(NamedTuple):
         held_out, centred = slope * held_out + shift, goal.y - mean
         weighted = goal.weights[:, None] * centred
         strength = np.vdot(evidence(held_out[some], prior), weighted) / (np.vdot(centred, weighted) + 1e-100)
-        return cls(slope * model + shift, prior, start, held_out, max(float(strength), 0.0) * useful)
+        return cls(slope * model + shift, prior, start + favour, held_out, max(float(strength), 0.0) * useful)
 
 
 def guess(
-    strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = tuned.OVERLAPS[0]
+    strengths: np.ndarray, start: np.ndarray, logistic: bool, overlap: float = tuned.OVERLAP
 ) -> WeightedSum:
     """The best weights for agents of these strengths.
 

@@ -1,52 +1,60 @@
-"""All that frugal sends, and how many cells and rows the two budgets pay for.
+"""All that frugal sends, and what it takes of the two budgets.
 
 A control message's words are listed beside it; zeros at the end are left off.
 """
 
 import math
-from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 
-from colonnade import Agent, Codebook, Fusion, Grouped, Integers, Kind, Stepped
+from colonnade import FUSION, Agent, AgentLost, Codebook, Fusion, Kind, Stepped
 from colonnade.protocol.frugal import tuning as tuned
 
+T = TypeVar("T")
 _ANY = 2**24  # values; a tree's table has a row for each cell
 
 # Between the fusion rank and the agents.
 LABELS_FOLLOW = Kind("labels follow", "down", "control")  # up to which row, from which, and if weights do too
 ROW_WEIGHTS = Kind("row weights", "down", "scalars")
 STRENGTH = Kind("strength", "up", "scalars", codec="f16")
-# Its rank, and to itself the bytes and sixteenths of a bit that it has. With no chair: 0, and how to answer.
-CHAIR = Kind("chair", "down", "control")
-STRENGTHS = Kind("strengths", "down", "scalars", codec="f16")
+# The chair's rank plus 2, the bytes that this agent has, and a prediction's bits. With no chair: nothing, to
+# answer with its output; or 1, and the cells of its answer, which are none if it is not asked.
+ROLE = Kind("role", "down", "control")
+ASKED = Kind("asked agents", "down", "scalars", codec="f16")  # their ranks, and then their strengths
 REPORT = Kind("report", "up", "scalars", codec="f16")
-SIZES = Kind("table sizes", "up", "control")  # the cells of each agent's first signal
-TABLES = Kind("tables", "up", "scalars", width=_ANY)  # their values, end to end
+SIZES = Kind("table sizes", "up", "control")  # the symbols of each asked agent
+TABLES = Kind("tables", "up", "scalars", width=_ANY)  # their outputs, end to end
 ANSWER_CODE = Kind("answer code", "up", "bytes", width=_ANY)
 
-# Between the chair and another agent.
-DESCRIBE = Kind("describe", "across", "control")  # up to which row, in how many cells, which tree, most bytes
-TABLE = Kind("cell values", "across", "scalars", width=_ANY)
-BIRTHS = Kind("order of cuts", "across", "scalars", width=_ANY)
-CELLS = Kind("cells", "across", "votes")
-REFIT = Kind("refit", "across", "control")
-TARGET = Kind("target", "across")
-FOUND = Kind("found", "across", "control")  # the new fit's number, if it found anything
-DONE = Kind(
-    "done", "across", "control"
-)  # a tree and its cells for each signal; no cells for the output itself
+# Between the chair and an agent that it asks.
+TABLE = Kind("cell values", "any", "scalars", width=_ANY)
+OFFER = Kind("offer", "any", "control")  # its pairs, the bytes of a row, and whether its steps are clusters
+CUT_COLUMNS = Kind("columns of cuts", "any", "scalars", width=_ANY)
+CUT_RANKS = Kind("ranks of cuts", "any", "scalars", width=_ANY)
+ROWS = Kind("rows wanted", "any", "control")  # how many, and in how many bytes at most
+CELLS = Kind("cells", "any", "votes")
+STEPS = Kind("steps", "any", "votes")
+# 1 for its output or a symbol, and 2 for its cell too. Then the rows used, and its bits with the chair and
+# without.
+VERDICT = Kind("verdict", "any", "control")
+SYMBOLS = Kind("symbols of cells", "any", "scalars", width=_ANY)
 
 # Prediction.
 SIGNALS = Kind("signals", "any", "scalars")
 
 KINDS = (
-    *(LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, CHAIR, STRENGTHS, REPORT, SIZES, TABLES, ANSWER_CODE),
-    *(DESCRIBE, TABLE, BIRTHS, CELLS, REFIT, TARGET, FOUND, DONE, SIGNALS),
+    *(LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, ROLE, ASKED, REPORT, SIZES, TABLES, ANSWER_CODE),
+    *(TABLE, OFFER, CUT_COLUMNS, CUT_RANKS, ROWS, CELLS, STEPS, VERDICT, SYMBOLS, SIGNALS),
 )
 
+PARTS = 256  # of a bit or a byte, in which a word tells them
 REPORT_HEAD = 5  # numbers of the report before the offset and the weights
 LARGEST_WORD = 2**28 - 1
+HEADER_BITS = 0.2  # of an asked agent, in a batch of 1,000 rows: the session's two frames, and its own
+TREE_FRAMES, ROW_FRAMES = 52, 36  # bytes that an agent's tree and its rows take however small they are
 
 
 def words(*numbers: float) -> np.ndarray:
@@ -62,102 +70,88 @@ def word_bytes(*numbers: float) -> int:
     return sum(max(-(-word.bit_length() // 7), 1) for word in words(*numbers).tolist())
 
 
+async def from_survivors(ranks: Iterable[int], receive: Callable[[int], Awaitable[T]]) -> dict[int, T]:
+    heard = {}
+    for rank in ranks:
+        with suppress(AgentLost):
+            heard[rank] = await receive(rank)
+    return heard
+
+
 def divide(me: Fusion, meeting: int) -> tuple[int, float | None]:
-    """The bytes that predictions take out of the budget, and the bits of one, headers aside. None is free.
+    """The bytes that predictions take out of the budget, and the bits of one. None is free.
 
     The loss falls about with the logarithm of the training bytes, and the inverse of a prediction's bits.
     A lifetime's budget is divided so that one more byte would do as much for either. Budgets are refused
     that leave less than `meeting`, the bytes that bring the strengths.
     """
-    bits, taken, headers = me.predict_bits, 0, tuned.HEADER_BITS * len(me.agents)
-    least = math.ceil(100 * (headers + math.log2(3) + tuned.CODER_BITS)) / 100  # two answers and a gap
+    bits, taken = me.predict_bits, 0
+    least = math.ceil(100 * (HEADER_BITS + math.log2(3))) / 100  # one agent's two answers and a gap
     me.require_bits(least)
     if bits is None and me.lifetime and np.isfinite(me.left):
-        each = 8 * max(me.left - meeting - naming_bytes(me, 0, least) - 1, 0) / me.lifetime
+        each = 8 * max(me.left - meeting - role_bytes(me, 0, True) - 1, 0) / me.lifetime
         balance = tuned.LIFETIME_BALANCE * len(me.agents)
         bits = max(math.sqrt(balance**2 / 4 + balance * each) - balance / 2, least)
         taken = math.ceil(bits * me.lifetime / 8)
-    me.require(taken + meeting + naming_bytes(me, 0, bits))
-    return taken, None if bits is None else bits - headers
+    me.require(taken + meeting + role_bytes(me, 0, bool(bits)))
+    return taken, bits
 
 
-def naming_bytes(me: Fusion, chair: int, bits: float | None) -> int:
-    """The most that it takes to appoint this chair, or none."""
-    agents, coded, header = len(me.agents), bits is not None, me.size(CHAIR, 0)
-    if not chair:
-        return agents * (header + 3 * coded)
-    return agents * (header + word_bytes(chair, coded)) + me.size(CHAIR, 2) + me.size(STRENGTHS, agents)
+def team_size(bits: float) -> int:
+    """The most agents that share so many bits. Among a few, merging finds those that are not worth any."""
+    return max(int(bits / tuned.BITS_AN_AGENT), 4)
 
 
-def closing_bytes(me: Agent | Fusion, allowance: float, coded: bool) -> int:
-    """The most that the last messages take, but for the words that name further signals."""
-    agents = len(me.agents)
-    size = me.size(REPORT, REPORT_HEAD + me.width + agents) + (agents - 1) * (me.size(DONE, 0) + 1)
-    return size + coded * (3 * me.size(SIZES, 0) + 2 * agents + 2 * answer_bytes(allowance, me.width))
-
-
-def spare(me: Fusion, allowance: float, bits: float | None) -> float:
-    """Of a chair's allowance, beyond the least that makes it worth having."""
-    least = (
-        tuned.LEAST_BYTES * min(len(me.agents) - 1, tuned.FEWEST_ASKED) * (1 + me.width // tuned.MANY_CLASSES)
-    )
-    return allowance - closing_bytes(me, allowance, bits is not None) - least
-
-
-def table_codec(table: np.ndarray) -> Stepped | str:
-    """A few values are shortest as halves."""
-    step = table.std() / (2 * len(table) if table.shape[1] == 1 else tuned.TABLE_STEPS)
-    return "f16" if table.size < tuned.FEW_VALUES else Stepped(step, table_bytes(*table.shape))
-
-
-def table_bytes(count: int, width: int) -> int:
-    size = count * width
+def role_bytes(me: Fusion, asked: int, coded: bool) -> int:
+    """The most that it takes to tell all agents their roles, with a chair that asks so many, or with none."""
+    if not asked:
+        return len(me.agents) * (me.size(ROLE, 0) + 3 * coded)
+    told = word_bytes(len(me.agents) + 2, me.left, coded)
     return (
-        2 * size if size < tuned.FEW_VALUES else Stepped.LEAST + 4 + int(size * tuned.TABLE_BYTES[width > 1])
+        len(me.agents) * (me.size(ROLE, 0) + 1) + (asked + 1) * (told - 1) + 4 + me.size(ASKED, 2 * asked + 2)
     )
 
 
-def most_cells(rows: int, width: int, bits: float | None) -> int:
-    count = np.clip(rows // tuned.ROWS_A_CELL[width > 1], 4, tuned.MOST_CELLS[width > 1])
-    return int(count if bits is None else min(count, max(2 ** min(bits / 2, 30), 2)))
-
-
-def tree_bytes(me: Agent, count: int, rows: int, merging: bool) -> float:
-    """The most that a new tree takes, with the cells of so many rows."""
-    frames = 2 * me.size(DESCRIBE, 0) + word_bytes(rows, count, 1) + table_bytes(count, me.width)
-    births = me.size(BIRTHS, count - 1, Integers(count)) if merging else 0
-    return frames + births + me.size(CELLS, rows, Grouped(count, np.empty(0, int)))
-
-
-def cells_and_rows(
-    me: Agent, room: float, most: int, least: int, rows: int, merging: bool
-) -> tuple[int, int]:
-    """For a tree that has so many bytes: the most cells that leave it rows enough, and those rows."""
-    enough = (
-        count
-        for count in range(most, 2, -1)
-        if tree_bytes(
-            me, count, min(rows, max(least, int(tuned.ROWS_A_SQUARE * count**2 / me.width))), merging
-        )
-        <= room
-    )
-    count = next(enough, min(most, 3))
-    return count, bisect_right(
-        range(1, rows + 1), room, key=lambda stop: tree_bytes(me, count, stop, merging)
-    )
+def closing_bytes(me: Agent | Fusion, chair: int, asked: int, allowance: float, coded: bool) -> int:
+    """The most that the chair's last messages take, but for the symbols themselves."""
+    size = asked * (me.size(VERDICT, 0) + 1 + coded * (10 + me.size(SYMBOLS, 0)))
+    if chair == FUSION:
+        return size
+    size += me.size(REPORT, REPORT_HEAD + me.width + asked + 1)
+    codes = 3 * me.size(SIZES, 0) + 2 * asked + Stepped.LEAST + 3 * answer_bytes(allowance, me.width) // 2
+    return size + coded * codes
 
 
 def answer_bytes(allowance: float, width: int) -> int:
-    """Kept back for the codebook of the chair's answer; and as much again for the stand-in's tables."""
-    usual = Codebook.most_bytes(tuned.USUAL_ANSWERS * max(width // 2, 1), width)
-    least, most = (share * min(allowance, LARGEST_WORD) for share in tuned.ANSWER_SHARES)
-    wanted = np.clip(usual, least, most)
-    return int(np.clip(wanted, Codebook.most_bytes(2, width), Codebook.most_bytes(tuned.MOST_ANSWERS, width)))
+    """Kept back for the codebook of the chair's answer; and half as much for the stand-in's tables."""
+    least, most = (Codebook.most_bytes(levels, width) for levels in (2, tuned.MOST_SYMBOLS))
+    return int(np.clip(tuned.CODE_SHARE * allowance * min(width / 4, 1), least, most))
 
 
-def most_answers(size: float, width: int, bits: float) -> int:
-    """The levels of a codebook of so many bytes, whose symbols take so many bits with a gap."""
-    paid = bisect_right(
-        range(1, tuned.MOST_ANSWERS + 1), size, key=lambda levels: Codebook.most_bytes(levels, width)
+def leaf_bytes(width: int) -> float:
+    """Of a cut and a cell's mean, as a rule. They never take twice as much."""
+    return 1.2 + (1.1 if width == 1 else 0.6 * width)
+
+
+def table_codec(table: np.ndarray, leaves: int) -> Stepped:
+    width = table.shape[1]
+    step = table.std() / (2 * leaves if width == 1 else 8)
+    return Stepped(step, Stepped.LEAST + 8 + int((leaf_bytes(width) - 1.2) * len(table)))
+
+
+def least_room(width: int, rows: int) -> float:
+    """In which an agent can send a small tree, and about so many rows."""
+    return TREE_FRAMES + ROW_FRAMES + 4 * leaf_bytes(width) + rows / 2
+
+
+def leaves_for(room: float, rows: int, width: int, coded: bool) -> int:
+    """For an agent that has so many bytes."""
+    room -= TREE_FRAMES + ROW_FRAMES
+    most = np.clip(
+        rows // (tuned.ROWS_A_LEAF * width), tuned.LEAVES, tuned.MOST_SYMBOLS if coded else tuned.MOST_LEAVES
     )
-    return max(min(paid, int(2 ** min(bits - tuned.CODER_BITS, 30)) - 1), 2)
+    leaves = np.arange(2, most + 1)
+    trees = leaves * leaf_bytes(width)
+    usual = (leaves <= tuned.LEAVES) & (trees <= tuned.TREE_SHARE * room)
+    whole = np.maximum(trees + rows * (np.log2(leaves) + 0.5) / 8, 2.5 * trees) <= room
+    return int(leaves[usual | whole].max(initial=2))

@@ -1,17 +1,18 @@
 """A trained model, and how it predicts.
 
-Each agent sends the chair one frame of signals: cells, and where bits are free its outputs too. The chair
-answers the fusion rank. Without the chair, each agent sends only its first signal, to the fusion rank, which
-weighs them. A gap in a frame marks a row that its agent lacks, so absences cost no further frames.
+Each agent sends the chair one frame: its output and its cell, or under a limit of bits a symbol. The chair
+answers the fusion rank, unless it is that. Without the chair, each agent sends only its first signal, to the
+fusion rank, which weighs them. A gap in a frame marks a row that its agent lacks, so absences cost no further
+frames.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from colonnade import (
     FUSION,
-    Agent,
     Code,
     Codebook,
     Coding,
@@ -23,15 +24,16 @@ from colonnade import (
     WeightedSum,
     stored_as,
 )
-from colonnade.protocol.frugal.cells import ColumnTree, Tree
+from colonnade.migrations import former_class
+from colonnade.protocol.frugal import tuning as tuned
+from colonnade.protocol.frugal.cells import Centres, ColumnTree, Ranks
 from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.messages import SIGNALS
-from colonnade.protocol.frugal.surface import Surface
 from colonnade.scores import probabilities
 
 Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
-Wanted = list[tuple[int, int]]  # a tree's number and its count of cells; 0 cells for the output itself
 
+BATCH = 1000  # rows, from which a limit of bits holds
 _GAP = -1024.0  # in a frame's first column; outputs stop just short of it
 
 
@@ -43,42 +45,49 @@ def stabilized(scores: np.ndarray, logistic: bool) -> np.ndarray:
     return np.arcsin(roots) if scores.shape[1] == 1 else roots
 
 
+def fine_step(variance: float, width: int) -> float:
+    """The power of two to which outputs of that variance are rounded, where bits are free."""
+    step = np.sqrt(np.clip(variance, 1e-5, 64)) / tuned.FINE_STEPS
+    return 0.25 if width > 1 else float(2 ** np.floor(np.log2(step)))
+
+
 @stored_as("frugal frame")
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """How so many values a row travel: as cells in stored codes, or else rounded to a step."""
+    """How so many values a row travel: as symbols in a stored code, or else rounded to a step."""
 
     width: int
     step: float = 1.0
     coding: Coding | None = None
+    bits: float = 0.0  # the sender's limit for a row of a batch
+    places: np.ndarray | None = None  # of its symbols, so that it can tell which are alike
 
     @classmethod
-    def of_cells(cls, counts: list[int], seen: list[np.ndarray] | None = None) -> "Frame":
-        """With the frequencies of the cells `seen`, if both ends have seen some. The first has a gap too."""
-        books = []
-        for place, count in enumerate(counts):
-            gap = int(place == 0)
-            levels = int(count) + gap
-            code = Code(levels) if seen is None else Code.learn(seen[place] + gap, levels)
-            books.append(Codebook(code, -float(gap), 1.0))
-        return cls(len(counts), coding=Coding(books))
-
-    @classmethod
-    def of(
-        cls, wanted: Wanted, width: int, seen: list[np.ndarray] | None = None, step: float = 1.0
-    ) -> "Frame":
-        """For these signals, of which an output has `width` values. Under a budget of bits, all are cells."""
-        counts = [count for _, count in wanted]
-        return (
-            cls.of_cells(counts, seen) if seen else cls(sum(1 if count else width for count in counts), step)
-        )
+    def of_code(cls, code: Code, bits: float = 0.0, places: np.ndarray | None = None) -> "Frame":
+        """For its symbols, and before them a gap."""
+        roots = None if code.roots is None else np.r_[np.uint8(1), code.roots]
+        return cls(1, 1.0, Coding([Codebook(Code(int(code.levels) + 1, roots), -1.0, 1.0)]), bits, places)
 
     def send(self, me: PredictingAgent, to: int, values: np.ndarray, present: np.ndarray) -> None:
-        values = values.clip(_GAP + 1, -_GAP - 1)
+        values = np.minimum(np.maximum(values, _GAP + 1), -_GAP - 1)
         if not present.all():  # the commonest values are the cheapest filling
             values[~present] = np.median(values[present], axis=0) if present.any() else 0
             values[~present, 0] = _GAP
+        if self.bits and len(values) >= BATCH:
+            values = self._within_limit(values[:, 0].astype(int), present)[:, None]
         me.send(to, SIGNALS, values, codec=self.coding or Rounded(self.step, self.width))
+
+    def _within_limit(self, symbols: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Rows unlike those of training may cost more. Then rare symbols give way to like, common ones."""
+        assert self.coding and self.places is not None
+        squares = np.square(self.places).sum(axis=1)
+        distances = squares[:, None] + squares - 2 * self.places @ self.places.T
+        for price in (distances.mean() + 1e-100) * 2 ** np.arange(-12, 8, 0.5):
+            if 8 * len(self.coding.encode(symbols)) <= self.bits * len(symbols):
+                return symbols
+            lengths = -np.log2(np.bincount(symbols[present], minlength=len(squares)) + 1e-100)
+            symbols[present] = (distances + price * lengths).argmin(axis=1)[symbols[present]]
+        return np.full(len(symbols), _GAP)
 
     async def receive(
         self, me: PredictingAgent | PredictingFusion, source: int
@@ -95,10 +104,8 @@ class AgentSignal:
 
     model: Model
     prior: np.ndarray | None  # of the classes, if the output is to be the evidence of the model's log-odds
-    tree: Tree | None = None
-    into: np.ndarray = field(
-        default_factory=lambda: np.empty(0, int)
-    )  # the cell that each of the tree's is merged into
+    tree: ColumnTree | Centres | None = None
+    into: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # what is sent for each cell
 
     def of(self, me: PredictingAgent) -> np.ndarray:
         if isinstance(self.tree, ColumnTree):
@@ -107,6 +114,26 @@ class AgentSignal:
         if self.tree is None:
             return output
         return self.into[self.tree.cells(stabilized(output, self.prior is not None)), None]
+
+
+@stored_as("frugal symbol")
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """That of a row's cell, and of the step from the cell's mean to the row's output."""
+
+    output: AgentSignal
+    tree: ColumnTree
+    table: np.ndarray  # by cell
+    steps: Centres
+    into: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # by cell, and within that by step
+
+    def parts(self, columns: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells = self.tree.cells(columns)
+        return cells, self.steps.cells(stabilized(outputs - self.table[cells], outputs.shape[1] > 1))
+
+    def of(self, me: PredictingAgent) -> np.ndarray:
+        cells, steps = self.parts(me.coded.values, self.output.of(me))
+        return self.into[cells * len(self.steps.centres) + steps, None]
 
 
 @stored_as("frugal answer")
@@ -119,8 +146,8 @@ class ChairAnswer:
     book: Codebook | None = None
 
     @classmethod
-    def by(cls, book: Codebook, logistic: bool) -> "ChairAnswer":
-        return cls(Frame.of_cells([book.code.levels]), logistic, book)
+    def by(cls, book: Codebook, logistic: bool, bits: float = 0.0) -> "ChairAnswer":
+        return cls(Frame.of_code(book.code, bits, book.points), logistic, book)
 
     def rounded(self, scores: np.ndarray) -> np.ndarray:
         even, step = stabilized(scores, self.logistic), self.frame.step
@@ -161,7 +188,7 @@ class StandIn:
     tables: list[np.ndarray] = field(default_factory=list)  # by agent, if those signals are cells
 
     def frame(self, rank: int, width: int) -> Frame:
-        return Frame.of_cells([len(self.tables[rank - 1])]) if self.tables else Frame(width)
+        return Frame.of_code(Code(len(self.tables[rank - 1]))) if self.tables else Frame(width)
 
     def firsts(self, heard: Heard, width: int) -> Heard:
         """From frames by rank, to values by agent."""
@@ -183,41 +210,42 @@ class Input:
     cell: int
     output: int
     table: np.ndarray | None  # each cell's value
+    unit: float = 1.0  # in which cells are counted
 
 
-@stored_as("frugal layers")
+@stored_as("frugal corrections")
 @dataclass(frozen=True, eq=False)
-class Layers:
+class Corrections:
     """What the chair adds to the weighted sum. Inputs go by their places, and the sum is the last of them."""
 
-    located: list[int]  # the inputs whose cells are read
-    learned: list[int]  # those whose values its learner reads
-    curved: list[int]  # those whose values the surface reads
-    learner: Model | None = None
-    surface: Surface | None = None
-    blend: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of the sum, the learner and the surface
-    offset: np.ndarray | float = 0.0
+    read: list[int]
+    boxes: list[np.ndarray]  # of the cells of those that are read
+    ranks: Ranks | None  # of the chair's own columns
+    spread: np.ndarray  # some values of the sum, above the size of its residual there
+    share: float = 0.0  # of the sum
+    learner: Model = field(default_factory=lambda: Model.zero(1))
+    of_residual: Model = field(default_factory=lambda: Model.zero(1))
 
-    def features(self, cells: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
-        return np.column_stack([*(cells[i] for i in self.located), *(values[i] for i in self.learned)])
+    def features(
+        self, me: Any, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For the learner, beside the chair's columns; and for the fits to the residual.
 
-    def signals(self, cells: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
-        places = [cells[i][:, None] for i in self.located] if values[0].shape[1] == 1 else []
-        return np.array([*places, *(values[i] for i in self.curved)], float)
+        The learner gets no outputs. Those come from fits that saw the other folds' labels, so beside the
+        columns they give those labels away, and the learner would seem better on held-out rows than it is.
+        """
+        boxes = [own[cells[place]] for place, own in zip(self.read, self.boxes, strict=True) if own.size]
+        told = np.hstack([values[-1][:, :0], *boxes])
+        columns = [self.ranks.of(me.coded.take(rows).values)] if self.ranks else []
+        return told, np.hstack([*columns, told, *(values[place] for place in self.read), values[-1]])
 
     def of(
-        self,
-        me: Agent | PredictingAgent,
-        cells: list[np.ndarray],
-        values: list[np.ndarray],
-        rows: np.ndarray | None = None,
+        self, me: Any, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None = None
     ) -> np.ndarray:
-        total = self.offset + self.blend[0] * values[-1]
-        if self.learner:
-            total += self.blend[1] * me.outputs(self.learner, rows, self.features(cells, values))
-        if self.surface:
-            total += self.blend[2] * self.surface(self.signals(cells, values))
-        return total
+        """`rows` are training rows, if `me` is not predicting."""
+        (features, wider), summed = self.features(me, cells, values, rows), values[-1]
+        smooth = np.interp(summed, *self.spread) * self.of_residual.predict(wider)
+        return np.asarray(self.share * summed + me.outputs(self.learner, rows, features) + smooth)
 
 
 @stored_as("frugal chair")
@@ -226,35 +254,41 @@ class ChairModel:
     frames: list[tuple[int, Frame]]  # of the other agents that are asked, by rank
     inputs: list[Input]
     weights: WeightedSum  # of the inputs
-    layers: Layers | None
+    layers: Corrections | None
     stand_in: StandIn
     answer: ChairAnswer
     consensus: Consensus | None  # of the agents' first signals, for the guard
 
-    async def aggregate(self, me: PredictingAgent, own: np.ndarray) -> None:
+    async def aggregate(
+        self, me: PredictingAgent | PredictingFusion, own: Heard
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and the rows that anybody had. `own` is what the chair says, if it is an agent."""
         heard = {rank: await frame.receive(me, rank) for rank, frame in self.frames if rank in me.agents}
-        firsts = self.stand_in.firsts(heard, me.width) | {me.rank - 1: (own[:, : me.width], me.present)}
+        firsts = self.stand_in.firsts(heard, me.width)
+        firsts |= {rank - 1: (said[:, : me.width], has) for rank, (said, has) in own.items()}
         trusted = np.zeros((me.n, len(self.stand_in.weights.weights)), bool)
         for agent, (_, has) in firsts.items():
             trusted[:, agent] = has
         trusted &= ~me.doubted(
             self.consensus, {agent: values for agent, (values, _) in firsts.items()}, trusted
         )
-        heard = {rank: (said, trusted[:, rank - 1]) for rank, (said, _) in heard.items()}
-        present = trusted[:, me.rank - 1]
-        scores = self._scores(me, heard | {me.rank: (own, present)})
-        if not present.all():  # as the fusion rank would answer, had the chair no row at all
-            scores = np.where(present[:, None], scores, self.stand_in.scores(heard, me.n, me.width))
-        self.answer.frame.send(me, FUSION, self.answer.rounded(scores), trusted.max(axis=1))
+        heard, own = (
+            {rank: (said, trusted[:, rank - 1]) for rank, (said, _) in each.items()} for each in (heard, own)
+        )
+        scores = self._scores(me, heard | own)
+        for _, present in own.values():
+            if not present.all():  # as the fusion rank would answer, had the chair no row at all
+                scores = np.where(present[:, None], scores, self.stand_in.scores(heard, me.n, me.width))
+        return scores, trusted.max(axis=1)
 
-    def _scores(self, me: PredictingAgent, heard: Heard) -> np.ndarray:
-        """Rows that lack any input get only the sum. The layers read cells' values, as in training."""
+    def _scores(self, me: PredictingAgent | PredictingFusion, heard: Heard) -> np.ndarray:
+        """Rows that lack any input get only the sum. Corrections read a cell's value, if it has one."""
         cells, coarse, fine = [], [], Heard()
         for place, each in enumerate(self.inputs):
             if each.rank in heard:
                 said, has = heard[each.rank]
                 output = said[:, each.output : each.output + me.width]
-                cells.append(said[:, each.cell].astype(int))
+                cells.append(np.rint(said[:, each.cell] / each.unit).astype(int))
                 coarse.append(output if each.table is None else each.table[cells[-1]])
                 fine[place] = coarse[-1] if each.output < 0 else output, has
         total = _weighed(self.weights, fine, me.n)
@@ -268,10 +302,13 @@ class ChairModel:
 @stored_as("frugal agent")
 @dataclass(frozen=True, eq=False)
 class AgentModel:
-    signals: list[AgentSignal]  # none for an agent that is not asked
+    signals: list[AgentSignal | Symbol]  # none for an agent that is not asked
     frame: Frame
     chair: int = 0
     as_chair: ChairModel | None = None
+    fusion_chairs: bool = False
+    asked: bool = True
+    direct_bits: float = 0.0  # its limit where the chair is absent
 
     carries_gaps = True
 
@@ -282,12 +319,15 @@ class AgentModel:
 
     async def answer(self, me: PredictingAgent) -> None:
         if self.as_chair:
-            await self.as_chair.aggregate(me, np.hstack([signal.of(me) for signal in self.signals]))
-        elif self.signals and self.chair in me.agents:
+            said = np.hstack([signal.of(me) for signal in self.signals])
+            scores, anybody = await self.as_chair.aggregate(me, {me.rank: (said, me.present)})
+            self.as_chair.answer.frame.send(me, FUSION, self.as_chair.answer.rounded(scores), anybody)
+        elif self.signals and (self.fusion_chairs or self.chair in me.agents):
             self.frame.send(me, self.chair, np.hstack([signal.of(me) for signal in self.signals]), me.present)
         elif self.signals:
-            into = self.signals[0].into
-            frame = Frame.of_cells([into[-1] + 1]) if len(into) else replace(self.frame, width=me.width)
+            frame = replace(self.frame, width=me.width)
+            if len(into := self.signals[0].into):
+                frame = Frame.of_code(Code(into.max() + 1), self.direct_bits, self.frame.places)
             frame.send(me, FUSION, self.signals[0].of(me), me.present)
 
 
@@ -298,8 +338,17 @@ class FusionModel:
     prior: np.ndarray  # the answer for a row that nobody has
     chair: int = 0
     answer: ChairAnswer | None = None
+    as_chair: ChairModel | None = None
+    unasked: tuple[int, ...] = ()  # ranks
 
     carries_gaps = True
+
+    @classmethod
+    def of(
+        cls, stand_in: StandIn, prior: np.ndarray, chair: int = 0, answer: ChairAnswer | None = None
+    ) -> "FusionModel":
+        unasked = np.flatnonzero(stand_in.weights.weights == 0) + 1
+        return cls(stand_in, prior, chair, answer, unasked=tuple(unasked.tolist()))
 
     @property
     def checker(self) -> int:
@@ -312,6 +361,9 @@ class FusionModel:
         return self.stand_in.weights
 
     async def ask(self, me: PredictingFusion) -> np.ndarray:
+        if self.as_chair:
+            scores, anybody = await self.as_chair.aggregate(me, {})
+            return np.where(anybody[:, None], self.outline.finish(scores), self.prior)
         if self.answer and self.chair in me.agents:
             said, anybody = await self.answer.frame.receive(me, self.chair)
             return np.where(anybody[:, None], self.answer.meaning(said), self.prior)
@@ -323,3 +375,6 @@ class FusionModel:
             self.answer.meaning(self.answer.rounded(scores)) if self.answer else self.outline.finish(scores)
         )
         return np.where(anybody[:, None], finished, self.prior)
+
+
+__getattr__ = former_class  # earlier releases stored classes from here

@@ -33,6 +33,10 @@ class Halted(BaseException):
     """The party has crashed, or the clock has stopped. It is no `Exception`, so a protocol lets it pass."""
 
 
+class AgentLost(Exception):
+    """The agent that a party waits for has been given up."""
+
+
 class Clock:
     """Every party starts one at the same point of a job, and awaits `stop` at the same point."""
 
@@ -44,6 +48,7 @@ class Clock:
         self.on_word: Callable[[bytes], None] | None = None  # an agent's, for a word that comes as it waits
         self.on_silence: Callable[[bool], Awaitable[None]] | None = None  # told whether all has stalled
         self.crashed = self.over = False
+        self.lost: set[int] = set()  # the agents that the present attempt goes on without
         self.frames_left: float = math.inf  # before it crashes
         self._actions: list[AnyDeed] = []
         self._outbox: list[tuple[Send, bytes]] = []
@@ -113,8 +118,11 @@ class Clock:
     async def take(
         self, wait: Wait, sources: Sequence[int], deadline: Deadline | None, keep_late: bool = False
     ) -> tuple[int, bytes] | None:
-        watchful = deadline is None and self.on_silence is not None
+        endless = deadline is None
+        watchful = endless and self.on_silence is not None
         while True:
+            if endless and sources and self.lost.issuperset(sources):
+                raise AgentLost
             deadline = Deadline(self.now + (self.patience or math.inf), True) if watchful else deadline
             until, patient = (max(deadline.time, self.now), deadline.patient) if deadline else (None, False)
             last, keep = watchful or self.lane == WORDS, keep_late or watchful or not sources

@@ -50,23 +50,10 @@ class Grant(NamedTuple):
 
 
 def most_telling(combiner: Any, agents: list[int], bits: float, width: int) -> list[int]:
-    """Whom to ask, numbered as in the combiner. Each in turn explains most of what the sum still lacks."""
+    """Whom to ask, numbered as in the combiner."""
     count = max(math.ceil(ROWS_APART * bits / 8 / (SHORT_HEADER + 2 * width)), FEWEST_ASKED)
-    if (
-        not isinstance(combiner, WeightedSum)
-        or combiner.gram is None
-        or count >= len(combiner.choose(agents))
-    ):
-        return agents
-    left, floor, chosen = combiner.gram.astype(float), 1e-9 * np.diag(combiner.gram), list[int]()
-    for _ in range(count):
-        fresh = [agent for agent in agents if left[agent, agent] > floor[agent]]
-        if not fresh:  # the outputs are taken to be alike, so nothing says which to choose
-            return agents
-        gains = np.square(left[fresh] @ combiner.weights) / np.diag(left)[fresh]
-        chosen.append(best := fresh[gains.argmax()])
-        left = left - np.outer(left[best], left[best]) / left[best, best]
-    return sorted(chosen)
+    is_crowded = isinstance(combiner, WeightedSum) and count < len(combiner.choose(agents))
+    return combiner.most_telling(agents, count) if is_crowded else agents
 
 
 def influences(combiner: Any, agents: list[int]) -> list[float]:

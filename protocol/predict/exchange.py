@@ -19,7 +19,7 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.model import Model, Rows, read_only
 from colonnade.fusion.combiners import Combiner, Outputs
 from colonnade.protocol.predict import summed
-from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
+from colonnade.protocol.predict.guard import AgentGuard, FusionGuard, Guard
 from colonnade.protocol.predict.parts import (
     OWN_ANSWER,
     AgentPart,
@@ -30,6 +30,7 @@ from colonnade.protocol.predict.parts import (
     outputs_of,
     takes_part,
     teams,
+    unasked,
 )
 from colonnade.protocol.predict.usual import Consensus
 from colonnade.protocol.session import handshake
@@ -72,12 +73,15 @@ _STILL = b"\6"  # before a mask, which never starts so: the longest run of rows 
 class PredictingParty:
     """`me` in a protocol's own exchange. Every name without an underscore is promised to plug-ins."""
 
-    def __init__(self, link: Link, team: list[int], rows: Rows) -> None:
+    def __init__(
+        self, link: Link, team: list[int], rows: Rows, guard: Guard | None, still: np.ndarray
+    ) -> None:
         self.rank, self.agents = link.rank, [agent + 1 for agent in team]
         self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
         self.receive, self.receive_any = link.receive, link.receive_any
         self.add_up = Adder(link, self.agents).add_up
-        self._link, self._rows = link, rows
+        self._link, self._rows, self._guard, self._still = link, rows, guard, still
+        self._findings = np.zeros((2, *still.shape), bool)  # see `Points.weigh`
 
     def send(
         self,
@@ -98,24 +102,18 @@ class PredictingParty:
             return self._rows.outputs(model, rows)
         return self._rows.take(rows).beside(features).outputs(model)
 
-
-class PredictingAgent(PredictingParty):
-    def __init__(
-        self, link: Link, team: list[int], rows: Rows, guard: AgentGuard | None, still: np.ndarray
-    ) -> None:
-        super().__init__(link, team, rows)
-        self._guard, self._still = guard, still
-        self._findings = np.zeros((2, *still.shape), bool)  # see `Points.weigh`
-
     def doubted(self, consensus: Consensus | None, outputs: Outputs, heard: np.ndarray) -> np.ndarray:
         """Whom the guard sets aside, of those `heard`. Both are rows x agents, which count from 0 here.
 
-        It is for the one agent whose model says that it is the `checker`. With the guard off, nobody.
+        It is for the fusion rank, or for the agent that the models name as `checker`. With the guard off,
+        nobody.
         """
         if self._guard:
             self._findings = np.array(self._guard.evidence(consensus).weigh(outputs, heard, self._still))
         return np.asarray(self._findings[0])
 
+
+class PredictingAgent(PredictingParty):
     @property
     def present(self) -> np.ndarray:
         """Which of the rows this agent has: all of them, unless the protocol `carries_gaps`."""
@@ -184,9 +182,8 @@ async def ask(
     ranks, agents, away = part.members or range(1, link.parties), link.parties - 1, {*away, *part.away}
     if part.members == ():
         return assembled(part.scale, [], np.zeros((count, agents), bool))
-    called = [
-        i for i, rank in enumerate(ranks) if rank not in away and (not part.codings or part.codings[i].books)
-    ]
+    idle = unasked(part)
+    called = [i for i, rank in enumerate(ranks) if rank not in away and i not in idle]
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
         own = await part.blend.hear(link, roll.has) if part.blend else None
@@ -332,7 +329,7 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
             outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
             outputs[i][rows] = values.reshape(rows.sum(), -1)
     if guard:
-        roll.findings[:] = guard.evidence.weigh(outputs, heard, roll.still)
+        roll.findings[:] = guard.evidence(part.consensus).weigh(outputs, heard, roll.still)
         heard &= ~roll.findings[0]
     return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
 
@@ -346,8 +343,10 @@ async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuar
     assert part.exchange
     has, whole, results = roll.has, carries_gaps(part), []
     asked = has if whole else chosen(part.combiner, has)
+    there = asked[0].copy()
+    there[list(unasked(part))] = True  # which shortens the mask, and misleads nobody
     for i in roll.called:
-        theirs = asked[0] & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
+        theirs = there & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
         link.send(i + 1, WANTS, _wants(theirs))
     used, checker = asked.copy(), getattr(part.combiner, "checker", None) if guard else None
     if checker and checker - 1 in roll.called:
@@ -355,12 +354,14 @@ async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuar
     for team, rows in teams(asked):
         if team:
             with link.predicting():
-                me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))))
+                me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))), guard, roll.still[rows])
                 results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
             if checker and checker in me.agents:
-                found = ~await _reported(link, checker, 2 * used[rows].size)
-                roll.findings[:, rows] = found.reshape(2, len(rows), -1)
-                used[rows] &= ~roll.findings[0, rows]
+                me._findings = ~(await _reported(link, checker, me._findings.size)).reshape(
+                    me._findings.shape
+                )
+            roll.findings[:, rows] = me._findings
+            used[rows] &= ~me._findings[0]
     for i in roll.gapped:
         used[:, i] &= await _reported(link, i + 1, len(used))
     return assembled(part.scale, results, used)

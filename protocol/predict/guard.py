@@ -35,17 +35,20 @@ ORDINARY = 2.0  # standard deviations, within which most agents' outputs and res
 RAMP = 100  # rows
 
 
-class AgentGuard:
-    """An agent's side. It must be shown the rows in their order."""
+class Guard:
+    """It must be shown the rows in their order."""
 
-    def __init__(self, habits: ColumnRuns | None) -> None:
-        self.still = Stillness(habits)
-        self._evidence: Points | None = None
+    _evidence: Points | None = None
 
     def evidence(self, consensus: Consensus | None) -> Points:
-        """For an agent that hears the others' outputs in the fusion rank's place."""
+        """For the party that hears the agents' outputs."""
         self._evidence = self._evidence or Points(consensus)
         return self._evidence
+
+
+class AgentGuard(Guard):
+    def __init__(self, habits: ColumnRuns | None) -> None:
+        self.still = Stillness(habits)
 
 
 class Points:
@@ -154,11 +157,10 @@ def _judged(
     return residuals, trusted
 
 
-class FusionGuard:
+class FusionGuard(Guard):
     """The fusion rank's side. It keeps the tally for the notes. Agents count from 0."""
 
-    def __init__(self, consensus: Consensus | None) -> None:
-        self.evidence = Points(consensus)
+    def __init__(self) -> None:
         self._rows, self._doubted = 0, set[int]()
         self._set_aside, self._still = Counter[int](), Counter[int]()
         self.aside = set[int]()  # as of the latest row that each had

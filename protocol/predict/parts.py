@@ -153,7 +153,13 @@ class FusionPart:
 def takes_part(rank: int, part: AgentPart) -> bool:
     """Whether this agent is ever asked."""
     member = (part.members is None or rank in part.members) and rank not in part.away
-    return member and (part.coding is None or bool(part.coding.books))
+    return member and (part.coding is None or bool(part.coding.books)) and getattr(part.model, "asked", True)
+
+
+def unasked(part: FusionPart) -> set[int]:
+    """The members, from 0, that are never asked. They cost a prediction nothing."""
+    uncoded = {member for member, coding in enumerate(part.codings or ()) if not coding.books}
+    return uncoded | {rank - 1 for rank in getattr(part.combiner, "unasked", ())}
 
 
 def outputs_of(model: Any, rows: Rows, places: np.ndarray | None = None) -> np.ndarray:

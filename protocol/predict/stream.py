@@ -135,7 +135,7 @@ class FusionStream:
         self._part, self._agents, self._terms = part, agents, terms
         self._away = set(range(1, link.parties)) - set(agents)
         self._members = part.members or range(1, link.parties)
-        self.guard = FusionGuard(part.consensus) if terms.guard else None
+        self.guard = FusionGuard() if terms.guard else None
         self.row_bits = 0  # of a row that every agent has, with no silence and no retry
         self.silent_rows = allowances.FEWEST_SILENT_ROWS  # within which every agent that can answer is heard
         self.is_stale = False  # whether silence keeps back much of what most agents have to say
@@ -149,7 +149,7 @@ class FusionStream:
         with self._silence.rehearsal():
             for _ in _rehearsed(self._part):
                 self._silence.begin_row(self._agents)
-                await ask(link, self._part, 1, self._away, self.guard and FusionGuard(self._part.consensus))
+                await ask(link, self._part, 1, self._away, self.guard and FusionGuard())
         with link.during("setup"):
             costs = {FUSION: self._silence.cost}
             for rank in self._agents:

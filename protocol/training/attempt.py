@@ -14,7 +14,7 @@ from colonnade.fusion.combiners import Combiner, WeightedSum, multiplied
 from colonnade.metrics import NAMES
 from colonnade.protocol.network.clock import Clock
 from colonnade.protocol.network.medium import Absence, Usage
-from colonnade.protocol.predict.parts import FusionPart
+from colonnade.protocol.predict.parts import FusionPart, unasked
 from colonnade.protocol.session.job import Job, Scale, task_of
 from colonnade.protocol.session.labels import KnownLabels
 from colonnade.protocol.session.parties import Agent, Fusion, Watch
@@ -57,7 +57,8 @@ class Trainer:
         link.agree(Terms(known.rows, known.width, known.classes, job.codec), self.protocol.kinds)
         link.budget.limit = job.budget
         link.phase, blank = "train", evaluator.part
-        ending = await carry_on(link, clock, partial(self._attempt, blank), job)
+        idle = (lambda done: unasked(done.part)) if self.protocol.survives_losses else None
+        ending = await carry_on(link, clock, partial(self._attempt, blank), job, idle)
         attempt = ending.trained
         team: dict[str, Any] = {"members": ending.members, "away": ending.away}
         # Under a clock, waiting for the monitor's frames would take time, and so could change the model.

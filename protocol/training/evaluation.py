@@ -180,7 +180,7 @@ class FusionEvaluator:
         link.phase, link.round = "predict", 0
         comparisons = []
         if self.test is not None:
-            found.guard = FusionGuard(self.part.consensus) if self.job.guard else None
+            found.guard = FusionGuard() if self.job.guard else None
             asking = ask(link, self.part, len(self.test), guard=found.guard)
             found.prediction, found.usage = await clocked(link, self.job.network, asking)
             found.test = self._measure(found.prediction, self.test)

@@ -20,6 +20,7 @@ from colonnade.metrics import measure
 from colonnade.protocol.seeds import generator
 from colonnade.protocol.wire import FUSION
 
+STAGES = ("training", "prediction")
 MOST_SENDINGS = 64  # of one kind's values for the same row
 MOST_ROWS, LEAST_ROWS = 4000, 12
 TREE_FEATURES = 16  # the trees see only the values that are most like the truth, to be quick
@@ -175,18 +176,24 @@ class Evidence:
 
 def by_viewer(
     stages: Sequence[Evidence], parties: int, holder: int | None, seed: int
-) -> dict[int, dict[int, dict[str, float]]]:
-    """By viewer and agent, the R² of its `median` and `worst` column, and the worst's before any message."""
-    found: dict[int, dict[int, dict[str, float]]] = {viewer: {} for viewer in range(parties)}
+) -> dict[int, dict[int, dict[str, float | None]]]:
+    """By viewer and agent, the R² of its `median` and `worst` column, and the worst's before any message.
+
+    The worst is also given for each of the `STAGES` apart, or None where that shows the viewer nothing.
+    """
+    found: dict[int, dict[int, dict[str, float | None]]] = {viewer: {} for viewer in range(parties)}
     for viewer in found:
         site = {FUSION, holder} if holder is not None and viewer in (FUSION, holder) else {viewer}
-        scores: dict[int, np.ndarray] = {}  # before and after x columns, the greater over the stages
-        for stage in stages:
+        scores = defaultdict[int, dict[str, np.ndarray]](dict)  # by stage: before and after x columns
+        for name, stage in zip(STAGES, stages, strict=False):
             for agent, now in _score(stage, viewer, site, parties, stage is stages[0], seed):
-                scores[agent] = np.maximum(scores.get(agent, now), now)
-        for agent, (before, after) in scores.items():
+                scores[agent][name] = now
+        for agent, by_stage in scores.items():
+            before, after = np.max(list(by_stage.values()), axis=0)
             figures = {"median": np.median(after), "worst": after.max(), "floor": before.max()}
-            found[viewer][agent] = {name: round(float(figure), 4) for name, figure in figures.items()}
+            figures |= {name: own[1].max() for name, own in by_stage.items()}
+            rounded = {name: round(float(figure), 4) for name, figure in figures.items()}
+            found[viewer][agent] = dict.fromkeys(STAGES) | rounded
     return found
 
 

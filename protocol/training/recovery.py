@@ -11,12 +11,14 @@
    if less than half is left, with the lost agent absent from every prediction. Roll calls may take half of
    that tenth; after that the roll is called only when nothing else can happen. The meter does the rest.
 5. Under masks no agent is taken back, and no such attempt is kept: their sums would differ by one agent's.
+6. A protocol that `survives_losses` is told of them instead, and goes on. It starts again only if it lets
+   `AgentLost` pass, or ends with a model that asks a lost agent.
 """
 
 import json
 import struct
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +27,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from colonnade.errors import ExpectedError
-from colonnade.protocol.network.clock import Clock, Halted
+from colonnade.protocol.network.clock import AgentLost, Clock, Halted
 from colonnade.protocol.network.medium import Absence, Usage
 from colonnade.protocol.network.notes import WORDS
 from colonnade.protocol.session.handshake import tell, told
@@ -36,9 +38,10 @@ from colonnade.protocol.wire import FUSION, HEADER, Deadlock, Kind, Link
 CALL = Kind("roll call", "down", "control")
 HERE = Kind("roll call: here", "up", "control")  # whether it has finished the attempt
 START = Kind("new start", "down", "bytes")  # an attempt's number, the bytes spent, and its members as bits
+LOST = Kind("lost agents", "down", "control")
 FINISHED = Kind("finished", "up", "control")
 ENDING = Kind("ending", "down", "bytes")
-KINDS = (CALL, HERE, START, FINISHED, ENDING)
+KINDS = (CALL, HERE, START, LOST, FINISHED, ENDING)
 
 SPARE_SHARE = 0.1  # of a budget
 _CALL_AN_AGENT = 2 * HEADER + 1  # bytes
@@ -47,6 +50,7 @@ _START = struct.Struct("<HQ")
 
 Trained = TypeVar("Trained")
 Start = Callable[[Reserve], Awaitable[Trained]]  # given what it may not spend
+Unasked = Callable[[Trained], Collection[int]]  # the members, from 0, that a finished attempt does without
 
 
 @dataclass(eq=False)
@@ -75,8 +79,10 @@ class _NewStart(BaseException):
         self.number, self.members = number, members
 
 
-async def carry_on(link: Link, clock: Clock | None, attempt: Start[Trained], job: Job) -> Ending[Trained]:
-    """Every party's way through training. The clock is stopped at its end."""
+async def carry_on(
+    link: Link, clock: Clock | None, attempt: Start[Trained], job: Job, unasked: Unasked[Trained] | None
+) -> Ending[Trained]:
+    """Every party's way through training, at whose end the clock stops. `unasked` is given for rule 6."""
     if clock and clock.arbiter and job.given.budget is not None:
         clock.arbiter.meter.budget = job.given.budget
     if clock is None or not clock.network.loses_parties:
@@ -84,7 +90,7 @@ async def carry_on(link: Link, clock: Clock | None, attempt: Start[Trained], job
         return Ending(trained, usage=await clock.stop() if clock else None)
     clock.frames_left = clock.network.crashes.get(link.rank, np.inf)
     if link.rank == FUSION:
-        return await _Leader(link, clock, attempt, job.masked).lead()
+        return await _Leader(link, clock, attempt, job.masked, unasked).lead()
     return await _Member(link, clock, attempt).follow()
 
 
@@ -143,6 +149,8 @@ class _Member(Generic[Trained]):
         try:
             with link.among(members), clock.in_lane(2 * number):
                 self.finished[number] = await self.attempt(_reserve(link))
+        except AgentLost:
+            return
         except Exception as error:
             if number == 1:
                 raise
@@ -153,17 +161,29 @@ class _Member(Generic[Trained]):
 
     def _hear(self, frame: bytes) -> None:
         with _speaking(self.link, self.clock):
-            kind, word = self.link.open(FUSION, frame, [CALL, START])
+            kind, word = self.link.open(FUSION, frame, [CALL, START, LOST])
             if kind == CALL:
                 self.link.send(FUSION, HERE, [self.number in self.finished])
                 return
+        self.clock.lost = set(word.tolist() if kind == LOST else ())
+        if kind == LOST:
+            return
         number, self.link.budget.spent = _START.unpack_from(word.tobytes())
         raise _NewStart(number, tuple(np.flatnonzero(np.unpackbits(word[_START.size :])).tolist()))
 
 
 class _Leader(Generic[Trained]):
-    def __init__(self, link: Link, clock: Clock, attempt: Start[Trained], masked: bool) -> None:
+    def __init__(
+        self,
+        link: Link,
+        clock: Clock,
+        attempt: Start[Trained],
+        masked: bool,
+        unasked: Unasked[Trained] | None,
+    ) -> None:
         self.link, self.clock, self.attempt, self.masked = link, clock, attempt, masked
+        self.unasked = unasked
+        self.done_without: list[set[int]] = []  # in each attempt
         self.everyone, self.names = tuple(range(1, link.parties)), clock.network.names
         self.teams: list[tuple[int, ...]] = []  # of each attempt
         self.trained: dict[int, Trained] = {}  # by attempt, wherever this rank's own half ended
@@ -189,7 +209,7 @@ class _Leader(Generic[Trained]):
         for rank in members:  # one that has finished can still be cut off, by a relay that was left out
             if not clock.arbiter.medium.reaches_fusion(rank):
                 self.silent.setdefault(rank, usage.seconds)
-        away = tuple(rank for rank in members if rank in self.silent)
+        away = tuple(rank for rank in members if rank in (*self.silent, *self.done_without[self.kept - 1]))
         whole = None if members == self.everyone else members
         with link.during("monitor"):
             link.send(self.everyone, ENDING, json.dumps([self.kept, whole, away]).encode())
@@ -240,12 +260,21 @@ class _Leader(Generic[Trained]):
 
     async def _attempt(self, number: int, members: tuple[int, ...]) -> None:
         link, clock = self.link, self.clock
+        clock.lost, finished = set(), dict[int, bool]()
+        self.done_without.append(clock.lost)
         with link.among(members):
-            with clock.in_lane(2 * number):
-                self.trained[number] = await self.attempt(_reserve(link))
+            try:
+                with clock.in_lane(2 * number):
+                    trained = self.trained[number] = await self.attempt(_reserve(link))
+            except AgentLost:
+                raise _Missing({}) from None
             with _speaking(link, clock, 2 * number + 1):
                 for agent in range(1, link.parties):
-                    await link.receive(agent, FINISHED)
+                    with suppress(AgentLost):
+                        await link.receive(agent, FINISHED)
+                        finished[agent] = True
+        if self.unasked and not {members.index(rank) for rank in clock.lost} <= set(self.unasked(trained)):
+            raise _Missing(finished)
 
     def _announce(self, number: int, members: tuple[int, ...]) -> None:
         """Those who were in the last attempt hear it too, so that a late one stops."""
@@ -260,7 +289,7 @@ class _Leader(Generic[Trained]):
 
     async def _call_roll(self, stalled: bool) -> None:
         link, finished = self.link, dict[int, bool]()
-        called = range(1, link.parties)
+        called = [agent for agent in range(1, link.parties) if link.ranks[agent] not in self.clock.lost]
         if not stalled and self.called and self.called > SPARE_SHARE / 2 * (link.budget.limit or np.inf):
             return
         self.called += len(called) * _CALL_AN_AGENT
@@ -275,10 +304,19 @@ class _Leader(Generic[Trained]):
                 if finished or again or not (answer := await link.receive_first(called, HERE, np.inf)):
                     break
                 finished[answer[0]], deadline = bool(answer[1][0]), link.deadline()
-        if len(finished) < len(called):
-            self.silent |= {link.ranks[agent]: link.now for agent in called if agent not in finished}
+        missing = {link.ranks[agent]: link.now for agent in called if agent not in finished}
+        self.silent |= missing
+        if missing and finished and self.unasked:
+            self.clock.lost.update(missing)
+            with _speaking(link, self.clock):
+                link.send(
+                    [agent for agent, is_through in finished.items() if not is_through],
+                    LOST,
+                    sorted(self.clock.lost),
+                )
+        elif missing or (stalled and self.clock.lost):
             raise _Missing(finished)
-        if stalled:
+        elif stalled:
             raise Deadlock("deadlock: every agent answers the roll call, yet all parties are waiting")
 
     async def _take_back(self) -> bool:
@@ -309,7 +347,13 @@ class _Leader(Generic[Trained]):
             notes.append("training failed, and the model only predicts a constant")
         elif without:
             notes.append(f"training started again without {named(without)}, and the model does not use them")
-        if away:
+        if (
+            away
+            and self.unasked
+            and {members.index(rank) for rank in away} <= set(self.unasked(self.trained[self.kept]))
+        ):
+            notes.append(f"training went on without {named(away)}, and the model does not use them")
+        elif away:
             notes.append(f"{named(away)}: lost too late to start again, and so absent from every prediction")
         if spared := sorted(self.clock.network.crashes.keys() - usage.crashed.keys() - {FUSION}):
             notes.append(f"{named(spared)} did not crash, having sent fewer frames than --fault crash counts")

@@ -37,11 +37,12 @@ class Code(Codec):
     roots: np.ndarray | None = None
 
     @classmethod
-    def learn(cls, symbols: ArrayLike, levels: int) -> "Code":
-        """Both ends get the same code from the same symbols. One that they lack can still be sent."""
+    def learn(cls, symbols: ArrayLike, levels: int, weights: np.ndarray | None = None) -> "Code":
+        """Both ends get the same code from the same symbols and weights. It can send those that they lack."""
         if not 1 <= levels <= MOST_LEVELS:
             raise ValueError(f"a code has from 1 to {MOST_LEVELS:,} levels, not {levels:,}")
-        counts = np.bincount(_checked(np.ravel(symbols), levels), minlength=levels)
+        weights = None if weights is None else weights / weights.mean()
+        counts = np.bincount(_checked(np.ravel(symbols), levels), weights, levels)
         return cls(levels, entropy.roots_of(counts + 0.5) if levels <= MOST_COUNTED else None)
 
     @property

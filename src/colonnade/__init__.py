@@ -18,6 +18,7 @@ migrations.install()
 __all__ = [
     "FUSION",
     "Agent",
+    "AgentLost",
     "Code",
     "Codebook",
     "Codec",
@@ -29,6 +30,7 @@ __all__ = [
     "Consensus",
     "CrowdClassifier",
     "CrowdRegressor",
+    "Forest",
     "Fusion",
     "Grouped",
     "InputError",
@@ -58,6 +60,8 @@ _HOMES = {
     "experiments.predict.python": "open_run",
     "experiments.sweep": "run_study",
     "fusion.combiners": "Combiner Verdict WeightedSum",
+    "agents.learners.frozen": "Forest",
+    "protocol.network.clock": "AgentLost",
     "protocol.predict.usual": "Consensus",
     "protocol.predict.exchange": "PredictingAgent PredictingFusion",
     "protocol.session.parties": "Agent Fusion",
@@ -68,6 +72,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from colonnade import fusion as fusion
     from colonnade.agents.coded import Coded
+    from colonnade.agents.learners.frozen import Forest
     from colonnade.agents.model import Model
     from colonnade.estimators.crowd import CrowdClassifier, CrowdRegressor
     from colonnade.estimators.vertical import ColonnadeClassifier, ColonnadeRegressor, save_run
@@ -75,6 +80,7 @@ if TYPE_CHECKING:
     from colonnade.experiments.predict.python import open_run
     from colonnade.experiments.sweep import run_study
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
+    from colonnade.protocol.network.clock import AgentLost
     from colonnade.protocol.predict.exchange import PredictingAgent, PredictingFusion
     from colonnade.protocol.predict.usual import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion

@@ -73,14 +73,7 @@ def error(summaries):
             for alpha, most in ((10, 0.0045), (50, 0.0052), (200, 0.0077), (800, 0.0098))
         ),
         *((n, CROWD, most) for n, most in enumerate((0.0019, 0.0005, 0.0025), 1)),
-        pytest.param(
-            1,
-            {"protocol": "frugal", "learner": "spline", "budget": "5kB"},
-            0.0004,
-            marks=pytest.mark.xfail(
-                strict=True, reason="a target that is missed: the worst seed has 0.00045"
-            ),
-        ),
+        (1, {"protocol": "frugal", "learner": "spline", "budget": "5kB"}, 0.0004),
     ],
     ids=str,
 )

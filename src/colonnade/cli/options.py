@@ -91,6 +91,14 @@ def column_lists(agents: list[str] | None) -> list[list[str]] | None:
     return list(map(names, agents)) if agents else None
 
 
+def assignment(text: str) -> tuple[str, str]:
+    """The key and the value of a --set."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+    return key.strip().replace("-", "_"), value
+
+
 def _repeats(setting: Setting) -> bool:
     return bool(setting.item or setting.about.repeated)
 

@@ -37,11 +37,12 @@ def _study(data: _DATA, flags: dict[str, Any], agent: options.Agent = None, sett
     if agent:
         flags["agent"] = options.column_lists(agent)
     given = defaultdict(list, {qualified(k): [located(k, value, Path.cwd())] for k, value in flags.items()})
-    stated = dict(map(_setting, settings))
+    pairs = [(key, literal(value)) for key, value in map(options.assignment, settings)]
+    stated = dict(pairs)
     protocol = (
         flags.get("protocol") or stated.get("name") or stated.get("protocol", study.protocol.get("name"))
     )
-    for key, value in map(_setting, settings):
+    for key, value in pairs:
         if claims(protocol, key, study.run.plugins):
             given[key].append(value)
         else:
@@ -53,13 +54,6 @@ def _study(data: _DATA, flags: dict[str, Any], agent: options.Agent = None, sett
     for file in tests:
         files[file.partition("=")[0].lower() if "=" in file and not Path(file).exists() else ""].append(file)
     return study.override(chosen).tested_on([the_one("--test", same) for same in files.values()])
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
-    return key.strip().replace("-", "_"), literal(value)
 
 
 @options.shares(_study, "study")

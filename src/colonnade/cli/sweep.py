@@ -1,5 +1,10 @@
 """The commands of many runs: `sweep`, `report`, `benchmark` and `reproduce`."""
 
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +13,7 @@ from typer import Argument, Context, Option
 from colonnade.cli import options
 from colonnade.cli.terminal import show_notes
 from colonnade.errors import InputError
+from colonnade.settings import literal
 
 Jobs = Annotated[int | None, Option(metavar="N", min=1, help="Runs at once. [default: the cores]")]
 
@@ -122,11 +128,26 @@ def report(
             metavar="KEY", help="The swept setting whose values form a line. [default: budget, or the like]"
         ),
     ] = None,
+    size: Annotated[
+        str | None, Option(metavar="W,H", help="A figure of one panel, in inches. [default: 6.5 wide]")
+    ] = None,
+    xlim: Annotated[str | None, Option(metavar="LOW,HIGH", help="The axis of bytes, as in 1kB,1MB.")] = None,
+    ylim: Annotated[str | None, Option(metavar="LOW,HIGH", help="The axis of the score.")] = None,
 ) -> None:
     """Write a page, figures and tables for a run or a sweep."""
     from colonnade.experiments.report import write_report
     from colonnade.experiments.report.tradeoff import Extras
+    from colonnade.protocol.session.registry import parse_budget
 
+    inches, sizes = _pair("--size", size, "3.3,2.5"), _pair("--xlim", xlim, "1kB,1MB", parse_budget)
+    scores = _pair("--ylim", ylim, "0.1,0.5")
+    if inches and not 1.5 <= min(inches) <= max(inches) <= 20:
+        raise InputError(f"--size is in inches, from 1.5 to 20 each way; not {size}")
+    if sizes and not sizes[0]:
+        raise InputError("--xlim starts above 0, since the axis of bytes is logarithmic")
+    for flag, limits in {"--xlim": sizes, "--ylim": scores}.items():
+        if limits and limits[0] >= limits[1]:
+            raise InputError(f"{flag} takes the lower limit first, and then a higher one")
     page, warnings = write_report(
         folder,
         out,
@@ -134,11 +155,24 @@ def report(
         target_error,
         metrics=metric or (),
         versus=versus,
-        extras=Extras(bands, front, labels),
+        extras=Extras(bands, front, labels, sizes, scores),
+        size=inches,
         along=along,
     )
     show_notes(warnings)
     print(f"Wrote {page}")
+
+
+def _pair(
+    flag: str, text: str | None, example: str, parse: Callable[[str], float | None] = float
+) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    with suppress(ValueError, InputError):
+        first, second = map(parse, re.split("[,x×]", text))
+        if first is not None and second is not None and math.isfinite(first + second):
+            return first, second
+    raise InputError(f"{flag} takes two numbers, as in {example}; not {text!r}")
 
 
 def benchmark(
@@ -150,6 +184,13 @@ def benchmark(
             metavar="module:Class",
             help="Run only this, and draw it among the shipped results. Repeatable. [default: measure all]",
         ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=V,V", help="Values to try for a setting of that protocol. Repeatable."),
+    ] = None,
+    table: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this table. Repeatable. [default: all]")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="A trial on two small tables and one seed.")] = False,
     afresh: Annotated[
@@ -166,10 +207,21 @@ def benchmark(
     from colonnade.experiments.benchmark import run_benchmark
     from colonnade.experiments.report.page import PAGE
 
-    workers = _workers("the benchmark", jobs)
+    workers, grid = _workers("the benchmark", jobs), defaultdict[str, list[object]](list)
+    for key, values in map(options.assignment, settings or ()):
+        grid[key] += [literal(value.strip()) for value in values.split(",")]
     with display.SweepWatcher(noting=False) as watcher:
         page, crashed = run_benchmark(
-            data, out, protocol or (), quick=quick, afresh=afresh, jobs=workers, observer=watcher, seeds=seeds
+            data,
+            out,
+            protocol or (),
+            grid=grid,
+            only=table or (),
+            quick=quick,
+            afresh=afresh,
+            jobs=workers,
+            observer=watcher,
+            seeds=seeds,
         )
     display.show_benchmark(page, out / PAGE)
     return int(crashed)

@@ -1,9 +1,9 @@
-"""How the `frugal`, `splitnet` and `pooled` models of formats 1 and 2 predict. They must not change.
+"""How earlier formats' `frugal`, `splitnet` and `pooled` models predict. They must not change.
 
-Where a weighted sum is enough for `frugal`, every agent answers the fusion rank, in one step. Otherwise they
-send their signals to the chair, which answers for all in a second step. Advisers get the chair's scores and
-some signals, and answer with corrections in a third. If an agent that this needs is absent, the others' own
-models stand in, in one step.
+Format 3 has only `Layers` here. In format 2, where a weighted sum is enough for `frugal`, every agent answers
+the fusion rank, in one step. Otherwise they send their signals to the chair, which answers for all in a
+second step. Advisers get the chair's scores and some signals, and answer with corrections in a third. If an
+agent that this needs is absent, the others' own models stand in, in one step.
 """
 
 from dataclasses import dataclass, field
@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from colonnade import FUSION, Kind, Model, PredictingAgent, PredictingFusion, WeightedSum, stored_as
+from colonnade.fusion.kernel_ridge import KernelRidge
 from colonnade.fusion.stack import mix
 from colonnade.protocol.frugal import Frugal
 from colonnade.protocol.frugal.first_fit import evidence
-from colonnade.protocol.frugal.surface import Surface
 from colonnade.protocol.rivals.splitnet import Bottom, SplitNet, Top, kinds_of
 
 STAND_IN = Kind("stand-in", "down", "control")  # whether to answer alone; nothing, to go on as usual
@@ -23,6 +23,46 @@ SIGNAL = Kind("signal", "across", codec="f16")
 SCORES = Kind("scores", "up", codec="f16")
 
 DOUBT = 0.03  # as these models were trained
+
+
+@stored_as("frugal surface")
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Signals are given as signals x rows x width."""
+
+    stretch: np.ndarray  # of each signal
+    centres: np.ndarray  # signals x centres x width
+    heights: np.ndarray  # centres x width
+
+    def __call__(self, signals: np.ndarray) -> np.ndarray:
+        stretch = self.stretch.repeat(signals.shape[2])
+        return KernelRidge(stretch, stretch * np.hstack([*self.centres]), self.heights).predict(
+            np.hstack([*signals])
+        )
+
+
+@stored_as("frugal layers")
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """What the chair adds to the weighted sum. Inputs go by their places, and the sum is the last of them."""
+
+    located: list[int]  # the inputs whose cells are read
+    learned: list[int]  # those whose values its learner reads
+    curved: list[int]  # those whose values the surface reads
+    learner: Model | None = None
+    surface: Surface | None = None
+    blend: np.ndarray = field(default_factory=lambda: np.zeros(3))  # of the sum, the learner and the surface
+    offset: np.ndarray | float = 0.0
+
+    def of(self, me: PredictingAgent, cells: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
+        total, places = self.offset + self.blend[0] * values[-1], [cells[i][:, None] for i in self.located]
+        if self.learner:
+            features = np.hstack([*places, *(values[i] for i in self.learned)])
+            total += self.blend[1] * me.outputs(self.learner, features=features)
+        if self.surface:
+            signals = [*places * (values[0].shape[1] == 1), *(values[i] for i in self.curved)]
+            total += self.blend[2] * self.surface(np.array(signals, float))
+        return total
 
 
 @stored_as("frugal signal")

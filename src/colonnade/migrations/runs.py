@@ -17,9 +17,10 @@ from colonnade.protocol.wire import Event, Ledger
 
 # By a stored class's name, the fields that earlier formats have and nothing reads any more.
 RETIRED = {"habits": ("low", "high", "tamed"), "consensus": ("unusual",)}
+RETIRED |= dict.fromkeys(("tree on columns", "tree on outputs"), ("births",))
 EXCHANGES = "colonnade.migrations.exchanges"
 Part = TypeVar("Part", AgentPart, FusionPart)
-_RENAMED = {"Habits": "ColumnRuns"}
+_RENAMED = {"Habits": "ColumnRuns", "OutputTree": "Centres"}
 _UNMEASURED = """
 metrics constant class_shares baseline label_holder align label_epsilon exposure predict_bits_budget graph
 patience lifetime
@@ -102,6 +103,8 @@ def _protocols() -> list[type[Protocol]]:
 
 def upgraded_summary(summary: dict[str, Any]) -> dict[str, Any]:
     """It has every key of today's format. `format` and `checksum` still speak of the file."""
+    for seen in (summary.get("exposure") or {}).get("viewers", {}).values():
+        seen |= {agent: {"training": None, "prediction": None} | own for agent, own in seen.items()}
     if summary["format"] > 2:
         return summary
     protocol, row_bytes = registry.built_in(summary["protocol"]), summary["predict_bytes_per_row"]

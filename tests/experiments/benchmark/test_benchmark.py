@@ -77,7 +77,8 @@ def test_what_was_not_measured_is_in_no_mean_and_methods_share_their_splits():
 
 def test_tables_set_aside_are_apart_and_those_without_a_gap_are_left_out():
     gap, none = Ends("", [9, 9], [1, 1], [0.9, 0.9]), Ends("", [9, 9], [1, 1], [0.5, 0.96])
-    groups = standings_of(flights=gap, baseball=none, road_sensors=gap).groups()
+    noisy = Ends("", [9, 9], [1, 1], [0.4, 0.9])  # wide on each split, but far from the same
+    groups = standings_of(flights=gap, baseball=none, road_sensors=gap, diamonds=noisy).groups()
     assert groups == {ASIDE: ["flights"], "Development": THREE, "Sensors": ["road_sensors"]}
 
 
@@ -98,8 +99,10 @@ def test_the_shipped_results_are_of_this_grid_and_keep_their_limits():
     for each in (each for each in results.cells if each.errors):
         assert each.settings in methods[each.method].grid(each.limits)
         assert len(each.errors) == len(each.bytes) == len(each.bits) and max(each.bytes) <= each.limits.bytes
-    standings = Standings(results)
-    assert standings.of("pooled", standings.counted, FREE).mean == pytest.approx(100)
+    whole = [each for each in results.cells if (each.method, each.limits) == ("pooled", FREE)]
+    assert whole
+    for each in whole:
+        assert each.errors == pytest.approx(results.tables[each.table].pooled[: len(each.errors)])
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/benchmark.md"])
@@ -202,6 +205,44 @@ def test_measuring_resuming_and_entering_the_manuals_own_protocol(small, inline,
     Path("data/plain.csv").write_text(Path("data/plain.csv").read_text() + "0,0,0,0,0\n")
     assert "another plain" in inline.refusal(*small("other", "--protocol", "manuals_blend:Blend"))
     assert not Path("other").exists()
+
+
+def test_a_newcomer_gets_its_grid_on_the_tables_that_it_names(small, inline, monkeypatch):
+    Path("data/signs.csv").unlink()
+    flags = ("--protocol", "refit", "--afresh", "--seeds", 1, "--table", "Plain")
+    inline(*small("out", *flags, "--set", "alpha=2, 3", "--set", "codec=q4", "--set", "codec=q8"))
+    results = measured.read(Path("out/results.json"))
+    assert list(results.tables) == ["plain"]
+    tried = [
+        tomllib.loads(path.read_text())["protocol"] for path in Path("out/grids").glob("*/refit*/study.toml")
+    ]
+    assert sorted((each["alpha"], each["codec"]) for each in tried) == [
+        (2, "q4"),
+        (2, "q8"),
+        (3, "q4"),
+        (3, "q8"),
+    ]
+
+    for wrong, named in {
+        "alpah=2": "did you mean 'alpha'",
+        "alpha=2,x": "alpha",
+        "codec=q99": "q99",
+        "alpha": "KEY=",
+    }.items():
+        assert named in inline.refusal(*small("other", *flags, "--set", wrong))
+    assert "--protocol" in inline.refusal(*small("other", "--set", "alpha=2"))
+    assert "did you mean 'plain'" in inline.refusal(*small("other", "--table", "plian"))
+    assert not Path("other").exists()
+
+
+def test_a_method_without_a_limit_of_bits_has_the_settings_that_keep_it(small, inline, monkeypatch):
+    line = '{ protocol = "trees", unbounded = true, budget = "10kB", depth = 1, rounds = [1, 40] }'
+    monkeypatch.setitem(FILES, "methods.toml", f"methods = [{line}]")
+    monkeypatch.setattr(measured, "EVERY", [LARGE, Limits("10kB", 16), Limits("10kB", 1)])
+    inline(*small("out", "--seeds", 1, "--table", "plain"))
+    free, few, none = measured.read(Path("out/results.json")).cells
+    assert (free.settings["rounds"], few.settings["rounds"], none.errors) == (40, 1, [])
+    assert few.bits[0] <= 16 < free.bits[0]
 
 
 def test_a_tables_own_agents_and_refusals(small, inline):

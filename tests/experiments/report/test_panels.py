@@ -14,7 +14,7 @@ from colonnade.errors import InputError
 from colonnade.experiments.report import anatomy, comparison, costs, naming, style, tables, tradeoff
 from colonnade.experiments.report.arranging import along_named, arrange
 from colonnade.experiments.report.conditions import conditions
-from colonnade.experiments.report.page import Bold, Heading, ResultTable, escape
+from colonnade.experiments.report.page import Bold, Chapter, Heading, ResultTable, escape
 from colonnade.experiments.report.panels import default_target, reach, shared_caption
 from colonnade.experiments.report.records import Record, Results, Step
 from colonnade.experiments.report.tradeoff import Extras, figures_of
@@ -196,9 +196,11 @@ def test_a_setting_that_is_no_default_is_in_the_legend_or_the_caption():
     with style.look():
         figure = tradeoff.score_against(tradeoff.BYTES, panels, labels, Extras())
     assert legend_of(figure) == [
-        *("Mine (stacking, z4)", "boost; α = 1, 8", "Pareto front"),
+        *("Mine", "boost; α = 1, 8", "Pareto front"),
         *("best single agent", "pooled data (ships attributes)"),  # the run of pooled is that line
     ]
+    tradeoff.plot(chapter := Chapter(""), "error-bytes", "", tradeoff.BYTES, panels, Extras())
+    assert all(said in chapter.pictures[0].caption for said in ("Mine (stacking, z4)", "All runs: linear."))
     assert shared_caption(panels) == ["All runs: linear."]
 
 
@@ -258,8 +260,10 @@ def test_the_gap_closed_is_averaged_over_tables_along_each_envelope():
     ]
     with style.look():
         for draw in (comparison.by_panel, comparison.over_tables):
-            legend = legend_of(draw(panels, comparison.legends(panels), True))
-            assert legend[:3] == ["Mine (stacking, z4)", "boost, best in hindsight", "best single agent"]
+            legend = legend_of(figure := draw(panels, comparison.legends(panels), Extras()))
+            assert legend[:2] == ["Mine", "boost, best in hindsight"]
+            notes = [text.get_text() for axes in figure.axes for text in axes.texts]
+            assert "best single agent" in legend or "↓ best single agent: 0" in notes
 
 
 def test_where_higher_is_better():
@@ -361,3 +365,52 @@ def test_a_figure_has_fonts_that_publishers_take():
         figure.text(0, 0, "α")
     files = style.render(figure)
     assert b"/FontFile2" in files["pdf"] and b"/Type3" not in files["pdf"] and b"PNG" in files["png"]
+
+
+def drawn(panels, extras=Extras()):  # noqa: B008
+    return tradeoff.score_against(tradeoff.BYTES, *figures_of(panels)[0], extras)
+
+
+def test_a_method_has_one_colour_and_marker_in_every_figure():
+    grid = product(["boost", "icoa"], ["q4", "q8"], [1, 9])
+    panels = panels_of(*(record(1 / a, 100 * a, protocol=p, codec=c, alpha=a) for p, c, a in grid))
+    envelopes = comparison.by_panel(panels, comparison.legends(panels), Extras())
+    handles = [figure.legends[0].legend_handles for figure in (drawn(panels), envelopes)]
+    series, methods = ([(line.get_color(), line.get_marker()) for line in own] for own in handles)
+    assert series[:4] == [methods[0], methods[0], methods[1], methods[1]] and set(methods[0]).isdisjoint(
+        methods[1]
+    )
+    assert handles[0][0].get_fillstyle() != handles[0][1].get_fillstyle()
+
+
+def test_a_far_baseline_stretches_neither_axis_and_is_named_at_the_edge():
+    alone = {"best_agent": {"name": "a", "test_error": 50.0}}
+    runs = [record(error, 1000 * alpha, facts=alone, alpha=alpha) for alpha, error in ((1, 1.5), (4, 1.2))]
+    axes = drawn(panels_of(*runs, record(1.0, 10**9, facts=alone, protocol="pooled"))).axes[0]
+    assert axes.get_xlim()[1] < 20_000 and 0.9 < axes.get_ylim()[0] < 1 and axes.get_ylim()[1] < 1.7
+    assert "↑ best single agent: 50" in [text.get_text() for text in axes.texts]
+
+
+def test_the_readers_size_and_limits_are_kept():
+    panels = panels_of(record(2, 100, alpha=9), record(1, 900, alpha=1))
+    with style.look((3.3, 2.5)):
+        figure = drawn(panels, Extras(bytes_axis=(10, 5000), score_axis=(0, 3)))
+    assert figure.get_size_inches() == pytest.approx([3.3, 2.5])
+    assert (figure.axes[0].get_xlim(), figure.axes[0].get_ylim()) == ((10, 5000), (0, 3))
+
+
+def test_methods_are_compared_at_equal_bytes():
+    spent = [
+        ("icoa", 1000, 900, 5),
+        ("icoa", 9000, 8000, 1),
+        ("boost", 1000, 950, 4),
+        ("boost", 9000, 990, 3),
+    ]
+    runs = [record(e, size, facts={"budget": b}, protocol=p, budget=b) for p, b, size, e in spent]
+    (table,) = comparison.at_equal_bytes(panels_of(*runs))
+    assert [(row[0], row[2], isinstance(row[1], Bold)) for row in table.rows] == [
+        ("1 kB: icoa", 5, False),
+        ("1 kB: boost", 3, True),
+        ("9 kB: icoa", 1, True),
+        ("9 kB: boost", 3, False),
+    ]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -279,3 +280,23 @@ def test_refusals(inline, undrawn):
 def test_help_draws_nothing():
     probe = "import sys, colonnade.cli; sys.exit('matplotlib' in sys.modules or 'jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def test_a_sweeps_page_leads_with_what_it_varies(inline, undrawn):
+    Path("s.toml").write_text(
+        '[data]\ntable = "friedman1"\nrows = 100\nlearner = "linear"\nagents = 2\n'
+        '[sweep]\nprotocol = ["averaging", "stacking"]\nabsent = [0, 0.5]\n'
+    )
+    inline("sweep", "s.toml", "--out", "out", "--jobs", 1)
+    inline("report", "out", "--size", "3.3x2.5", "--xlim", "10,1kB", "--ylim", "-1,1")
+    lead = Path("out/report/report.html").read_text().split("<section")[1]
+    assert re.findall(r"(?:figures|tables)/([a-z-]+)", lead) == ["error-absent", "error-bytes", "equal-bytes"]
+    for wrong in (
+        "--size=3",
+        "--size=300,200",
+        "--xlim=0,1kB",
+        "--xlim=none,1kB",
+        "--ylim=2,1",
+        "--ylim=nan,1",
+    ):
+        assert wrong.partition("=")[0] in inline.refusal("report", "out", wrong)

@@ -11,6 +11,7 @@ from colonnade import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.models import dumps, loads
 from colonnade.protocol.frugal.first_fit import guess
+from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.session.job import Holding
 
 
@@ -67,6 +68,62 @@ def test_cells_show_an_interaction_that_outputs_hide_within_both_budgets(coded):
     assert trained.result.test_error < 0.25 * task.train("stacking", "lightgbm").result.test_error
 
 
+@pytest.mark.parametrize("classes", [0, 2])
+def test_it_finds_an_interaction_of_three_agents_with_no_lead(classes):
+    """No agent, and no pair of agents, can predict anything."""
+    X = np.random.default_rng(0).uniform(-1, 1, size=(1600, 3))
+    task = Problem(
+        np.hsplit(X, 3), (X.prod(axis=1) > 0).astype(int) if classes else X.prod(axis=1), 1200, classes
+    )
+    assert task.error("frugal", learner="lightgbm", budget=3000) < 0.3
+
+
+@pytest.mark.parametrize(("factors", "least"), [(2, 0.97), (3, 0.85)])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 5))]
+)
+def test_it_learns_a_product_of_agents_columns(factors, least, seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (4000, 3))
+    task = Problem(np.hsplit(X, 3), X[:, :factors].prod(axis=1), 3200)
+    assert 1 - task.error("frugal", learner="lightgbm") > least
+
+
+def test_rows_unlike_those_of_training_keep_the_limit_and_most_of_their_accuracy():
+    random = np.random.default_rng(0)
+    X = np.vstack([random.laplace(size=(1500, 3)), random.uniform(-5, 5, (1200, 3))])
+    task = Problem(np.hsplit(X, 3), X.sum(axis=1), 1500)
+    trained = task.train("frugal", predict_bits=10)
+    assert bits_a_row(trained, 1200) <= 10
+    assert trained.result.test_error < 0.15 * task.guess
+
+
+def test_many_agents_share_fewer_bits_than_there_are_agents_and_the_fusion_rank_combines():
+    random = np.random.default_rng(0)
+    y = random.normal(size=1600)
+    task = Problem(np.hsplit(y[:, None] + random.normal(size=(1600, 30)), 30), y, 400)
+    trained = task.train("frugal", predict_bits=12)
+    assert trained.result.facts["chair"] == 0 and bits_a_row(trained, 1200) <= 12
+    asked = trained.predict(task.testing).contributed.any(axis=0)
+    assert {e.sender for e in trained.ledger if e.phase == "predict"} == {0, *np.flatnonzero(asked) + 1}
+    assert trained.result.test_error < 0.6 * task.train("solo").result.test_error
+    chain = make_network(
+        [f"a{number}" for number in range(30)], graph="chain"
+    )  # one relay would carry it all
+    assert task.train("frugal", predict_bits=12, network=chain).result.facts["chair"] > 0
+
+
+@pytest.mark.parametrize("bits", [None, 16])
+def test_on_a_star_the_fusion_rank_combines_and_nothing_takes_two_hops(bits):
+    task = switches()
+    trained = task.train(
+        "frugal", "lightgbm", predict_bits=bits, network=make_network(["a", "b"], graph="star")
+    )
+    assert (trained.result.facts["chair"], trained.result.facts["combiner"]) == (0, "chair")
+    assert all(0 in (entry.sender, entry.receiver) for entry in trained.ledger)
+    assert trained.result.test_error < 0.05 * task.guess
+    assert error_without(task, trained, [1]) < task.guess
+
+
 @pytest.mark.parametrize("classes", [0, 2, 12])
 @pytest.mark.parametrize("budget", [120, None])
 def test_a_budget_of_bits_holds_with_a_chair_and_without_and_beats_the_best_agent(classes, budget):
@@ -87,7 +144,7 @@ def test_few_bits_go_to_the_agent_that_matters():
 def test_the_fewest_bits_that_are_named_work():
     task = with_many_test_rows(problem())
     with pytest.raises(InputError, match="the least is") as refusal:
-        task.train("frugal", predict_bits=2)
+        task.train("frugal", predict_bits=1)
     least = float(str(refusal.value).split()[-1])
     trained = task.train("frugal", predict_bits=least)
     assert bits_a_row(trained, 1200) <= least
@@ -189,7 +246,7 @@ def test_the_status_says_what_ended_the_run():
     assert statuses == ["budget", "budget", "converged"]
 
 
-def test_refits_find_what_no_weights_can():
+def test_boxes_find_what_no_weights_can():
     """The second agent's first column is useless alone, but it cancels the noise in the first agent's."""
     signal, noise, other = np.random.default_rng(0).normal(size=(3, 2400, 1))
     task = Problem([signal + noise, np.hstack([noise, other])], (signal + other)[:, 0], 2000)
@@ -248,15 +305,15 @@ def test_a_rare_class_is_sampled_first_and_its_probabilities_stay_true(budget):
 def test_monitoring_changes_no_model_and_no_training_byte(classes):
     task = problem(rows=100, classes=classes)
     quiet, watched = (task.train("frugal", budget=8000, monitor=on) for on in (False, True))
-    assert watched.result.rounds > 1
+    assert watched.result.curve and not quiet.result.curve
     assert training(quiet) == training(watched)
     np.testing.assert_array_equal(task.scores(quiet), task.scores(watched))
 
 
-def test_a_classifier_is_never_asked_to_regress():
+def test_a_classifier_can_be_the_learner():
     task = problem(classes=3)
     trained = task.train("frugal", "sklearn.naive_bayes:GaussianNB")
-    assert "target" not in {entry.kind for entry in training(trained)}
+    assert trained.result.facts["chair"]
     assert trained.result.test_error < 0.5 * task.guess
 
 
@@ -290,17 +347,17 @@ def test_many_independent_agents_come_near_the_noise():
     assert task.train("frugal").result.test_error < 1.1 * np.square(y[400:] - fitted).mean()
 
 
-def test_refits_end_when_many_agents_only_trade_noise():
+def test_many_agents_take_one_exchange():
     random = np.random.default_rng(0)
     X = random.normal(size=(250, 40))
     y = X.sum(axis=1) / 40**0.5 + 0.3 * random.normal(size=250)
     result = Problem(np.hsplit(X, 40), y, 200).train("frugal").result
     assert result.status == "converged"
-    assert result.rounds < 15
+    assert result.rounds == 1
 
 
 def test_more_agents_than_rows():
-    assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.7
+    assert problem(agents=40, rows=30).error("frugal", budget=6000) < 0.5
 
 
 @pytest.mark.parametrize("logistic", [False, True])

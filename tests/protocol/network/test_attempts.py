@@ -57,7 +57,20 @@ def test_the_model_is_that_of_a_clean_run_without_the_crashed_agent(name):
     assert struck.result.curve == clean.result.curve
     assert [(lost.rank, lost.back) for lost in struck.result.lost] == [(1, None)]
     assert not struck.predict(whole.testing).contributed[:, 0].any()
-    assert "started again without a" in struck.result.notes[-1] and struck.result.status == "degraded"
+    how = "went on" if name == "frugal" else "started again"
+    assert f"{how} without a" in struck.result.notes[-1] and struck.result.status == "degraded"
+
+
+@pytest.mark.parametrize("patience", [None, 1])
+@pytest.mark.parametrize("frames_sent", range(5))
+def test_frugal_needs_no_new_start_for_an_agent_that_is_lost_before_its_rows(frames_sent, patience):
+    whole = problem(4, 400)
+    assert whole.train("frugal").result.facts["chair"] != 4
+    struck = whole.train("frugal", budget=3000, network=network(f"crash:d:{frames_sent}", patience=patience))
+    assert "new start" not in {entry.kind for entry in struck.ledger} and struck.ledger.cost <= 3000
+    assert [lost.rank for lost in struck.result.lost] == [4] and struck.result.status == "degraded"
+    clean = whole.held_by(*whole.blocks[:3]).train("frugal", budget=3000)
+    assert struck.result.test_error < 1.05 * clean.result.test_error
 
 
 def test_frugal_goes_on_without_its_chair():

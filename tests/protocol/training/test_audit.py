@@ -75,6 +75,20 @@ def test_what_agents_tell_one_another_is_seen_and_cells_are_categories(own_files
     assert found["labels"][1] > 0.99 and found["labels"][2] == 0
 
 
+class Late(Whisper):
+    """Sends nothing in training, and answers with a column."""
+
+    async def agent(self, me):
+        return me.fit(me.X[:, :1], learner="linear")
+
+
+def test_training_and_prediction_are_measured_apart():
+    early = exposure(problem(rows=900), Whisper(), labels_at="fusion", holder=1)["viewers"][2][1]
+    late = exposure(problem(rows=900), Late())["viewers"][0][2]
+    assert early["training"] > 0.97 and early["prediction"] is None
+    assert late["prediction"] == late["worst"] > 0.97 and late["training"] <= late["floor"] < 0.7
+
+
 def test_the_floor_is_what_the_labels_and_ones_own_columns_tell():
     data = problem(rows=400)
     data = data.held_by(data.blocks[0], data.blocks[0] ** 3, data.blocks[2])
