@@ -25,6 +25,12 @@ def means(cells: np.ndarray, values: np.ndarray, weights: np.ndarray | float = 1
     return sums.T / sizes.clip(1e-100)[:, None]
 
 
+def squared_distances(points: np.ndarray) -> np.ndarray:
+    """Between each two of these rows."""
+    squares = np.square(points).sum(axis=1)
+    return np.asarray(squares[:, None] + squares - 2 * points @ points.T)
+
+
 def category_places(categories: np.ndarray, line: np.ndarray) -> np.ndarray:
     """Each one's mean along the line, drawn a little to that of all rows. The last is for any other."""
     size = int(categories.max()) + 2

@@ -13,7 +13,7 @@ import numpy as np
 from colonnade import Code, Codebook
 from colonnade.protocol.frugal import messages
 from colonnade.protocol.frugal import tuning as tuned
-from colonnade.protocol.frugal.cells import means
+from colonnade.protocol.frugal.cells import means, squared_distances
 from colonnade.protocol.frugal.combining import Combining, Fitted
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import mean_evidence
@@ -58,11 +58,8 @@ class Merges:
         self._price()
 
     def _price(self) -> None:
-        shares, squares = self.shares, np.square(self.effects).sum(axis=1)
-        distances, both = (
-            squares[:, None] + squares - 2 * self.effects @ self.effects.T,
-            shares[:, None] + shares,
-        )
+        shares, distances = self.shares, squared_distances(self.effects)
+        both = shares[:, None] + shares
         saved = _information(shares)[:, None] + _information(shares) - _information(both)
         prices = distances.clip(0) * np.outer(shares, shares) / both / (saved + 1e-100)
         np.fill_diagonal(prices, np.inf)

@@ -26,7 +26,7 @@ from colonnade import (
 )
 from colonnade.migrations import former_class
 from colonnade.protocol.frugal import tuning as tuned
-from colonnade.protocol.frugal.cells import Centres, ColumnTree, Ranks
+from colonnade.protocol.frugal.cells import Centres, ColumnTree, Ranks, squared_distances
 from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.messages import SIGNALS
 from colonnade.scores import probabilities
@@ -80,12 +80,11 @@ class Frame:
     def _within_limit(self, symbols: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Rows unlike those of training may cost more. Then rare symbols give way to like, common ones."""
         assert self.coding and self.places is not None
-        squares = np.square(self.places).sum(axis=1)
-        distances = squares[:, None] + squares - 2 * self.places @ self.places.T
+        distances = squared_distances(self.places)
         for price in (distances.mean() + 1e-100) * 2 ** np.arange(-12, 8, 0.5):
             if 8 * len(self.coding.encode(symbols)) <= self.bits * len(symbols):
                 return symbols
-            lengths = -np.log2(np.bincount(symbols[present], minlength=len(squares)) + 1e-100)
+            lengths = -np.log2(np.bincount(symbols[present], minlength=len(distances)) + 1e-100)
             symbols[present] = (distances + price * lengths).argmin(axis=1)[symbols[present]]
         return np.full(len(symbols), _GAP)
 

@@ -20,9 +20,7 @@ TREES = 60  # of the forest among them
 # A prediction's bits.
 CONTEXTS = 24  # rows of the other agents, in which a cell's effect is tried
 BITS_AN_AGENT = 2.5  # where there are fewer, fewer agents are asked
-STANDING_OUT = (
-    1.2  # times the next one's strength; among many agents of which none has it, the fusion rank combines
-)
+STANDING_OUT = 1.2  # times the next one's strength, by which one of many agents keeps the chair
 CODE_SHARE = 0.1  # of the training bytes, at most, for the codebook of that answer
 FINE_STEPS = 32  # to a standard deviation of an output or of the error, where bits are free
 LIFETIME_BALANCE = 8  # for each agent: a prediction's bits, squared, over the training bits for a prediction

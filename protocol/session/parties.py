@@ -47,9 +47,7 @@ class Party:
         self.add_up, self.sum_size = adder.add_up, adder.size
         self.size, self.codec = link.size, link.terms.codec
         self.relayed = link.uplinks is not None  # whether there is a graph
-        self.star = (
-            self.relayed and max(link.uplinks or [0]) <= 0
-        )  # and every agent's next hop is the fusion rank
+        self.star = self.relayed and max(link.uplinks or [0]) <= 0  # every next hop is the fusion rank
         self._missed_monitor = False
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._known, self._fitter = link, known, fitter
