@@ -66,14 +66,9 @@ def measure(arguments: list[str], scratch: Path) -> tuple[int, int, int, int]:
     )
     shell.chmod(0o755)
     placing = [
-        "-launcher",
-        "ssh",
         "-launcher-exec",
         str(shell),
-        "-localhost",
-        here,
-        "-hosts",
-        f"{here}:1,{there}:4",
+        *f"-launcher ssh -localhost {here} -hosts {here}:1,{there}:4".split(),
     ]
     program = [sys.executable, "-m", "colonnade", "run", *arguments, "--out", str(out)]
     line, environment = launch.command(5, [*placing, *program])

@@ -76,15 +76,20 @@ def kernel_ridge(
     best = min(best, *(tried(best.fit.stretch * factor) for factor in (0.5, 2)), key=lambda trial: trial.loss)
     _, fit, features, ridge = tried(best.fit.stretch, MOST_ROWS, int(np.clip(len(X) // 10, *CENTRES)))
 
-    weighted, folds = features * weights[:MOST_ROWS], folds[:MOST_ROWS]
-    gram, moments = weighted.T @ features + ridge * np.eye(features.shape[1]), weighted.T @ target[:MOST_ROWS]
-    held_out = fit.predict(X)
-    for rows in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
-        own = weighted[rows].T
-        held_out[rows] = features[rows] @ np.linalg.solve(
-            gram - own @ features[rows], moments - own @ target[rows]
-        )
+    places = [np.flatnonzero(folds[:MOST_ROWS] == fold) for fold in np.unique(folds[:MOST_ROWS])]
+    grams = np.array([_products(features[rows], weights[rows]) for rows in places])
+    moments = np.array([features[rows].T @ (weights * target)[rows] for rows in places])
+    gram, held_out = grams.sum(axis=0) + ridge * np.eye(features.shape[1]), np.zeros(target.shape)
+    for rows, own, moment in zip(places, grams, moments, strict=True):
+        held_out[rows] = features[rows] @ np.linalg.solve(gram - own, moments.sum(axis=0) - moment)
+    if len(X) > MOST_ROWS:
+        held_out[MOST_ROWS:] = fit.predict(X[MOST_ROWS:])
     return replace(fit, middle=middle), held_out
+
+
+def _products(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    rooted = features * np.sqrt(weights)
+    return np.asarray(rooted.T @ rooted)
 
 
 def _ridge(
@@ -92,10 +97,10 @@ def _ridge(
 ) -> _Trial:
     fit = KernelRidge(stretch, X[:centres] * stretch, np.empty(0))
     near = fit.nearness(X)
-    among, rooted = near[:centres], near * np.sqrt(weights)
-    basis = np.linalg.inv(np.linalg.cholesky(among + 1e-7 * np.eye(len(among)))).T
-    sizes, axes = np.linalg.eigh(basis.T @ (rooted.T @ rooted) @ basis)
+    basis = np.linalg.inv(np.linalg.cholesky(near[:centres] + 1e-7 * np.eye(len(fit.centres)))).T
+    sizes, axes = np.linalg.eigh(basis.T @ _products(near, weights) @ basis)
     features, gains = near @ (basis @ axes), 1 / (sizes.clip(0)[:, None] + RIDGES)
+    del near  # as large as the features
     moments = features.T @ (weights * target)
     fitted = np.tensordot(features, gains[:, :, None] * moments[:, None], 1)  # rows x ridges x outputs
     leverage = (weights * (np.square(features) @ gains)).clip(max=1 - 1e-6)[:, :, None]

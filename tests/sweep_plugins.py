@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from colonnade.errors import InputError
-from colonnade.protocol.rivals.refit import Refit
+from colonnade.protocol.rivals.baselines import Refit
 
 
 def note(name, line):

@@ -14,6 +14,7 @@ import numpy as np
 from colonnade.plugins import stored_as
 
 MAX_LEAVES = 64  # one bit each
+_WALKS = 16_000  # rows x trees at a time, with few trees, so that their nodes stay in the processor's cache
 _STRIDE = 4  # levels descended before the rows that have reached a leaf are set aside
 
 
@@ -117,13 +118,15 @@ class Forest:
         )
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        means = np.zeros((len(X), self.values.shape[1]))
-        chunk = max(1, 30_000 // len(self.roots))  # stays in the processor's cache
-        for start in range(0, len(X), chunk):
-            # scikit-learn compares float32 values with the thresholds.
-            leaves = self._leaves(X[start : start + chunk].astype(np.float32))
-            means[start : start + chunk] = self.values.take(leaves, axis=0).cumsum(axis=0)[-1]  # in one order
-        return means / len(self.roots)
+        sums = np.zeros((len(X), self.values.shape[1]))
+        for start in range(0, len(X), _WALKS):
+            rows = X[start : start + _WALKS].astype(np.float32)  # as scikit-learn compares them
+            total, trees = sums[start : start + _WALKS], _WALKS // len(rows)
+            for first in range(0, len(self.roots), trees):
+                values = self.values.take(self._leaves(rows, slice(first, first + trees)), axis=0)
+                values[0] += total
+                total[:] = values.cumsum(axis=0)[-1]  # in one order, whatever the batch
+        return sums / len(self.roots)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """As scikit-learn's, so a single output is a vector."""
@@ -135,12 +138,12 @@ class Forest:
         """In the type that NumPy would otherwise convert them to at every step."""
         return [each.ravel().astype(np.intp) for each in (self.roots, self.feature, self.children)]
 
-    def _leaves(self, X: np.ndarray) -> np.ndarray:
+    def _leaves(self, X: np.ndarray, trees: slice) -> np.ndarray:
         """Trees x rows."""
         cells, (roots, feature, children) = X.ravel(), self._indices
-        leaves = np.repeat(roots, len(X))
+        leaves = np.repeat(roots[trees], len(X))
         node, moving = leaves, np.arange(len(leaves))
-        row = np.tile(np.arange(len(X)) * X.shape[1], len(self.roots))
+        row = np.tile(np.arange(len(X)) * X.shape[1], len(roots[trees]))
         while len(moving):
             for _ in range(_STRIDE):
                 right = cells.take(row + feature.take(node)) > self.threshold.take(node)
@@ -148,4 +151,4 @@ class Forest:
             leaves[moving] = node
             inner = np.flatnonzero(children.take(2 * node) != node)
             node, moving, row = node.take(inner), moving.take(inner), row.take(inner)
-        return leaves.reshape(len(self.roots), -1)
+        return leaves.reshape(-1, len(X))

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Code, Codebook, Consensus, Fusion, Integers, Stepped, WeightedSum
+from colonnade import FUSION, Agent, Code, Consensus, Fusion, Integers, Stepped, WeightedSum
 from colonnade.protocol.frugal import merging, messages
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.combining import OVERLAPS, Combining, Fitted
@@ -140,7 +140,7 @@ class Chair:
             return None
         fitted, left = combining.fit(held), bits - sum(path.bits for path in paths.values())
         answers = merging.roundings(combining, fitted, self._answer_bytes) if answers else []
-        rounding = min(answers, key=lambda each: (max(each.bits, left), each.loss), default=None)
+        rounding = min(answers, key=lambda each: (max(each.least_bits, left), each.loss), default=None)
         slack = max(left - (rounding.bits if rounding else 0), 0) / len(held)
         frames = {}
         for each in (each for each in held if each.rank in symbols):
@@ -157,7 +157,7 @@ class Chair:
 
         stand_in, answer = self._report(combining, held, fitted)
         if rounding:
-            me.send(FUSION, messages.ANSWER_CODE, rounding.book.to_bytes())
+            messages.send_book(me, rounding.book)
             answer = ChairAnswer.by(
                 rounding.book, bool(me.classes), left - slack * len(symbols) - messages.HEADER_BITS
             )
@@ -215,7 +215,7 @@ async def take_over(me: Fusion, chair: int, strengths: dict[int, float], coded: 
     report, ranks = await me.receive(chair, messages.REPORT), list(strengths)
     stand_in, answer = _read(me, report, ranks, _by_agent(me, strengths))
     if coded:
-        book = Codebook.from_bytes(await me.receive(chair, messages.ANSWER_CODE))
+        book = await messages.receive_book(me, chair)
         answer, sizes = ChairAnswer.by(book, bool(me.classes)), await me.receive(chair, messages.SIZES)
         stand_in = _with_tables(
             me, stand_in, ranks, sizes, await me.receive(chair, messages.TABLES, Stepped())

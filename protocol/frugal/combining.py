@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent, Forest, Fusion, Model, WeightedSum
-from colonnade.fusion.goal import Goal
 from colonnade.fusion.kernel_ridge import kernel_ridge
-from colonnade.fusion.stack import gram, mix
+from colonnade.fusion.stack import Goal, gram, mix
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import Ranks, means
 from colonnade.protocol.frugal.describing import Description
@@ -114,8 +113,7 @@ class Combining:
             smooth, of_smooth = kernel_ridge(wider, residual / scale, counted, folds)
             forest, of_forest = growing.result()
         channels = np.array([summed - self.shift, learned - summed, scale * of_forest, scale * of_smooth])
-        blend, offset = goal.weigh(channels, np.array([1, *[1 / 3] * 3]), np.zeros(me.width))
-        scores = offset + mix(blend, channels)
+        blend, offset, scores = _blend(goal, channels)
         if goal.loss(scores) > (1 - tuned.LEAST_GAIN) * goal.loss(channels[0]):
             return Fitted(weights, summed)
         of_residual = blend[2] * Model.of(forest, me.width) + blend[3] * Model.of(smooth, me.width)
@@ -126,6 +124,24 @@ class Combining:
         return Fitted(
             weights, scores + self.shift, replace(corrections, share=blend[0] - blend[1] - 1, **fits)
         )
+
+
+def _blend(goal: Goal, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weights of the sum and its three corrections, an offset, and their scores.
+
+    Where there are rows enough to show that one earns little it gets no weight, and so takes no time later.
+    """
+
+    def of(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        blend, guess = np.zeros(4), np.array([1, *[1 / 3] * 3])
+        blend[kept], offset = goal.weigh(channels[kept], guess[kept], np.zeros(channels.shape[2]))
+        return blend, offset, offset + mix(blend, channels)
+
+    best = of(np.ones(4, bool))
+    for part in (2, 3, 1) if len(goal.y) > tuned.JUDGED_ROWS else ():  # the slowest first
+        fewer = of((best[0] != 0) & (np.arange(4) != part))
+        best = fewer if goal.loss(best[2]) > (1 - tuned.LEAST_GAIN / 2) * goal.loss(fewer[2]) else best
+    return best
 
 
 def _spread(summed: np.ndarray, residual: np.ndarray, goal: Goal) -> np.ndarray:

@@ -143,7 +143,7 @@ def _ranks_codec(columns: np.ndarray) -> Grouped:
 
 
 def _table(
-    me: Agent, own: OwnRows, sample: RowSample, fit: FirstFit, leaves: int, coded: bool
+    me: Agent, own: OwnRows, sample: RowSample, fit: FirstFit, leaves: int, coded: bool, room: float
 ) -> tuple[ColumnTree, np.ndarray, bool]:
     """The tree, the values of an `Offer`, and whether those are clusters."""
     outputs, is_read = own.outputs, me.width <= tuned.MOST_CLASSES
@@ -164,6 +164,7 @@ def _table(
     if me.width > 1:
         return tree, table, False
     step = tuned.STEP * np.sqrt(4 if me.classes else max(1 - fit.strength, 0.01))
+    step *= 1 if coded else np.clip(np.sqrt(tuned.AMPLE / room), 0.25, 1)
     taken = np.rint((outputs - table[cells]) / step).clip(-(leaves // 2), leaves // 2)
     return tree, np.vstack([table, step * np.unique(taken)[:, None]]), False
 
@@ -174,7 +175,7 @@ async def describe(
     """An agent's side of the exchange. It has about so many bytes."""
     own = OwnRows(me, sample, fit)
     leaves = messages.leaves_for(room, me.n, me.width, coded)
-    tree, values, clustered = _table(me, own, sample, fit, leaves, coded)
+    tree, values, clustered = _table(me, own, sample, fit, leaves, coded, room)
     shuffled = values.ravel()[_table_order(me, values.size)]
     values = _in_order(
         me, me.send(chair, messages.TABLE, shuffled, codec=messages.table_codec(values, leaves))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade import Agent, Model, WeightedSum
-from colonnade.fusion.goal import Goal
+from colonnade.fusion.stack import Goal
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import means
 from colonnade.protocol.frugal.labels import Known

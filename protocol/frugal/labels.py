@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade import FUSION, Agent, Fusion, Stepped
-from colonnade.fusion.goal import Goal
+from colonnade.fusion.stack import Goal
 from colonnade.protocol.frugal import messages
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.scores import indicators

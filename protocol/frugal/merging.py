@@ -5,6 +5,7 @@ least for a bit saved are joined, whoever's they are, and the chair's answer get
 are entropies; a `Frame` keeps the limit on rows that are unlike the sample.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from colonnade.protocol.frugal.combining import Combining, Fitted
 from colonnade.protocol.frugal.describing import Description
 from colonnade.protocol.frugal.first_fit import mean_evidence
 from colonnade.protocol.frugal.prediction import BATCH, ChairAnswer, stabilized
+from colonnade.scores import probabilities
 
 MARGIN = 0.1  # bits by which a batch's mean may pass the entropy: three standard errors
 
@@ -26,13 +28,13 @@ def _information(shares: np.ndarray) -> np.ndarray:
     return np.asarray(-shares * np.log2(shares + 1e-100))
 
 
-def bits_of(shares: np.ndarray, rows: int) -> float:
+def bits_of(shares: np.ndarray, rows: int, margin: float = MARGIN) -> float:
     """That a sender needs, with its headers, for symbols of these shares among so many rows."""
     unseen = (
         (len(shares) - 1) / rows / np.log(2)
     )  # new rows cost more than those that a code was learned from
     coarsest = 8 * (len(shares) + 8) / BATCH  # a frame of one symbol, with frequencies of its own
-    return messages.HEADER_BITS + max(float(_information(shares).sum()) + unseen + MARGIN, coarsest)
+    return messages.HEADER_BITS + max(float(_information(shares).sum()) + unseen + margin, coarsest)
 
 
 class Merges:
@@ -72,31 +74,55 @@ class Rounding(NamedTuple):
 
     book: Codebook
     bits: float
+    least_bits: float  # without the margin
     loss: float
+
+
+def _even_steps(values: np.ndarray) -> Iterator[Codebook]:
+    """Ever finer. Once they are entropy-coded, even steps lose least."""
+    for levels in np.unique(np.geomspace(2, tuned.MOST_SYMBOLS, 24).astype(int)).tolist():
+        step = np.ptp(values) / levels + 1e-9
+        yield Codebook(Code(levels), values.min() + step / 2, step)
+
+
+def _lattices(shares: np.ndarray) -> Iterator[Codebook]:
+    """Ever finer: several classes' probabilities are rounded to wholes, halves, thirds and so on.
+
+    The commonest results are the points. Most of their coordinates are 0, so they are short to send.
+    """
+    found, grid = [], min(max(int(4 * np.sqrt(shares.shape[1])), 16), 255)
+    for parts in (1, 2, 3, 5, 8, 12, 20):
+        points = np.rint(parts * shares).astype(np.uint8)
+        points[np.arange(len(points)), shares.argmax(axis=1)] |= ~points.any(axis=1)
+        cells = np.unique(points, axis=0, return_inverse=True)[1].ravel()
+        found.append(means(cells, shares)[np.argsort(-np.bincount(cells), kind="stable")])
+    sizes = np.r_[np.geomspace(2, tuned.MOST_SYMBOLS, 14).astype(int), len(found[0])]
+    for levels in np.unique(sizes.clip(2, tuned.MOST_SYMBOLS)):
+        common = next((each for each in found if len(each) >= levels), found[-1])[:levels]
+        places = np.unique(np.rint(grid * np.sqrt(common)).astype(np.uint8), axis=0)
+        yield Codebook(Code(len(places)), 0.0, 1 / grid, places)
 
 
 def roundings(combining: Combining, fitted: Fitted, room: int) -> list[Rounding]:
     """Of several sizes, each of which travels in so many bytes."""
     logistic, drawn = combining.goal.logistic, combining.sample.drawn(len(fitted.scores))
     even, exact, found = stabilized(fitted.scores, logistic), fitted.weights.finish(fitted.scores), []
-    width = even.shape[1]
-    for levels in np.unique(
-        np.geomspace(2, tuned.MOST_SYMBOLS, 24 if width == 1 else 10).astype(int)
-    ).tolist():
-        if Codebook.most_bytes(levels, width) > room:
+    for book in _even_steps(even) if even.shape[1] == 1 else _lattices(exact[: tuned.TREE_ROWS]):
+        if messages.book_bytes(book) > room:
             break
-        step = np.ptp(even) / levels + 1e-9  # once they are entropy-coded, even steps lose least
-        book = (
-            Codebook(Code(levels), even.min() + step / 2, step)
-            if width == 1
-            else Codebook.learn(even, levels)
-        )
         book = Codebook.from_bytes(book.to_bytes())
         symbols, levels = book.symbols(even), book.code.levels
         book = replace(book, code=Code.learn(symbols, levels, drawn))
         lost = np.square(ChairAnswer.by(book, logistic).meaning(symbols[:, None]) - exact).sum(axis=1)
         shares = np.bincount(symbols, drawn, levels) / drawn.sum()
-        found.append(Rounding(book, bits_of(shares, len(drawn)), float(np.average(lost, weights=drawn))))
+        found.append(
+            Rounding(
+                book,
+                bits_of(shares, len(drawn)),
+                bits_of(shares, len(drawn), 0),
+                float(np.average(lost, weights=drawn)),
+            )
+        )
     return found
 
 
@@ -138,7 +164,13 @@ def _effects(combining: Combining, held: list[Description], fitted: Fitted, plac
     """Symbols x values, so that a squared distance is the mean one between two symbols' answers."""
     me, drawn, count = combining.me, combining.sample.drawn(len(fitted.scores)), len(held[place].table)
     tries = tuned.CONTEXTS * min(me.width, 4)
-    contexts = np.tile(me.random("contexts").choice(len(drawn), tries, p=drawn / drawn.sum()), count)
+    odds = drawn / drawn.sum()
+    if me.classes:  # where the others are sure, no symbol moves the answer
+        rest = probabilities(fitted.scores - fitted.weights.weights[place] * held[place].values)
+        odds = odds * ((rest * (1 - rest)).sum(axis=1) + 1e-4)
+        odds /= odds.sum()
+    chosen = me.random("contexts").choice(len(drawn), tries, p=odds)
+    contexts = np.tile(chosen, count)
     symbols = [each.symbols[contexts] for each in held]
     symbols[place] = np.arange(count).repeat(tries)
     values = [each.table[own] for each, own in zip(held, symbols, strict=True)]
@@ -147,4 +179,5 @@ def _effects(combining: Combining, held: list[Description], fitted: Fitted, plac
         scores = scores + fitted.corrections.of(
             me, symbols, [*values, scores], combining.sample.rows[contexts]
         )
-    return fitted.weights.finish(scores).reshape(count, -1) / np.sqrt(tries)
+    counted = np.sqrt((drawn / drawn.sum() / odds)[contexts, None] / tries)
+    return (fitted.weights.finish(scores) * counted).reshape(count, -1)

@@ -6,11 +6,12 @@ A control message's words are listed beside it; zeros at the end are left off.
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from colonnade import FUSION, Agent, AgentLost, Codebook, Fusion, Kind, Stepped
+from colonnade import FUSION, Agent, AgentLost, Codebook, Fusion, Integers, Kind, Stepped
 from colonnade.protocol.frugal import tuning as tuned
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ REPORT = Kind("report", "up", "scalars", codec="f16")
 SIZES = Kind("table sizes", "up", "control")  # the symbols of each asked agent
 TABLES = Kind("tables", "up", "scalars", width=_ANY)  # their outputs, end to end
 ANSWER_CODE = Kind("answer code", "up", "bytes", width=_ANY)
+ANSWER_POINTS = Kind("answer points", "up", "scalars", width=_ANY)  # of that code, for several classes
 
 # Between the chair and an agent that it asks.
 TABLE = Kind("cell values", "any", "scalars", width=_ANY)
@@ -46,7 +48,7 @@ SYMBOLS = Kind("symbols of cells", "any", "scalars", width=_ANY)
 SIGNALS = Kind("signals", "any", "scalars")
 
 KINDS = (
-    *(LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, ROLE, ASKED, REPORT, SIZES, TABLES, ANSWER_CODE),
+    *(LABELS_FOLLOW, ROW_WEIGHTS, STRENGTH, ROLE, ASKED, REPORT, SIZES, TABLES, ANSWER_CODE, ANSWER_POINTS),
     *(TABLE, OFFER, CUT_COLUMNS, CUT_RANKS, ROWS, CELLS, STEPS, VERDICT, SYMBOLS, SIGNALS),
 )
 
@@ -118,7 +120,12 @@ def closing_bytes(me: Agent | Fusion, chair: int, asked: int, allowance: float, 
     if chair == FUSION:
         return size
     size += me.size(REPORT, REPORT_HEAD + me.width + asked + 1)
-    codes = 3 * me.size(SIZES, 0) + 2 * asked + Stepped.LEAST + 3 * answer_bytes(allowance, me.width) // 2
+    codes = (
+        (3 + (me.width > 1)) * me.size(SIZES, 0)
+        + 2 * asked
+        + Stepped.LEAST
+        + 3 * answer_bytes(allowance, me.width) // 2
+    )
     return size + coded * codes
 
 
@@ -128,14 +135,39 @@ def answer_bytes(allowance: float, width: int) -> int:
     return int(np.clip(tuned.CODE_SHARE * allowance * min(width / 4, 1), least, most))
 
 
+def book_bytes(book: Codebook) -> int:
+    """The most that `send_book` takes, but for its headers."""
+    points = b"" if book.places is None else _points_codec(book.places).encode(book.places.ravel()).data
+    return Codebook.most_bytes(book.code.levels, 0) + len(points)
+
+
+def send_book(me: Agent | Fusion, book: Codebook) -> None:
+    me.send(FUSION, ANSWER_CODE, replace(book, places=None).to_bytes())
+    if book.places is not None:
+        me.send(FUSION, ANSWER_POINTS, book.places.ravel(), codec=_points_codec(book.places))
+
+
+async def receive_book(me: Fusion, chair: int) -> Codebook:
+    book = Codebook.from_bytes(await me.receive(chair, ANSWER_CODE))
+    if me.width == 1:
+        return book
+    return replace(
+        book, places=(await me.receive(chair, ANSWER_POINTS)).reshape(-1, me.width).astype(np.uint8)
+    )
+
+
+def _points_codec(places: np.ndarray) -> Integers:
+    return Integers(int(places.max()) + 1, entropy=True)
+
+
 def leaf_bytes(width: int) -> float:
     """Of a cut and a cell's mean, as a rule. They never take twice as much."""
-    return 1.2 + (1.1 if width == 1 else 0.6 * width)
+    return 1.2 + (1.1 if width == 1 else 0.35 * width if width > tuned.MOST_CLASSES else 0.6 * width)
 
 
 def table_codec(table: np.ndarray, leaves: int) -> Stepped:
     width = table.shape[1]
-    step = table.std() / (2 * leaves if width == 1 else 8)
+    step = table.std() / (2 * leaves if width == 1 else 3 if width > tuned.MOST_CLASSES else 8)
     return Stepped(step, Stepped.LEAST + 8 + int((leaf_bytes(width) - 1.2) * len(table)))
 
 

@@ -34,6 +34,7 @@ from colonnade.scores import probabilities
 Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
 
 BATCH = 1000  # rows, from which a limit of bits holds
+_CHUNK = 65_536  # rows that are corrected at a time
 _GAP = -1024.0  # in a frame's first column; outputs stop just short of it
 
 
@@ -242,7 +243,13 @@ class Corrections:
         self, me: Any, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None = None
     ) -> np.ndarray:
         """`rows` are training rows, if `me` is not predicting."""
-        (features, wider), summed = self.features(me, cells, values, rows), values[-1]
+        if len(summed := values[-1]) > _CHUNK:
+            every = np.arange(len(summed)) if rows is None else rows
+            parts = (slice(start, start + _CHUNK) for start in range(0, len(summed), _CHUNK))
+            return np.vstack(
+                [self.of(me, [c[at] for c in cells], [v[at] for v in values], every[at]) for at in parts]
+            )
+        features, wider = self.features(me, cells, values, rows)
         smooth = np.interp(summed, *self.spread) * self.of_residual.predict(wider)
         return np.asarray(self.share * summed + me.outputs(self.learner, rows, features) + smooth)
 

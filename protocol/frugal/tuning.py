@@ -6,6 +6,7 @@ TREE_SHARE = 0.2  # of an agent's bytes, that its tree may take until then
 ROWS_A_LEAF = 8  # of a tree with more leaves than that
 SPREAD = 0.5  # how much a tree explains its agent's columns, beside the outputs
 STEP = 0.5  # of an output's departure from its cell's mean, in the agent's own root errors
+AMPLE = 4000  # bytes of an agent, beyond which its steps get finer, down to a quarter
 FEW_COLUMNS = 4  # whose cells tell several classes' outputs well enough to stand in for them
 ROWS_AN_AGENT = 4  # of the sample; where the bytes buy fewer, fewer agents are asked
 FEWEST_ASKED = 8  # agents; if the budget cannot ask so many, or all, guessed weights are the model
@@ -14,7 +15,7 @@ FEWEST_ASKED = 8  # agents; if the budget cannot ask so many, or all, guessed we
 DOUBT = 0.03  # the share of an agent's probabilities that goes to the prior, so that no tail counts for much
 OVERLAP = 0.5  # of what agents know, until rows show otherwise
 MOST_READ = 8  # agents whose boxes and outputs the corrections read
-LEAST_GAIN = 0.005  # the share of the sum's loss that the corrections must remove
+LEAST_GAIN = 0.005  # the share of the loss that the corrections must remove, and with many rows each of them
 TREES = 60  # of the forest among them
 
 # A prediction's bits.

@@ -11,8 +11,14 @@ from colonnade.fusion.covariance import error_bound, optimal_delta
 from colonnade.fusion.stack import gram
 from colonnade.migrations import former_class
 from colonnade.protocol.icoa import paper
-from colonnade.protocol.icoa.auto import ExactEnsemble, HeldOutEstimator, SampledEnsemble, SampledEstimator
-from colonnade.protocol.icoa.coarse import MULTIPLES, CoarseParty
+from colonnade.protocol.icoa.auto import (
+    MULTIPLES,
+    CoarseParty,
+    ExactEnsemble,
+    HeldOutEstimator,
+    SampledEnsemble,
+    SampledEstimator,
+)
 from colonnade.protocol.icoa.paper import (
     COMBINED,
     MOMENTS,

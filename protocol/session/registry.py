@@ -21,7 +21,7 @@ _BUILT_IN = {
     "solo": "rivals.baselines:Solo",
     "averaging": "rivals.baselines:Averaging",
     "stacking": "rivals.stacking:Stacking",
-    "refit": "rivals.refit:Refit",
+    "refit": "rivals.baselines:Refit",
     "icoa": "icoa:Icoa",
     "crowd": "crowd:Crowd",
     "graded-crowd": "crowd:GradedCrowd",
