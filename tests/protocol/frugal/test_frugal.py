@@ -400,3 +400,33 @@ def test_any_terms_keep_the_budget_and_a_gap_is_an_absent_agent(seed):
     for row in range(6):
         alone = trained.predict([Holding(each.frame.iloc[[row]], each.present[[row]]) for each in holdings])
         np.testing.assert_allclose(alone.scores[0], together[row], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("classes", [10, 19])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_a_coded_answer_keeps_every_class_where_agents_are_sure(seed, classes, bits):
+    random = np.random.default_rng(seed)
+    y = random.integers(classes, size=2000)
+    blocks = [1.6 * random.normal(size=(classes, 8))[y] + random.normal(size=(2000, 8)) for _ in range(5)]
+    task = Problem(blocks, y, 1000, classes)
+    trained = task.train("frugal", budget=10_000, predict_bits=bits)
+    assert bits_a_row(trained, 1000) <= bits
+    assert len(np.unique(trained.predict(task.testing).outcomes)) == classes
+    assert trained.result.test_error <= task.train("solo").result.test_error
+
+
+def test_ample_bytes_bring_a_sum_to_its_noise():
+    """Corrections that were fitted to coarsely rounded outputs would undo a rounding that is gone."""
+    random = np.random.default_rng(0)
+    X, noise = random.normal(size=(44_000, 16)), random.normal(0, 0.3, 44_000)
+    task = Problem(np.hsplit(X, 4), X.sum(axis=1) / 4 + noise, 40_000)
+    assert task.train("frugal", budget=100_000).result.test_error < 1.02 * noise[40_000:].var()
+
+
+def test_a_batch_that_is_corrected_in_parts_has_the_same_answers(curved, monkeypatch):
+    task, trained = curved
+    whole = task.scores(trained)
+    monkeypatch.setattr("colonnade.protocol.frugal.prediction._CHUNK", 300)
+    assert trained.result.facts["combiner"] == "chair"
+    np.testing.assert_array_equal(task.scores(trained), whole)
