@@ -135,6 +135,12 @@ def for_streams():
     table[100:].to_csv("later.csv", index=False)
 
 
+def for_logs():
+    table = houses(300).rename(columns={"price": "output", "income": "pump_flow", "area": "fan_speed"})
+    table["time"] = pd.date_range("2024-01-01", periods=300, freq="15min")
+    table[["time", "pump_flow", "fan_speed", "output"]].to_csv("plant.csv", index=False)
+
+
 def for_reports():
     run_study("friedman1", "runs/study", rows=200, learner="linear", sweep={"alpha": [1, 2]}, jobs=1)
 
@@ -144,6 +150,7 @@ FURTHER_FILES = {
     "predicting.md": for_predicting,
     "privacy.md": for_privacy,
     "streams.md": for_streams,
+    "logs.md": for_logs,
     "reports.md": for_reports,
 }
 TESTED_APART = ("data.md", "lender.md", "clusters.md", "papers.md")  # above, in tests/slurm, with the papers

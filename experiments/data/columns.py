@@ -5,7 +5,7 @@ The rows of a test file follow those of the training file, which alone settles t
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,12 @@ import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import misleading
+from colonnade.experiments.data.by_time import Window, latest, window_note, window_of
 from colonnade.experiments.data.labels import Labels, id_mark, roles
+from colonnade.experiments.data.logs import check_not_long
 from colonnade.experiments.data.matching import Recipe, align, recipe_of, same_length, summarize
 from colonnade.experiments.data.misleading import wild_notes
-from colonnade.experiments.tables import Ids, Key, Table, as_frame, fold, key_names
+from colonnade.experiments.tables import Ids, Key, Table, Times, as_frame, check_styles, fold, key_names
 from colonnade.protocol.session.job import Columns
 from colonnade.settings import AgentSpec, Study
 
@@ -29,6 +31,7 @@ OPTION_VALUE = re.compile(r"(?:\W|%[a-zA-Z]|cp1252|space)*")  # a separator, a d
 @dataclass(frozen=True, eq=False)
 class AgentColumns(Columns):
     many: Recipe | None = None  # how the agent summarizes an ID's rows; it holds cells, so it stays at home
+    window: Window | None = None  # how it aligns its readings by time
 
 
 def ids_of(table: Table, key: Key, summarized: bool) -> Ids:
@@ -44,7 +47,11 @@ def summaries_of(table: Table, cells: Arrays, key: Key, many: Recipe, keyed: boo
 
 
 class ColumnReader:
-    def __init__(self, study: Study, agent: AgentSpec, labels: Labels | None) -> None:
+    def __init__(
+        self, study: Study, agent: AgentSpec, labels: Labels | None, wanted: Sequence[Times] = ()
+    ) -> None:
+        """`wanted` are the times of the labelled rows, and of a test file's, if rows are matched by those."""
+        self._wanted = wanted
         self._study, self._data, self._agent, self._labels = study, study.data, agent, labels
         self._quotes = not redacts(study)  # whether a note or an error may hold a cell
         self._id = agent.id or study.data.id or ""
@@ -60,8 +67,9 @@ class ColumnReader:
             repeats = self._repeats(files[0])
             names = self._names(files[0], repeats)
             # Rows are matched before any column is read, so that the two never hold memory together.
-            places = self._places(labels, files, repeats) if labels else None
+            places = self._places(labels, files, repeats) if labels and not self._wanted else None
             ids = self._offered(files, repeats) if self._offers else None
+            times = [file.times(self._id) for file in files if self._wanted]
             first, kinds = files[0].arrays(names)
             parts = [first, *(test.arrays(names, kinds)[0] for test in files[1:])]
             coded = misleading.coded_columns(first, kinds, quote=self._quotes)
@@ -69,6 +77,12 @@ class ColumnReader:
             notes += misleading.counter_notes(files[0].name, first, kinds)
             plain = {name for name, kind in kinds.items() if kind == "number"} - {name for name, _ in coded}
             notes += self._wild_notes(files, parts, plain, None if repeats else places)
+            if window := window_of(times[0], first, self._wanted[0], self._data) if times else None:
+                check_not_long(files[0].name, times[0].values, first)
+                parts, places = self._by_time(files, times, parts, window)
+                notes.append(window_note(files[0].name, window))
+            elif not repeats:
+                notes += misleading.slow_notes(files[0].name, first)
             if many := recipe_of(first, kinds) if repeats else None:
                 parts = [
                     summaries_of(file, cells, self._id, many, self._keyed, quote=self._quotes)
@@ -94,11 +108,34 @@ class ColumnReader:
             "sha256": "+".join(file.sha256 for file in files) if agent.file else None,
             "named": [name for name in (*self._data.drop, *self._study.categories) if fold(name) in folded],
         }
+        profile |= {"window": window} if window else {}
         if self._data.align == "order":
             profile["lengths"] = list(map(len, files))
         if ids is not None and len(ids) > len(frame):  # each row is offered twice
             frame = pd.concat([frame, frame], ignore_index=True)
-        return AgentColumns(frame, places, ids, profile, many=many)
+        compared = np.asarray(ids.timed) if ids and ids.timed and self._data.align == "psi" else None
+        return AgentColumns(
+            frame, places, None if ids is None else np.asarray(ids), profile, compared, many, window
+        )
+
+    def _by_time(
+        self, files: list[Table], times: list[Times], parts: list[Arrays], window: Window
+    ) -> tuple[list[Arrays], np.ndarray]:
+        """Without a test file of its own, its one file serves the test rows too."""
+        aligned, places, before = [], [], 0
+        for at, wanted in enumerate(self._wanted):
+            own = min(at, len(files) - 1)
+            check_styles({files[own].name: times[own].styles, "the labels": wanted.styles})
+            cells, found = latest(times[own], parts[own], wanted, window)
+            if (found < 0).all():
+                raise InputError(
+                    f"{files[own].name} has no reading at any time of the labels. Check both files' clocks "
+                    "and time zones, or raise --max-age or --skew."
+                )
+            aligned.append(cells)
+            places.append(np.where(found < 0, -1, found + before))
+            before += found.max() + 1
+        return aligned, np.concatenate(places)
 
     def _repeats(self, table: Table) -> bool:
         """Whether the agent summarizes. One whose training file has each ID once keeps its columns."""
@@ -169,19 +206,23 @@ class ColumnReader:
         if not labels.own_ids or (ids := table.written_ids(self._id)) is None:
             return
         rows = labels.rows[: labels.own]
-        if (differs := ids[rows] != np.asarray(labels.own_ids)).any():
+        own = Ids.of_text(ids[rows], table.options)
+        pair = (
+            (own.timed, labels.own_ids.timed) if own.timed and labels.own_ids.timed else (own, labels.own_ids)
+        )
+        if (differs := np.asarray(pair[0]) != np.asarray(pair[1])).any():
             where = table.places(table.key(self._id)[0], rows[differs])
             raise InputError(
                 f"{table.name} has other IDs than {self._data.labels} in {differs.sum():,} row(s) ({where}), "
                 "so their order is not the same; leave out --align order, to match the rows by their IDs"
             )
 
-    def _offered(self, files: list[Table], repeats: bool) -> np.ndarray:
+    def _offered(self, files: list[Table], repeats: bool) -> Ids:
         """The IDs by which its rows are matched, where it has no list of the labelled ones."""
         ids, mark = [ids_of(file, self._id, repeats) for file in files], id_mark(self._study)
         if ids[1:] or (self._data.test and mark):  # without a test file, any of its rows may be a test row
-            return np.asarray(ids[0].followed_by(ids[-1], mark))
-        return np.asarray(ids[0])
+            return ids[0].followed_by(ids[-1], mark)
+        return ids[0]
 
 
 def redacts(study: Study) -> bool:

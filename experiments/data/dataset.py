@@ -1,24 +1,26 @@
 """What each party reads. The fusion rank opens the labels; an agent its own files, and shared labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.columns import AgentColumns, ColumnReader
 from colonnade.experiments.data.labels import Labels, roles
-from colonnade.experiments.tables import Table, key_names, open_table
+from colonnade.experiments.data.logs import LongLog
+from colonnade.experiments.tables import Table, Times, key_names, open_table
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.graphs import SHAPES, Edge
 from colonnade.protocol.session.job import MAX_CLASSES
 from colonnade.protocol.wire import FUSION
-from colonnade.settings import AgentSpec, ReadOptions, Study, names_edges
+from colonnade.settings import AgentSpec, Long, ReadOptions, Study, names_edges
 
 
 class TableFiles:
@@ -28,6 +30,7 @@ class TableFiles:
         """`frames` are tables from Python, under the names that stand for their files."""
         self._frames = {Path(name): frame for name, frame in frames.items()}
         self._opened: dict[object, Table] = {}
+        self._logs: dict[object, LongLog] = {}
 
     def open(
         self, file: str | Path, options: ReadOptions, empty_rows: bool = False, keep_totals: bool = False
@@ -39,6 +42,12 @@ class TableFiles:
                 open_table(*key) if frame is None else Table.from_frame(frame, str(file), options)
             )
         return self._opened[key]
+
+    def log(self, table: Table, long: Long, key: str | None) -> LongLog:
+        """One serves all the sensors in it."""
+        if (found := (table.name, table.options, replace(long, of=None), key)) not in self._logs:
+            self._logs[found] = LongLog(table, long, key)
+        return self._logs[found]
 
     def with_labels(self, study: Study) -> Table:
         """The study's one table, or that of its labels."""
@@ -61,6 +70,7 @@ class TableFiles:
 
     def close(self) -> None:
         self._opened.clear()
+        self._logs.clear()
 
 
 def is_by_order(study: Study) -> bool:
@@ -140,14 +150,15 @@ class Dataset:
         content = self.labels.digest if data.table in builtin.NAMES else table.sha256
         return {"table" if data.table else "labels": content} | ({"test": test[0].sha256} if test else {})
 
-    def columns(self, agent: AgentSpec) -> AgentColumns:
-        """With a profile for the user. They are lined up with the labels, if the agent holds those."""
+    def columns(self, agent: AgentSpec, times: Sequence[Times] = ()) -> AgentColumns:
+        """With a profile for the user. They are lined up, if the agent has the labels or their `times`."""
         if agent.name in self._columns:
             return self._columns[agent.name]
-        reader = ColumnReader(self.study, agent, None if self._private else self.labels)
+        labels = None if self._private else self.labels
+        reader = ColumnReader(self.study, agent, labels, labels.times if labels else times)
         columns = reader.read(lambda: self._tables_of(agent))
         self._columns |= {agent.name: columns} if self._keeps else {}
-        if agent.file and agent.file != self.study.data.labels:
+        if agent.file and agent.file != self.study.data.labels and not agent.long:
             for table in self._own_tables(agent):
                 table.forget()
         pa.default_memory_pool().release_unused()
@@ -172,6 +183,9 @@ class Dataset:
     def _own_tables(self, agent: AgentSpec) -> list[Table]:
         options, by_order = agent.read or self.study.data.read, is_by_order(self.study)
         tables = [self.files.open(file, options, by_order) for file in (agent.file, agent.test) if file]
+        if long := agent.long:
+            logs = (self.files.log(table, long, agent.id or self.study.data.id) for table in tables)
+            return [log.table(long.of, self.study.data.align == "time") for log in logs]
         for table in tables:
             self._want(table, agent)
         return tables

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin, misleading
 from colonnade.experiments.data.matching import one_row_each
-from colonnade.experiments.tables import Ids, Table, fold, option
+from colonnade.experiments.tables import Ids, Table, Times, fold, option
 from colonnade.plugins import suggestion
 from colonnade.protocol.seeds import generator, random_test_rows
 from colonnade.protocol.session.job import MAX_CLASSES, Split
@@ -223,6 +223,17 @@ class Labels:
         if self.own_ids and self.test_ids:
             return self.own_ids.followed_by(self.test_ids, id_mark(self._study))
         return self.own_ids
+
+    @cached_property
+    def times(self) -> list[Times]:
+        """Of the labelled rows, and of a test file's, if rows are matched by those."""
+        key, (own, tested) = str(self._data.id), np.split(self.rows, [self.own])
+        if self._data.align != "time":
+            return []
+        return [
+            self._table.times(key)[own],
+            *([self._test.times(key)[tested - len(self._table)]] if self._test else ()),
+        ]
 
     def named(self, test: np.ndarray) -> np.ndarray:
         """These test rows' IDs or, where there are none, their numbers among their file's rows."""

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.tables import JOINT, Ids, Key, Table, key_columns, spoken
+from colonnade.experiments.data.by_time import row_starts, unaligned_notes
+from colonnade.experiments.tables import (
+    DOUBTFUL,
+    JOINT,
+    MICROSECONDS,
+    NUMBERS,
+    Ids,
+    Key,
+    Table,
+    Times,
+    check_styles,
+    doubt,
+    key_columns,
+    spoken,
+)
+from colonnade.protocol.session.handshake import Matcher
+from colonnade.protocol.wire import FUSION
+from colonnade.settings import ReadOptions
 
 MOST_SHARES = 12  # a text column with up to so many categories gets the share of each
 Recipe = dict[str, dict[str, Any]]
@@ -26,21 +44,78 @@ def align(
 ) -> np.ndarray:
     """Where each wanted ID is among a table's own, or -1."""
     assert wanted is not None
-    own, wanted = _as_ids(own), _as_ids(wanted)
+    own, wanted = Ids.of_text(own, table.options), Ids.of_text(wanted, table.options)
     places = own.places_of(wanted)
+    on_times = time_notes(own, wanted, places, table.name, other)
     spare = np.ones(len(own), bool)
     spare[places[places >= 0]] = False
     near = near_misses(own[spare], wanted[places < 0])
     hint = "but for letter case, leading zeros or a trailing .0; IDs are compared as text"
-    if (places < 0).all() and (near or not may_lack_all):
+    if (places < 0).all() and (near or on_times or not may_lack_all):
         raise InputError(
             f"no IDs in common: {table.name} has {len(own):,}, such as {samples(own)}, and {other} has "
             f"{len(wanted):,}, such as {samples(wanted)}."
             + (f" {near:,} would match {hint}." if near else "")
+            + "".join(f" {note}" for note in on_times)
         )
+    table.notes += on_times
     if near:
         table.notes.append(f"{table.name}: {near:,} unmatched ID(s) would match {other} {hint}")
     return places
+
+
+def time_notes(own: Ids, wanted: Ids, places: np.ndarray, file: str, other: str) -> list[str]:
+    """On IDs that are times, and were matched to these `places`. Those that must not be are refused."""
+    if own.timed is None or wanted.timed is None:
+        pairs = ((file, own, wanted), (other, wanted, own))
+        unread = [name for name, ids, theirs in pairs if DOUBTFUL in ids.styles and theirs.timed is not None]
+        return list(map(doubt, unread)) if (places < 0).all() else []
+    check_styles({file: own.styles, other: wanted.styles})
+    if not (own.timed.whole and wanted.timed.whole):
+        return []
+    seconds = (ids.cells.to_numpy() / MICROSECONDS for ids in (own.timed, wanted.timed))
+    return unaligned_notes(next(seconds), next(seconds), places >= 0, file, other)
+
+
+class TimeMatcher(Matcher):
+    """For the fusion rank. Where all lists hold times, it matches them as instants."""
+
+    def __init__(self, files: Mapping[int, tuple[str, ReadOptions]]) -> None:
+        """Each party's file and its options, by rank."""
+        self._files, self.notes = files, list[str]()
+
+    def match(self, wanted: Any, offered: Mapping[int, np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+        lists = {rank: self._read(rank, ids) for rank, ids in offered.items()}
+        if wanted is None:
+            first, other = next(iter(lists.values())), self._files[next(iter(lists))][0]
+            union = reduce(Ids.followed_by, lists.values()).grouped()[0]
+        else:
+            first, other = self._read(FUSION, wanted), self._files[FUSION][0]
+            union = first
+        for rank, own in lists.items():
+            if own.styles or own.timed:
+                self.notes += time_notes(own, first, own.places_of(first), self._files[rank][0], other)
+        return union if wanted is None else wanted, [own.places_of(union) for own in lists.values()]
+
+    def rows_by_time(
+        self, offered: Mapping[int, np.ndarray], skews: Mapping[int, float]
+    ) -> tuple[np.ndarray, Times]:
+        """Under `--align time` with no list: the rows' IDs, each as some file has it, and their times."""
+        times = {}
+        for rank, ids in offered.items():
+            file, options = self._files[rank]
+            times[file, rank] = Table.from_frame(pd.DataFrame({"ID": ids}), file, options).times("ID")
+        check_styles({file: own.styles for (file, _), own in times.items()})
+        values = [own.values for own in times.values()]
+        starts = row_starts(values, [skews[rank] for rank in offered])
+        numbers = next(iter(times.values())).styles & {NUMBERS}
+        return np.concatenate(list(offered.values()))[starts], Times(np.concatenate(values)[starts], numbers)
+
+    def compared(self, rank: int, ids: Any) -> np.ndarray:
+        return np.asarray(self._read(rank, ids).compared)
+
+    def _read(self, rank: int, ids: Any) -> Ids:
+        return Ids.of_text(ids, self._files[rank][1], self._files[rank][0])
 
 
 def near_misses(some: Ids | np.ndarray, others: Ids | np.ndarray) -> int:
@@ -89,7 +164,7 @@ def one_row_each(table: Table, key: Key, values: Mapping[str, np.ndarray], rows:
 
 
 def label_places(
-    table: Table, ids: np.ndarray | None, count: int, key: Key | None, many: str | None = None
+    table: Table, ids: Ids | np.ndarray | None, count: int, key: Key | None, many: str | None = None
 ) -> np.ndarray:
     """Where each of `count` answered rows is among the labels, or -1: by their `key`, or else row by row.
 

@@ -95,6 +95,20 @@ def counter_notes(file: str, columns: Arrays, kinds: Mapping[str, str]) -> list[
     ]
 
 
+def slow_notes(file: str, columns: Arrays) -> list[str]:
+    """On columns that are filled in every so many rows, as those of a slower sensor are."""
+    slow = []
+    for name, column in columns.items():
+        steps = np.diff(np.flatnonzero(pd.notna(column[:SAMPLE])))
+        if len(steps) >= ENOUGH and (usual := np.median(steps)) > 1 and np.mean(steps == usual) > 0.8:
+            slow.append(name)
+    note = (
+        f"{file}: only every so many rows have a value in {listed(slow)}, as from a slower sensor. To give "
+        "each row the latest reading, name the column of times with --id, and add --align time."
+    )
+    return [note] if slow else []
+
+
 def coded_columns(columns: Arrays, kinds: Mapping[str, str], quote: bool = True) -> list[Coded]:
     """Without `quote`, the codes themselves are kept back."""
     return [

@@ -14,8 +14,19 @@ import pandas as pd
 from colonnade.agents.columns import Encoder, NumberColumn, TextColumn
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
+from colonnade.experiments.data.by_time import latest
 from colonnade.experiments.data.columns import ids_of, summaries_of
-from colonnade.experiments.tables import CellReader, Row, Table, as_frame, key_names, listed
+from colonnade.experiments.tables import (
+    CellReader,
+    Ids,
+    Row,
+    Table,
+    Times,
+    as_frame,
+    check_styles,
+    key_names,
+    listed,
+)
 from colonnade.settings import ReadOptions
 
 # In widths of the training range. A long tail puts a few rows past the first, but hardly any past the second.
@@ -36,9 +47,12 @@ def quotable(schema: Schema) -> list[str]:
 
 
 def new_columns(
-    table: Table, schema: Schema, encoder: Encoder, keyed: bool
-) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """The model's columns, and with `keyed` their rows' IDs. Otherwise the rows are the table's."""
+    table: Table, schema: Schema, encoder: Encoder, keyed: bool, wanted: Times | None = None
+) -> tuple[pd.DataFrame, Ids | None, np.ndarray | None]:
+    """The model's columns, and with `keyed` their rows' IDs. Otherwise the rows are the table's.
+
+    An agent that aligns by time has rows for the times that are `wanted`, and also returns the place of each.
+    """
     kinds, many = kinds_in_file(schema), schema.get("many")
     if keyed and not schema["id"]:
         raise InputError("the run was trained without --id, so files can be matched only by --align order")
@@ -48,16 +62,22 @@ def new_columns(
             table.notes.append(f"{table.name}: column {name!r} is empty, so every value counts as missing")
     ids = ids_of(table, schema["id"], bool(many)) if keyed else None
     arrays = summaries_of(table, cells, schema["id"], many, keyed, quote=False) if many else cells
+    places = None
+    if wanted is not None:
+        times = table.times(schema["id"])
+        check_styles({table.name: times.styles, "the rows to predict": wanted.styles})
+        arrays, places = latest(times, cells, wanted, schema["window"])
     if len(arrays) > len(schema["columns"]):  # an upgraded estimator may use only some of its summaries
         arrays = {name: arrays[name] for name in schema["columns"]}
-    frame = as_frame(dict(zip(schema["columns"], arrays.values(), strict=True)), len(ids or table))
+    rows = len(ids or table) if places is None else int(places.max()) + 1
+    frame = as_frame(dict(zip(schema["columns"], arrays.values(), strict=True)), rows)
     for (name, column), known in zip(frame.items(), encoder.columns, strict=True):
         if isinstance(known, TextColumn) and (
             rare := (column.notna() & ~column.isin([*known.categories, *known.rarer])).sum()
         ):
             table.notes.append(_unseen_note(table.name, str(name), rare))
     table.notes += range_notes(table.name, frame, schema.get("ranges", {}))
-    return frame, None if ids is None else np.asarray(ids)
+    return frame, ids, places
 
 
 class OwnRows:

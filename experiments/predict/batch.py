@@ -8,8 +8,9 @@ import numpy as np
 
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
-from colonnade.experiments.data.matching import align, near_misses, same_length, samples
-from colonnade.experiments.data.new_rows import kinds_in_file, new_columns
+from colonnade.experiments.data import by_time
+from colonnade.experiments.data.matching import TimeMatcher, align, near_misses, same_length, samples
+from colonnade.experiments.data.new_rows import new_columns
 from colonnade.experiments.predict.request import (
     STANDARD,
     AgentPredictor,
@@ -20,7 +21,7 @@ from colonnade.experiments.predict.request import (
 from colonnade.experiments.run.launch import launched_size
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.disk import as_csv, write_file
-from colonnade.experiments.tables import key_names
+from colonnade.experiments.tables import Ids, Table, Times, key_names
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.predict.exchange import answer, ask, ready
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
@@ -28,7 +29,7 @@ from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.predict.stream import is_off_air
 from colonnade.protocol.privacy import private_generator
 from colonnade.protocol.session import handshake
-from colonnade.protocol.session.handshake import HELLO, Handshake
+from colonnade.protocol.session.handshake import HELLO, IDS, Handshake
 from colonnade.protocol.session.job import Columns, check_spent
 from colonnade.protocol.wire import FUSION, Link, World
 
@@ -41,6 +42,7 @@ class Answers:
     ids: np.ndarray | None
     facts: dict[str, Any]  # see `FusionPredictor.finish`
     prediction: Prediction | None = None
+    read_ids: Ids | None = None  # the same, as their files meant them
 
 
 def predict(request: Request, world: World | None = None, deadline: float = 0) -> Answers | None:
@@ -58,7 +60,7 @@ async def _agent(request: Request, link: Link) -> None:
     me, notes = await AgentPredictor.configured(request, link), list[str]()
     if me.takes_part:
         with me.redacting():
-            columns = _own_columns(me, notes)
+            columns = await _own_columns(me, notes)
         rows = await _agreed_rows(me, columns)
         ready(link, me.schema["classes"], me.part.exchange)
 
@@ -70,27 +72,40 @@ async def _agent(request: Request, link: Link) -> None:
     await me.finish(notes)
 
 
-def _own_columns(me: AgentPredictor, notes: list[str]) -> Columns:
+async def _own_columns(me: AgentPredictor, notes: list[str]) -> Columns:
     request = me.request
     by_position = request.shared or me.method == "order"
-    table = request.table(me.file, me.options, by_position)
-    table.want([*kinds_in_file(me.schema), *key_names(me.schema["id"])])
+    table = me.table(by_position)
     table = table.afresh(table.notes)
-    frame, ids = new_columns(table, me.schema, me.part.encoder, keyed=not by_position)
-    places = np.arange(len(frame)) if by_position else None
-    if not by_position and me.method == "known":
-        wanted = _listed_ids(request, me.schema["labels id"])
-        places = align(np.asarray(ids), wanted, table, str(request.ids), may_lack_all=True)
+    wanted = await _wanted_times(me, table) if me.schema.get("window") else None
+    frame, ids, places = new_columns(
+        table, me.schema, me.part.encoder, not by_position and not wanted, wanted
+    )
+    if by_position and not wanted:
+        places = np.arange(len(frame))
+    elif ids is not None and me.method == "known":
+        listed = _list(request).identifiers(me.schema["labels id"])
+        places = align(ids, listed, table, str(request.ids), may_lack_all=True)
     notes += table.notes
-    return Columns(frame, places, ids)
+    compared = np.asarray(ids.compared) if ids and me.method == "psi" else None
+    return Columns(frame, places, None if ids is None else np.asarray(ids), compared=compared)
+
+
+async def _wanted_times(me: AgentPredictor, table: Table) -> Times:
+    if me.request.shared:
+        return table.times(me.schema["id"])
+    if me.request.ids:
+        return _list(me.request).times(me.schema["labels id"])
+    table.times(me.schema["id"])  # refuses, with its line, what the fusion rank could not read
+    handshake.offer(me.link, np.asarray(table.identifiers(me.schema["id"], repeats=True).grouped()[0]))
+    return by_time.unpack(await me.link.receive(FUSION, IDS))[0]
 
 
 async def _agreed_rows(me: AgentPredictor, columns: Columns) -> Rows:
     link, network = me.link, me.network
     if me.method == "order":
         link.send(FUSION, HELLO, _COUNT.pack(len(columns.frame)))
-    method = "known" if me.method == "order" else me.method
-    places, _ = await handshake.greet(link, method, b"", columns, profiled=False)
+    places, _ = await handshake.greet(link, _handshake_method(me.method), b"", columns, profiled=False)
     holding = columns.holding(places, me.flags.answers_all)
     rows = me.with_faults(me.part.encoder.rows(holding.frame, holding.present))
     if network and (network.offline or link.rank in network.crashes):
@@ -99,17 +114,23 @@ async def _agreed_rows(me: AgentPredictor, columns: Columns) -> Rows:
     return rows
 
 
-def _listed_ids(request: Request, key: str) -> np.ndarray:
+def _handshake_method(method: str) -> str:
+    """Rows that are matched by order or time have a list by then."""
+    return "known" if method in ("order", "time") else method
+
+
+def _list(request: Request) -> Table:
+    """Of the IDs that are wanted."""
     assert request.ids
-    return np.asarray(request.table(request.ids, request.options({})).identifiers(key))
+    return request.table(request.ids, request.options({}))
 
 
 async def _fusion(request: Request, link: Link) -> Answers:
     me, names = FusionPredictor(request, link), request.run.names
     _check_batch(request)
     me.configure_agents()
-    met, present = await _meet(me)
-    notes, count = _overlap_notes(request, met, present, me.sources, names), present.shape[1]
+    met, present = await _meet(me, matcher := TimeMatcher(request.files_of(me.sources)))
+    notes, count = matcher.notes + _overlap_notes(request, met, present, me.sources, names), present.shape[1]
     hides_gaps = me.method == "psi" and not present.all()  # see `secret_order`
     order = private_generator(None).permutation(count) if hides_gaps else np.arange(count)
     met.welcome(order)
@@ -122,7 +143,11 @@ async def _fusion(request: Request, link: Link) -> Answers:
     facts = await me.finish(count, usage, notes)
     check_spent(facts["bytes"]["predict"], count, request.study.run.predict_bits)
     prediction = prediction.take(order.argsort()) if hides_gaps else prediction
-    return Answers(me.columns(prediction), met.ids, facts, prediction)
+    ids, read = (
+        None if met.ids is None else np.asarray(met.ids),
+        met.ids if isinstance(met.ids, Ids) else None,
+    )
+    return Answers(me.columns(prediction), ids, facts, prediction, read)
 
 
 def _check_batch(request: Request) -> None:
@@ -138,10 +163,11 @@ def _check_batch(request: Request) -> None:
         )
 
 
-async def _meet(me: FusionPredictor) -> tuple[Handshake, np.ndarray]:
+async def _meet(me: FusionPredictor, matcher: TimeMatcher) -> tuple[Handshake, np.ndarray]:
     """The handshake so far, and which rows each agent has."""
     request, link, key = me.request, me.link, me.request.run.study.data.id
-    ids, rows = _listed_ids(request, str(key)) if request.ids else None, None
+    ids: Any = _list(request).identifiers(str(key)) if request.ids else None
+    rows = None
     if request.shared:
         table = request.table(request.file(0), request.options(), empty_rows=True)
         table.want([*key_names(key), request.run.summary["target"]])  # which `evaluate` goes on to read
@@ -154,7 +180,11 @@ async def _meet(me: FusionPredictor) -> tuple[Handshake, np.ndarray]:
             for rank, source in me.sources.items()
         }
         rows = np.arange(same_length(counts))
-    met = Handshake(link, "known" if me.method == "order" else me.method, list(me.sources))
+    elif me.method == "time" and not request.ids:
+        offered = {rank: await handshake.offered(link, rank) for rank in me.sources}
+        ids, times = matcher.rows_by_time(offered, me.skews)
+        link.send(me.sources, IDS, by_time.pack([times]))
+    met = Handshake(link, _handshake_method(me.method), list(me.sources), matcher)
     return met, await met.hear(b"", ids if rows is None else rows, ids, profiled=False)
 
 

@@ -52,7 +52,8 @@ def evaluate(
     if len(table) > FEWEST_TERMS:  # a total's label would rule every metric
         outcomes = np.where(table.totals, np.nan, outcomes)
     many = summary["target"] if data.many else None
-    places = label_places(table, answers.ids, answers.facts["rows"], data.id if by_id else None, many)
+    ids = answers.read_ids or answers.ids
+    places = label_places(table, ids, answers.facts["rows"], data.id if by_id else None, many)
     answered = pd.notna(answers.columns["prediction"])  # a stream's bad rows are not
     rows = np.flatnonzero((places >= 0) & ~np.isnan(outcomes[places]) & answered)
     if not len(rows):

@@ -4,13 +4,9 @@ With one table, or a list of IDs, there is a lead: the fusion rank reads it, and
 In one process it is handed over. Under MPI each rank reads the file, but a pipe can be read only once, so the
 fusion rank deals its rows out, which is the simulation's own traffic. With no lead, the agents say which ID
 comes next in their files, and the fusion rank chooses.
-
-Files that list the same IDs in the same order need nothing more. Where one lacks a row, only the order of the
-IDs can say which comes first, so from then on they must rise in every file.
 """
 
 import os
-import re
 import sys
 import tempfile
 import threading
@@ -18,11 +14,13 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from colonnade.errors import InputError
+from colonnade.experiments.data.logs import is_long
+from colonnade.experiments.predict.following import ANY, LIST, OWN, Order, RowFollower, TimeFollower
 from colonnade.experiments.predict.request import (
     STANDARD,
     AgentPredictor,
@@ -30,97 +28,15 @@ from colonnade.experiments.predict.request import (
     Request,
     check_one_table,
 )
-from colonnade.experiments.tables import JOINT, Row, RowSource, key_columns, open_rows, spoken
+from colonnade.experiments.tables import JOINT, Row, RowSource, key_columns, open_rows, rows_of
 from colonnade.protocol.predict.silence import DEALT, Silence
 from colonnade.protocol.predict.stream import END, LOOK_AHEAD, NO_ROW, ROW
 from colonnade.protocol.session.handshake import IDS
 from colonnade.protocol.wire import FUSION
-from colonnade.settings import ReadOptions
+from colonnade.settings import Long, ReadOptions
 
-ANY = ""  # the ID of a row that has none that can be read: it is taken for whichever comes next
-LONG_WAIT = 32  # IDs, after which a row that has not been asked for is noted
-_DIGITS = re.compile(r"(\d{1,100})", re.ASCII)
 PIPE = "COLONNADE_INPUT"  # a named pipe that stands for standard input, on ranks that the command started
 Given = Row | Mapping[int, Row]  # from Python: one row for all, or the rows of the ranks that have one
-
-
-def rank_of(id: str) -> list[str | int]:
-    """Runs of digits count as numbers, so 9 comes before 10, and c9 before c10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(id))]
-
-
-class Order:
-    def __init__(self) -> None:
-        self._last: dict[str, str] = {}  # by file
-        self._fell: str | None = None  # the first file whose IDs did not rise
-        self._relied = False
-
-    def see(self, file: str, id: str) -> None:
-        if id != ANY:
-            if not self._fell and rank_of(id) < rank_of(self._last.get(file, id)):
-                self._fell = file
-            self._last[file] = id
-            self._check()
-
-    @property
-    def rises(self) -> bool:
-        return not self._fell
-
-    def rely(self) -> None:
-        self._relied = True
-        self._check()
-
-    def first(self, ids: Mapping[int, str]) -> str:
-        """Which of the files' next IDs is to be answered."""
-        named = set(ids.values()) - {ANY}
-        if len(named) > 1:
-            self.rely()
-        return min(named, key=lambda id: (rank_of(id), id), default=ANY)
-
-    def _check(self) -> None:
-        if self._relied and self._fell:
-            raise InputError(
-                f"a stream needs files that list the same IDs in the same order, or else in rising order, "
-                f"but they differ and those of {self._fell} do not rise; sort them, or leave out --stream"
-            )
-
-
-class RowFollower:
-    """An agent's file, read along a list of IDs that all parties have."""
-
-    def __init__(self, rows: Iterator[tuple[str, Row]], file: str, roster: str) -> None:
-        self._rows, self._file, self._roster, self._order = rows, file, roster, Order()
-        self._next: tuple[str, Row] | None = None
-        self._waited = 0  # IDs of the list, since the file's next row was read
-
-    def row_of(self, wanted: str) -> Row | None:
-        self._waited += 1
-        self._order.see(self._roster, wanted)
-        while self._next or self._advance():
-            assert self._next
-            id, row = self._next
-            if id in (wanted, ANY):
-                self._next = None
-                return row
-            if not (self._order.rises and rank_of(id) < rank_of(wanted)):
-                return None
-            self._order.rely()
-            self._next = None  # the list has passed it by
-        return None
-
-    def notes(self, ended: bool) -> list[str]:
-        if self._next is None or self._order.rises or not (ended or self._waited > LONG_WAIT):
-            return []
-        return [
-            f"{self._file} was read no further than the ID {spoken(self._next[0])!r}, which {self._roster} "
-            "did not ask for; a stream needs them in the same order"
-        ]
-
-    def _advance(self) -> bool:
-        self._next, self._waited = next(self._rows, None), 0
-        if self._next:
-            self._order.see(self._file, self._next[0])
-        return self._next is not None
 
 
 class Turn(NamedTuple):
@@ -162,14 +78,16 @@ class FusionFeed:
         """`also` names further columns that one table must have."""
         self._feed, self._predictor, self._silence = feed, predictor, silence
         request, self._key = feed.request, feed.request.run.study.data.id
-        agents = request.run.summary["agents"]
+        agents, by_time = request.run.summary["agents"], request.run.study.data.align == "time"
         self._wanted = {
-            rank: _needed(agents[rank - 1]["columns"]) if request.shared else key_columns(self._key)
+            rank: _needed(agents[rank - 1]["columns"], by_time and self._key)
+            if request.shared
+            else key_columns(self._key)
             for rank in predictor.members
         }
         self._also, self.notes = also if request.shared else (), list[str]()
         self.keyed = False  # whether the answers have IDs
-        self.deals = bool(feed.on_ranks and feed.lead and not feed.lead.is_file())
+        self.deals = feed.on_ranks and not (feed.lead and feed.lead.is_file())
         if not request.shared and any(str(request.file(at)) == STANDARD for at in predictor.sources.values()):
             raise InputError("standard input can hold the one table, or --ids; give an agent a named pipe")
         if predictor.method == "psi" and not feed.lead:
@@ -181,7 +99,7 @@ class FusionFeed:
     async def turns(self) -> AsyncIterator[Turn]:
         feed = self._feed
         if feed.given is None and feed.lead is None:
-            async for turn in self._merged():
+            async for turn in self._merged_by_time() if self._predictor.method == "time" else self._merged():
                 yield turn
             return
         rows: Iterable[Given] | None = feed.given
@@ -190,7 +108,7 @@ class FusionFeed:
             rows = source = feed.open_lead(None, wanted)
             self.notes = source.notes
             self.keyed = Row("", dict.fromkeys(source.columns)).id(self._key) is not None
-        unchecked = True
+        unchecked = feed.request.shared
         for row in rows:
             if isinstance(row, Row):
                 if unchecked:
@@ -214,19 +132,40 @@ class FusionFeed:
                     self._feed.handed[rank].append(lead if isinstance(lead, Row) else lead[rank])
                 self._silence.mark(rank, ROW)
 
+    async def _next_ids(self, ranks: list[int]) -> dict[int, str]:
+        """Of those whose files go on."""
+        ids = {}
+        for rank in ranks:
+            self._silence.mark(rank, LOOK_AHEAD)
+        for rank in ranks:
+            with self._predictor.link.during("setup"):
+                word = await self._silence.marker_or(rank, IDS)
+            if word != END:
+                ids[rank] = ANY if isinstance(word, bytes) else word[1].tobytes().decode()
+        return ids
+
+    async def _merged_by_time(self) -> AsyncIterator[Turn]:
+        """The earliest reading that no row has taken begins the next."""
+        order, skews = Order(self._predictor.request.files_of(self._predictor.sources)), self._predictor.skews
+        heads, due, self.keyed = dict[int, tuple[float, int, str]](), list(self._wanted), True
+        while True:
+            ids = await self._next_ids(due)
+            heads |= {rank: (order.time(rank, id, "a row"), rank, id) for rank, id in ids.items()}
+            if not heads:
+                return
+            time, _, id = min(heads.values())
+            due = [rank for rank, own in heads.items() if own[0] <= time + skews[rank]]
+            heads = {rank: own for rank, own in heads.items() if rank not in due}
+            yield Turn(id, Row("", {str(self._key): time}))
+
     async def _merged(self) -> AsyncIterator[Turn]:
-        link, predictor, order, number = self._predictor.link, self._predictor, Order(), 0
-        files = {rank: str(predictor.request.file(predictor.sources[rank])) for rank in self._wanted}
+        predictor, number = self._predictor, 0
+        order = Order(named := predictor.request.files_of(predictor.sources))
+        files, written = {rank: named[rank][0] for rank in self._wanted}, dict[int, str]()
         heads, due, self.keyed = dict[int, str](), list(files), predictor.method != "order"
         while True:
-            for rank in due:
-                self._silence.mark(rank, LOOK_AHEAD)
-            for rank in due:
-                with link.during("setup"):
-                    word = await self._silence.marker_or(rank, IDS)
-                if word != END:
-                    heads[rank] = ANY if isinstance(word, bytes) else word[1].tobytes().decode()
-                    order.see(files[rank], heads[rank])
+            written |= (ids := await self._next_ids(due))
+            heads |= {rank: order.see(rank, id) for rank, id in ids.items()}
             if not heads:
                 return
             if not self.keyed and (ended := [files[rank] for rank in files if rank not in heads]):
@@ -236,6 +175,7 @@ class FusionFeed:
                 )
             id, number = order.first(heads), number + 1
             due = [rank for rank, own in heads.items() if own in (id, ANY)]
+            id = written[min(rank for rank in due if heads[rank] == id)]
             heads = {rank: own for rank, own in heads.items() if rank not in due}
             yield Turn(id if self.keyed else None, None, set(files) - set(due))
 
@@ -248,12 +188,20 @@ class AgentFeed:
         self._shared = feed.given is not None or feed.request.shared
         self._source: RowSource | None = None
         self._own, self._lead = self._own_rows(), self._lead_rows()
-        self._follower = RowFollower(self._own, str(predictor.file), str(feed.lead))
         self._next: Row | None = None
         self.name = "standard input" if str(predictor.file) == STANDARD else str(predictor.file)
+        files = {OWN: (self.name, predictor.options), LIST: (str(feed.lead), feed.request.options({}))}
+        self._follower: RowFollower | TimeFollower = RowFollower(self._own, files)
+        if window := predictor.schema.get("window"):
+            live = not predictor.file.is_file()
+            self._follower = TimeFollower(self._own, files, predictor.schema["columns"], window, live)
 
     def look_ahead(self) -> None:
-        link, (id, self._next) = self._predictor.link, next(self._own, (ANY, None))
+        link = self._predictor.link
+        if isinstance(self._follower, TimeFollower):
+            _, id, self._next = self._follower.look_ahead() or (0, ANY, None)
+        else:
+            id, self._next = next(self._own, (ANY, None))
         if id == ANY:
             self._silence.mark(FUSION, ROW if self._next else END)
         else:
@@ -262,27 +210,32 @@ class AgentFeed:
 
     def row(self, word: bytes) -> Row | None:
         """The row that the fusion rank has announced, if this agent has it."""
-        feed = self._feed
+        feed, follower, schema = self._feed, self._follower, self._predictor.schema
+        merged = feed.given is None and feed.lead is None
         if word == NO_ROW:
             return None
-        if feed.given is None and feed.lead is None:
+        if merged and isinstance(follower, RowFollower):
             return self._next
         if word != ROW:
             lead = Row(*msgspec.json.decode(word))
         else:
             lead = next(self._lead) if feed.on_ranks else feed.handed[self._predictor.link.rank].popleft()
-        return (
-            lead
-            if self._shared
-            else self._follower.row_of(lead.id(self._predictor.schema["labels id"]) or ANY)
-        )
+        if isinstance(follower, RowFollower):
+            return lead if self._shared else follower.row_of(lead.id(schema["labels id"]) or ANY)
+        if merged:
+            return follower.row_at(lead.get(schema["labels id"]))
+        id = lead.id(schema["id"] if self._shared else None) or lead.id(schema["labels id"]) or ANY
+        return follower.row_with(lead, id) if self._shared else follower.row_of(lead, id)
 
     def notes(self, ended: bool = True) -> list[str]:
         return [*(self._source.notes if self._source else ()), *self._follower.notes(ended)]
 
     def _lead_rows(self) -> Iterator[Row]:
         schema = self._predictor.schema
-        wanted = _needed(schema["columns"]) if self._shared else key_columns(schema["labels id"])
+        key = schema["labels id"]
+        wanted = (
+            _needed(schema["columns"], schema.get("window") and key) if self._shared else key_columns(key)
+        )
         yield from (row for row in self._feed.open_lead(schema["read"], wanted) if not row.problem)
 
     def _own_rows(self) -> Iterator[tuple[str, Row]]:
@@ -291,7 +244,26 @@ class AgentFeed:
             None if self._predictor.method == "order" else self._predictor.schema["id"],
         )
         wanted = [*_needed(predictor.schema["columns"]), *key_columns(key)]
-        self._source = self._feed.open(predictor.file, predictor.options, wanted)
+        if (
+            long := predictor.schema.get("long")
+        ) and predictor.file.is_file():  # its readings may come in any order
+            table = predictor.table(by_position=False)
+            by_time = predictor.method == "time"
+            order = (
+                table.times(str(key)).values.argsort(kind="stable")
+                if by_time
+                else table.identifiers(str(key)).order
+            )
+            self._source = rows_of(table, wanted, order)
+        else:
+            self._source = self._feed.open(
+                predictor.file, predictor.options, key_columns(key) if long else wanted
+            )
+            if long and is_long(self._source.columns, Long(**long)):
+                raise InputError(
+                    f"{self.name} is a pipe, and a long log is read whole; save it to a file, or give each "
+                    "agent a pipe with a column for each of its quantities"
+                )
         for row in self._source:
             id = row.id(key) or ANY
             if key and not row.problem and not all(id.split(JOINT)):
@@ -321,5 +293,5 @@ def input_for_ranks(request: Request) -> Iterator[dict[str, str]]:
         yield {PIPE: str(pipe)}
 
 
-def _needed(kinds: Mapping[str, str]) -> list[str]:
-    return [name for name, kind in kinds.items() if kind != "ignored"]
+def _needed(kinds: Mapping[str, str], time: str | Literal[False] | None = None) -> list[str]:
+    return [name for name, kind in kinds.items() if kind != "ignored"] + ([time] if time else [])

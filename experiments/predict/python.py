@@ -18,7 +18,7 @@ from colonnade.experiments.data.matching import id_columns
 from colonnade.experiments.predict.batch import Answers, predict
 from colonnade.experiments.predict.evaluation import evaluate
 from colonnade.experiments.predict.feeds import Given, Turn
-from colonnade.experiments.predict.request import CONDITIONS, Request
+from colonnade.experiments.predict.request import CONDITIONS, Request, for_each_sensor
 from colonnade.experiments.predict.stream import StreamOutput, stream
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.folder import RunFolder
@@ -59,7 +59,9 @@ class StoredRun:
         and the result is indexed by those IDs. A party that is not in the dict is absent. `conditions`
         are further flags of the command, such as `guard=True`, `fault="stuck:bank"` or `monitor=False`.
         """
-        answers = answer_frames(request_for(self._run, X, without, threshold, conditions))
+        answers = answer_frames(
+            request_for(self._run, X := self._by_party(X), without, threshold, conditions)
+        )
         _warn(answers.facts["notes"])
         table, key = pd.DataFrame(answers.columns), self._run.study.data.id
         if numbers := self._class_numbers():
@@ -93,6 +95,7 @@ class StoredRun:
         `y` follows one frame's rows, which by default hold it. With a dict it is a Series by ID.
         """
         target, labels = self.summary["target"], None
+        X = self._by_party(X)
         if isinstance(X, Mapping) and self._run.study.data.align != "order":
             if not isinstance(y, pd.Series):
                 raise InputError("with a frame for each party, y must be a Series with the IDs as its index")
@@ -103,7 +106,7 @@ class StoredRun:
             if len(y) != len(X):
                 raise InputError(f"y has {len(y):,} labels for the {len(X):,} rows of X")
             X = X.assign(**{target: pd.Series(y).to_numpy()})
-        request = request_for(self._run, X, without, threshold, conditions)
+        request = request_for(self._run, X, without, threshold, conditions, labels)
         table = None if labels is None else Table.from_frame(labels, "y", request.options())
         found = evaluate(request, answer_frames(request), Path("y") if table else None, table)
         _warn(found["notes"])
@@ -111,6 +114,17 @@ class StoredRun:
             (value, *(found["intervals"][name] or (None, None))) for name, value in found["metrics"].items()
         ]
         return pd.DataFrame(rows, list(found["metrics"]), ["value", "low", "high"], dtype=float)
+
+    def _by_party(self, X: Frames) -> Frames:
+        """A long log is the frame of each of its agents."""
+        frames = {str(at): frame for at, frame in enumerate(X.values() if isinstance(X, Mapping) else [X])}
+        given = [f"{name}={at}" for at, name in enumerate(X)] if isinstance(X, Mapping) else ["0"]
+        sources = for_each_sensor(self._run, given)
+        return (
+            X
+            if sources == given
+            else {name: frames[at] for name, _, at in (own.rpartition("=") for own in sources)}
+        )
 
     def _class_numbers(self) -> dict[str, Any]:
         """Classes that are all spelt as numbers are given back as numbers."""
@@ -125,8 +139,9 @@ def request_for(
     without: str | Collection[str],
     threshold: float | None,
     conditions: dict[str, Any],
+    labels: pd.DataFrame | None = None,
 ) -> Request:
-    """One whose files are these frames. A party that has none is absent."""
+    """One whose files are these frames. A party that has none is absent. `labels` are to be scored."""
     parties = X if isinstance(X, Mapping) else {"X": X}
     if not all(isinstance(frame, pd.DataFrame) for frame in parties.values()):
         raise InputError("X must be a DataFrame, or a dict with a DataFrame under each party's name")
@@ -135,7 +150,9 @@ def request_for(
         absent += [name for name in run.names if name.lower() not in map(str.lower, X)]
         frames = {f"X[{name!r}]": _with_ids(frame) for name, frame in X.items()}
         sources = [f"{name}={file}" for name, file in zip(X, frames, strict=True)]
-    return _conditioned(Request(run, sources, None, absent, files=TableFiles(frames)), threshold, conditions)
+    files = TableFiles(frames | ({} if labels is None else {"y": labels}))
+    request = Request(run, sources, None, absent, files=files)
+    return _conditioned(request.at_times_of(None if labels is None else Path("y")), threshold, conditions)
 
 
 def answer_frames(request: Request) -> Answers:

@@ -18,12 +18,13 @@ from msgspec import structs
 from colonnade.errors import InputError
 from colonnade.experiments.data.columns import redacted, redacting, redacts
 from colonnade.experiments.data.dataset import TableFiles
-from colonnade.experiments.data.new_rows import quotable
+from colonnade.experiments.data.logs import is_long
+from colonnade.experiments.data.new_rows import kinds_in_file, quotable
 from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import answer_columns
 from colonnade.experiments.store.folder import SUMMARY, RunFolder, part_name
 from colonnade.experiments.study.job import network_of
-from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, fold
+from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, fold, key_names
 from colonnade.migrations.runs import implied_exchange
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.medium import Usage
@@ -35,15 +36,15 @@ from colonnade.protocol.privacy import LEAST_AGENTS
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.handshake import WELCOME, collect_totals, hand_in_totals
 from colonnade.protocol.wire import FUSION, Link, World, drive
-from colonnade.settings import ReadOptions, Study, overlaid, qualified
+from colonnade.settings import Long, ReadOptions, Study, overlaid, qualified
 
 CONDITIONS = ("predict_bits", "guard", "fault", "graph", "patience", "link", "rows_per_day")  # keys of [run]
 STANDARD = "-"  # in place of a file: standard input, or standard output
 # How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
 # file lacks would lose a row in silence.
-_CARRIED = ("decimal", "thousands", "date_format", "missing", "text", "no_header")
+_CARRIED = ("decimal", "thousands", "date_format", "time_zone", "missing", "text", "no_header")
 _LASTING = ("loss", "slow")  # the faults of a stored run that belong to its network, and so carry over
-_METHODS = ("known", "ids", "psi", "order")
+_METHODS = ("known", "ids", "psi", "order", "time")
 # After a byte of flags: the start of the part's checksum, the agent's source, and the method of alignment.
 # The name of an exchange that its part does not hold may follow.
 _CONFIGURATION = struct.Struct("<13sHB")
@@ -144,11 +145,46 @@ class Request:
 
     @cached_property
     def shared(self) -> bool:
-        return len(self.sources) == 1 and ("=" not in self.sources[0] or Path(self.sources[0]).exists())
+        return is_one_table(self.sources)
+
+    def files_of(self, sources: Mapping[int, int]) -> dict[int, tuple[str, ReadOptions]]:
+        """The name and the options of these ranks' sources, and for the fusion rank those of the list."""
+        files, study = {FUSION: (str(self.ids), self.options({}))}, self.run.study
+        for rank, source in sources.items():
+            agent = study.agent[rank - 1]
+            trained = msgspec.to_builtins(agent.read or study.data.read)
+            files[rank] = str(self.file(source)), self.options(trained, str(agent.name))
+        return files
+
+    def at_times_of(self, labels: Path | None) -> "Request":
+        """Where rows are matched by time, those that are scored are the labels'."""
+        listed = self.ids or self.shared or not labels or not self.run.has_study
+        return self if listed or self.run.study.data.align != "time" else replace(self, ids=labels)
+
+
+def for_each_sensor(run: RunFolder, sources: list[str]) -> list[str]:
+    """A long log stands for all its agents: given alone, or as NAME=FILE with the name of its old file."""
+    agents = run.study.agent if run.has_study else ()
+    logs = {str(own.name): Path(str(own.file)).name.partition(".")[0] for own in agents if own.long}
+    if logs and len(logs) == len(agents) and len(set(logs.values())) == 1 and is_one_table(sources):
+        return [f"{name}={sources[0]}" for name in logs]
+    spelt = []
+    for name, equals, file in (source.partition("=") for source in sources):
+        named = not equals or fold(name) in (fold(str(own.name)) for own in agents)
+        sensors = [own for own, log in logs.items() if not named and fold(log) == fold(name)]
+        spelt += [own + equals + file for own in sensors or [name]]
+    return spelt
+
+
+def is_one_table(sources: list[str]) -> bool:
+    return len(sources) == 1 and ("=" not in sources[0] or Path(sources[0]).exists())
 
 
 def check_layout(request: Request, by_order: bool) -> None:
     summary, study = request.run.summary, request.run.study
+    if request.align and (request.align == "time") != (study.data.align == "time"):
+        trained = "with" if study.data.align == "time" else "without"
+        raise InputError(f"--align time is settled in training, and this run was trained {trained} it")
     if request.many and not study.data.many:
         raise InputError("--many summarize is settled in training, and this run was trained without it")
     if by_order and request.ids:
@@ -225,6 +261,17 @@ class AgentPredictor:
     async def configured(cls, request: Request, link: Link) -> "AgentPredictor":
         return cls(request, link, await link.receive(FUSION, WELCOME))
 
+    def table(self, by_position: bool) -> Table:
+        """Its rows of its file."""
+        request, schema = self.request, self.schema
+        table = request.table(self.file, self.options, by_position)
+        long = schema.get("long") and Long(**schema["long"])
+        others = [at for at in range(len(request.sources)) if request.file(at) == self.file][1:]
+        if long and (is_long(table.columns, long) or (others and long.agent)):
+            return request.files.log(table, long, schema["id"]).table(long.of, self.method == "time")
+        table.want([*kinds_in_file(schema), *key_names(schema["id"])])
+        return table
+
     def redacting(self) -> AbstractContextManager[None]:
         return redacting(quotable(self.schema)) if self.flags.redacts else nullcontext()
 
@@ -246,7 +293,7 @@ class FusionPredictor:
         part = run.part(FUSION)[0]
         self._implied = implied_exchange(part)
         self.part: FusionPart = replace(part, exchange=part.exchange or self._implied)
-        method = request.align or (data.align if data.align in ("psi", "order") else None)
+        method = request.align or (data.align if data.align in ("psi", "order", "time") else None)
         self.method = "known" if request.shared or (request.ids and not method) else method or "ids"
         check_layout(request, self.method == "order")
         if request.shared and not request.streams:  # a stream in Python may yet be given a row for each party
@@ -261,6 +308,12 @@ class FusionPredictor:
             networked=network.timed or bool(network.faults),
             unseen=request.monitor or network.timed or sideways or self.method == "psi",
         )
+
+    @property
+    def skews(self) -> dict[int, float]:
+        """By rank, where rows are matched by time."""
+        agents = self.request.run.summary["agents"]
+        return {rank: agents[rank - 1]["window"]["skew"] for rank in self.sources}
 
     @property
     def members(self) -> list[int]:

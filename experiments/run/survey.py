@@ -18,9 +18,9 @@ from colonnade.protocol.session.registry import settings_of
 from colonnade.settings import Study
 
 
-def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray) -> list[str]:
-    """Refuse files that share no row, and return notes on IDs that nearly match."""
-    study, ids, notes = dataset.study, dataset.labels.ids, list[str]()
+def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray, notes: list[str]) -> list[str]:
+    """Refuse files that share no row, and add to the notes those on IDs that nearly match."""
+    study, ids = dataset.study, dataset.labels.ids
     if study.data.align == "order":
         for at, (file, rows) in enumerate(
             zip((study.data.labels, study.data.test), dataset.labels.lengths, strict=False)
@@ -41,10 +41,13 @@ def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray) -> list
             f"{agent.name} has {mask.sum():,}" + (f", such as {samples(ids[mask])}" if mask.any() else "")
             for agent, mask in zip(study.agent, present, strict=True)
         )
-        advice = "IDs are compared as text" if lacking else "To train on every labelled row, use --keep all"
+        compared = (
+            "Times must be the same, except with --align time" if ids.timed else "IDs are compared as text"
+        )
+        advice = compared if lacking else "To train on every labelled row, use --keep all"
         raise InputError(
             f"no IDs are common to all agents. Of the {len(ids):,} labelled rows, {held}. "
-            f"{'; '.join(notes) or advice}."
+            f"{'; '.join(notes).removesuffix('.') or advice}."
         )
     return notes
 
@@ -71,7 +74,7 @@ def make_survey(
     agents, hashes = [], dataset.hashes
     for spec, profile, mask in zip(study.agent, profiles, present, strict=True):
         rows = {"file": profile["rows"], "labelled": int(mask.sum()), "used": int(mask[used].sum())}
-        facts = {key: profile[key] for key in ("columns", "missing")}
+        facts = {key: profile[key] for key in ("columns", "missing", "window") if key in profile}
         agents.append({"name": spec.name, "learner": learner_of(spec.learner).source, "rows": rows} | facts)
         hashes |= {f"agent {spec.name}": profile["sha256"]} if spec.file else {}
     notes = [*labels.file_notes, *(note for profile in profiles for note in profile["notes"])]

@@ -14,8 +14,9 @@ import pandas as pd
 
 from colonnade.agents.caches import FitCache
 from colonnade.errors import InputError
+from colonnade.experiments.data import by_time
 from colonnade.experiments.data.dataset import Dataset, TableFiles
-from colonnade.experiments.data.matching import Recipe
+from colonnade.experiments.data.matching import Recipe, TimeMatcher
 from colonnade.experiments.data.new_rows import Schema, training_ranges
 from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import Finished
@@ -26,7 +27,7 @@ from colonnade.experiments.store.models import dump_part
 from colonnade.experiments.store.staging import AgentCheckpoints, Checkpoints, Staging
 from colonnade.experiments.study.job import as_run, job_of, learner_of, plugin_names, settings_identity
 from colonnade.experiments.study.resolve import resolve
-from colonnade.protocol.session.handshake import hand_in
+from colonnade.protocol.session.handshake import ask_for_times, hand_in
 from colonnade.protocol.session.job import Job, Split, task_of
 from colonnade.protocol.session.planning import check_alpha
 from colonnade.protocol.session.protocol import Protocol
@@ -135,10 +136,12 @@ class Training:
 
     async def _agent(self, rank: int, post: Post) -> None:
         dataset, job, spec = self.dataset, self.job, self.study.agent[rank - 1]
-        driver, columns = AgentDriver(job, rank, self.agents, post), dataset.columns(spec)
+        driver = AgentDriver(job, rank, self.agents, post)
+        times = by_time.unpack(await ask_for_times(driver.link, job.seal)) if self._tells_times else []
+        columns = dataset.columns(spec, times)
         if (kept := await driver.greet(columns)) is None:
             return
-        profile, recipe = columns.profile, columns.many
+        profile, recipe, window = columns.profile, columns.many, columns.window
         del columns
         rows = await driver.take_rows(
             dataset.labels.split(kept, job.test_size, job.seed) if job.labels_at == "all" else None
@@ -151,6 +154,7 @@ class Training:
         evaluator = await driver.train(self.learners[rank - 1], checkpoints)
         part, names, news = evaluator.part, list(profile["columns"]), {}
         schema = described(self.study, spec, profile["columns"], driver.known.classes, recipe)
+        schema |= {"window": window, "long": msgspec.to_builtins(spec.long)} if window or spec.long else {}
         schema["ranges"] = training_ranges(names, part.encoder)
         self.model[rank] = part, schema
         if store:
@@ -166,8 +170,14 @@ class Training:
         """Where there is nothing to train, it returns the survey or the finished run's summary."""
         dataset, job, staging, labels = self.dataset, self.job, self.staging, self.dataset.labels
         driver = FusionDriver(job, FUSION, self.agents, post)
-        kept = await driver.hear(labels.rows, labels.ids)
-        mismatches = check_overlap(dataset, driver.met, driver.present)
+        data, times = self.study.data, by_time.pack(labels.times) if self._tells_times else b""
+        files = [
+            ("the labels", data.read),
+            *((str(own.name), own.read or data.read) for own in self.study.agent),
+        ]
+        matcher = TimeMatcher(dict(enumerate(files)))
+        kept = await driver.hear(labels.rows, labels.ids, matcher, times)
+        mismatches = check_overlap(dataset, driver.met, driver.present, matcher.notes)
         split = labels.split(kept, job.test_size, job.seed)
         protocol = self._checked_protocol(driver.job, split)
         study = as_run(self.study, split.task, protocol)
@@ -186,6 +196,10 @@ class Training:
         checkpoints = Checkpoints(folder, self._shared_cache(self.agents), trust, self.keep_model)
         result = await driver.train(split, self.learners, checkpoints, self._round_ended)
         return Finished(study, survey, split, job, result, labels)
+
+    @property
+    def _tells_times(self) -> bool:
+        return self.study.data.align == "time" and self.job.labels_at != "all"
 
     def _checked_protocol(self, job: Job, split: Split) -> Protocol:
         job.check(len(split.train), len(split.classes))

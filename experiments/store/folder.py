@@ -112,6 +112,11 @@ class RunFolder:
     def study(self) -> Study:
         return from_tree(tomllib.loads(self.read(STUDY).decode()), f"{self.path / STUDY}: ")
 
+    @property
+    def has_study(self) -> bool:
+        """An agent's own folder may hold only its part."""
+        return "study" in vars(self) or (self.path / STUDY).is_file()
+
     def edges(self) -> list[Edge] | None:
         """Those of the study's file of edges, if it had one. The file itself may be gone."""
         if not names_edges(self.summary["graph"] or "none"):

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
 from colonnade.experiments.data import builtin
-from colonnade.experiments.tables import file_hash
+from colonnade.experiments.data.by_time import duration
+from colonnade.experiments.tables import file_hash, key_columns
 from colonnade.metrics import check_metric
 from colonnade.plugins import load_class, source_files, suggestion
 from colonnade.protocol.network.channels import Links, parse_link
@@ -44,12 +45,15 @@ def settled(study: Study) -> Study:
     Afterwards `labels_at` is "fusion" or None, and `align` is set wherever IDs must be matched.
     """
     data, run = study.data, study.run
-    asking = [SETTINGS[key].flag for key in _NEED_FUSION if getattr(data, key) not in (None, "", "order")]
+    asking = [
+        SETTINGS[key].flag for key in _NEED_FUSION if getattr(data, key) not in (None, "", "order", "time")
+    ]
     if asking and data.labels_at == "all":
         raise InputError(
             f"{asking[0]} needs --labels-at fusion: under `all` every party reads the labels and IDs"
         )
     private = bool(asking) or data.labels_at == "fusion"
+    _check_times(data)
     if data.align in _BY_ID and not data.id:
         raise InputError("--align matches rows by their IDs, so it needs --id")
     if data.align == "order" and data.many:
@@ -77,6 +81,16 @@ def settled(study: Study) -> Study:
     return replace(study, data=data, run=run)
 
 
+def _check_times(data: Data) -> None:
+    given = [SETTINGS[key].flag for key in ("max_age", "skew") if duration(data, key) is not None]
+    if given and data.align != "time":
+        raise InputError(f"{given[0]} goes with --align time")
+    if data.align == "time" and len(key_columns(data.id)) != 1:
+        raise InputError("--align time needs --id, the one column that holds each row's time")
+    if data.align == "time" and data.many:
+        raise InputError("--align time takes the latest reading and --many summarizes all; give one of them")
+
+
 def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Job:
     """The job of a `settled` study. A field of `Job` that has a setting's name gets that setting's value."""
     data, names = study.data, [agent.name for agent in study.agent]
@@ -90,7 +104,11 @@ def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Jo
         "weighting": data.weight and ("balanced" if data.weight.lower() == "balanced" else "given"),
         "labels_at": data.labels_at or "all",
         "holder": names.index(data.label_holder) + 1 if data.label_holder else None,
-        "align": data.align if data.align in _BY_ID else "rows" if data.labels_at else "known",
+        "align": data.align
+        if data.align in _BY_ID
+        else "rows"
+        if data.labels_at and data.align != "time"
+        else "known",
         "own_files": any(agent.file for agent in study.agent),
         "network": network if network.timed else None,
         "sensor_faults": network.sensor_faults,

@@ -120,7 +120,7 @@ def resolve(study: Study, ranks: int | None = None, files: TableFiles | None = N
     elif data.table and is_libsvm(Path(data.table)):
         data = replace(data, target=data.target or LIBSVM_TARGET)
     study = replace(study, data=data)
-    study = sharing_a_table(study, files, ranks) if data.table else with_files(study)
+    study = sharing_a_table(study, files, ranks) if data.table else with_files(study, files)
     check_agents(len(study.agent))
     data = replace(study.data, agents=None, learner=None, partition=Data().partition)
     study = replace(study, data=data, agent=_named_with_learners(study))
@@ -198,7 +198,7 @@ def _default_learner() -> str:
     return Learner().source
 
 
-def with_files(study: Study) -> Study:
+def with_files(study: Study, files: TableFiles) -> Study:
     data, agents = study.data, study.agent
     if not data.target:
         raise InputError("with a labels file, [data] needs `target`, the name of that column")
@@ -214,13 +214,33 @@ def with_files(study: Study) -> Study:
     usable = len({stem.lower() for stem in stems}) == len(stems) and "=" not in "".join(stems)
     names = stems if usable else [""] * len(agents)
     named = (replace(agent, name=agent.name or name) for agent, name in zip(agents, names, strict=True))
-    return replace(study, agent=tuple(named))
+    spelt = zip(agents, named, strict=True)
+    return replace(
+        study, agent=tuple(own for given, agent in spelt for own in _sensors(agent, given.name, data, files))
+    )
+
+
+def _sensors(agent: AgentSpec, prefix: str | None, data: Data, files: TableFiles) -> list[AgentSpec]:
+    """The agents that a section stands for: itself, or one for each sensor of its long log."""
+    if not (long := agent.long) or not long.agent:
+        return [agent]
+    if long.of:
+        return [replace(agent, name=prefix or long.of)]
+    table = files.open(str(agent.file), agent.read or data.read, data.align == "order")
+    sensors = files.log(table, long, agent.id or data.id).sensors
+    check_agents(len(sensors))
+    return [
+        replace(agent, name=f"{prefix}_{own}" if prefix else own, long=replace(long, of=own))
+        for own in sensors
+    ]
 
 
 def sharing_a_table(study: Study, files: TableFiles, ranks: int | None) -> Study:
     data, agents = study.data, study.agent
-    if any(agent.file or agent.id or agent.read for agent in agents):
-        raise InputError("agents have a `file`, `id` or `read` of their own only with `labels` in [data]")
+    if any(agent.file or agent.id or agent.read or agent.long for agent in agents):
+        raise InputError(
+            "agents have a `file`, `id`, `read` or `long` of their own only with `labels` in [data]"
+        )
     table = _opened(study, files)
     if not data.target:
         columns = ", ".join(table.columns[:20]) + (", ..." if table.columns[20:] else "")

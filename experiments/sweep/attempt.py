@@ -109,8 +109,10 @@ class RunCache:
 def _scope(study: Study, agent: AgentSpec) -> str:
     """All that an agent's fits depend on, beyond the target and the training rows in a cache's key."""
     data, run = study.data, study.run
-    common_rows = [(other.file, other.id, other.read, other.test) for other in study.agent if other.file]
-    read = replace(data, only=(), align="order" if data.align == "order" else None, **_OF_LABELS)
+    common_rows = [
+        (other.file, other.id, other.read, other.test, other.long) for other in study.agent if other.file
+    ]
+    read = replace(data, only=(), align=data.align if data.align in ("order", "time") else None, **_OF_LABELS)
     return repr((read, agent, common_rows, run.seed, run.test_size, run.split))
 
 

@@ -65,8 +65,10 @@ class Combination:
     def set_aside(self) -> list[str]:
         """The keys that this combination leaves without a meaning, though others may need them."""
         given = self._fixed | self.settings
-        by_order = given.get("align", self._base.data.align) == "order"
-        unheld = ["label_holder", *["align"] * (not by_order)] if given.get("labels_at") == "all" else []
+        align = given.get("align", self._base.data.align)
+        by_id = align not in ("order", "time")
+        unheld = ["label_holder", *["align"] * by_id] if given.get("labels_at") == "all" else []
+        unheld += ["max_age", "skew"] * (align != "time" and "align" in given)
         return unheld + (["label_range"] if given.get("label_epsilon") in _OFF else [])
 
     def study(self) -> Study:

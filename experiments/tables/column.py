@@ -4,6 +4,7 @@ Cells stay in Arrow arrays: trimmed text, or numbers where the source was typed.
 keep a million rows quick, and its float parser is exact.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ MISSING: tuple[str, ...] = ("", "?", "na", "n/a", "n.a.", "nan", "-nan", "null",
 MISSING += ("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 # Among numbers or dates these can only mean "no value"; among words they may be a category.
 PLACEHOLDERS = ("-", "--", "–", "—", ".", "..", "none", "missing", "nat")
+_DIGITS = re.compile(r"(\d{1,100})", re.ASCII)
 GUARD = r"^'([=+@-])"  # the apostrophe that keeps a spreadsheet from running text as a formula
 
 
@@ -31,6 +33,11 @@ class AmbiguousError(InputError):
 def fold(text: str) -> str:
     """The form in which spellings that differ only by case, spacing or Unicode composition are equal."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def natural(text: str) -> list[str | int]:
+    """To sort by. Runs of digits count as numbers, so 9 comes before 10, and c9 before c10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(text))]
 
 
 def shown(cell: str) -> str:
@@ -49,6 +56,12 @@ def flags(array: pa.Array) -> np.ndarray:
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(text, f"(?i)^(?:{pattern})$"))
+
+
+def all_start_within(text: pa.Array, least: str, most: str) -> bool:
+    """Several times as fast as a pattern, which it can often spare."""
+    ends = pc.min_max(text).as_py()
+    return bool(ends["min"]) and least <= ends["min"][0] and ends["max"][0] <= most
 
 
 def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:

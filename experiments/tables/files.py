@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import shlex
+import zoneinfo
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,7 @@ def resolved(options: ReadOptions, file: str) -> ReadOptions:
         "skip_footer": (options.skip_footer >= 0, "0 or more"),
         "skip_lines": (all(line >= 1 for line in options.skip_lines), "line numbers, which start at 1"),
         "date_format": (options.date_format is None or "%" in options.date_format, "like %d/%m/%Y"),
+        "time_zone": (options.time_zone is None or _is_zone(options.time_zone), "like Europe/London, or UTC"),
     }
     for name, (holds, expected) in rules.items():
         if not holds:
@@ -76,6 +78,13 @@ def resolved(options: ReadOptions, file: str) -> ReadOptions:
                 f"not {getattr(options, name)!r}"
             )
     return msgspec.structs.replace(options, separator=separator, decimal=decimal)
+
+
+def _is_zone(name: str) -> bool:
+    try:
+        return bool(zoneinfo.ZoneInfo(name))
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return False
 
 
 def is_libsvm(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 A key of several columns, such as a store and a day, is joined into one piece. Where every ID is a whole
 number in its plainest spelling, they are held as integers, which order and match as their text would, several
-times faster.
+times faster. IDs that hold times keep their spelling for showing, and are ordered and matched as instants.
 """
 
 import contextlib
@@ -19,11 +19,19 @@ import pyarrow.compute as pc
 from colonnade.errors import InputError
 from colonnade.experiments.tables.column import Column, flags, shown
 from colonnade.experiments.tables.files import option
+from colonnade.experiments.tables.times import DOUBTFUL, instants_if_any
+from colonnade.settings import ReadOptions
 
 BATCH = 2**18  # IDs that are copied at once
 REPEATS = (
     "Each row needs an ID of its own. If a party has several rows for an ID, such as transactions, train "
     "with --many summarize; if it takes several columns to name a row, use --id COL,COL."
+)
+REPEATED_TIMES = (
+    "Each row needs an ID of its own. If this is a log with a row for each sensor and time, give its "
+    "[[agent]] "
+    'such as long = { agent = "sensor", column = "quantity", value = "reading" }. If it takes several '
+    "columns to name a row, use --id COL,COL."
 )
 Key = str  # a column's name, or several as a line of CSV
 JOINT = "\x1f"  # between the cells of a row's key: ASCII's unit separator
@@ -34,12 +42,29 @@ class Ids:
     """Indexes like a NumPy array of strings, and becomes one by `np.asarray`."""
 
     cells: pa.Array  # int64, none negative; or text
+    timed: "Ids | None" = None  # the same IDs with their times in one spelling: microseconds, for one column
+    styles: frozenset[str] = frozenset()  # in which those were written
+
+    @classmethod
+    def of_text(cls, ids: "Ids | np.ndarray", options: ReadOptions, file: str = "") -> "Ids":
+        """From IDs as they travel. Those after a space are a test file's."""
+        if isinstance(ids, Ids):
+            return ids
+        text = pa.array(ids, pa.large_string())
+        if (marked := flags(pc.starts_with(text, " "))).any():
+            own, tested = ids[~marked], np.array([id[1:] for id in ids[marked]], object)
+            return cls.of_text(own, options, file).followed_by(cls.of_text(tested, options, file), " ")
+        parts = pc.split_pattern(text, JOINT)
+        widths = pc.list_value_length(parts).unique().to_pylist()
+        cells = [pc.list_element(parts, at) for at in range(widths[0] if len(widths) == 1 else 0)]
+        return _with_times(text, [Column(file, "ID", own, None, options, lambda _: None) for own in cells])
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def __getitem__(self, rows: np.ndarray) -> "Ids":
-        return Ids(self.cells.filter(rows) if rows.dtype == bool else self.cells.take(rows))
+        cells = self.cells.filter(rows) if rows.dtype == bool else self.cells.take(rows)
+        return Ids(cells, None if self.timed is None else self.timed[rows], self.styles)
 
     def __iter__(self) -> Iterator[str]:
         return (id for batch in self.batches() for id in batch.to_pylist())
@@ -64,18 +89,28 @@ class Ids:
     @cached_property
     def order(self) -> np.ndarray:
         """Shorter IDs first, then by character, so that numbers come in their own order."""
+        if self.timed is not None:
+            return self.timed.order
         if self.whole:
             return np.argsort(self.cells.to_numpy())
         keys = pa.record_batch({"length": pc.utf8_length(self.cells), "text": self.cells})
         order = pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")])
         return np.asarray(order.to_numpy().view(np.int64))
 
+    @property
+    def compared(self) -> "Ids":
+        return self if self.timed is None else self.timed
+
     def is_distinct(self) -> bool:
+        if self.timed is not None:
+            return self.timed.is_distinct()
         batches = (self.cells.take(self.order[at : at + BATCH + 1]) for at in range(0, len(self), BATCH))
         return not any(pc.any(pc.equal(batch[1:], batch[:-1])).as_py() for batch in batches)
 
     def places_of(self, wanted: "Ids") -> np.ndarray:
         """Where each wanted ID is among these, or -1."""
+        if self.timed is not None and wanted.timed is not None:
+            return self.timed.places_of(wanted.timed)
         if self.whole and wanted.whole:
             own, theirs = self.cells.to_numpy(), wanted.cells.to_numpy()
             places = self.order[np.searchsorted(own[self.order], theirs).clip(max=len(own) - 1)]
@@ -90,8 +125,13 @@ class Ids:
     def followed_by(self, others: "Ids", mark: str = "") -> "Ids":
         """These, then the others with `mark` in front of each."""
         if self.whole and others.whole and not mark:
-            return Ids(pa.concat_arrays([self.cells, others.cells]))
-        return Ids(pa.concat_arrays([self.text, pc.utf8_replace_slice(others.text, 0, 0, mark)]))
+            cells = [self.cells, others.cells]
+        else:
+            cells = [self.text, pc.utf8_replace_slice(others.text, 0, 0, mark)]
+        timed = (
+            None if self.timed is None or others.timed is None else self.timed.followed_by(others.timed, mark)
+        )
+        return Ids(pa.concat_arrays(cells), timed, self.styles | others.styles)
 
     def loosely(self) -> pa.Array:
         """Without letter case, leading zeros or a trailing .0, which a spreadsheet may have changed."""
@@ -100,14 +140,14 @@ class Ids:
 
     def grouped(self) -> tuple["Ids", np.ndarray]:
         """Of IDs that may repeat: each once, in the order of first appearance, and each row's place there."""
-        coded = self.cells.dictionary_encode()
-        return Ids(coded.dictionary), coded.indices.to_numpy().astype(np.int64)
+        groups = self.compared.cells.dictionary_encode().indices.to_numpy().astype(np.int64)
+        return self[np.diff(np.maximum.accumulate(groups), prepend=-1) > 0], groups
 
 
 def read_ids(columns: Sequence[Column], repeats: bool = False) -> Ids:
     """From a key's columns. No word means "missing" here: NA is somebody's ID."""
     parts = [_filled(column) for column in columns]
-    ids = parts[0] if len(parts) == 1 else Ids(joined([part.text for part in parts]))
+    ids = _with_times(parts[0].cells if len(parts) == 1 else joined([part.text for part in parts]), columns)
     if repeats or ids.is_distinct():
         return ids
     distinct, groups = ids.grouped()
@@ -120,8 +160,22 @@ def read_ids(columns: Sequence[Column], repeats: bool = False) -> Ids:
     names = ", ".join(repr(column.name) for column in columns)
     raise InputError(
         f"{first.file}: the {'key' if parts[1:] else 'ID column'} {names} has {len(repeated)} repeated ID(s) "
-        f"in {len(ids)} rows: {samples}. {REPEATS}"
+        f"in {len(ids)} rows: {samples}. {REPEATED_TIMES if ids.timed and not parts[1:] else REPEATS}"
     )
+
+
+def _with_times(cells: pa.Array, columns: Sequence[Column]) -> Ids:
+    found = [instants_if_any(column) for column in columns]
+    styles = frozenset(style for _, own in found for style in own)
+    if DOUBTFUL in styles or all(ticks is None for ticks, _ in found):
+        return Ids(cells, None, styles)
+    if len(columns) == 1:
+        return Ids(cells, Ids(pa.array(found[0][0])), styles)
+    parts = (
+        column.written if ticks is None else pa.array(ticks.view("M8[us]")).cast(pa.large_string())
+        for column, (ticks, _) in zip(columns, found, strict=True)
+    )
+    return Ids(cells, Ids(joined(list(parts))), styles)
 
 
 def joined(parts: Sequence[pa.Array]) -> pa.Array:

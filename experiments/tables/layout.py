@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.tables.column import GUARD, MISSING, fold, matches, shown
+from colonnade.experiments.tables.column import GUARD, MISSING, all_start_within, fold, matches, shown
 from colonnade.experiments.tables.files import option
 from colonnade.experiments.tables.text import Record, TextFile, Worksheet, trim
 from colonnade.settings import ReadOptions
@@ -237,9 +237,12 @@ class RowRules:
             if not matches(block[at], r"\s*").all():
                 return False
         name, at = next(reversed(self.names.items()))
-        titles = pc.utf8_lower(pc.utf8_trim(pc.utf8_trim_whitespace(block[at]), '"'))
-        if self.header.line and pc.any(pc.equal(titles, name.lower())).as_py():
-            return False
+        if self.header.line and not (name[0] > "9" and all_start_within(block[at], "#", "9")):
+            titles = pc.utf8_lower(pc.utf8_trim(pc.utf8_trim_whitespace(block[at]), '"'))
+            if pc.any(pc.equal(titles, name.lower())).as_py():
+                return False
+        if all_start_within(block[next(iter(self.names.values()))], "0", "9"):
+            return True
         rows = np.arange(len(block))  # that may have no value
         for at in self.names.values():
             if not len(rows := rows[matches(pc.utf8_trim_whitespace(block[at].take(rows)), f"[{DASHES}]*")]):

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.errors import InputError
-from colonnade.experiments.tables.column import fold, matches, shown
+from colonnade.experiments.tables.column import all_start_within, fold, matches, shown
 from colonnade.experiments.tables.files import option
 from colonnade.experiments.tables.layout import SKIPPED, RowRules, Shape, if_title, index_note
 from colonnade.experiments.tables.text import Block, Record
@@ -89,9 +89,12 @@ class Scan:
 
     def _inspect(self, lines: np.ndarray, table: pa.Table) -> None:
         names, categories = self.names, set(map(fold, self._options.text))
-        self._has_open_row |= bool(matches(table[-1], r"\s*").any())
+        if not (self._has_open_row or all_start_within(table[-1], "!", "~")):
+            self._has_open_row = bool(matches(table[-1], r"\s*").any())
         self._has_index |= 0 not in names.values() and not matches(table[0], r"\s*").all()
         for name in islice((name for name in names if fold(name) not in categories), 2):
+            if all_start_within(table[names[name]], "!", "9"):
+                continue
             cells = self._cells(table, name)
             found = np.flatnonzero(matches(cells, SUBTOTAL)).tolist()
             self.subtotals += [(int(lines[row]), name, cells[row].as_py()) for row in found]
@@ -101,9 +104,8 @@ class Scan:
         others = [line for line, shape in self._others if shape not in (Shape.EMPTY, Shape.WIDE)]
         filled = np.sort(np.r_[lines, others]) if others else lines
         rows, footer = np.split(filled, [max(len(filled) - self._options.skip_footer, 0)])
-        for line in np.intersect1d(footer, lines)[
-            -ENDS:
-        ].tolist():  # the option may be meant for another file
+        skipped = lines[lines >= footer.min(initial=2**31)]
+        for line in skipped[-ENDS:].tolist():  # the option may be meant for another file
             if all(self.row(line).values()):
                 self.notes.append(
                     f"{self.file}: line {line} is a full row, and is skipped as part of the footer"

@@ -173,6 +173,17 @@ def _typed_rows(path: Path, options: ReadOptions, wanted: Collection[str]) -> Ro
     return RowSource(table.name, list(names.values()), table.notes, rows)
 
 
+def rows_of(table: Table, wanted: Collection[str], order: np.ndarray) -> RowSource:
+    """Those of a table that has been read whole, in this order."""
+    names = _renamed(table, wanted)
+    cells = table.python_cells(list(names))
+    rows = (
+        Row(table.place(at), {names[name]: own[at] for name, own in cells.items()}, None, table.separator)
+        for at in order.tolist()
+    )
+    return RowSource(table.name, list(names.values()), table.notes, rows)
+
+
 def _renamed(table: Table, wanted: Collection[str]) -> dict[str, str]:
     """Each column's name in a row. A table says best why one that is wanted cannot be found."""
     return {name: name for name in table.columns} | {table.find(name): name for name in wanted}

@@ -19,16 +19,19 @@ import pyarrow.compute as pc
 
 from colonnade.errors import InputError
 from colonnade.experiments.tables import typed
-from colonnade.experiments.tables.column import Column, flags, fold, mapped, shown, without
+from colonnade.experiments.tables.column import Column, flags, fold, mapped, natural, shown, without
 from colonnade.experiments.tables.files import UNREAD, is_libsvm, option, resolved, within_memory
 from colonnade.experiments.tables.ids import Ids, Key, joined, key_columns, read_ids
+from colonnade.experiments.tables.long import LongColumns
 from colonnade.experiments.tables.numbers import floats, points_in_doubt
 from colonnade.experiments.tables.scan import ENDS
 from colonnade.experiments.tables.text_columns import TextColumns
+from colonnade.experiments.tables.times import LIKE_DATE, MICROSECONDS, NUMBERS, Times, read_instants
 from colonnade.experiments.tables.values import ValueReader
 from colonnade.settings import ReadOptions
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Cells = TextColumns | typed.TypedColumns | LongColumns
 DEFAULTS = ReadOptions()
 KINDS: tuple[str, ...] = ("number", "date", "duration", "text", "ignored")
 # An upgraded estimator reads text with no regard to our spellings, and any date or duration as days.
@@ -86,10 +89,10 @@ def _within_memory(method: Method) -> Method:
 
 
 class Table:
-    def __init__(self, name: str, cells: TextColumns | typed.TypedColumns, options: ReadOptions) -> None:
-        self.name, self.columns = name, list(cells.names)
-        self._cells, self._options = cells, options
-        self._values = ValueReader(options, cells.names, partial(_points_in_doubt, cells))
+    def __init__(self, name: str, cells: Cells, options: ReadOptions) -> None:
+        self.name, self.columns, self.options = name, list(cells.names), options
+        self._cells, whole = cells, cells.whole if isinstance(cells, LongColumns) else cells
+        self._values = ValueReader(options, cells.names, partial(_points_in_doubt, whole))
         self._ids: set[str] = set()
         self._void: np.ndarray | None = None
 
@@ -116,6 +119,10 @@ class Table:
     def sha256(self) -> str:
         """Of its file. A frame has none."""
         return self._cells.sha256
+
+    @property
+    def separator(self) -> str | None:
+        return self._cells.separator
 
     @property
     def totals(self) -> np.ndarray:
@@ -152,7 +159,7 @@ class Table:
             message += (
                 f" If that is several names, give their separator, as in {option('separator', 'space')}."
             )
-        hint = NUMBERED if self._options.no_header else self._cells.hint
+        hint = NUMBERED if self.options.no_header else self._cells.hint
         raise InputError(f"{message} {self._header_below(name) or hint}".strip())
 
     def key(self, key: Key | None) -> list[str]:
@@ -169,6 +176,35 @@ class Table:
         ids = read_ids([self._words(name) for name in names], repeats)
         self._ids.update(names)
         return ids
+
+    @_within_memory
+    def times(self, key: Key) -> Times:
+        """Each row's, from a column of dates or of numbers. They may repeat."""
+        self.want([name := self.find(key)])
+        cells = self._cells[name] if self._cells.lines is None else pa.nulls(0)
+        if pa.types.is_timestamp(cells.type) and not (cells.null_count or self.options.time_zone):
+            first = read_instants(self._column(name, cells[:1]))[1]  # all have its zone
+            return Times(
+                cells.cast(pa.timestamp("us"), safe=False).view(pa.int64()).to_numpy() / MICROSECONDS, first
+            )
+        column = self._words(name)
+        if self.options.date_format or LIKE_DATE.fullmatch(column.written[0].as_py()):
+            ticks, styles = read_instants(column)
+            return Times(ticks / MICROSECONDS, styles)
+        kind, values = self._values.feature(self._column(name), None)
+        if values is None or kind == "text":
+            raise InputError(
+                f"{self.name}: --align time needs dates or numbers in the ID column {name!r}. If they are "
+                f"dates, give their format, such as {option('date_format', '%H:%M:%S')}."
+            )
+        if (missing := np.isnan(values)).any():
+            raise InputError(f"{column.first(missing)} is no time. Fill it in, or remove the row.")
+        return Times(values, frozenset([NUMBERS]))
+
+    def widened(self, rows: Mapping[str, tuple[str, np.ndarray]], held: dict[str, pa.Array]) -> "Table":
+        """A table whose every column is some rows of one of these. See `LongColumns`."""
+        assert not isinstance(self._cells, LongColumns)
+        return Table(self.name, LongColumns(self._cells, rows, held), self.options)
 
     def written_ids(self, key: Key | None) -> np.ndarray | None:
         """The IDs for showing, whatever they are, if the table has them."""
@@ -199,11 +235,26 @@ class Table:
         column = column if rows is None else replace(column, cells=column.cells.take(rows))
         return pd.Series(mapped(column.text), dtype=object, name=name)
 
+    def sorted_by(self, name: str) -> tuple[list[str], np.ndarray]:
+        """The distinct cells whatever their letter case, in order, and each row's place among them."""
+        coded = (column := self._words(name)).written.dictionary_encode()
+        cells, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        if "" in cells:
+            raise InputError(
+                f"{column.first(codes == cells.index(''))} is empty. Fill it in, or remove the row."
+            )
+        spelt = {fold(cell): cell for cell in sorted(cells, reverse=True)}
+        places = {own: at for at, own in enumerate(sorted(spelt, key=natural))}
+        return [spelt[own] for own in places], np.array([places[fold(cell)] for cell in cells])[codes]
+
     @_within_memory
     def codes(self, name: str) -> np.ndarray:
         """A number for each distinct cell, whatever its letter case, and NaN for an empty one."""
         text = pc.utf8_lower(self._column(name).written)
         return floats(without(text, flags(pc.equal(text, ""))).dictionary_encode().indices)
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" if self._cells.lines is None else f"line {self._cells.lines[row]}"
 
     def places(self, name: str, rows: np.ndarray) -> str:
         """Where the first few of these rows are, for a message."""
@@ -293,7 +344,7 @@ class Table:
     def _column(self, name: str, cells: pa.Array | None = None) -> Column:
         """`cells` take the place of its own."""
         name = self.find(name)
-        cells, options = self._cells[name] if cells is None else cells, self._options
+        cells, options = self._cells[name] if cells is None else cells, self.options
         if timed := typed.time_kind(cells) == "duration":
             cells = typed.seconds(cells)
         if self._cells.lines is None:
@@ -303,7 +354,8 @@ class Table:
                 raise InputError(
                     f"{self.name}: column {name!r} holds neither numbers, dates nor text"
                 ) from None
-        return Column(self.name, name, cells, self._cells.lines, options, self._announce, timed)
+        lines = self._cells.lines_of(name) if isinstance(self._cells, LongColumns) else self._cells.lines
+        return Column(self.name, name, cells, lines, options, self._announce, timed)
 
     def _voided(self, column: Column) -> Column:
         if self._void is None:
@@ -316,14 +368,14 @@ class Table:
 
     def _header_below(self, name: str) -> str:
         """Advice for when a title was taken as the header, and the wanted name is among the first cells."""
-        if isinstance(self._cells, TextColumns) and not self._options.no_header:
+        if isinstance(self._cells, TextColumns) and not self.options.no_header:
             for line in self._cells.scan.lines[:20].tolist():
                 if fold(name) in map(fold, self._cells.scan.row(line).values()):
                     return f"If line {line} is the header, use {option('skip_rows', line - 1)}."
         return ""
 
 
-def _points_in_doubt(cells: TextColumns | typed.TypedColumns) -> bool:
+def _points_in_doubt(cells: Cells) -> bool:
     if not isinstance(cells, TextColumns):
         return False
     return points_in_doubt(cells.scan.cells(cells.scan.lines[:ENDS]), cells.separator)

@@ -145,7 +145,8 @@ class TextFile:
 
     def _parsed(self, text: str, lines: np.ndarray, width: int) -> pa.Table | None:
         """None unless each line is a row, which Arrow reads as `records` would."""
-        if np.isin(self._options.skip_lines, lines).any() or any(mark in text for mark in _NOT_FOR_ARROW):
+        skipped = any(lines[0] <= line <= lines[-1] for line in self._options.skip_lines)
+        if skipped or any(mark in text for mark in _NOT_FOR_ARROW):
             return None
         if self.separator == " " or self._is_open(text.rpartition("\n")[2]):
             return None

@@ -103,7 +103,11 @@ class TextColumns:
             else "skipped line {}, a totals row"
         )
         scan.notes += [f"{file}: {note.format(line)}" for line in self.totals]
-        lines = scan.lines if self._keep_totals or not self.totals else np.setdiff1d(scan.lines, self.totals)
+        lines = (
+            scan.lines
+            if self._keep_totals or not self.totals
+            else scan.lines[~np.isin(scan.lines, self.totals)]
+        )
         empty = scan.empty_lines if self._empty_rows else lines[:0]
         if self._options.skip_footer or not self.separator:  # a sheet's unused rows are not part of its table
             empty = empty[empty < lines[-1]]
@@ -114,7 +118,7 @@ class TextColumns:
         scan.notes.append(
             f"{file}: {len(empty):,} row(s) have every value missing, the first on line {empty[0]}"
         )
-        return np.union1d(lines, empty)
+        return np.sort(np.r_[lines, empty])
 
     @property
     def notes(self) -> list[str]:

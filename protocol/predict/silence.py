@@ -332,8 +332,8 @@ class Silence:
 
 def _encoded(values: np.ndarray, codec: Codec, precise: bool) -> frames.Payload:
     """In a format that earns the short header, where one gives the same values or need not be `precise`."""
-    if isinstance(codec, Integers) and len(values) <= _FEW_VOTES and (values < min(codec.levels, 128)).all():
-        codec = Varints()
+    if isinstance(codec, Integers) and len(values) <= _FEW_VOTES and codec.levels <= 128:
+        codec = Varints() if (values < codec.levels).all() else codec
     elif isinstance(codec, Rounded) and len(values) <= _FEW_VALUES:
         step = 2.0 ** math.floor(math.log2(codec.step))
         steps = np.rint(values / step)

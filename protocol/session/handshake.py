@@ -8,13 +8,16 @@ The fusion rank has a list of rows, or makes one from the agents'. How an agent'
     psi     The fusion rank finds by private set intersection which of its own IDs an agent has, and sends
             it those that are to be used.
 
+Where rows are matched by time and an agent lacks the list, the fusion rank sends it first. It is then
+`known`.
+
 At a job's end each agent hands in its side of the ledger, and its news. That is all `monitor` traffic.
 """
 
 import json
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,24 +83,40 @@ async def greet(
     if known is not None:
         kept = unpack_mask(await link.receive(FUSION, WELCOME), len(known))
         return known[kept], kept
+    compared = np.asarray(columns.ids if columns.compared is None else columns.compared)
     if method == "ids":
-        link.send(FUSION, IDS, _pack_ids(columns.ids))
+        offer(link, np.asarray(columns.ids))
     elif method == "psi":
-        await _intersect(link, np.asarray(columns.ids))
+        await _intersect(link, np.asarray(columns.ids), compared)
     places = _unpack_places(await link.receive(FUSION, PLACES))
     if method == "psi":  # the places are among the IDs that follow, since the fusion rank knows no others
-        agreed = places_of(_unpack_ids(await link.receive(FUSION, IDS)), np.asarray(columns.ids))
+        named = _unpack_ids(await link.receive(FUSION, IDS))
+        agreed = np.maximum(places_of(named, compared), places_of(named, np.asarray(columns.ids)))
         places = np.r_[agreed, -1][places]
     return places, np.ones(len(places), bool)
 
 
-async def _intersect(link: Link, ids: np.ndarray) -> None:
+async def ask_for_times(link: Link, seal: bytes) -> np.ndarray:
+    """An agent's side of `Handshake.tell_times`."""
+    link.send(FUSION, HELLO, seal[:SEAL].ljust(SEAL))
+    return await link.receive(FUSION, IDS)
+
+
+def offer(link: Link, ids: np.ndarray) -> None:
+    link.send(FUSION, IDS, _pack_ids(ids))
+
+
+async def offered(link: Link, agent: int) -> np.ndarray:
+    return _unpack_ids(await link.receive(agent, IDS))
+
+
+async def _intersect(link: Link, ids: np.ndarray, compared: np.ndarray) -> None:
     asker, *others = (await link.receive(FUSION, ASKER)).tolist()
     if asker != link.rank:
-        await serve_psi(link, asker, ids)
+        await serve_psi(link, asker, compared)
     else:
-        has = await ask_psi(link, others, ids, show_progress)
-        link.send(FUSION, IDS, _pack_ids(ids[has.all(axis=0)]))
+        has = await ask_psi(link, others, compared, show_progress)
+        offer(link, ids[has.all(axis=0)])
 
 
 def show_progress(done: int, total: int) -> None:
@@ -105,13 +124,42 @@ def show_progress(done: int, total: int) -> None:
         print(f"private alignment: {done:,} of {total:,} IDs", file=sys.stderr, flush=True)
 
 
+class Matcher:
+    """How the fusion rank compares IDs. This one takes them as text."""
+
+    def match(self, wanted: Any, offered: Mapping[int, np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+        """The list, which by default is every ID offered, and where each of it is among each agent's."""
+        wanted = pd.unique(np.concatenate(list(offered.values()))) if wanted is None else wanted
+        return wanted, [places_of(wanted, own) for own in offered.values()]
+
+    def compared(self, rank: int, ids: Any) -> np.ndarray:
+        """That party's IDs in the spelling that all parties give them."""
+        return np.asarray(ids)
+
+
 class Handshake:
     """The fusion rank's side: `hear`, decide which rows to keep, and `welcome`."""
 
-    def __init__(self, link: Link, method: str, agents: Sequence[int]) -> None:
-        self.link, self.method, self.agents = link, method, agents
+    def __init__(
+        self, link: Link, method: str, agents: Sequence[int], matcher: Matcher | None = None
+    ) -> None:
+        self.link, self.method, self.agents, self._matcher = link, method, agents, matcher or Matcher()
         self.profiles: list[Any] = []
         self.offered: list[np.ndarray] = []  # under `ids`, each agent's
+
+    async def tell_times(self, seal: bytes, times: bytes) -> None:
+        for agent in self.agents:
+            await self._hello(agent, seal)
+        self.link.send(self.agents, IDS, times)
+
+    async def _hello(self, agent: int, seal: bytes) -> np.ndarray:
+        hello = await self.link.receive(agent, HELLO)
+        if hello[:SEAL].tobytes() != seal[:SEAL].ljust(SEAL):
+            raise InputError(
+                f"{describe(agent)} has other labels or settings than the fusion rank; "
+                "give every rank the same command, study file and labels"
+            )
+        return hello[SEAL:]
 
     async def hear(
         self, seal: bytes, rows: np.ndarray | None, ids: np.ndarray | None, profiled: bool = True
@@ -123,13 +171,7 @@ class Handshake:
         """
         link, masks, self.ids = self.link, [], ids
         for agent in self.agents:
-            hello = await link.receive(agent, HELLO)
-            if hello[:SEAL].tobytes() != seal[:SEAL].ljust(SEAL):
-                raise InputError(
-                    f"{describe(agent)} has other labels or settings than the fusion rank; "
-                    "give every rank the same command, study file and labels"
-                )
-            masks.append(hello[SEAL:])
+            masks.append(await self._hello(agent, seal))
             self.profiles.append(await told(link, agent) if profiled else {})
         if self.method == "known":
             self._listed = len(np.asarray(rows))
@@ -137,9 +179,10 @@ class Handshake:
         if self.method == "rows":
             self._places = [np.asarray(rows)] * len(self.agents)
         elif self.method == "ids":
-            self.offered = [_unpack_ids(await link.receive(agent, IDS)) for agent in self.agents]
-            self.ids = pd.unique(np.concatenate(self.offered)) if ids is None else ids
-            self._places = [places_of(self.ids, own) for own in self.offered]
+            self.offered = [await offered(link, agent) for agent in self.agents]
+            self.ids, self._places = self._matcher.match(
+                ids, dict(zip(self.agents, self.offered, strict=True))
+            )
         else:
             self._places = list(await self._intersections() - 1)
         return np.array(self._places) >= 0
@@ -148,10 +191,12 @@ class Handshake:
         link, (first, *others) = self.link, self.agents
         if self.ids is not None:
             link.send(self.agents, ASKER, [FUSION])
-            return (await ask_psi(link, self.agents, np.asarray(self.ids), show_progress)).astype(int)
+            self._compared = self._matcher.compared(FUSION, self.ids)
+            return (await ask_psi(link, self.agents, self._compared, show_progress)).astype(int)
         link.send(first, ASKER, self.agents)
         link.send(others, ASKER, [first])
-        self.ids = _unpack_ids(await link.receive(first, IDS))
+        self.ids = await offered(link, first)
+        self._compared = self._matcher.compared(first, self.ids)
         return np.ones((len(self.agents), len(self.ids)), int)
 
     def welcome(self, kept: np.ndarray) -> None:
@@ -166,7 +211,7 @@ class Handshake:
             own = np.where(has, has.cumsum() - 1, -1) if self.method == "psi" else places[kept]
             self.link.send(agent, PLACES, _pack_places(own))
             if self.method == "psi":
-                self.link.send(agent, IDS, _pack_ids(np.asarray(self.ids)[kept][has]))
+                self.link.send(agent, IDS, _pack_ids(self._compared[kept][has]))
 
 
 def places_of(wanted: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -238,6 +238,7 @@ class Columns:
     places: np.ndarray | None = None  # if it knows the job's list of rows: where each is in `frame`, or -1
     ids: np.ndarray | None = None  # if it does not: the IDs of its own
     profile: dict[str, Any] = field(default_factory=dict)  # what the user is told of them
+    compared: np.ndarray | None = None  # those IDs in the spelling of all parties, if they have times
 
     def holding(self, places: np.ndarray, answers_all: bool = False) -> Holding:
         """With `answers_all`, a row that it lacks is one whose values are all missing."""

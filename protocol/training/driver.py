@@ -105,9 +105,16 @@ class AgentDriver(_Driver):
 
 
 class FusionDriver(_Driver):
-    async def hear(self, rows: np.ndarray, ids: Any = None) -> np.ndarray:
-        """The mask of the labelled rows to use. For `rows` and `ids`, see `Handshake.hear`."""
-        self.met = Handshake(self.link, self.job.align, range(1, self.link.parties))
+    async def hear(
+        self, rows: np.ndarray, ids: Any = None, matcher: handshake.Matcher | None = None, times: bytes = b""
+    ) -> np.ndarray:
+        """The mask of the labelled rows to use. For `rows` and `ids`, see `Handshake.hear`.
+
+        `times` are those of the rows, for agents that align their readings by them and lack the labels.
+        """
+        self.met = Handshake(self.link, self.job.align, range(1, self.link.parties), matcher)
+        if times:
+            await self.met.tell_times(self.job.seal, times)
         self.present = await self.met.hear(self.job.seal, rows, ids)
         return masking.kept_rows(self.job, self.present)
 

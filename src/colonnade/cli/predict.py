@@ -80,7 +80,7 @@ def _call(
         Option("--read", metavar="AGENT.KEY=VALUE", help="A reading option for one file. Repeatable."),
     ] = None,
     align: Annotated[
-        Literal["ids", "psi", "order"] | None,
+        Literal["ids", "psi", "order", "time"] | None,
         Option(help="How the files' rows are matched. [default: as in training]"),
     ] = None,
     many: Annotated[Literal["summarize"] | None, options.option("many", usual="as in training")] = None,
@@ -99,7 +99,7 @@ def _call(
     read: dict[str, Any],
 ) -> _Call:
     """From the flags that both commands have."""
-    from colonnade.experiments.predict.request import Request
+    from colonnade.experiments.predict.request import Request, for_each_sensor
     from colonnade.experiments.store.folder import RunFolder
     from colonnade.experiments.tables import addressed
 
@@ -108,7 +108,7 @@ def _call(
     folder, own = RunFolder(run, trust or ()), list(map(addressed, own_read or ()))
     request = Request(
         folder,
-        data,
+        for_each_sensor(folder, data),
         without=without or (),
         ids=ids,
         read=read,
@@ -175,6 +175,7 @@ def evaluate(
     if window and not call.stream:
         raise InputError("--window goes with --stream, whose rows have an order")
     evaluation.check_labels(call.request, labels)
+    call = replace(call, request=call.request.at_times_of(labels))
 
     def work(world: "World | None") -> dict[str, Any] | None:
         if call.stream:

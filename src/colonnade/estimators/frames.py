@@ -29,12 +29,10 @@ from colonnade.estimators.base import (
     typed,
 )
 from colonnade.experiments.data.labels import LEAST_GROUPS
-from colonnade.experiments.predict.python import text_ids
 from colonnade.experiments.study.partitions import parse_partition
-from colonnade.experiments.tables import Table, fold
+from colonnade.experiments.tables import Ids, Table, fold
 from colonnade.plugins import suggestion
 from colonnade.protocol.session import registry
-from colonnade.protocol.session.handshake import places_of
 from colonnade.protocol.session.job import task_of
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.settings import (
@@ -203,6 +201,8 @@ class Tables:
 def of_one_table(model: Any, study: Study, X: Any, y: Any, beside: dict[str, Any]) -> Tables:
     if model.many:
         raise InputError('many="summarize" needs a DataFrame for each party, in a dict')
+    if model.align == "time":
+        raise InputError('align="time" needs a DataFrame for each party, in a dict')
     frame, text = _typed(one_table(model, X, reset=True))
     features = list(frame.columns)
     key = [
@@ -289,7 +289,8 @@ def by_id(values: Any, ids: pd.DataFrame, index_names: list[Any], key: list[str]
 
 def places_among(own: np.ndarray, ids: pd.DataFrame, key: list[str], owner: str) -> np.ndarray:
     """Where each of y's IDs is among an owner's."""
-    if ((places := places_of(text_ids(ids, key_name(key), "y"), own)) < 0).any():
+    wanted = Table.from_frame(ids, "y").identifiers(key_name(key), repeats=True)
+    if ((places := Ids.of_text(own, ReadOptions()).places_of(wanted)) < 0).any():
         raise InputError(f"{owner} lacks {(places < 0).sum():,} of y's IDs")
     return places
 

@@ -56,6 +56,7 @@ BESIDE_LABELS = ("sample_weight", "groups")
 # Notes that only repeat what the parameters say.
 _ON_PARAMETERS = re.compile(
     r"^(the protocol|--align ids|labels are randomized)|reduced to|a weight of 0|holds durations"
+    r"|takes the latest readings"
 )
 
 
@@ -177,8 +178,13 @@ class VerticalEstimator(TableEstimator):
         self.n_features_in_ = len(pairs)
         return [[at for at, pair in enumerate(pairs) if pair[0] == party] for party in self.agent_names_]
 
-    def _ask(self, X: Any, without: Without) -> tuple[Answers, pd.Index | None]:
-        """The answers and, where each party gave a frame, the IDs that they are for."""
+    def _ask(
+        self, X: Any, without: Without, scored: pd.DataFrame | None = None
+    ) -> tuple[Answers, pd.Index | None]:
+        """The answers and, where each party gave a frame, the IDs that they are for.
+
+        `scored` has the IDs of the labels that they will be held against.
+        """
         check_is_fitted(self)
         run, key = self._run, self._key
         with naming_parameters():
@@ -200,10 +206,9 @@ class VerticalEstimator(TableEstimator):
             }
             if trained := run.study.run.predict_bits:  # fewer take effect with the next fit
                 conditions["predict_bits"] = self.predict_bits and max(self.predict_bits, trained)
-            request = request_for(run, frames, without, None, conditions)
-            answers = answer_frames(
-                replace(request, align=None if request.shared else "ids" if key else "order")
-            )
+            request = request_for(run, frames, without, None, conditions, scored)
+            as_trained = request.shared or run.study.data.align == "time"
+            answers = answer_frames(replace(request, align=None if as_trained else "ids" if key else "order"))
         _warn(answers.facts["notes"])
         if not are_parties(X):
             return answers, None
@@ -264,7 +269,8 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
         How real values travel, such as "f16" or "q4+ef".
     budget : int or str
         The most bytes that training may send, such as "20kB".
-    partition, id, keep, many, align, labels_at, label_holder, label_epsilon, label_range : as the flags
+    partition, id, keep, many, align, max_age, skew : as the flags
+    labels_at, label_holder, label_epsilon, label_range : as the flags
     audit, masked, predict_bits, lifetime, guard, fault, patience, link, and the radio's : as the flags
     graph : a shape such as "chain", or edges (from, to and perhaps metres) in a list, DataFrame or CSV file
     weight : "balanced" or None
@@ -380,9 +386,10 @@ def _class_numbers(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    answers, rows = model._ask(X, ())[0], cast(Any, slice(None))
-    if are_parties(X):
-        y, ids = labelled_ids(model, X, y, key := model._key)
+    check_is_fitted(model)
+    y, ids = labelled_ids(model, X, y, key := model._key) if are_parties(X) else (y, None)
+    answers, rows = model._ask(X, (), ids)[0], cast(Any, slice(None))
+    if ids is not None:
         rows = places_among(answers.ids, ids, key, "X") if key else rows
         if sample_weight is not None:
             sample_weight = by_id(sample_weight, ids, y.index.names, key, "sample_weight")

@@ -11,6 +11,7 @@ from colonnade.settings.declared import (
     AgentSpec,
     Data,
     LearnerSpec,
+    Long,
     ReadOptions,
     Run,
     names_edges,

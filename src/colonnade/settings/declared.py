@@ -51,6 +51,9 @@ class ReadOptions(Section, frozen=True):
     skip_lines: Annotated[tuple[int, ...], About("A line to leave out, such as a units row.", "N")] = ()
     sheet: Annotated[str | None, About("The worksheet.", "NAME")] = None
     date_format: Annotated[str | None, About("Such as %d/%m/%Y.", "F")] = None
+    time_zone: Annotated[
+        str | None, About("Of IDs that are times without an offset, such as Europe/London.", "ZONE", "UTC")
+    ] = None
     missing: Annotated[tuple[str, ...], About("A further spelling of a missing value.", "WORD")] = ()
     text: Annotated[tuple[str, ...], About("A column of categories, whatever it looks like.", "COL")] = ()
     no_header: Annotated[
@@ -130,7 +133,18 @@ class Data(Section, frozen=True):
         OfLabels("The agent that sits with the fusion rank and its labels.", "AGENT", optional=True),
     ] = None
     align: Annotated[
-        Literal["ids", "psi", "order"] | None, OfLabels("How the parties' rows are matched.", usual="ids")
+        Literal["ids", "psi", "order", "time"] | None,
+        OfLabels("How the parties' rows are matched.", usual="ids"),
+    ] = None
+    max_age: Annotated[
+        str | float | None,
+        Extra(
+            "With --align time: how old a reading may be, such as 90s or 2h.", "DURATION", "twice its spacing"
+        ),
+    ] = None
+    skew: Annotated[
+        str | float | None,
+        Extra("And how long after its row it may be stamped.", "DURATION", "a tenth of the least spacing"),
     ] = None
     label_epsilon: Annotated[
         float | None,
@@ -152,6 +166,15 @@ class Data(Section, frozen=True):
     ] = None
 
 
+class Long(Section, frozen=True):
+    """The columns of a log with a row for each reading."""
+
+    agent: str | None = None  # which names the sensor; each becomes an agent
+    column: str | None = None  # which names the quantity; each becomes a column
+    value: str | None = None  # without it, every other column holds readings
+    of: str | None = None  # the one sensor that is meant
+
+
 class AgentSpec(Section, frozen=True):
     """An [[agent]] section. A key that [data] or [run] also has takes its place for this agent."""
 
@@ -164,6 +187,7 @@ class AgentSpec(Section, frozen=True):
     read: ReadOptions | None = None
     test: str | None = None
     link: str | None = None
+    long: Long | None = None
 
 
 class ProtocolKeys(Section, frozen=True):

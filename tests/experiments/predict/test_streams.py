@@ -17,8 +17,10 @@ from samples import houses, predictions, rows_of, write_parties
 from colonnade import FUSION, InputError, Kind, check_protocol
 from colonnade.cli import dispatch
 from colonnade.experiments.predict.python import open_run
+from colonnade.protocol.predict.silence import _encoded
 from colonnade.protocol.rivals.baselines import Averaging
 from colonnade.protocol.session import registry
+from colonnade.protocol.wire import Integers, frames
 
 STORED = sorted(path.parent for path in (TESTS / "stored").glob("format-?/*/summary.json"))
 FILES = ("bank=p/bank.csv", "shop=p/shop.csv", "town=p/town.csv")
@@ -236,6 +238,11 @@ def test_a_masked_stream_is_refused_a_limit_that_it_might_pass(new, trained, inl
     )
     answers, facts = stream("--predict-bits", least := int(refusal.split()[-1]))
     assert answers.equals(stream()[0]) and least / 2 < facts["predict_bits"] <= least
+
+
+def test_the_size_of_a_masked_frame_does_not_depend_on_its_mask():
+    sizes = {len(frames.pack_short(1, _encoded(np.array([at]), Integers(2**15), True))) for at in (3, 30_000)}
+    assert len(sizes) == 1
 
 
 def test_notes_are_written_when_they_arise(trained):
