@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from colonnade.agents.learners import Learner
+from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session.job import Holding, Job, Split
 from colonnade.protocol.session.registry import make_protocol
 from colonnade.protocol.training.driver import simulate
@@ -37,6 +38,8 @@ class Problem:
         terms = {field.name: settings.pop(field.name) for field in fields(Job) if field.name in settings}
         if isinstance(protocol, str):
             protocol = make_protocol(protocol, settings)
+        if terms.get("lifetime"):
+            terms.setdefault("deployed", terms.get("network") or Network(("",) * len(self.blocks)))
         job = Job(protocol, codec=parse_codec(codec), **terms)
         split, frames = (
             Split.last_rows(self.outcomes, self.rows, self.classes, weights),
@@ -67,6 +70,12 @@ def problem(agents=3, rows=300, classes=0, noise=0.2, seed=0):
 
 def spent(trained):
     return trained.ledger.cost
+
+
+def streamed_bytes(trained):
+    """Of a row, as a lifetime sends it."""
+    streamed = trained.result.evaluation.streamed
+    return streamed.bytes / streamed.rows
 
 
 def training(trained):

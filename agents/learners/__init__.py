@@ -23,6 +23,18 @@ from colonnade.plugins import load_class, stored_as, suggestion
 
 NAMES = ("tree", "poly4", "linear", "spline", "boosted", "lightgbm", "forest", "knn", "svm")
 _BASES = ("poly4", "linear", "spline")
+# That a fit takes for each row, column and output, as measured on one core and rounded.
+_MICROSECONDS = {"linear": 0.05, "poly4": 0.15, "tree": 0.4, "lightgbm": 1, "spline": 1.5, "knn": 2}
+_MICROSECONDS |= {"boosted": 2.5, "forest": 40}
+_SVM_ROWS = 200  # for each microsecond, since its time grows with the square of the rows
+_LIKE = {  # by a part of a class's name
+    "forest": ("Forest", "ExtraTrees", "Bagging", "MLP"),
+    "boosted": ("Boost",),
+    "svm": ("SVR", "SVC", "KernelRidge", "GaussianProcess"),
+    "knn": ("Neighbors",),
+    "tree": ("Tree",),
+    "linear": ("linear_model", "Linear", "Ridge", "Lasso", "Logistic"),
+}
 _SURE = 0.005  # no machine's probability counts as nearer to 0 or 1 than this
 _ABSENT = -20.0  # the log-odds of a class that a fit never saw
 _LOG_LOSSES = ("poisson", "gamma", "tweedie")
@@ -150,6 +162,18 @@ class Learner:
     def reads_codes(self) -> bool:
         """Whether it takes categories as they are, and so needs no indicators."""
         return self.source == "lightgbm"
+
+    def seconds_a_value(self, rows: int) -> float:
+        """Of a fit under the virtual clock. An estimator counts as the named learner that it is like."""
+        name = self.source if isinstance(self.source, str) else type(self.source).__name__
+        if name not in NAMES:
+            name = next(
+                (like for like, parts in _LIKE.items() if any(part in name for part in parts)), "lightgbm"
+            )
+        settings = self.parameters or getattr(self.source, "__dict__", {})
+        counts = (settings.get(key) for key in ("n_estimators", "num_iterations", "max_iter"))
+        trees = next(filter(None, counts), 100) if name in ("lightgbm", "boosted", "forest") else 100
+        return (rows / _SVM_ROWS if name == "svm" else _MICROSECONDS[name]) * trees / 100 * 1e-6
 
     def regress(self, X: np.ndarray, target: np.ndarray, weights: np.ndarray | None, seed: int) -> Fit:
         if not self.regresses:

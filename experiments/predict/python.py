@@ -78,6 +78,8 @@ class StoredRun:
 
         Its guard is on unless `guard=False`, and `predict_bits` has agents stay silent to meet that budget.
         """
+        if conditions.setdefault("batch_rows", 1) != 1:
+            raise InputError("a stream in Python answers each row at once; for several rows, call `predict`")
         request = _conditioned(Request(self._run, ["rows"], None, as_list(without)), threshold, conditions)
         return RowStream(request, self._class_numbers())
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import structs
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.columns import redacted, redacting, redacts
@@ -23,7 +22,7 @@ from colonnade.experiments.data.new_rows import kinds_in_file, quotable
 from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import answer_columns
 from colonnade.experiments.store.folder import SUMMARY, RunFolder, part_name
-from colonnade.experiments.study.job import network_of
+from colonnade.experiments.study.job import as_deployed, network_of
 from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, fold, key_names
 from colonnade.migrations.runs import implied_exchange
 from colonnade.plugins import suggestion
@@ -31,19 +30,29 @@ from colonnade.protocol.network.medium import Usage
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict import silence
 from colonnade.protocol.predict.guard import SensorFaults
-from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, is_masked, unasked
+from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, asked_ranks, is_masked
 from colonnade.protocol.privacy import LEAST_AGENTS
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.handshake import WELCOME, collect_totals, hand_in_totals
 from colonnade.protocol.wire import FUSION, Link, World, drive
 from colonnade.settings import Long, ReadOptions, Study, overlaid, qualified
 
-CONDITIONS = ("predict_bits", "guard", "fault", "graph", "patience", "link", "rows_per_day")  # keys of [run]
+# The keys of [run] that a prediction may set anew.
+CONDITIONS = (
+    "predict_bits",
+    "guard",
+    "fault",
+    "graph",
+    "patience",
+    "link",
+    "rows_per_day",
+    "batch_rows",
+    "sleep_uw",
+)
 STANDARD = "-"  # in place of a file: standard input, or standard output
 # How values are spelt carries over from training. A file's layout does not: to skip a footer that the new
 # file lacks would lose a row in silence.
 _CARRIED = ("decimal", "thousands", "date_format", "time_zone", "missing", "text", "no_header")
-_LASTING = ("loss", "slow")  # the faults of a stored run that belong to its network, and so carry over
 _METHODS = ("known", "ids", "psi", "order", "time")
 # After a byte of flags: the start of the part's checksum, the agent's source, and the method of alignment.
 # The name of an exchange that its part does not hold may follow.
@@ -70,15 +79,8 @@ class Request:
 
     @cached_property
     def study(self) -> Study:
-        """The run's study under this request's conditions. An agent opens it only if it must.
-
-        A stream is guarded, and keeps the run's patience. A batch does not, as its frames grow with its rows.
-        """
-        run = self.run.study.run
-        lasting = tuple(fault for fault in run.fault if fault.partition(":")[0].strip().lower() in _LASTING)
-        patience = run.patience if self.streams else None
-        run = structs.replace(run, fault=lasting, patience=patience, guard=run.guard or self.streams)
-        study, given = structs.replace(self.run.study, run=run), self.conditions.items()
+        """The run's study under this request's conditions. An agent opens it only if it must."""
+        study, given = as_deployed(self.run.study, self.streams), self.conditions.items()
         return study.override({qualified(key): value for key, value in given}) if given else study
 
     @cached_property
@@ -185,6 +187,8 @@ def check_layout(request: Request, by_order: bool) -> None:
     if request.align and (request.align == "time") != (study.data.align == "time"):
         trained = "with" if study.data.align == "time" else "without"
         raise InputError(f"--align time is settled in training, and this run was trained {trained} it")
+    if not request.streams and request.conditions.get("batch_rows"):
+        raise InputError("--batch-rows goes with --stream; without it, all the rows are one batch")
     if request.many and not study.data.many:
         raise InputError("--many summarize is settled in training, and this run was trained without it")
     if by_order and request.ids:
@@ -230,6 +234,7 @@ class Flags(NamedTuple):
     guard: bool
     networked: bool  # it needs the study, for the network or for faults
     unseen: bool  # some frames will not reach the fusion rank, so each agent must hand in its totals
+    batched: bool  # it needs the study, for the rows that a stream sends together
 
 
 def run_parties(request: Request, party: Callable[[Link], Any], world: World | None, deadline: float) -> Any:
@@ -307,6 +312,7 @@ class FusionPredictor:
             guard=request.study.run.guard,
             networked=network.timed or bool(network.faults),
             unseen=request.monitor or network.timed or sideways or self.method == "psi",
+            batched=request.streams and request.study.run.batch_rows > 1,
         )
 
     @property
@@ -318,11 +324,7 @@ class FusionPredictor:
     @property
     def members(self) -> list[int]:
         """The ranks that have a source, and that the model ever asks."""
-        part = self.part
-        ranks = range(1, self.link.parties) if part.members is None else part.members
-        idle = unasked(part)
-        asked = (rank for i, rank in enumerate(ranks) if i not in idle)
-        return [rank for rank in asked if rank in self.sources and rank not in part.away]
+        return [rank for rank in asked_ranks(self.part, self.link.parties - 1) if rank in self.sources]
 
     def configure_agents(self) -> None:
         """Those that have no source are told to stay away."""

@@ -32,24 +32,23 @@ from colonnade.experiments.predict.request import (
 from colonnade.experiments.store.disk import inert, writing
 from colonnade.experiments.tables import JOINT, STANDARD_INPUT, Row, Table, key_columns
 from colonnade.protocol.network.clock import clocked
-from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict.exchange import ready
 from colonnade.protocol.predict.parts import takes_part
 from colonnade.protocol.predict.silence import KINDS, Silence
 from colonnade.protocol.predict.stream import (
+    DAY,
     END,
     LOOK_AHEAD,
+    QUEUE,
     AgentStream,
     FusionStream,
     RowAnswer,
     StreamTerms,
     worth_asking,
 )
-from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.wire import FUSION, Link, mpi, run_in_process
 from colonnade.settings import ReadOptions
 
-DAY = 86_400  # seconds
 _COUNT = re.compile(r"(?<!\S)[\d,]+(?!\S)")
 _STALE = (
     "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
@@ -102,8 +101,9 @@ async def _agent(feed: Feed, silence: Silence, output: StreamOutput) -> None:
     me = await AgentPredictor.configured(feed.request, link)
     if me.takes_part and takes_part(link.rank, me.part):
         join_fits(me.part)
-        _ready(link, me.schema["classes"], me.part.exchange, me.network)
-        agent = AgentStream(silence, me.part, me.flags.guard, me.network)
+        ready(link, me.schema["classes"], me.part.exchange, me.network)
+        batch_rows = feed.request.study.run.batch_rows if me.flags.batched else 1
+        agent = AgentStream(silence, me.part, me.flags.guard, me.network, batch_rows)
         await agent.rehearse()
 
     async def stretch() -> list[str]:
@@ -115,11 +115,6 @@ async def _agent(feed: Feed, silence: Silence, output: StreamOutput) -> None:
 
     notes, _ = await clocked(link, me.network, stretch())
     await me.finish(notes)
-
-
-def _ready(link: Link, classes: int, exchange: Protocol | None, network: Network | None) -> None:
-    ready(link, classes, exchange)
-    link.uplinks = network.uplinks if network else None
 
 
 async def _serve(
@@ -140,7 +135,8 @@ async def _serve(
             rows, problem = None, predictor.redacted(str(error))
         for message in news([*feed.notes(ended=False), *own.notes(ended=False)]):
             output.note(predictor.redacted(message))
-        await agent.answer(rows and predictor.with_faults(rows), problem)
+        await agent.take(rows and predictor.with_faults(rows), problem)
+    await agent.flush()
     return [*feed.notes(), *own.notes()]
 
 
@@ -151,7 +147,7 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
     terms = _terms(predictor, output)
     rows = FusionFeed(feed, predictor, silence, output.wanted)
     predictor.configure_agents()
-    _ready(link, predictor.part.scale.classes, predictor.part.exchange, request.network)
+    ready(link, predictor.part.scale.classes, predictor.part.exchange, request.network)
     fusion = FusionStream(silence, predictor.part, predictor.members, terms)
     await fusion.rehearse()
     record = _Record(predictor, fusion, rows, output)
@@ -159,21 +155,20 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
     async def stretch() -> None:
         for rank in predictor.members:
             await silence.marker_or(rank)
-        output.opened(math.ceil(min(fusion.row_bits, terms.bits or math.inf)))
-        if not terms.bits and fusion.row_bits > (planned := request.run.study.run.predict_bits or math.inf):
-            output.note(
-                f"the run's --predict-bits {planned:g} is for batches, and a row of this stream costs about "
-                f"{fusion.row_bits:,} bits; to limit it, give the stream a --predict-bits of its own"
-            )
+        if terms.batch_rows == 1:  # the rehearsal shows nothing of a batch's cost
+            _tell_cost(output, fusion.row_bits, terms.bits, request.run.study.run.predict_bits)
+        waiting = []
         async for turn in rows.turns():
-            if turn.problem:
-                record.add(turn, None)
-            else:
+            waiting.append(turn)
+            if not turn.problem:
                 await fusion.begin_row()
                 rows.announce(turn)
-                record.add(turn, await fusion.answer())
+            if fusion.is_full or waiting[0].problem:
+                record.add_all(waiting, await fusion.answer())
+                waiting.clear()
         for rank in predictor.members:
             silence.mark(rank, END)
+        record.add_all(waiting, await fusion.answer())
         output.ended(list(record.empty))
 
     _, usage = await clocked(link, request.network, stretch())
@@ -191,10 +186,24 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
     return facts | {"bad_rows": record.bad, "silent_rows": fusion.silent_rows, "row_bits": fusion.row_bits}
 
 
+def _tell_cost(output: StreamOutput, row_bits: int, limit: float | None, planned: float | None) -> None:
+    output.opened(math.ceil(min(row_bits, limit or math.inf)))
+    if not limit and planned and row_bits > planned:
+        output.note(
+            f"the run's --predict-bits {planned:g} is for batches, and a row of this stream costs about "
+            f"{row_bits:,} bits; to limit it, give the stream a --predict-bits of its own"
+        )
+
+
 def _terms(predictor: FusionPredictor, output: StreamOutput) -> StreamTerms:
     request, members = predictor.request, predictor.members
     run, silence = request.study.run, request.silence
     bits = run.predict_bits if "predict_bits" in request.conditions else None
+    if bits and run.batch_rows > 1:
+        raise InputError(
+            "a stream meets its own --predict-bits by silence, row by row; add --batch-rows 1, or train with "
+            "the limit, whose codes then serve its batches"
+        )
     asked = (
         worth_asking(predictor.part, members, len(request.run.names), bits) if bits and silence else members
     )
@@ -207,7 +216,7 @@ def _terms(predictor: FusionPredictor, output: StreamOutput) -> StreamTerms:
         )
     if not predictor.members:
         raise InputError("none of the agents that the model asks is left, so every answer would be the same")
-    return StreamTerms(bits, silence, run.guard, DAY / run.rows_per_day, request.network.loss)
+    return StreamTerms(bits, silence, run.guard, DAY / run.rows_per_day, request.network.loss, run.batch_rows)
 
 
 class _News:
@@ -245,7 +254,13 @@ class _Record:
         self.waited = self.longest = 0.0
         self._lacking, self._aside, self._unheard = Counter[int](), set[int](), set[int]()
 
-    def add(self, turn: Turn, said: RowAnswer | None) -> None:
+    def add_all(self, turns: list[Turn], answers: list[RowAnswer]) -> None:
+        """A turn that had a problem has no answer."""
+        said = iter(answers)
+        for turn in turns:
+            self._add(turn, None if turn.problem else next(said))
+
+    def _add(self, turn: Turn, said: RowAnswer | None) -> None:
         self.rows += 1
         self._lacking.update(turn.lacking)
         if problems := [turn.problem] if said is None else said.problems:
@@ -289,6 +304,7 @@ class _Record:
             *self._feed.notes,
             *self._predictor.nobody_notes(self._nobody),
             *[_STALE] * self._fusion.is_stale,
+            *[QUEUE] * self._fusion.queues,
         ]
         lasting += (
             [guard.doubt(agent, self._names[agent]) for agent in sorted(guard.doubted)] if guard else []
@@ -302,7 +318,7 @@ class _Record:
 
     def notes(self) -> list[str]:
         notes = self._fusion.guard.notes(self._names) if self._fusion.guard else []
-        notes += [_STALE] * self._fusion.is_stale
+        notes += [_STALE] * self._fusion.is_stale + [QUEUE] * self._fusion.queues
         notes += [
             f"{self._names[rank - 1]} lacks {count:,} of the {self.rows:,} rows"
             for rank, count in sorted(self._lacking.items())

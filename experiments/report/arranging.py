@@ -34,8 +34,9 @@ from colonnade.protocol.network.faults import OF_SENSORS
 
 _ALONG = (
     *("budget", "predict_bits", "alpha", "rounds", "steps", "trees", "codec"),
-    *("label_epsilon", "absent", "agents", "fault", "patience", "lifetime"),
+    *("label_epsilon", "absent", "agents", "fault", "patience", "lifetime", "batch_rows"),
 )
+_IN_BUDGET = ", with the lifetime in its budget"
 Scorer = Callable[[Record], float | None]
 
 
@@ -122,6 +123,9 @@ def _fill(panel: Panel, records: list[Record], facets: list[str], scorer: Scorer
             if method != runs[0].protocol:
                 telling = label(line[0], [key for key in rest if key in varied(runs)])
                 series.own_label = ", ".join(filter(None, (method, telling)))
+            if any(run.lifetime.get("in_budget") for run in line):
+                series.name += _IN_BUDGET
+                series.own_label += _IN_BUDGET * bool(series.own_label)
     if panel.measure.name == GAP:
         seeds = [record.seed for record in records if record.counts]
         panel.alone, panel.pooled = (Baseline(dict.fromkeys(seeds, end), "by definition") for end in (0, 100))

@@ -31,6 +31,7 @@ from colonnade.experiments.report.tradeoff import PANELS, ROWS, Cost, Extras, fi
 
 _ANSWERS = {  # by a setting, the figures of what it changes
     "lifetime": ["error-battery-days"],
+    "batch_rows": ["error-delay"],
     "predict_bits": ["error-predict-bits"],
     "label_epsilon": ["error-epsilon"],
     "absent": ["error-absent"],
@@ -62,7 +63,9 @@ def sections(results: Results, panels: list[Panel], wishes: Wishes) -> list[Chap
         targets = _targets(panels, wishes.target)
         made.append(_to_target(targets, wishes.target is None))
         made.append(costs.beside_bytes(results, _drawn(panels), wishes.metrics, wishes.extras))
-        made += [costs.over_lifetime(_drawn(panels), targets, results.swept, wishes.extras)]
+        streamed = dict(zip(panels, arrange(results.as_streamed(), wishes.metrics), strict=True))
+        targets = {streamed[panel]: target for panel, target in targets.items()}
+        made += [costs.over_lifetime(_drawn([*streamed.values()]), targets, results.swept, wishes.extras)]
     answers = len(made)
     made.append(_by_round(results, panels, details))
     if finished:

@@ -1,10 +1,10 @@
 """What a run costs beside its training bytes: time, energy, a prediction's bits, and all of a lifetime."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -30,7 +30,7 @@ def _of_network(key: str, title: str, name: str, show: Callable[[float], str]) -
 
 
 def _of_lifetime(key: str, title: str, name: str, show: Callable[[float], str]) -> Quantity:
-    return Quantity(key, title, lambda run: run.summary["lifetime"] and run.summary["lifetime"][name], show)
+    return Quantity(key, title, lambda run: run.lifetime.get(name), show)
 
 
 _TIME = _of_network("virtual_time", "Virtual time in training", "virtual_seconds", naming.seconds)
@@ -39,7 +39,16 @@ _HOPS = _of_network("hop_bytes", "Bytes over all hops", "hop_bytes", naming.size
 _PREDICTIONS = _of_lifetime("predictions", "Predictions", "predictions", "{:,.0f}".format)
 _BYTES = _of_lifetime("lifetime_bytes", "Bytes over the lifetime", "bytes", naming.size)
 _JOULES = _of_lifetime("lifetime_joules", "Energy over the lifetime", "joules", naming.joules)
-_DAYS = _of_lifetime("battery_days", "Days until the first battery is flat", "days", naming.number)
+_DAYS = Quantity(
+    "battery_days",
+    "Days until the first battery is flat",
+    lambda run: None if run.lifetime.get("queues") else run.lifetime.get("days"),
+    naming.number,
+)
+_BATCH = _of_lifetime("sent_together", "Rows sent together", "batch_rows", "{:,.0f}".format)
+_DELAY = Quantity(
+    "delay", "A row's mean wait", lambda run: (run.lifetime.get("latency") or {}).get("mean"), naming.seconds
+)
 
 
 def _plot(section: Chapter, quantity: Quantity, panels: list[Panel], extras: Extras) -> None:
@@ -49,13 +58,19 @@ def _plot(section: Chapter, quantity: Quantity, panels: list[Panel], extras: Ext
         tradeoff.plot(section, f"error-{quantity.key.replace('_', '-')}", opening, cost, panels, extras)
 
 
+def _either(opening: str, choices: Iterable[str | None]) -> str:
+    named = list(dict.fromkeys(filter(None, choices)))
+    return f"{opening} {'; or '.join(named)}." if named else ""
+
+
 def beside_bytes(results: Results, panels: list[Panel], metrics: Sequence[str], extras: Extras) -> Chapter:
     section = Chapter("Predictions, time and energy")
     sound = [record for record in results.records if record.counts]
     if any(_ENERGY.of(record) is not None for record in sound):
         section.words.append(
             "Time and energy are modelled, not measured. They are those of setup and training, with every "
-            "hop and every retry."
+            "hop and every retry. "
+            + _either("The radio is", (record.network.get("radio") for record in sound))
         )
     if results.swept and len({_BITS.of(record) for record in sound} - {None}) > 1:
         limited = "predict_bits" in varied(results.records) and not results.along
@@ -118,10 +133,20 @@ def over_lifetime(
     panels: list[Panel], targets: Mapping[Panel, float], swept: bool, extras: Extras
 ) -> Chapter:
     section = Chapter("The cost of a lifetime")
-    for quantity in (_BYTES, _JOULES, _DAYS) if swept else ():
+    runs = [run for panel in panels for each in panel.series for point in each.drawn for run in point.runs]
+    lives = [run.lifetime for run in runs if run.lifetime.get("rows")]
+    if lives:
+        section.words.append(
+            "Costs and scores are those of the test rows as a stream sends them. "
+            + _either("The batteries hold", map(_assumed, lives))
+            + " A setting whose link cannot keep up with the rows has no days."
+            * any(life["queues"] for life in lives)
+        )
+    batched = len({life["batch_rows"] for life in lives}) > 1
+    for quantity in (_BYTES, _JOULES, _DAYS, *[_DELAY] * batched) if swept else ():
         # A battery is better for lasting longer, which a front of the cheapest points would deny.
         _plot(section, quantity, panels, replace(extras, front=extras.front and quantity != _DAYS))
-    columns = [_PREDICTIONS, _BYTES, _JOULES, _DAYS]
+    columns = [_PREDICTIONS, _BATCH, _BYTES, _JOULES, _DAYS, _DELAY]
     section.tabulate(
         tables.means("lifetime", "Training and all predictions, as means over seeds.", panels, columns)
     )
@@ -145,19 +170,25 @@ def over_lifetime(
     return section
 
 
+def _assumed(life: Mapping[str, Any]) -> str:
+    return f"{life['battery_joules']:,g} J, with {life['radio']} and {life['sleep_uw']:g} µW asleep"
+
+
 def _longest_lived(panel: Panel, target: float) -> str | None:
     lives = [
-        (days, method.describe(point))
+        (days, method.describe(point), point.mean(_BATCH.of), point.mean(_DELAY.of))
         for method in panel.methods
         for point in _reaching(method, target)
         if not math.isnan(days := point.mean(_DAYS.of))
     ]
     if not lives:
         return None
-    days, label = max(lives)
+    days, label, rows, delay = max(lives)
+    waiting = "" if math.isnan(delay) else f", and wait {naming.seconds(delay)} on average"
+    sent = f" Rows are sent {rows:,.0f} at a time{waiting}." if rows > 1 else ""
     goal = f"{panel.measure.word} {'≤' if panel.measure.sign > 0 else '≥'} {naming.number(target)}"
     where = f"{panel.title}: at" if panel.title else "At"
-    return f"{where} {goal}, the batteries last longest with {label}: {naming.number(days)} days."
+    return f"{where} {goal}, the batteries last longest with {label}: {naming.number(days)} days.{sent}"
 
 
 def _break_even(chosen: Mapping[Panel, Sequence[Candidate]], note: str) -> ResultTable:

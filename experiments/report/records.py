@@ -36,8 +36,8 @@ _UNSTATED = ("seed", "protocol", "table", "metric", "monitor", "audit", "baselin
 PARTIES = (
     *("learner", "agents", "agent", "partition", "only", "weight", "absent"),
     *("labels_at", "label_holder", "align", "label_epsilon", "label_range"),
-    *("graph", "fault", "patience", "lifetime", "rows_per_day", "link", "edge_metres"),
-    *("battery_joules", "radio_nj", "radio_near_pj", "radio_far_pj"),
+    *("graph", "fault", "patience", "lifetime", "rows_per_day", "batch_rows", "link", "edge_metres"),
+    *("battery_joules", "sleep_uw", "radio_nj", "radio_near_pj", "radio_far_pj"),
 )
 # These change the test rows or the target, so errors cannot be compared across them.
 PROBLEM = {*Data.__struct_fields__, *ReadOptions.__struct_fields__, "test_size", "split"} - set(PARTIES)
@@ -68,10 +68,17 @@ class Record:
     table: str = ""
     protocol: str = ""
     changed: dict[str, Any] = field(default_factory=dict)  # all that is not a default, swept or not
+    streamed: bool = False  # whether its scores are those of its lifetime's stream, if it has one
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self.folder.summary if self.folder else {}
+        summary = self.folder.summary if self.folder else {}
+        life = self.streamed and summary.get("lifetime")
+        return summary | {key: life[key] for key in ("test_error", "metrics")} if life else summary
+
+    @property
+    def lifetime(self) -> dict[str, Any]:
+        return self.summary.get("lifetime") or {}
 
     @cached_property
     def stated(self) -> dict[str, Any]:
@@ -129,6 +136,11 @@ class Results:
     records: list[Record]
     swept: bool
     along: str | None = None  # the setting that the reader wants along the lines
+
+    def as_streamed(self) -> "Results":
+        return dataclasses.replace(
+            self, records=[dataclasses.replace(r, streamed=True) for r in self.records]
+        )
 
     @property
     def methods(self) -> list[str]:

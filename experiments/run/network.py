@@ -1,23 +1,24 @@
-"""A summary's `network` and `lifetime`, and what recorded frames would have taken on any links.
+"""A summary's `network`, and what recorded frames would have taken on any links.
 
 A run with no clock has its frames replayed through the same medium afterwards: each rank's sends and
 receives in their recorded order, with no time for fits. `monitor` frames do not exist there.
 """
 
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from colonnade.protocol.network.channels import Channel, Links
-from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.medium import Medium, Transit, Usage
+from colonnade.protocol.network.radios import LEACH
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.wire import RETRY, Event
 from colonnade.settings import Run
 
 TRAINING, PREDICTION = ("setup", "train"), ("predict",)
+_FIRST_ORDER = ("radio_nj", "radio_near_pj", "radio_far_pj")
 Events = Sequence[Sequence[Event]]  # by rank
 
 
@@ -103,6 +104,15 @@ def network_summary(
     return found
 
 
+def radio_notes(run: Run, network: Network) -> Iterator[str]:
+    """On settings that the radios overrule."""
+    if run.graph not in (None, "star") and any(map(network.links.is_class_a, network.agents)):
+        yield "LoRaWAN is a star, so its agents speak only to the fusion rank, whatever --graph says"
+    unused = all(network.links.of(rank).radio for rank in network.agents)
+    if unused and any(getattr(run, key) != getattr(Run(), key) for key in _FIRST_ORDER):
+        yield f"the --radio flags are for {LEACH}, which no link uses; add radio=leach to the link"
+
+
 def duration(seconds: float) -> str:
     """Three digits, in the unit that a reader would choose."""
     if not seconds:
@@ -110,38 +120,3 @@ def duration(seconds: float) -> str:
     units = (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 1), ("ms", 1e-3, 1))
     name, size = next(((n, size) for n, size, least in units if seconds >= least * size), ("µs", 1e-6))
     return f"{float(f'{seconds / size:.3g}'):g} {name}"
-
-
-def lifetime(summary: dict[str, Any], run: Run) -> dict[str, Any] | None:
-    """The summary's `lifetime`, from its other figures. Without test rows a prediction's cost is unknown."""
-    if run.lifetime is None:
-        return None
-    terms = {
-        "predictions": run.lifetime,
-        "rows_per_day": run.rows_per_day,
-        "battery_joules": run.battery_joules,
-    }
-    if not (tested := summary["rows"]["test"]):
-        return terms | dict.fromkeys(("bytes", "hop_bytes", "joules", "days", "first_flat"))
-    training, testing, times = summary["network"], summary["network"]["predict"], run.lifetime / tested
-    days = {
-        name: _days(
-            run.battery_joules - node["joules"], testing["nodes"][name]["joules"] / tested * run.rows_per_day
-        )
-        for name, node in training["nodes"].items()
-        if name != FUSION_NAME  # the base station has mains power
-    }
-    lasting = {name: count for name, count in days.items() if count is not None}
-    first = min(lasting, key=lasting.__getitem__, default=None)
-    return terms | {
-        "bytes": round(summary["cost"] + times * summary["bytes"]["predict"]),
-        "hop_bytes": round(training["hop_bytes"] + times * testing["hop_bytes"]),
-        "joules": training["joules"] + times * testing["joules"],
-        "days": first and lasting[first],
-        "first_flat": first,
-    }
-
-
-def _days(left: float, daily: float) -> float | None:
-    """None for a battery that predictions do not drain."""
-    return 0.0 if left <= 0 else left / daily if daily else None

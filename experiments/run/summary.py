@@ -16,7 +16,8 @@ import numpy as np
 from colonnade.experiments.data import builtin
 from colonnade.experiments.data.labels import Labels
 from colonnade.experiments.data.matching import id_columns
-from colonnade.experiments.run.network import lifetime, network_summary
+from colonnade.experiments.run.lifetime import lifetime, lifetime_notes
+from colonnade.experiments.run.network import network_summary, radio_notes
 from colonnade.experiments.store import folder
 from colonnade.experiments.store.disk import as_csv, csv_text
 from colonnade.experiments.study.job import network_of, protocol_name
@@ -106,7 +107,10 @@ class Finished:
             "ships_attributes": protocol.ships_attributes(),
             "reference": protocol.reference,
         }
-        summary["lifetime"] = lifetime(summary, self.study.run)
+        in_budget = job.budget_covers_lifetime(protocol)
+        summary["lifetime"] = job.deployed and lifetime(
+            summary, self.study.run, job.deployed, evaluation, in_budget
+        )
         if protocol.corrects_at_end and result.curve:
             summary["weights_test_error"] = result.curve[-1].test_error
         summary |= {key: value for key, value in result.facts.items() if key not in summary}
@@ -116,6 +120,8 @@ class Finished:
                 *self.survey["notes"],
                 *result.notes,
                 *self._leak_notes(evaluation),
+                *lifetime_notes(summary),
+                *radio_notes(self.study.run, network),
                 *(evaluation.guard.notes(names) if evaluation.guard else ()),
             ],
             "identity": self.survey["identity"],

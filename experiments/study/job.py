@@ -19,7 +19,8 @@ from colonnade.metrics import check_metric
 from colonnade.plugins import load_class, source_files, suggestion
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.graphs import Edge
-from colonnade.protocol.network.setup import Network, Radio, make_network
+from colonnade.protocol.network.radios import FirstOrder
+from colonnade.protocol.network.setup import Network, make_network
 from colonnade.protocol.privacy import psi_library
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.job import Job
@@ -111,17 +112,36 @@ def job_of(study: Study, edges: Sequence[Edge] | None = None, **more: Any) -> Jo
         else "known",
         "own_files": any(agent.file for agent in study.agent),
         "network": network if network.timed else None,
+        "deployed": network_of(as_deployed(study, True), edges) if study.run.lifetime else None,
         "sensor_faults": network.sensor_faults,
     }
     return Job(**terms | more)
 
 
+def as_deployed(study: Study, streams: bool) -> Study:
+    """The conditions of a later prediction. Of the faults, those that belong to the network last.
+
+    A stream is guarded, and keeps the run's patience. A batch does not, as its frames grow with its rows.
+    """
+    run = study.run
+    lasting = tuple(
+        fault for fault in run.fault if fault.partition(":")[0].strip().lower() in ("loss", "slow")
+    )
+    patience = run.patience if streams else None
+    return replace(study, run=replace(run, fault=lasting, patience=patience, guard=run.guard or streams))
+
+
 def network_of(study: Study, edges: Sequence[Edge] | None = None) -> Network:
     """`edges` are those of the study's file of edges, which the caller reads."""
     run, names = study.run, [str(agent.name) for agent in study.agent]
-    radio = Radio(run.edge_metres, run.radio_nj / 1e9, run.radio_near_pj / 1e12, run.radio_far_pj / 1e12)
+    first_order = FirstOrder(
+        run.edge_metres, run.radio_nj / 1e9, run.radio_near_pj / 1e12, run.radio_far_pj / 1e12
+    )
     graph = run.graph if edges is None else edges
-    network = make_network(names, run.seed, links_of(study), graph, run.fault, run.patience, radio)
+    sleep = run.sleep_uw and run.sleep_uw / 1e6
+    network = make_network(
+        names, run.seed, links_of(study), graph, run.fault, run.patience, first_order, sleep
+    )
     return dataclasses.replace(network, limited=run.predict_bits is not None)
 
 
@@ -185,6 +205,8 @@ def settings_identity(study: Study) -> dict[str, Any]:
             value = value if value.endswith(IN_MEMORY) else f"SHA-256 {file_hash(Path(value))}"
         if setting.name not in ("only", "monitor"):  # `agents` says the first; resuming may change the other
             flat[setting.name] = value
+    if study.run.lifetime:  # even at its default, as format 3 costed a lifetime otherwise
+        flat["batch_rows"] = study.run.batch_rows
     if study.data.read != Data().read:
         flat["read"] = msgspec.to_builtins(study.data.read)
     idle = ("file", "test") if study.clocked else ("file", "test", "link")

@@ -18,14 +18,14 @@ from colonnade.errors import InputError
 from colonnade.experiments.study.resolve import check_protocol_section
 from colonnade.plugins import suggestion
 from colonnade.protocol.session import registry
-from colonnade.settings import SETTINGS, Data, Study, claims, overlaid, qualified
+from colonnade.settings import SETTINGS, Data, Study, claims, names_radio, overlaid, qualified
 
 MAX_COMBINATIONS = 100_000
 _OURS = {key: setting for name, setting in SETTINGS.items() for key in (name, qualified(name))}
 _KEYS = {"protocol", "codec", "budget", "agent", "read"} | {
     k for k in _OURS if _OURS[k].section != "protocol"
 }
-_CLOCKING = ("graph", "fault", "patience", "run.patience")
+_CLOCKING = ("graph", "fault", "patience", "run.patience", "lifetime")
 _OFF = ("none", math.inf)  # what turns an optional setting off, since TOML has no null
 
 
@@ -209,10 +209,11 @@ def _check_keys(study: Study, choices: list[Choice]) -> None:
     check_protocol_section(study, kinds)
     known = _KEYS.union(*map(registry.setting_types, [*map(registry.protocol_class, registry.NAMES), *kinds]))
     clocked = study.clocked or any(key in _CLOCKING for choice in choices for key in choice.keys)
+    clocked |= any(names_radio(link) for choice in choices for link in choice.values("link"))
     for choice in choices:
         for key in choice.keys:
             if key in _OURS and not _OURS[key].about.identity and not (key == "link" and clocked):
-                unless = " without a graph, faults or patience" * (key == "link")
+                unless = " without a real radio, a graph, faults, patience or a lifetime" * (key == "link")
                 raise InputError(
                     f"{key!r} changes no result{unless}, so it cannot be swept; it belongs in [run]"
                 )

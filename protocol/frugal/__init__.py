@@ -24,7 +24,7 @@ from colonnade.protocol.frugal.prediction import AgentModel, FusionModel
 
 class Frugal(Protocol):
     kinds = messages.KINDS
-    keeps_budget = keeps_predict_bits = survives_losses = True
+    keeps_budget = keeps_predict_bits = divides_lifetime = survives_losses = True
     reads_labels = False  # it decides for itself who gets which
     takes_codec = False  # it picks its own for each message
 
@@ -38,7 +38,7 @@ class Frugal(Protocol):
         if kind == messages.LABELS_FOLLOW:  # more, for the chair
             await known.learn(me, words)
             fit, words = FirstFit.fit(me, known), await me.receive(FUSION, messages.ROLE)
-        chair, room, bits = messages.read(words, 3)
+        chair, room, bits, team = messages.read(words, 4)
         if chair < 2:
             return guessing.answering_directly(me, fit, room if chair else bool(fit.strength))
         sample, chair, allowed = RowSample(me, known), chair - 2, room or np.inf
@@ -46,14 +46,14 @@ class Frugal(Protocol):
             return await describe(me, sample, fit, chair, allowed, bool(bits))
         ranks, strengths = np.split(await me.receive(FUSION, messages.ASKED), 2)
         asked = dict(zip(map(int, ranks), strengths, strict=True))
-        model = await Chair(me, sample, asked, allowed, bits / messages.PARTS or None).lead(
+        model = await Chair(me, sample, asked, allowed, bits / messages.PARTS or None, team).lead(
             fit.start, OwnRows(me, sample, fit)
         )
         return replace(guessing.answering_directly(me, fit, 1), chair=chair, as_chair=model)
 
     async def fusion(self, me: Fusion) -> FusionModel:
         teacher = None if all_informed(me) else Teacher(me)
-        taken, bits = messages.divide(
+        bits, taken, team = messages.divide(
             me, teacher.least if teacher else len(me.agents) * me.size(messages.STRENGTH, 1)
         )
         if teacher:
@@ -62,8 +62,8 @@ class Frugal(Protocol):
         strengths = np.array([heard[rank][0] if rank in heard else 0 for rank in me.agents])
         me.facts |= {"chair": None, "sample_rows": 0, "combiner": "weights"}
         me.status = "budget" if teacher and teacher.common < me.n else "converged"
-        if (plan := Plan.of(me, list(heard), strengths, taken, bits)) is None:
-            model = guessing.ask_directly(me, strengths, bits)
+        if (plan := Plan.of(me, list(heard), strengths, taken, bits, team)) is None:
+            model = guessing.ask_directly(me, strengths, bits, team)
         else:
             if teacher and not me.knows_labels(plan.chair):
                 teacher.teach_chair(
@@ -90,14 +90,15 @@ class Plan(NamedTuple):
     asked: list[int]
     taken: int  # bytes of the budget, for a lifetime's predictions
     bits: float | None
+    team: int  # see `Spending`
 
     @classmethod
     def of(
-        cls, me: Fusion, ranks: list[int], strengths: np.ndarray, taken: int, bits: float | None
+        cls, me: Fusion, ranks: list[int], strengths: np.ndarray, taken: int, bits: float | None, team: int
     ) -> "Plan | None":
         """None where there is nothing to combine, or the budget is too small."""
         ranks = sorted(ranks, key=lambda rank: (not me.knows_labels(rank), -strengths[rank - 1]))
-        if len(ranks) < 2 or me.n < FEWEST_LABELS:
+        if len(ranks) < 2 or team == 1 or me.n < FEWEST_LABELS:
             return None
         # The fusion rank has no columns, but needs no bits for its answer, and on a star no second hop. With
         # several classes one agent's exact outputs are worth more, and on other graphs its relays' batteries.
@@ -107,7 +108,7 @@ class Plan(NamedTuple):
         has_holder = me.knows_labels(ranks[0]) and not all_informed(me)
         chair, others = (FUSION, ranks) if pays and not has_holder else (ranks[0], ranks[1:])
         for count in range(len(others), min(len(others), tuned.FEWEST_ASKED) - 1, -1):
-            if (plan := cls(chair, others[:count], taken, bits)).spare(me) >= 0:
+            if (plan := cls(chair, others[:count], taken, bits, team)).spare(me) >= 0:
                 return plan
             me.status = "budget"
         return None
@@ -135,8 +136,8 @@ class Plan(NamedTuple):
         me.send(self.asked, messages.ROLE, messages.words(chair + 2, room if limited else 0, bool(bits)))
         if chair == FUSION:
             sample = RowSample(me, replace(Known.at_first(me), common=common))
-            return await take_chair(me, Chair(me, sample, team, allowance, bits))
-        told = messages.words(chair + 2, allowance if limited else 0, messages.PARTS * (bits or 0))
+            return await take_chair(me, Chair(me, sample, team, allowance, bits, self.team))
+        told = messages.words(chair + 2, allowance if limited else 0, messages.PARTS * (bits or 0), self.team)
         me.send(chair, messages.ROLE, told)
         me.send(chair, messages.ASKED, [*team, *team.values()])
         return await take_over(me, chair, team, bool(bits))

@@ -37,8 +37,10 @@ class Chair:
         strengths: dict[int, float],
         allowance: float,
         bits: float | None,
+        team: int,
     ) -> None:
-        """`strengths` are those of the asked agents and its own, by rank."""
+        """`strengths` are those of the asked agents and its own, by rank. For `team`, see `Spending`."""
+        self._team = team
         self.me, self.sample, self.bits, self.ranks = me, sample, bits, list(strengths)
         self.strengths = _by_agent(me, strengths)
         self.asked = [rank for rank in strengths if rank != me.rank]
@@ -117,7 +119,7 @@ class Chair:
     def _limited(self, combining: Combining, held: list[Description], bits: float) -> ChairModel | None:
         """Under a limit an agent sends a symbol, and the chair learns again from those."""
         me, drawn = self.me, self.sample.drawn(self.rows)
-        if len(held) > (team := messages.team_size(bits)):
+        if len(held) > (team := messages.team_size(bits, self._team)):
             held = [
                 held[place]
                 for place in combining.most_telling(held, combining.weigh(held).weights, team)[:team]

@@ -19,11 +19,12 @@ from colonnade.protocol.frugal.prediction import (
 from colonnade.scores import indicators
 
 
-def ask_directly(me: Fusion, strengths: np.ndarray, bits: float | None) -> FusionModel:
+def ask_directly(me: Fusion, strengths: np.ndarray, bits: float | None, team: int) -> FusionModel:
     """Tell each agent how to answer. One that knows nothing is not asked."""
     logistic, counts, tables = bool(me.classes), (strengths > 0).astype(int), []
     if bits is not None and counts.any():
         asked = int(np.clip(bits // (tuned.BITS_AN_AGENT + 1 + np.log2(me.width)), 1, counts.sum()))
+        asked = min(asked, team or asked)
         cells = int(2 ** min(bits / asked - messages.HEADER_BITS, 8)) - 1  # and a gap
         counts = cells * np.isin(np.arange(len(counts)), np.argsort(-strengths, kind="stable")[:asked])
         tables = [

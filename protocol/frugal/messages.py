@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,8 +21,9 @@ _ANY = 2**24  # values; a tree's table has a row for each cell
 LABELS_FOLLOW = Kind("labels follow", "down", "control")  # up to which row, from which, and if weights do too
 ROW_WEIGHTS = Kind("row weights", "down", "scalars")
 STRENGTH = Kind("strength", "up", "scalars", codec="f16")
-# The chair's rank plus 2, the bytes that this agent has, and a prediction's bits. With no chair: nothing, to
-# answer with its output; or 1, and the cells of its answer, which are none if it is not asked.
+# The chair's rank plus 2, the bytes that this agent has, a prediction's bits, and its most agents.
+# With no chair: nothing, to answer with its output; or 1, and the cells of its answer, which are none if it
+# is not asked.
 ROLE = Kind("role", "down", "control")
 ASKED = Kind("asked agents", "down", "scalars", codec="f16")  # their ranks, and then their strengths
 REPORT = Kind("report", "up", "scalars", codec="f16")
@@ -56,6 +57,8 @@ PARTS = 256  # of a bit or a byte, in which a word tells them
 REPORT_HEAD = 5  # numbers of the report before the offset and the weights
 LARGEST_WORD = 2**28 - 1
 HEADER_BITS = 0.2  # of an asked agent, in a batch of 1,000 rows: the session's two frames, and its own
+LEAST_BITS = math.log2(3)  # of an agent with two answers and a gap
+TEAM_BYTES = 250  # of training, that an agent needs to be worth asking
 TREE_FRAMES, ROW_FRAMES = 52, 36  # bytes that an agent's tree and its rows take however small they are
 
 
@@ -80,28 +83,47 @@ async def from_survivors(ranks: Iterable[int], receive: Callable[[int], Awaitabl
     return heard
 
 
-def divide(me: Fusion, meeting: int) -> tuple[int, float | None]:
-    """The bytes that predictions take out of the budget, and the bits of one. None is free.
+class Spending(NamedTuple):
+    """On predictions."""
 
-    The loss falls about with the logarithm of the training bytes, and the inverse of a prediction's bits.
-    A lifetime's budget is divided so that one more byte would do as much for either. Budgets are refused
-    that leave less than `meeting`, the bytes that bring the strengths.
+    bits: float | None  # for one; None is free
+    taken: int = 0  # bytes of the budget, for all those of a lifetime
+    team: int = 0  # the most agents that may send a frame; 0 is any number
+
+
+def divide(me: Fusion, meeting: int) -> Spending:
+    """Budgets are refused that leave less than `meeting`, the bytes that bring the strengths."""
+    me.require_bits(math.ceil(100 * (HEADER_BITS + LEAST_BITS)) / 100)
+    spending = Spending(me.predict_bits)
+    if me.predict_bits is None and me.lifetime and np.isfinite(me.left):
+        spending = _over_lifetime(me, me.lifetime, max(me.left - meeting - role_bytes(me, 0, True) - 1, 0))
+    me.require(spending.taken + meeting + role_bytes(me, 0, bool(spending.bits)))
+    return spending
+
+
+def _over_lifetime(me: Fusion, rows: int, room: float) -> Spending:
+    """A frame costs its headers however little it says, so first comes how many agents can be asked at all.
+
+    The loss then falls about with the logarithm of the training bytes, and the inverse of a prediction's
+    bits. The rest is divided so that one more byte would do as much for either.
     """
-    bits, taken = me.predict_bits, 0
-    least = math.ceil(100 * (HEADER_BITS + math.log2(3))) / 100  # one agent's two answers and a gap
-    me.require_bits(least)
-    if bits is None and me.lifetime and np.isfinite(me.left):
-        each = 8 * max(me.left - meeting - role_bytes(me, 0, True) - 1, 0) / me.lifetime
-        balance = tuned.LIFETIME_BALANCE * len(me.agents)
-        bits = max(math.sqrt(balance**2 / 4 + balance * each) - balance / 2, least)
-        taken = math.ceil(bits * me.lifetime / 8)
-    me.require(taken + meeting + role_bytes(me, 0, bool(bits)))
-    return taken, bits
+
+    def taken(team: int, bits: float) -> int:
+        return math.ceil(team * me.streamed_bits(bits) * rows / 8)
+
+    teams = range(len(me.agents), 1, -1)
+    team = next((team for team in teams if taken(team, LEAST_BITS) + team * TEAM_BYTES <= room), 1)
+    each = 8 * max(room - taken(team, LEAST_BITS), 0) / rows / team + LEAST_BITS
+    balance = tuned.LIFETIME_BALANCE
+    bits = np.clip(math.sqrt(balance**2 / 4 + balance * each) - balance / 2, LEAST_BITS, 8)
+    cost = taken(team, bits)
+    bits = max(more for more in (bits, *range(9)) if taken(team, more) <= cost)  # a frame has whole bytes
+    return Spending(team * (float(bits) + HEADER_BITS), cost, team)
 
 
-def team_size(bits: float) -> int:
+def team_size(bits: float, most: int = 0) -> int:
     """The most agents that share so many bits. Among a few, merging finds those that are not worth any."""
-    return max(int(bits / tuned.BITS_AN_AGENT), 4)
+    return min(max(int(bits / tuned.BITS_AN_AGENT), 4), most or LARGEST_WORD)
 
 
 def role_bytes(me: Fusion, asked: int, coded: bool) -> int:
@@ -110,7 +132,11 @@ def role_bytes(me: Fusion, asked: int, coded: bool) -> int:
         return len(me.agents) * (me.size(ROLE, 0) + 3 * coded)
     told = word_bytes(len(me.agents) + 2, me.left, coded)
     return (
-        len(me.agents) * (me.size(ROLE, 0) + 1) + (asked + 1) * (told - 1) + 4 + me.size(ASKED, 2 * asked + 2)
+        len(me.agents) * (me.size(ROLE, 0) + 1)
+        + (asked + 1) * (told - 1)
+        + 4
+        + 2 * bool(me.lifetime and coded)
+        + me.size(ASKED, 2 * asked + 2)
     )
 
 

@@ -17,11 +17,14 @@ import numpy as np
 
 from colonnade.errors import InputError
 from colonnade.plugins import suggestion
+from colonnade.protocol.network.radios import CC2420, Radio, lora_bandwidth, lora_seconds, sx1276
 from colonnade.protocol.wire import FUSION
 
 DEFAULT = "wan"
 _NUMBER = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 _LINK = re.compile(rf"{_NUMBER}([kKmMgG]?)((?i:bits?|bytes?)|b|B)(?:/s|ps)\s*,{_NUMBER}([muµμ]?)s\s*")
+_LORA = re.compile(r"lora(?:wan)?(?:\s*:\s*(?:sf)?\s*(.*))?")
+_LORA_PAYLOADS = {7: 242, 8: 242, 9: 115, 10: 51, 11: 51, 12: 51}  # bytes, by spreading factor
 _MOST_LOSS = 0.99
 SEGMENT = 16  # bytes, at most
 RISK = 1e-4  # that the retries take more than was kept back for them
@@ -38,6 +41,8 @@ class Channel:
     header: int = 0  # bytes a packet
     loss: float = 0.0  # the chance that a packet is lost
     duty: float = 1.0  # the share of the time for which a sender may send
+    radio: Radio | None = None  # without one, energy follows LEACH's model
+    spreading: int | None = None  # LoRa's factor. Such a link joins a class A device to the gateway
 
     def __str__(self) -> str:
         terms = [
@@ -60,16 +65,23 @@ class Channel:
 
     def length(self, size: int) -> float:
         """The seconds for which a frame occupies each end."""
-        return 8 * self.expected_bytes(size) / self.bandwidth
+        if not self.spreading:
+            return 8 * self.expected_bytes(size) / self.bandwidth
+        full, room = self.packets(size) - 1, self.packet or 0
+        last = size + self.header - full * (room - self.header)
+        return (full * self._on_air(room) + self._on_air(last)) / (1 - self.loss)
+
+    def _on_air(self, packet: int) -> float:
+        return lora_seconds(packet, self.spreading) if self.spreading else 8 * packet / self.bandwidth
 
     def delay(self, size: int) -> float:
         """The latency, and a round trip for each time that some of the frame's packets are sent again."""
-        return self.latency * (1 + 2 * _resendings(self.packets(size), self.loss)) + self._pauses(size)
+        return self.latency * (1 + 2 * _resendings(self.packets(size), self.loss)) + self.pauses(size)
 
-    def _pauses(self, size: int) -> float:
+    def pauses(self, size: int) -> float:
         """The silence that the duty cycle imposes after each packet but the last."""
-        full = (self.packets(size) - 1) * (self.packet or 0) / (1 - self.loss)
-        return 8 * full / self.bandwidth * (1 / self.duty - 1)
+        full = (self.packets(size) - 1) * self._on_air(self.packet or 0) / (1 - self.loss)
+        return full * (1 / self.duty - 1)
 
 
 @lru_cache(maxsize=4096)
@@ -92,16 +104,30 @@ class Links:
     def site(self, rank: int) -> int:
         return FUSION if rank == self.holder else rank
 
+    def of(self, rank: int) -> Channel:
+        return self.own.get(rank, self.usual)
+
+    def is_class_a(self, rank: int) -> bool:
+        """Whether this party speaks only to the gateway, and hears it only after speaking."""
+        return self.site(rank) != FUSION and bool(self.of(rank).spreading)
+
     def between(self, sender: int, receiver: int, size: int) -> Channel | None:
         """The link on which a frame travels, if it leaves the house."""
-        ends = [self.own.get(rank, self.usual) for rank in (sender, receiver) if self.site(rank) != FUSION]
+        ends = [self.of(rank) for rank in (sender, receiver) if self.site(rank) != FUSION]
         return max(ends, key=lambda link: link.delay(size) + link.length(size), default=None)
+
+
+def _lorawan(spreading: int) -> Channel:
+    """As in Europe."""
+    name, packet = "lora" + f":SF{spreading}" * (spreading > 7), _LORA_PAYLOADS[spreading] + 13
+    return Channel(lora_bandwidth(spreading), 0.1, name, packet, 13, 0, 0.01, sx1276(spreading), spreading)
 
 
 PRESETS = {
     channel.name: channel
     for channel in (
-        Channel(5e3, 0.1, "lora", packet=242 + 13, header=13, duty=0.01),  # LoRaWAN in Europe
+        _lorawan(7),
+        Channel(250e3, 0.01, "802.15.4", packet=133, header=17, radio=CC2420),
         Channel(250e3, 0.01, "sensor"),
         Channel(10e6, 0.05, "mobile"),
         Channel(100e6, 0.02, "wan"),
@@ -112,25 +138,38 @@ PRESETS = {
 
 
 def parse_link(text: str | None, what: str = "--link") -> Channel:
-    """A preset or a bandwidth and a latency, then any of `packet=127B,header=25B,loss=5%,duty=1%`."""
+    """A preset or a bandwidth and a latency, then any of `packet=127B,loss=5%,tx=96mW` and so on."""
     text = DEFAULT if text is None else text
     base, *options = re.split(r",(?=[^,]*=)", text)
-    channel = PRESETS.get(base.strip().lower()) or _stated(base, text, what)
+    channel = _named(base.strip().lower(), what) or _stated(base, text, what)
     given: dict[str, Any] = {}
     for option in options:
         key, _, value = (part.strip() for part in option.partition("="))
         if key in ("packet", "header") and (match := re.fullmatch(r"(\d{1,9})\s*(B|bytes?)?", value)):
-            amount: float = int(match[1])
+            amount: Any = int(match[1])
         elif key in ("loss", "duty") and (match := re.fullmatch(rf"{_NUMBER}(%?)", value)):
             amount = float(match[1]) / (100 if match[2] else 1)
+        elif (
+            key in ("tx", "rx")
+            and (match := re.fullmatch(rf"{_NUMBER}(m?)W", value))
+            and float(match[1]) < 1e9
+        ):
+            amount = float(match[1]) / (1000 if match[2] else 1)
+        elif key == "radio" and value.lower() == "leach":
+            amount = None
         else:
             raise InputError(
-                f"{what} can end in such as packet=127B, header=25B, loss=5% and duty=1%, "
-                f"not {option.strip()!r}"
+                f"{what} can end in such as packet=127B, header=25B, loss=5%, duty=1%, tx=96mW, rx=36mW and "
+                f"radio=leach, not {option.strip()!r}"
             )
         if given.setdefault(key, amount) != amount:
             raise InputError(f"{what} gives {key} twice, in {text!r}")
+    powers = {key: given.pop(key) for key in ("tx", "rx") if key in given}
     channel = replace(channel, **given)
+    if powers and not (channel.radio or len(powers) == 2):
+        raise InputError(f"{what} names no radio, so it needs both tx and rx, not {text!r}")
+    if powers:
+        channel = replace(channel, radio=replace(channel.radio or Radio("a radio", 0, 0, 0), **powers))
     if channel.loss > _MOST_LOSS:
         raise InputError(f"{what} needs a loss from 0 to {_MOST_LOSS:.0%}, as in 5% or 0.05, not {text!r}")
     if not 0 < channel.duty <= 1:
@@ -138,6 +177,14 @@ def parse_link(text: str | None, what: str = "--link") -> Channel:
     if channel.packet is not None and channel.packet <= channel.header:
         raise InputError(f"{what} needs packets that are larger than their header, not {text!r}")
     return channel
+
+
+def _named(name: str, what: str) -> Channel | None:
+    if not (match := _LORA.fullmatch(name)):
+        return PRESETS.get(name)
+    if (factor := "7" if match[1] is None else match[1]) not in map(str, _LORA_PAYLOADS):
+        raise InputError(f"{what} takes a spreading factor from lora:SF7 to lora:SF12, not {name!r}")
+    return _lorawan(int(factor))
 
 
 def _stated(base: str, text: str, what: str) -> Channel:

@@ -23,7 +23,7 @@ from colonnade.protocol.network.notes import (
     Done,
     Send,
 )
-from colonnade.protocol.network.setup import SPEED, Network
+from colonnade.protocol.network.setup import Network
 from colonnade.protocol.wire import FUSION, Deadline, Event, Link, Wait
 
 Outcome = TypeVar("Outcome")
@@ -101,8 +101,8 @@ class Clock:
         self.now += seconds
         self._actions.append(Busy(seconds))
 
-    def work(self, values: int) -> None:
-        self.idle(values / SPEED * self.network.slowness.get(self.rank, 1))
+    def work(self, seconds: float) -> None:
+        self.idle(seconds * self.network.slowness.get(self.rank, 1))
         if self.arbiter is None:
             self._flush()  # the others need not wait for the fit itself
 

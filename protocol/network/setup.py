@@ -2,29 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from colonnade.errors import InputError
 from colonnade.protocol.network.channels import SEGMENT, Links, parse_link, resent_segments
 from colonnade.protocol.network.faults import OF_SENSORS, Fault, chance, parse_faults
 from colonnade.protocol.network.graphs import Edge, Graph, make_graph
-
-SPEED = 1e6  # values of its table that a party fits in a second
-
-
-@dataclass(frozen=True)
-class Radio:
-    """The first-order radio model (Heinzelman and others). Energies are joules a bit."""
-
-    metres: float = 50.0  # of an edge that has no length of its own
-    electronics: float = 50e-9  # to send or to receive
-    free_space: float = 10e-12  # times the square of the metres, to send a short way
-    multipath: float = 0.0013e-12  # times their fourth power, to send a long way
-
-    def sending(self, metres: float) -> float:
-        """The two amplifiers' costs cross at 87.7 m by default, and each holds where it is the greater."""
-        return self.electronics + max(self.free_space * metres**2, self.multipath * metres**4)
+from colonnade.protocol.network.radios import FirstOrder, Radio
+from colonnade.protocol.wire import FUSION
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +21,39 @@ class Network:
     graph: Graph | None = None  # without one, every party hears every other
     faults: tuple[Fault, ...] = ()  # of the network, and of sensors
     patience: float | None = None  # seconds
-    radio: Radio = Radio()
+    first_order: FirstOrder = field(default_factory=FirstOrder)
+    sleep: float | None = None  # watts, in place of the radio's
     limited: bool = False  # whether a limit of bytes or bits must hold, retries included
 
     @property
     def timed(self) -> bool:
         """Whether a job runs under the clock."""
         struck = any(fault.kind not in OF_SENSORS for fault in self.faults)
-        return struck or self.graph is not None or self.patience is not None
+        return struck or self.graph is not None or self.patience is not None or bool(self._on_radios)
+
+    @cached_property
+    def _on_radios(self) -> list[int]:
+        links = map(self.links.of, self.agents)
+        return [rank for rank, link in zip(self.agents, links, strict=True) if link.radio or link.spreading]
+
+    @property
+    def agents(self) -> list[int]:
+        """The ranks that have a link, and a battery."""
+        return [rank for rank in range(1, len(self.names) + 1) if rank != self.links.holder]
+
+    @property
+    def star(self) -> bool:
+        """Whether traffic between agents takes a second hop, or a battery's power to receive."""
+        return max(self.graph.uplinks) <= FUSION if self.graph else self._on_radios == self.agents
+
+    def radio(self, rank: int) -> Radio | FirstOrder:
+        return self.links.of(rank).radio or self.first_order
+
+    def asleep(self, rank: int) -> float:
+        """Watts. The fusion rank's site has mains power, and never sleeps."""
+        if self.links.site(rank) == FUSION:
+            return 0.0
+        return self.radio(rank).sleep if self.sleep is None else self.sleep
 
     @property
     def uplinks(self) -> tuple[int, ...] | None:
@@ -105,19 +116,33 @@ def make_network(
     graph: str | Sequence[Edge] | None = None,
     faults: Sequence[str] = (),
     patience: float | None = None,
-    radio: Radio | None = None,
+    first_order: FirstOrder | None = None,
+    sleep: float | None = None,
 ) -> Network:
     """From settings as a user gives them, but for a file of edges, which has been read."""
     if patience is not None and not 0 < patience < math.inf:
         raise InputError(f"--patience must be a number of seconds above 0, not {patience:g}")
-    radio = radio or Radio()
+    first_order, links = first_order or FirstOrder(), links or Links(parse_link(None))
     no_graph = graph is None or (isinstance(graph, str) and graph.strip().lower() == "none")
+    stated = None if graph is None or no_graph else make_graph(graph, names, seed, first_order.metres)
     return Network(
         tuple(names),
         seed,
-        links or Links(parse_link(None)),
-        None if graph is None or no_graph else make_graph(graph, names, seed, radio.metres),
+        links,
+        stated and _by_gateway(stated, links),
         parse_faults(faults, names, seed),
         patience,
-        radio,
+        first_order,
+        sleep,
+    )
+
+
+def _by_gateway(graph: Graph, links: Links) -> Graph:
+    """No edge joins a class A device to another agent. Both ends of such a one are joined to the gateway."""
+    between = [ends for ends in graph.metres if FUSION not in ends and any(map(links.is_class_a, ends))]
+    metres = {(FUSION, end): graph.metres[ends] for ends in between for end in ends} | graph.metres
+    return (
+        replace(graph, metres={ends: metres[ends] for ends in sorted(metres.keys() - set(between))})
+        if between
+        else graph
     )

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colonnade.fusion.combiners import Combiner, WeightedSum
+from colonnade.protocol.session.job import FEWEST_SILENT_ROWS
 from colonnade.protocol.wire import SHORT_HEADER
 
-FEWEST_SILENT_ROWS, MOST_SILENT_ROWS = 32, 10**9
+MOST_SILENT_ROWS = 10**9
 TURNS = 4  # times that the poorest party can speak in `silent_rows`
 PARTS = 2**16  # of a byte, in which an allowance is told
 EVEN_SHARE = 0.25  # of the limit, which the parties get whatever their weights

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from colonnade.agents.coded import Coded
 from colonnade.agents.model import Model, Rows, read_only
 from colonnade.fusion.combiners import Combiner, Outputs
+from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict import summed
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard, Guard
 from colonnade.protocol.predict.parts import (
@@ -133,9 +134,9 @@ class PredictingFusion(PredictingParty):
         return np.array([await self.receive(agent, kind) for agent in agents or self.agents])
 
 
-def ready(link: Link, classes: int, exchange: Protocol | None) -> None:
+def ready(link: Link, classes: int, exchange: Protocol | None, network: Network | None = None) -> None:
     """Make a link that has not trained ready to predict."""
-    link.phase = "predict"
+    link.phase, link.uplinks = "predict", network.uplinks if network else None
     link.agree(Terms(0, classes if classes > 2 else 1, classes), exchange.kinds if exchange else ())
 
 
@@ -187,7 +188,7 @@ async def ask(
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
         own = await part.blend.hear(link, roll.has) if part.blend else None
-        roll.has = summed.permitted(part, roll.has)
+        roll.has = summed.permitted(link, part, roll.has)
         if summed.applies(link, part, roll.has, guarded=bool(guard and part.consensus)):
             scores = await summed.ask(link, part, roll.has, roll.called)
             said = Prediction(part.scale.decode(scores), scores, roll.has, {})

@@ -162,6 +162,12 @@ def unasked(part: FusionPart) -> set[int]:
     return uncoded | {rank - 1 for rank in getattr(part.combiner, "unasked", ())}
 
 
+def asked_ranks(part: FusionPart, agents: int) -> list[int]:
+    """Those that are ever asked."""
+    ranks, idle = range(1, agents + 1) if part.members is None else part.members, unasked(part)
+    return [rank for i, rank in enumerate(ranks) if i not in idle and rank not in part.away]
+
+
 def outputs_of(model: Any, rows: Rows, places: np.ndarray | None = None) -> np.ndarray:
     """What an agent has to say of these rows, where its protocol has no exchange of its own."""
     if isinstance(model, Model):

@@ -24,10 +24,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.protocol.predict import exchange
-from colonnade.protocol.predict.allowances import FEWEST_SILENT_ROWS, Account, Held, Movement, RowCost
+from colonnade.protocol.predict.allowances import Account, Held, Movement, RowCost
 from colonnade.protocol.predict.exchange import HAS, STILL, WANTS
 from colonnade.protocol.predict.summed import WANTED
 from colonnade.protocol.session.handshake import NEWS
+from colonnade.protocol.session.job import FEWEST_SILENT_ROWS
 from colonnade.protocol.wire import (
     F16,
     F32,
@@ -89,8 +90,8 @@ class Silence:
         self.link, link.policy = link, self
         self.account: Account | None = None  # under a limit
         self.off_air = self.lacks = False  # whether this agent has failed, or has no values, for this row
-        self.problem: str | None = None  # why this agent cannot read this row
-        self.problems: list[str] = []  # at the fusion rank, those of this row
+        # For each row of this turn, why an agent cannot read it. The fusion rank gathers those of all.
+        self.problems: list[list[str]] = [[]]
         self.unheard = Counter[int]()  # rows since each agent's last frame
         self.cost = RowCost()  # as rehearsed
         self._said, self._got = dict[Place, _Said](), dict[Place, _Heard]()
@@ -110,11 +111,12 @@ class Silence:
     def limit(self, account: Account) -> None:
         self.account, self._roll = account, self._rehearsed_roll
 
-    def begin_row(self, agents: Iterable[int]) -> None:
+    def begin_row(self, agents: Iterable[int], rows: int = 1) -> None:
+        """Several `rows` that are sent together count as one."""
         self._sends.clear()
         self._receipts.clear()
         self.unheard.update(() if self._rehearsing else agents)
-        self._began, self._row, self.problems = self.link.now, self._row + 1, []
+        self._began, self._row, self.problems = self.link.now, self._row + 1, [[] for _ in range(rows)]
         if self.account:
             self.account.begin_row(self._row)
 
@@ -161,17 +163,19 @@ class Silence:
         place = True, self._place(self._sends, receiver)
         last = self._roll.get(place)
         same = last == (kind, mask) if last else kind is not WANTED and not mask
-        if self.off_air:  # under a limit, its silence looks like any other
-            self.mark(receiver, SILENT if self.account else OFF_AIR)
-        elif self.problem and kind is HAS:
+        if kind is HAS and any(self.problems) and not self.off_air:
             self.mark(receiver, BAD_ROW)
             with self.link.during("monitor"):
-                self.link.send(receiver, NEWS, json.dumps(self.problem).encode())
+                self.link.send(receiver, NEWS, json.dumps(self.problems).encode())
+            if all(self.problems):
+                return
+        if self.off_air:  # under a limit, its silence looks like any other
+            self.mark(receiver, SILENT if self.account else OFF_AIR)
         elif same and not (kind is HAS and self._must_be_heard):
             self.mark(receiver)
         else:
             told, values = kind, np.array(list(mask), int)
-            if last and last[0] is kind is WANTS and len(mask) > 1:
+            if last and last[0] is kind is WANTS and len(mask) > 1 and len(self.problems) == 1:
                 changes = np.flatnonzero(self._team(last[1]) != self._team(mask))
                 told, values = (CHANGES, changes) if 2 * len(changes) < len(mask) else (told, values)
             frame = self.link.pack(told, encode(self.link.codec_for(told, None), values))
@@ -281,7 +285,10 @@ class Silence:
             self.link.totals.received["monitor"] += len(frame)
             self.unheard[place[0]] = 0
             with self.link.during("monitor"):
-                self.problems.append(json.loads((await self.link.receive(source, NEWS)).tobytes()))
+                theirs = json.loads((await self.link.receive(source, NEWS)).tobytes())
+            self.problems = [known + new for known, new in zip(self.problems, theirs, strict=True)]
+            if not all(theirs):
+                return await self._hear_roll(source, place, kinds, deadline)
             return (kind, np.frombuffer(mask, np.uint8)) if self.account else None
         if frame:
             told, values = self._open(source, frame, [*kinds, CHANGES])

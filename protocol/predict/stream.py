@@ -1,15 +1,18 @@
 """A stream: the parties stay together, and answer one row after another.
 
 Sensors take their readings by a common clock, so nobody asks for a row. Here the fusion rank's marker stands
-for that clock. Each row is then a batch of one, over a link that leaves out what repeats.
+for that clock. Each row is then a batch of one, or `batch_rows` are one batch, over a link that leaves out
+what repeats. A batch is sent once the last has been answered, so rows that come faster than that queue.
 """
 
+from collections import deque
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from colonnade.agents.coded import Coded
 from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.protocol.network.channels import needed
@@ -19,11 +22,18 @@ from colonnade.protocol.predict.exchange import answer, ask
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
 from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, carries_gaps, is_masked
 from colonnade.protocol.predict.silence import COST, DEALT, GRANT, Silence
+from colonnade.protocol.session.job import FEWEST_SILENT_ROWS
 from colonnade.protocol.wire import FUSION, HEADER, SHORT_HEADER, SHORT_PAYLOAD, longest_mask
 
 ROW, NO_ROW, LOOK_AHEAD, END, REHEARSE = b"", b"\1", b"\2", b"\3", b"\4"  # the fusion rank's markers
 STALE = 0.2  # of what it had to say: an agent whose silence loses more is stale
 FEWEST_ROWS = 50  # from which that is judged
+DAY = 86_400  # seconds
+BUSY_TURNS = 8  # that all begin late, and the last no sooner than the first, where the link cannot keep up
+QUEUE = (
+    "the link cannot keep up with the rows, so they queue and latency grows; lower --rows-per-day, or send "
+    "several together with --batch-rows"
+)
 FOR_GUARD = 0.25  # bytes a row, at most, with which the fusion rank tells a checker who stands still
 
 
@@ -36,6 +46,7 @@ class StreamTerms:
     guard: bool = False
     seconds_apart: float = 0.0  # between rows, under the clock
     loss: float = 0.0  # of frames
+    batch_rows: int = 1
 
 
 class _Report(IntFlag):
@@ -50,7 +61,7 @@ class _Report(IntFlag):
 class RowAnswer(NamedTuple):
     prediction: Prediction
     problems: list[str]  # from the agents that could not read the row
-    latency: float  # virtual seconds
+    latency: float  # virtual seconds, since the row came
 
 
 def is_off_air(network: Network | None, rank: int, row: int) -> bool:
@@ -78,8 +89,11 @@ def _outline(part: FusionPart) -> Any:
 
 
 class AgentStream:
-    def __init__(self, silence: Silence, part: AgentPart, guard: bool, network: Network | None) -> None:
-        self._link, self._silence = silence.link, silence
+    def __init__(
+        self, silence: Silence, part: AgentPart, guard: bool, network: Network | None, batch_rows: int = 1
+    ) -> None:
+        self._link, self._silence, self._batch_rows = silence.link, silence, batch_rows
+        self._waiting: list[tuple[Rows | None, str | None]] = []
         self._part, self._network, self._rows = part, network, 0
         self.blank = part.encoder.row([None] * len(part.encoder.columns))  # all its values are missing
         self._guard = AgentGuard(part.habits) if guard else None
@@ -87,7 +101,7 @@ class AgentStream:
     async def rehearse(self) -> None:
         """An agent that has crashed by now takes no further part."""
         link, crash = self._link, self._network.crashes.get(self._link.rank) if self._network else None
-        self._silence.off_air, self._silence.problem = crash is not None and self._rows > crash, None
+        self._silence.off_air = crash is not None and self._rows > crash
         with self._silence.rehearsal():
             for present in _rehearsed(self._part):
                 self._silence.begin_row([link.rank])
@@ -106,18 +120,25 @@ class AgentStream:
             await self.rehearse()
         return word if isinstance(word, bytes) else word[1].tobytes()
 
-    async def answer(self, rows: Rows | None, problem: str | None = None) -> None:
-        """`rows` holds one row, unless the agent lacks it."""
-        link, guard = self._link, self._guard
-        self._silence.begin_row([link.rank])
-        self._silence.off_air, self._silence.problem = (
-            is_off_air(self._network, link.rank, self._rows),
-            problem,
-        )
-        self._rows += 1
-        self._silence.lacks = rows is None or self._silence.off_air or not rows.present[0]
-        if rows is None or self._silence.lacks:
-            rows = Rows(self.blank.coded, np.zeros(1, bool))
+    async def take(self, row: Rows | None, problem: str | None = None) -> None:
+        """One row, or None if the agent lacks it. It is answered once its batch is full."""
+        self._waiting.append((row, problem))
+        if len(self._waiting) == self._batch_rows:
+            await self.flush()
+
+    async def flush(self) -> None:
+        """Answer the rows that are waiting."""
+        link, guard, waiting, self._waiting = self._link, self._guard, self._waiting, []
+        if not waiting:
+            return
+        self._silence.begin_row([link.rank], len(waiting))
+        self._silence.problems = [[problem] if problem else [] for _, problem in waiting]
+        self._rows += len(waiting)
+        off_air = self._silence.off_air = is_off_air(self._network, link.rank, self._rows - 1)
+        absent = Rows(self.blank.coded, np.zeros(1, bool))
+        own = [row if row and row.present[0] and not off_air else absent for row, _ in waiting]
+        rows = _stacked(own) if own[1:] else own[0]
+        self._silence.lacks = not rows.present.any()
         await answer(link, self._part, rows, guard, regardless=self._silence.account is not None)
         if self._silence.account:
             stale = self._rows >= FEWEST_ROWS and self._silence.staleness > STALE
@@ -137,9 +158,12 @@ class FusionStream:
         self._members = part.members or range(1, link.parties)
         self.guard = FusionGuard() if terms.guard else None
         self.row_bits = 0  # of a row that every agent has, with no silence and no retry
-        self.silent_rows = allowances.FEWEST_SILENT_ROWS  # within which every agent that can answer is heard
+        self.silent_rows = FEWEST_SILENT_ROWS  # within which every agent that can answer is heard
         self.is_stale = False  # whether silence keeps back much of what most agents have to say
+        self.queues = False  # whether rows have come faster than they were answered
         self._due, self._speakers = 0.0, list(agents)
+        self._came: list[float] = []  # when each of the rows that are waiting did
+        self._late = deque[float](maxlen=BUSY_TURNS)
         checker = getattr(part.combiner, "checker", None)
         self._chair = self._members[checker - 1] if checker else None
 
@@ -180,7 +204,7 @@ class FusionStream:
         spare = min(FOR_GUARD, abs(bits - self.row_bits) / 8, bits / 800) if self.guard and self._chair else 0
         grants = allowances.grants(bits / 8 - spare, claims, costs, self._terms.loss)
         lifetime = max((grant.silent_rows for grant in grants.values()), default=0)
-        self.silent_rows = max(lifetime, allowances.FEWEST_SILENT_ROWS)
+        self.silent_rows = max(lifetime, FEWEST_SILENT_ROWS)
         idle = dict.fromkeys(self._agents, allowances.Grant(0, lifetime))
         return idle | {FUSION: allowances.Grant(int(spare * allowances.PARTS), lifetime)} | grants
 
@@ -205,16 +229,28 @@ class FusionStream:
                 self._silence.mark(rank, REHEARSE)
             await self.rehearse()
         link.idle(max(self._due - link.now, 0))
-        self._due = link.now + self._terms.seconds_apart
+        self._came.append(self._due)
+        self._due += self._terms.seconds_apart
 
-    async def answer(self) -> RowAnswer:
-        link, began = self._link, self._link.now
-        self._silence.begin_row(self._agents)
-        prediction = await ask(link, self._part, 1, self._away, self.guard)
-        said = RowAnswer(prediction, self._silence.problems, link.now - began)
+    @property
+    def is_full(self) -> bool:
+        return len(self._came) == self._terms.batch_rows
+
+    async def answer(self) -> list[RowAnswer]:
+        """For the rows that are waiting: once the batch `is_full`, or the agents know of the end."""
+        link, came, self._came = self._link, self._came, []
+        if not came:
+            return []
+        self._late.append(link.now - came[-1])
+        is_busy = len(self._late) == BUSY_TURNS and min(self._late) > 1e-6
+        self.queues |= is_busy and self._late[-1] > self._late[0]
+        self._silence.begin_row(self._agents, len(came))
+        prediction = await ask(link, self._part, len(came), self._away, self.guard)
+        rows = [prediction.take(np.array([at])) for at in range(len(came))] if came[1:] else [prediction]
+        waits = [max(link.now - time, 0) for time in came]
         if self._silence.account:
             await self._hear_reports(prediction.contributed[0])
-        return said
+        return list(map(RowAnswer, rows, self._silence.problems, waits))
 
     async def _hear_reports(self, contributed: np.ndarray) -> None:
         stale, answered = 0, True
@@ -234,6 +270,11 @@ class FusionStream:
         """The agents, from 0, that have not been heard when they must have been."""
         expected = self._agents if self._silence.account is None else self._speakers
         return {rank - 1 for rank in expected if self._silence.unheard[rank] >= self.silent_rows}
+
+
+def _stacked(rows: list[Rows]) -> Rows:
+    values = np.vstack([row.coded.values for row in rows])
+    return Rows(Coded(values, rows[0].coded.widths), np.concatenate([row.present for row in rows]))
 
 
 def _rehearsed(part: AgentPart | FusionPart) -> tuple[bool, ...]:

@@ -66,11 +66,11 @@ def adds_alike(combiner: Any) -> bool:
     return type(combiner) is WeightedSum and not np.ptp(combiner.weights) and bool(combiner.weights.all())
 
 
-def permitted(part: FusionPart, asked: np.ndarray) -> np.ndarray:
+def permitted(link: Link, part: FusionPart, asked: np.ndarray) -> np.ndarray:
     """Who may be asked about each row (rows x agents). Under masks, nobody for a row that too few have."""
     if not is_masked(part):
         return asked
-    if len(asked) > 1:  # a stream goes on to its next row
+    if len(asked) > 1 and not link.policy:  # a stream goes on to its next row
         require_enough(int(asked.any(axis=0).sum()), "these rows are held by only")
     return asked & (asked.sum(axis=1, keepdims=True) >= LEAST_AGENTS)
 

@@ -18,10 +18,11 @@ from colonnade.protocol.network.faults import Fault
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.wire import F32, MAX_FRAME, Codec
+from colonnade.protocol.wire import F32, HEADER, MAX_FRAME, SHORT_HEADER, SHORT_PAYLOAD, Codec
 from colonnade.scores import indicators
 
 MAX_CLASSES = 1000
+FEWEST_SILENT_ROWS = 32  # of a stream, after which an agent that has said nothing is heard from
 MAX_AGENTS = 1024
 BATCH = 1000  # rows, over which a budget of bits bears the headers
 LEAST_BITS = 2  # one agent's yes, no or absent
@@ -123,6 +124,9 @@ class Job:
     sensor_faults: tuple[Fault, ...] = ()
     predict_bits: float | None = None
     lifetime: int | None = None
+    deployed: Network | None = None  # on which the lifetime's rows are streamed
+    rows_per_day: float = 24.0
+    batch_rows: int = 1
     guard: bool = False
     masked: bool = False
     own_files: bool = False  # whether any agent has a file that the others cannot read
@@ -154,6 +158,24 @@ class Job:
         """Likewise for `--predict-bits`."""
         lossy = self.network and self.network.loss
         return 8 * self.least_budget(math.ceil(planned * BATCH / 8)) / BATCH if lossy else planned
+
+    def streamed_bits(self, bits: float, short: bool = True) -> float:
+        """What a row of the lifetime costs on the air, if an agent sends so many bits for it in one frame.
+
+        A frame of a few bytes has the `short` header, in most formats.
+        """
+        rows, link = (
+            self.batch_rows,
+            self.deployed.links.usual if self.deployed else channels.parse_link(None),
+        )
+        payload = math.ceil(bits * rows / 8) + 3 * (rows > 1)  # several rows' symbols have a count and an end
+        frame = payload + (SHORT_HEADER if short and rows == 1 and payload <= SHORT_PAYLOAD else HEADER)
+        return (
+            8 * (link.expected_bytes(frame) + link.expected_bytes(SHORT_HEADER) / FEWEST_SILENT_ROWS) / rows
+        )
+
+    def budget_covers_lifetime(self, protocol: Protocol) -> bool:
+        return bool(protocol.divides_lifetime and self.lifetime and self.budget) and self.predict_bits is None
 
     def protocol_for(self, classes: int) -> Protocol:
         if isinstance(self.protocol, Protocol):

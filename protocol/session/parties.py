@@ -47,7 +47,8 @@ class Party:
         self.add_up, self.sum_size = adder.add_up, adder.size
         self.size, self.codec = link.size, link.terms.codec
         self.relayed = link.uplinks is not None  # whether there is a graph
-        self.star = self.relayed and max(link.uplinks or [0]) <= 0  # every next hop is the fusion rank
+        self.star = job.network is not None and job.network.star
+        self.streamed_bits = job.streamed_bits
         self._missed_monitor = False
         self.regresses, self.stops_early = fitter.learner.regresses, fitter.learner.stops_early
         self._link, self._known, self._fitter = link, known, fitter
@@ -200,10 +201,11 @@ class Party:
         pass
 
     def _work(self, fitter: Fitter, target: np.ndarray, classes: int, passes: int) -> None:
-        """Under a clock, a fit takes time by its rows, columns and outputs."""
+        """Under a clock, a fit takes time by its learner, rows, columns and outputs."""
         if self._link.clock:
             outputs = np.size(target) * (classes if classes > 2 else 1)
-            self._link.clock.work(passes * outputs * len(fitter.rows.coded.widths))
+            values = passes * outputs * len(fitter.rows.coded.widths)
+            self._link.clock.work(values * fitter.learner.seconds_a_value(len(target)))
 
     def _weighted(self, weights: np.ndarray | None, rows: np.ndarray | None) -> np.ndarray | None:
         if self.weights is None:

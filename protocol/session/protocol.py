@@ -23,6 +23,7 @@ class Protocol:
     takes_budget: ClassVar[bool] = True  # false where it sends the same few bytes whatever the budget
     takes_codec: ClassVar[bool] = True  # false where the run's codec makes no difference to it
     keeps_predict_bits: ClassVar[bool] = False  # its own exchange meets `me.predict_bits`
+    divides_lifetime: ClassVar[bool] = False  # without `predict_bits`, its budget also pays for `me.lifetime`
     survives_losses: ClassVar[bool] = False  # its halves catch `AgentLost`, so a loss need be no new start
     maskable: ClassVar[bool] = False  # its agents' values leave them only through `me.add_up`
     reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"

@@ -23,7 +23,7 @@ from colonnade.protocol.privacy import PUBLIC_KEY, about
 from colonnade.protocol.seeds import generator
 from colonnade.protocol.session.job import Job, Scale
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.training import bits, diagnostics
+from colonnade.protocol.training import bits, diagnostics, lifetime
 from colonnade.protocol.training.diagnostics import FAR_WORSE, Comparison, compare, verdict
 from colonnade.protocol.wire import FUSION, Kind, Link
 from colonnade.scores import decide, probabilities
@@ -55,6 +55,8 @@ class Evaluation:
     exact_pair: Sequence[diagnostics.Column] = ()  # two columns that give the target away
     guard: FusionGuard | None = None  # as the test rows left it, for its notes
     usage: Usage | None = None  # of the network, for the test rows
+    streamed: lifetime.Streamed | None = None  # the test rows again, as a lifetime sends them
+    streamed_test: Metrics = field(default_factory=dict)
 
     @property
     def diverged(self) -> bool:
@@ -112,6 +114,8 @@ class AgentEvaluator:
             test = SensorFaults(job.sensor_faults, link.rank, job.seed, self.part)(self.test)
             guard = AgentGuard(self.part.habits) if job.guard else None
             await clocked(link, job.network, answer(link, self.part, test, guard))
+            if job.deployed:
+                await lifetime.as_agent(link, job, self.part, test)
         link.phase, link.heard = "monitor", self.heard
         await self.answer_training(spot_rows(self.job, len(self.train)))
         link.heard = None
@@ -184,6 +188,9 @@ class FusionEvaluator:
             asking = ask(link, self.part, len(self.test), guard=found.guard)
             found.prediction, found.usage = await clocked(link, self.job.network, asking)
             found.test = self._measure(found.prediction, self.test)
+            if self.job.deployed:
+                found.streamed = await lifetime.as_fusion(link, self.job, self.part, found.prediction)
+                found.streamed_test = self._measure(found.streamed.prediction, self.test)
             found.constant = self._measure_scores(self._constant(len(self.test)), self.test, exact=True)
             tested = self._compare(found.prediction, self.test, "test")
             # Broken sensors can make a sound model's answers as bad as they like.

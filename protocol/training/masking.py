@@ -151,15 +151,14 @@ class _Training(Protocol):
         chooser = GridChooser(Adder(me._link, me.agents), job.predict_bits, job.absent, job.least_bits)
         if self._lifetime and self.job.budget:
             share = 8 * LIFETIME_SHARE * self.job.budget / self._lifetime
+            chooser = replace(chooser, streamed_bits=job.streamed_bits)
             return replace(chooser, predict_bits=max(share, chooser.least))
         return chooser
 
     @property
     def _lifetime(self) -> int:
         """The predictions that the budget must pay for too."""
-        job = self.job
-        divided = getattr(self.form, "divides_lifetime", False) and job.budget and job.predict_bits is None
-        return job.lifetime or 0 if divided else 0
+        return self.job.lifetime or 0 if self.job.budget_covers_lifetime(self.form) else 0
 
     async def _begin(self, me: Agent | Fusion) -> None:
         link, me._watch = me._link, None
@@ -208,6 +207,7 @@ class GridChooser:
     predict_bits: float | None
     absent: float  # the share of rows that each agent is expected to lack
     least_stated: Callable[[float], float]  # see `Job.least_bits`
+    streamed_bits: Callable[[float, bool], float] | None = None  # if a row is costed as a lifetime sends it
 
     @property
     def bits(self) -> int:
@@ -232,6 +232,8 @@ class GridChooser:
     def row_bits(self, bits: int) -> float:
         """Each agent has three frames. Two hold a mask, which packs to well within twice its entropy."""
         link = self.adder.link
+        if self.streamed_bits:
+            return len(self.adder.team) * self.streamed_bits(link.terms.width * bits, False)
         entropy = -sum(share * math.log2(share) for share in (self.absent, 1 - self.absent) if share)
         around = 8 * 3 * link.size(WANTED, 1) / BATCH + 2 * min(2 * entropy, 1.05)
         return len(self.adder.team) * (around + link.terms.width * bits)

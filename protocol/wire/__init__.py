@@ -23,6 +23,7 @@ from colonnade.protocol.wire.kinds import FUSION, Kind, describe
 from colonnade.protocol.wire.ledger import (
     ALIGNMENT,
     BUDGETED,
+    BUNDLE,
     LABELS,
     PHASES,
     RETRY,

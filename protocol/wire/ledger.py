@@ -11,7 +11,8 @@ PHASES = ("setup", "train", "predict", "monitor")
 BUDGETED = ("setup", "train")
 ALIGNMENT, LABELS = "alignment: ", "labels: "  # how the names of the kinds that carry these begin
 RETRY = "retry: "  # before the name of a frame that is sent again
-RESERVED = (ALIGNMENT, LABELS, RETRY)
+BUNDLE = "lifetime: stream"  # one event stands for all its frames to a peer, and `values` counts those
+RESERVED = (ALIGNMENT, LABELS, RETRY, BUNDLE)
 
 
 def kept_apart(kind: str, ends: tuple[int, int], holder: int | None) -> str | None:
@@ -61,7 +62,8 @@ class Ledger:
         for sender, event in self._sent():
             key = (PHASES.index(event.phase), event.round, sender, event.peer, event.kind)
             messages, values, size = totals.get(key, (0, 0, 0))
-            totals[key] = (messages + 1, values + event.values, size + event.bytes)
+            frames, held = (event.values, 0) if event.kind == BUNDLE else (1, event.values)
+            totals[key] = (messages + frames, values + held, size + event.bytes)
         return (Entry(PHASES[key[0]], *key[1:], *totals[key]) for key in sorted(totals))
 
     def __repr__(self) -> str:

@@ -80,8 +80,8 @@ class Timekeeper(Protocol):
 
     def idle(self, seconds: float) -> None: ...
 
-    def work(self, values: int) -> None:
-        """Take the time of a fit to so many values."""
+    def work(self, seconds: float) -> None:
+        """Take the time of a fit that lasts so long at a healthy party."""
 
     async def begin_round(self) -> None:
         """An agent may be offline for it."""

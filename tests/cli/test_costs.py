@@ -20,11 +20,11 @@ def test_a_lifetime_follows_from_the_ledger(inline):
     flags = ("--lifetime", 1000, "--rows-per-day", 10, "--battery-joules", 2, "--out", "run")
     summary, spent = inline(*RUN, *flags, "--json"), np.zeros((2, 4))  # training and a prediction, by rank
     for entry in RunFolder(Path("run")).ledger():
-        if entry.phase != "monitor":
-            stretch, size = (1, entry.bytes / 40) if entry.phase == "predict" else (0, entry.bytes)
-            spent[stretch, [entry.sender, entry.receiver]] += size * SEND, size * RECEIVE
+        if entry.phase in ("setup", "train"):
+            spent[0, [entry.sender, entry.receiver]] += entry.bytes * SEND, entry.bytes * RECEIVE
+    spent[1] = 3 * 6 * RECEIVE, *[6 * SEND] * 3  # a float32 from each agent, after a header of two bytes
     life, days = summary["lifetime"], (2 - spent[0, 1:]) / spent[1, 1:] / 10
-    assert life["bytes"] == summary["cost"] + 25 * summary["bytes"]["predict"]
+    assert life["bytes"] == summary["cost"] + 1000 * 3 * 6
     assert life["joules"] == pytest.approx(spent[0].sum() + 1000 * spent[1].sum())
     assert (life["days"], life["first_flat"]) == (pytest.approx(days.min()), f"agent{days.argmin() + 1}")
     assert summary["predict_bits"] == 8 * summary["bytes"]["predict"] / 40

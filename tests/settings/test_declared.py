@@ -78,7 +78,7 @@ def test_the_network_reaches_the_job():
     keys = 'graph = "e.csv"\nfault = ["loss:0.1", "stuck:agent2"]\nedge_metres = 30\nradio_nj = 20'
     job = Training(load(loaded(f"[run]\n{keys}"))).job
     assert job.network.graph.metres == {(0, 1): 10, (1, 2): 30}
-    assert (job.network.loss, job.network.radio.electronics) == (0.1, 20e-9)
+    assert (job.network.loss, job.network.first_order.electronics) == (0.1, 20e-9)
     assert [fault.kind for fault in job.sensor_faults] == ["stuck"]
     assert job_of(resolve(loaded('[run]\ngraph = "none"\nfault = "none"'))).network is None
 
@@ -134,8 +134,17 @@ def test_a_methods_faults_are_one_value_unless_they_are_nested():
 
 
 def test_the_link_counts_only_under_a_clock():
-    plan = make_plan(study('link = ["lora", "wan"]\ngraph = ["none", "chain"]', 'name = "stacking"'))
-    assert [run.settings.get("link") for run in plan.runs] == [None, "lora", "wan"]
+    plan = make_plan(study('link = ["sensor", "wan"]\ngraph = ["none", "chain"]', 'name = "stacking"'))
+    assert [run.settings.get("link") for run in plan.runs] == [None, "sensor", "wan"]
+
+
+def test_a_real_radio_or_a_lifetime_makes_it_count():
+    plan = make_plan(study('link = ["lora:SF9", "802.15.4", "wan", "lan"]', 'name = "stacking"'))
+    assert [run.settings.get("link") for run in plan.runs] == ["lora:SF9", "802.15.4", None]
+    plan = make_plan(
+        study('link = ["wan", "lan"]\nlifetime = [10]\nbatch_rows = [1, 4]', 'name = "stacking"')
+    )
+    assert len(plan.runs) == 4
 
 
 def test_a_file_of_edges_counts_by_its_content():

@@ -209,6 +209,7 @@ def _network(summary: Summary) -> Iterator[str]:
             network["busiest"],
         )
         yield f"Training over all hops: {network['hop_bytes']:,} bytes{retries}, {_joules(network['joules'])}"
+        yield f"Radio: {network['radio']}"
         yield f"Busiest node: {busiest['name']}, {busiest['bytes']:,} bytes and {_joules(busiest['joules'])}"
     else:
         yield f"Modelled time on {network['link']}{own}: {', '.join(times)} (communication only)"
@@ -231,11 +232,18 @@ def _lifetime(summary: Summary) -> Iterator[str]:
     if life["bytes"] is None:
         yield "Lifetime: unknown, since there are no test rows on which to measure a prediction's cost"
         return
-    yield f"With {life['predictions']:,} predictions: {life['bytes']:,} bytes, {_joules(life['joules'])}"
+    sent = "one at a time" if life["batch_rows"] == 1 else f"{life['batch_rows']:,} at a time"
+    headers = f" and {life['overhead_bytes']:,} around them on the air" if life["overhead_bytes"] else ""
+    spent = f"{life['bytes']:,} bytes{headers}, {_joules(life['joules'])}"
+    yield f"With {life['predictions']:,} predictions: {spent}"
+    if life["latency"]:
+        score = f"{TITLES[summary['metric']]} {number(life['metrics'].get(summary['metric']))}"
+        yield f"Streamed {sent}: {score}, and a row waits {duration(life['latency']['mean'])} on average"
     if life["first_flat"]:
         when = f"after {_rounded(life['days'])} days at {life['rows_per_day']:g} rows a day"
         battery = f"{life['first_flat']}'s, of {_joules(life['battery_joules'])}"
         yield f"First flat battery: {battery}, {when if life['days'] else 'during training'}"
+        yield f"That assumes {life['radio']}, and {life['sleep_uw']:g} µW asleep"
 
 
 def _rounded(value: float) -> str:

@@ -28,6 +28,8 @@ _CONDITIONS = {
     "patience": "in a stream, the run's",
     "link": "the run's",
     "rows_per_day": "the run's",
+    "batch_rows": "the run's",
+    "sleep_uw": "the run's",
 }
 
 
@@ -197,7 +199,8 @@ def _note(message: str) -> None:
 def _cost(facts: dict[str, Any]) -> str:
     cost, network = f"{facts['predict_bits'] / 8:.3g} bytes a row", facts.get("network")
     if network and "latency" in network:
-        return f"{cost}, each answered in {network['latency']['mean']:.3g} virtual seconds on average"
+        waited = f"each answered in {network['latency']['mean']:.3g} virtual seconds on average"
+        return f"{cost}, {waited}, and {network['joules']:.3g} J in all by {network['radio']}"
     return f"{cost}, in {network['virtual_seconds']:.3g} virtual seconds" if network else cost
 
 

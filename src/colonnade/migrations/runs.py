@@ -9,6 +9,7 @@ from colonnade.fusion.combiners import Combiner, VotingCrowd
 from colonnade.metrics import NAMES
 from colonnade.plugins import CLASSES
 from colonnade.protocol.network.medium import Absence, Usage
+from colonnade.protocol.network.radios import LEACH
 from colonnade.protocol.predict.parts import AgentPart, FusionPart
 from colonnade.protocol.predict.summed import Masked
 from colonnade.protocol.session import registry
@@ -25,7 +26,7 @@ _UNMEASURED = """
 metrics constant class_shares baseline label_holder align label_epsilon exposure predict_bits_budget graph
 patience lifetime
 """
-_OF_NETWORK = "own_links training_bytes prediction_bytes clock virtual_seconds hop_bytes joules retries"
+_OF_NETWORK = "own_links training_bytes prediction_bytes clock virtual_seconds hop_bytes joules radio retries"
 
 
 class Fields:
@@ -105,6 +106,13 @@ def upgraded_summary(summary: dict[str, Any]) -> dict[str, Any]:
     """It has every key of today's format. `format` and `checksum` still speak of the file."""
     for seen in (summary.get("exposure") or {}).get("viewers", {}).values():
         seen |= {agent: {"training": None, "prediction": None} | own for agent, own in seen.items()}
+    if summary["format"] == 3:
+        summary["network"]["radio"] = LEACH
+    if summary["format"] == 3 and (life := summary["lifetime"]):  # all the test rows were one batch
+        rows = summary["rows"]["test"] or None
+        life |= {"rows": rows, "batch_rows": rows, "radio": LEACH, "sleep_uw": 0.0}
+        life |= {key: summary[key] for key in ("test_error", "metrics")}
+        life |= dict.fromkeys(("in_budget", "overhead_bytes", "latency", "queues"))
     if summary["format"] > 2:
         return summary
     protocol, row_bytes = registry.built_in(summary["protocol"]), summary["predict_bytes_per_row"]

@@ -15,6 +15,7 @@ from colonnade.settings.declared import (
     ReadOptions,
     Run,
     names_edges,
+    names_radio,
 )
 from colonnade.settings.setting import Section, Setting, as_list, key_name, literal, names, without_numpy
 from colonnade.settings.study import (

@@ -32,6 +32,11 @@ def names_edges(graph: str) -> bool:
     return not re.fullmatch(r"|none|star|chain|grid|(tree|geometric)(:.*)?", graph.strip().lower())
 
 
+def names_radio(link: object) -> bool:
+    """Whether a link is a real radio, whose energy and waits only the clock can tell."""
+    return bool(re.match(r"\s*(lora|802\.15\.4)|.*,\s*tx\s*=", str(link).lower()))
+
+
 def _learners(flags: list[str]) -> str | list[str]:
     names = ",".join(flags).split(",")
     return names if names[1:] else names[0]
@@ -256,6 +261,15 @@ class Run(Section, frozen=True):
     rows_per_day: Annotated[
         float, Condition("How often rows come, for streams and batteries.", "N", rule=POSITIVE, anywhere=True)
     ] = 24.0
+    batch_rows: Annotated[
+        int,
+        Extra(
+            "Rows that a stream, and so a lifetime, sends together.",
+            "N",
+            optional=False,
+            rule=Rule("a whole number from 1 to 100,000", lambda rows: 1 <= rows <= 100_000),
+        ),
+    ] = 1
     guard: Annotated[
         bool, Extra("Set aside an agent whose outputs seem broken.", flag="--guard/--no-guard")
     ] = False
@@ -284,19 +298,25 @@ class Run(Section, frozen=True):
     link: Annotated[
         str | None,
         Parameter(
-            "lora, sensor, mobile, wan, lan, or such as 250kbit/s,10ms; then any of "
-            "packet=127B,header=25B,loss=5%.",
+            "lora[:SF7..SF12], 802.15.4, sensor, mobile, wan, lan, or such as 250kbit/s,10ms; then any of "
+            "packet=127B,header=25B,loss=5%,duty=1%,tx=96mW,rx=36mW,radio=leach.",
             "LINK",
             "wan",
             condition=True,
-            identity=False,  # except under a clock: see `Study.shaping`
+            identity=False,  # except under a clock or with a lifetime: see `Study.shaping`
         ),
     ] = None
     edge_metres: Annotated[float, Radio("The length of an edge that states none.", "M")] = 50.0
-    battery_joules: Annotated[float, Radio("An agent's battery.", "J", rule=POSITIVE, estimator=False)] = 0.5
-    radio_nj: Annotated[float, Radio("Nanojoules to send or receive a bit.", "NJ")] = 50.0
-    radio_near_pj: Annotated[float, Radio("Picojoules a bit and m², over short edges.", "PJ")] = 10.0
-    radio_far_pj: Annotated[float, Radio("Picojoules a bit and m⁴, over long edges.", "PJ")] = 0.0013
+    battery_joules: Annotated[
+        float | None,
+        Radio("An agent's battery.", "J", "27,000, or in LEACH's model 0.5", rule=POSITIVE, estimator=False),
+    ] = None
+    sleep_uw: Annotated[
+        float | None, Radio("Microwatts of an agent that sleeps.", "UW", "5, or in LEACH's model 0")
+    ] = None
+    radio_nj: Annotated[float, Radio("In LEACH's model, nanojoules to send or receive a bit.", "NJ")] = 50.0
+    radio_near_pj: Annotated[float, Radio("Its picojoules a bit and m², over short edges.", "PJ")] = 10.0
+    radio_far_pj: Annotated[float, Radio("Its picojoules a bit and m⁴, over long edges.", "PJ")] = 0.0013
 
     seed: Annotated[
         int,

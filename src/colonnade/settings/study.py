@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from colonnade.errors import InputError
 from colonnade.plugins import search_folder, suggestion
-from colonnade.settings.declared import IN_MEMORY, READING, SETTINGS, AgentSpec, Data, Run
+from colonnade.settings.declared import IN_MEMORY, READING, SETTINGS, AgentSpec, Data, Run, names_radio
 from colonnade.settings.setting import Section, Setting
 
 Count = Annotated[int, Meta(ge=1)]
@@ -78,8 +78,9 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
     @property
     def clocked(self) -> bool:
-        """Whether it may run in virtual time, where the links shape the result."""
-        return bool(self.run.graph or self.run.patience or self.run.fault)
+        """Whether it, or its lifetime, may run in virtual time, where the links shape the result."""
+        run, links = self.run, [self.run.link, *(agent.link for agent in self.agent)]
+        return bool(run.graph or run.patience or run.fault or run.lifetime) or any(map(names_radio, links))
 
     @property
     def values(self) -> dict[str, Any]:

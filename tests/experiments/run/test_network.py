@@ -229,6 +229,6 @@ def test_the_link_is_checked_first_and_is_no_part_of_a_run(tmp_path):
     with pytest.raises(InputError, match="--link"):
         run(tmp_path / "a", "--link", "fast")
     assert not (tmp_path / "a").exists()
-    slow, fast = run(tmp_path / "a", "--link", "lora"), run(tmp_path / "b", "--link", "lan")
+    slow, fast = run(tmp_path / "a", "--link", "sensor"), run(tmp_path / "b", "--link", "lan")
     assert slow["identity"] == fast["identity"]
     assert slow["network"]["training_seconds"] > fast["network"]["training_seconds"]

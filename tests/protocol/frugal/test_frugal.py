@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from jobs import Problem, problem, spent, training
+from jobs import Problem, problem, spent, streamed_bytes, training
 
 from colonnade import InputError
 from colonnade.experiments.data import builtin
 from colonnade.experiments.store.models import dumps, loads
 from colonnade.protocol.frugal.first_fit import guess
+from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.session.job import Holding
 
@@ -151,11 +152,33 @@ def test_the_fewest_bits_that_are_named_work():
     assert trained.result.test_error < task.guess
 
 
+def test_where_frames_are_dear_a_lifetime_asks_fewer_agents():
+    task, asked = problem(4, rows=1000), {}
+    for link in ("wan", "802.15.4"):
+        network = make_network(list("abcd"), links=Links(parse_link(link)))
+        trained = task.train("frugal", budget=50_000, lifetime=1000, network=network)
+        streamed = trained.result.evaluation.streamed
+        assert (
+            spent(trained) + 1000 * (streamed.bytes + streamed.usage.overhead_bytes) / streamed.rows <= 50_000
+        )
+        asked[link] = streamed.prediction.contributed.any(axis=0).sum()
+    assert asked == {"wan": 4, "802.15.4": 2}
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("rows", [1, 3, 10, 50])
+def test_a_lifetimes_budget_holds_however_many_rows_go_together(rows, classes):
+    task = problem(4, classes=classes)
+    for budget in (4000, 8000, 20_000):
+        trained = task.train("frugal", budget=budget, lifetime=1000, batch_rows=rows)
+        assert spent(trained) + 1000 * streamed_bytes(trained) <= budget
+
+
 def test_a_lifetimes_budget_covers_training_and_its_predictions():
     task, bits = with_many_test_rows(problem()), []
     for lifetime in (1200, 6000):
-        trained = task.train("frugal", budget=6000, lifetime=lifetime)
-        bits.append(bits_a_row(trained, 1200))
+        trained = task.train("frugal", budget=6000, lifetime=lifetime, batch_rows=1200)
+        bits.append(8 * streamed_bytes(trained))
         assert spent(trained) + lifetime * bits[-1] / 8 <= 6000
     assert bits[0] > 2 * bits[1]
     with pytest.raises(InputError, match="the least that would do"):

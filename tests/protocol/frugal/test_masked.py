@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from jobs import problem
+from jobs import problem, streamed_bytes
 
 from colonnade import InputError
 
@@ -33,9 +33,9 @@ def test_the_budget_is_kept_and_the_least_is_named(terms, classes):
         except InputError as error:
             budget = int(re.search(r"would do is (\d+)", str(error))[1])
     for total in (budget, budget + 3001, budget + 8000):
-        ledger = data.train("frugal", masked=True, budget=total, **terms).ledger
-        predictions = terms.get("lifetime", 0) * (ledger.bytes["predict"] - 50) / 400
-        assert 0.5 * total < ledger.cost + predictions <= total
+        trained = data.train("frugal", masked=True, budget=total, **terms)
+        predictions = terms.get("lifetime", 0) and terms["lifetime"] * streamed_bytes(trained)
+        assert 0.5 * total < trained.ledger.cost + predictions <= total
 
 
 def test_a_row_is_in_one_sum_only_and_so_shows_little():

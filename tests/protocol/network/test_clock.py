@@ -11,11 +11,13 @@ from outside_count import by_pair, counted_launch
 from samples import rows_of
 
 from colonnade import FUSION, InputError, Kind, Protocol, WeightedSum
+from colonnade.agents.learners import Learner
 from colonnade.experiments.data.dataset import TableFiles
 from colonnade.experiments.run.network import replay
 from colonnade.protocol.network.channels import Links, parse_link
 from colonnade.protocol.network.clock import clocked
-from colonnade.protocol.network.setup import Radio, make_network
+from colonnade.protocol.network.radios import FirstOrder
+from colonnade.protocol.network.setup import make_network
 from colonnade.protocol.wire.link import Link
 from colonnade.protocol.wire.transport import Deadlock, run_in_process
 from colonnade.settings.study import Study
@@ -80,7 +82,9 @@ async def last_speaks(link):
 
 
 def test_hops_time_and_joules_on_a_chain():
-    _, usage = play(lambda link: link.receive(3, WORD), last_speaks, graph="chain", radio=Radio(metres=100))
+    _, usage = play(
+        lambda link: link.receive(3, WORD), last_speaks, graph="chain", first_order=FirstOrder(metres=100)
+    )
     assert (usage.seconds, usage.hop_bytes, usage.bytes) == (3 * HOP, 21, [7, 14, 14, 7])
     hearing, sending = 56 * 50e-9, 56 * (50e-9 + 0.0013e-12 * 100**4)
     assert usage.joules == pytest.approx([hearing, hearing + sending, hearing + sending, sending])
@@ -112,13 +116,65 @@ def test_lora_cuts_frames_into_packets_and_keeps_its_duty_cycle():
         return [(await link.receive(1, WORD), link.now)[1] for _ in range(2)]
 
     times, usage = play(fusion, agent, "lora")
-    first, whole = 8 * 255 / 5000, 8 * (300 + 2 * 13) / 5000
+    first, whole = 0.399616, 0.399616 + 0.128256  # at SF7, packets of 255 bytes and 71
     assert times == pytest.approx([0.1 + whole + 99 * first, 0.1 + 101 * whole + 99 * first])
     assert (usage.hop_bytes, usage.overhead_bytes) == (600, 52)
 
 
+EMPTY, ONE_WORD = 0.046336, 0.056576  # seconds at SF7, for packets of 13 bytes and 20
+TX, RX, WINDOWS = 3.3 * 29e-3, 3.3 * 11e-3, 0.012288 + 0.033024
+
+
+@pytest.mark.parametrize("graph", [None, "star", "chain", "grid"])
+def test_lorawan_agents_speak_through_the_gateway(graph):
+    async def agent(link):
+        if link.rank == 1:
+            link.send(2, WORD, [1])
+        elif link.rank == 2:
+            await link.receive(1, WORD)
+
+    async def fusion(link):
+        pass
+
+    _, usage = play(fusion, agent, "lora", graph=graph)
+    assert usage.edges == {(0, 1): 7, (0, 2): 7}
+    assert usage.joules[1:] == pytest.approx([TX * ONE_WORD + RX * WINDOWS, TX * EMPTY + RX * ONE_WORD, 0])
+    assert usage.seconds == pytest.approx(2 * (0.1 + ONE_WORD) + EMPTY + 1)
+
+
+@pytest.mark.parametrize("in_time", [True, False])
+def test_a_downlink_waits_for_an_uplink_or_pays_for_one(in_time):
+    async def agent(link):
+        if link.rank == 1:
+            link.send(FUSION, WORD, [1])
+            await link.receive(FUSION, WORD)
+
+    async def fusion(link):
+        await link.receive(1, WORD)
+        link.idle(0 if in_time else 2)
+        link.send(1, WORD, [1])
+
+    _, usage = play(fusion, agent, "lora")
+    sent = ONE_WORD if in_time else 100 * ONE_WORD + EMPTY  # the empty uplink keeps the duty cycle too
+    assert usage.seconds == pytest.approx(sent + 1 + 0.1 + ONE_WORD)
+    asking = 0 if in_time else TX * EMPTY + RX * WINDOWS
+    assert usage.joules[1] == pytest.approx((TX + RX) * ONE_WORD + asking)
+    assert usage.overhead_bytes == 13 * (3 - in_time)
+
+
+def test_a_fits_time_depends_on_its_learner():
+    network = make_network(NAMES, links=Links(parse_link("1000Gbit/s,0s")), faults=["loss:0"])
+    linear, trees = (
+        problem().train("averaging", name, network=network).result.usage.seconds
+        for name in ("linear", "lightgbm")
+    )
+    assert trees == pytest.approx(20 * linear, rel=0.01)
+    many = Learner("sklearn.ensemble:RandomForestRegressor", {"n_estimators": 300})
+    assert many.seconds_a_value(100) == pytest.approx(3 * Learner("forest").seconds_a_value(100))
+
+
 def test_the_replay_and_the_clock_are_one_model(monkeypatch):
-    monkeypatch.setattr("colonnade.protocol.network.clock.SPEED", np.inf)
+    monkeypatch.setattr("colonnade.agents.learners.Learner.seconds_a_value", lambda *_: 0)
     network = make_network(NAMES, links=Links(parse_link("sensor")), graph="grid")
     trained = problem().train("icoa", rounds=2, topology="peers", network=network)
     replayed, timed = replay(trained.ledger.events, network), trained.result.usage
