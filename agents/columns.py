@@ -259,7 +259,7 @@ class Encoder:
         return self.coded(frame).indicators()
 
     def coded(self, frame: pd.DataFrame) -> Coded:
-        widths = self._widths
+        widths = self.widths
         values, start = np.empty((len(frame), len(widths))), 0
         for known, (_, column) in zip(self.columns, frame.items(), strict=True):
             values[:, start : start + len(known.widths)] = known.coded(column)
@@ -276,10 +276,10 @@ class Encoder:
         pairs = zip(self.columns, cells, strict=True)
         values = [value for known, cell in pairs for value in known.coded_cell(cell)]
         present = self.saw_empty_rows or any(cell is not None for cell in cells)
-        return Rows(Coded(np.array([values], float), self._widths), np.array([present]))
+        return Rows(Coded(np.array([values], float), self.widths), np.array([present]))
 
     @cached_property
-    def _widths(self) -> tuple[int, ...]:
+    def widths(self) -> tuple[int, ...]:
         return tuple(width for known in self.columns for width in known.widths)
 
     @cached_property

@@ -36,7 +36,8 @@ from colonnade.protocol.wire import FUSION
 from colonnade.settings import Long, ReadOptions
 
 PIPE = "COLONNADE_INPUT"  # a named pipe that stands for standard input, on ranks that the command started
-Given = Row | Mapping[int, Row]  # from Python: one row for all, or the rows of the ranks that have one
+# From Python: one row for all or, for the ranks that have one, a row or their firmware's frame.
+Given = Row | Mapping[int, Row | bytes]
 
 
 class Turn(NamedTuple):
@@ -57,7 +58,7 @@ class Feed:
     def __init__(self, request: Request, on_ranks: bool, given: Iterable[Given] | None = None) -> None:
         self.request, self.on_ranks, self.given = request, on_ranks, given
         self.lead = request.file(0) if request.shared else request.ids
-        self.handed = defaultdict[int, deque[Row]](deque)
+        self.handed = defaultdict[int, deque[Row | bytes]](deque)
 
     def open(self, path: Path, options: ReadOptions, wanted: Collection[str]) -> RowSource:
         if str(path) == STANDARD and self.on_ranks and PIPE in os.environ:
@@ -208,7 +209,7 @@ class AgentFeed:
             with link.during("setup"):
                 link.send(FUSION, IDS, id.encode())
 
-    def row(self, word: bytes) -> Row | None:
+    def row(self, word: bytes) -> Row | bytes | None:
         """The row that the fusion rank has announced, if this agent has it."""
         feed, follower, schema = self._feed, self._follower, self._predictor.schema
         merged = feed.given is None and feed.lead is None
@@ -217,9 +218,11 @@ class AgentFeed:
         if merged and isinstance(follower, RowFollower):
             return self._next
         if word != ROW:
-            lead = Row(*msgspec.json.decode(word))
+            lead: Row | bytes = Row(*msgspec.json.decode(word))
         else:
             lead = next(self._lead) if feed.on_ranks else feed.handed[self._predictor.link.rank].popleft()
+        if isinstance(lead, bytes):
+            return lead
         if isinstance(follower, RowFollower):
             return lead if self._shared else follower.row_of(lead.id(schema["labels id"]) or ANY)
         if merged:

@@ -252,7 +252,7 @@ class RowStream:
         """The columns that `colonnade predict` writes for one row. A bad row gets a warning, and Nones.
 
         The row is a dict, a Series or a DataFrame of one row; or a dict with one of those for each party that
-        has it.
+        has it. In place of its row, a party may give the bytes that its exported code made of that.
         """
         if not self._end.alive:
             raise InputError("the stream is closed; open another with `stream()`")
@@ -271,11 +271,14 @@ class RowStream:
         return self.summary
 
     def _given(self, row: Any, place: str) -> Given:
-        if not (isinstance(row, Mapping) and isinstance(next(iter(row.values()), 0), _ROWS)):
+        if not (isinstance(row, Mapping) and isinstance(next(iter(row.values()), 0), (*_ROWS, bytes))):
             return Row(place, _cells(row))
         if unknown := [name for name in row if fold(str(name)) not in self._ranks]:
             raise InputError(f"the run has no agent {unknown[0]!r}; its agents are {', '.join(self._ranks)}")
-        return {self._ranks[fold(str(name))]: Row(place, _cells(own)) for name, own in row.items()}
+        given = {
+            name: own if isinstance(own, bytes) else Row(place, _cells(own)) for name, own in row.items()
+        }
+        return {self._ranks[fold(str(name))]: own for name, own in given.items() if own}
 
     def _reply(self) -> Any:
         try:

@@ -102,18 +102,17 @@ class Request:
         """No row to predict is left out as a total."""
         return self.files.open(file, options, empty_rows, keep_totals=True)
 
+    def rank(self, name: str) -> int:
+        names = self.run.names
+        if fold(name) not in (folded := list(map(fold, names))):
+            raise InputError(
+                f"the run has no agent {name!r}{suggestion(name, names)}; its agents are {', '.join(names)}"
+            )
+        return folded.index(fold(name)) + 1
+
     def assign(self) -> dict[int, int]:
         """For each agent's rank, which of the sources is its own, in their order. The absent have none."""
-        names = self.run.names
-
-        def rank(name: str) -> int:
-            if fold(name) not in (folded := list(map(fold, names))):
-                raise InputError(
-                    f"the run has no agent {name!r}{suggestion(name, names)}; its agents are "
-                    f"{', '.join(names)}"
-                )
-            return folded.index(fold(name)) + 1
-
+        names, rank = self.run.names, self.rank
         absent = set(map(rank, self.without))
         given = dict.fromkeys(map(rank, names), 0) if self.shared else {}
         if len(absent) == len(names):

@@ -129,6 +129,9 @@ async def _serve(
             feed.look_ahead()
             continue
         row, problem = feed.row(word), None
+        if isinstance(row, bytes):
+            await agent.relay(row)
+            continue
         try:
             rows = own.read(row) if row else lacking
         except InputError as error:

@@ -24,7 +24,7 @@ from colonnade.protocol.frugal.prediction import AgentModel, FusionModel
 
 class Frugal(Protocol):
     kinds = messages.KINDS
-    keeps_budget = keeps_predict_bits = divides_lifetime = survives_losses = True
+    keeps_budget = keeps_predict_bits = divides_lifetime = survives_losses = exports = True
     reads_labels = False  # it decides for itself who gets which
     takes_codec = False  # it picks its own for each message
 

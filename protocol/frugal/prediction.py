@@ -35,7 +35,8 @@ Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and wh
 
 BATCH = 1000  # rows, from which a limit of bits holds
 _CHUNK = 65_536  # rows that are corrected at a time
-_GAP = -1024.0  # in a frame's first column; outputs stop just short of it
+LARGEST = 1023.0  # of the values in a frame
+_GAP = -LARGEST - 1  # in a frame's first column
 
 
 def stabilized(scores: np.ndarray, logistic: bool) -> np.ndarray:
@@ -70,7 +71,7 @@ class Frame:
         return cls(1, 1.0, Coding([Codebook(Code(int(code.levels) + 1, roots), -1.0, 1.0)]), bits, places)
 
     def send(self, me: PredictingAgent, to: int, values: np.ndarray, present: np.ndarray) -> None:
-        values = np.minimum(np.maximum(values, _GAP + 1), -_GAP - 1)
+        values = np.minimum(np.maximum(values, -LARGEST), LARGEST)
         if not present.all():  # the commonest values are the cheapest filling
             values[~present] = np.median(values[present], axis=0) if present.any() else 0
             values[~present, 0] = _GAP

@@ -43,6 +43,7 @@ class Icoa(Protocol):
     update: str = "sequential"
     combiner: str = "weights"
 
+    exports = True
     kinds = (
         RESIDUAL,
         MOMENTS,

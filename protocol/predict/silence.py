@@ -18,11 +18,12 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from colonnade.errors import InputError
 from colonnade.protocol.predict import exchange
 from colonnade.protocol.predict.allowances import Account, Held, Movement, RowCost
 from colonnade.protocol.predict.exchange import HAS, STILL, WANTS
@@ -59,7 +60,7 @@ SILENT, OFF_AIR, BAD_ROW = b"", b"\0", b"\1"  # markers are shorter than any fra
 _ROLL = {kind.name for kind in (HAS, WANTS, WANTED, STILL)}
 _STEERING = ("control", "bytes")
 _FEW_VOTES = 4  # up to so many, a byte each and a short header beat packed bits and a full one
-_FEW_VALUES = 8  # up to so many, plain floats beat a table of frequencies
+_FEW_VALUES = 8  # up to so many, plain floats beat a table of frequencies. One row never has such a table
 
 Place = tuple[int, int]  # the other end's rank, and how many frames of the row came before
 
@@ -67,6 +68,7 @@ Place = tuple[int, int]  # the other end's rank, and how many frames of the row 
 @dataclass(eq=False, slots=True)
 class _Said:
     kind: Kind
+    codec: Codec
     size: int  # of the values
     held: Held
     blank: np.ndarray  # what the sender has to say of a row that it lacks
@@ -92,6 +94,7 @@ class Silence:
         self.off_air = self.lacks = False  # whether this agent has failed, or has no values, for this row
         # For each row of this turn, why an agent cannot read it. The fusion rank gathers those of all.
         self.problems: list[list[str]] = [[]]
+        self.relayed: np.ndarray | None = None  # for this row, the values that the agent's firmware sent
         self.unheard = Counter[int]()  # rows since each agent's last frame
         self.cost = RowCost()  # as rehearsed
         self._said, self._got = dict[Place, _Said](), dict[Place, _Heard]()
@@ -135,6 +138,19 @@ class Silence:
             self.link.totals.received["monitor"] += len(frame)
             return frame
         return self.link.open(source, frame, kinds)
+
+    def values_in(self, frame: bytes) -> np.ndarray:
+        """Of a frame that this agent's firmware made. It must be like the one that was rehearsed."""
+        if len(self._said) != 1:
+            raise InputError("this protocol's agents do not answer with one frame, so give their readings")
+        (said,) = self._said.values()
+        expected = self.link.number(said.kind)
+        with suppress(frames.FrameError, ValueError, IndexError):
+            number, payload = frames.unpack_short(frame, [expected or 0])
+            values = decode(payload, said.codec)
+            if number == expected and values.size == said.size and np.isfinite(values).all():
+                return values.astype(float)
+        raise InputError(f"the frame {frame[:40].hex()} is damaged, or not this agent's")
 
     @property
     def senders(self) -> set[int]:
@@ -192,6 +208,7 @@ class Silence:
         return not self.account and (overdue or self.link.patience is not None)
 
     def _say(self, receiver: int, kind: Kind, given: np.ndarray, codec: Codec) -> np.ndarray:
+        given = given if self.relayed is None else self.relayed[: given.size].reshape(given.shape)
         place, flat, account = self._place(self._sends, receiver), given.ravel(), self.account
         said = self._said.get(place)
         said = said if said and said.kind.name == kind.name else None
@@ -213,7 +230,7 @@ class Silence:
         if self._rehearsing and said:
             said.blank, said.arrived = flat, arrived
         elif self._rehearsing:
-            self._said[place] = _Said(kind, flat.size, Held(arrived), flat, arrived)
+            self._said[place] = _Said(kind, codec, flat.size, Held(arrived), flat, arrived)
             short = len(self.link.pack(kind, _encoded(flat, codec, precise=False)))
             self.cost = RowCost(
                 *np.add(self.cost, [len(frame), short, len(frame) * (kind.form in _STEERING)]).tolist()
@@ -341,11 +358,12 @@ def _encoded(values: np.ndarray, codec: Codec, precise: bool) -> frames.Payload:
     """In a format that earns the short header, where one gives the same values or need not be `precise`."""
     if isinstance(codec, Integers) and len(values) <= _FEW_VOTES and codec.levels <= 128:
         codec = Varints() if (values < codec.levels).all() else codec
-    elif isinstance(codec, Rounded) and len(values) <= _FEW_VALUES:
+    elif isinstance(codec, Rounded) and len(values) <= max(_FEW_VALUES, codec.width):
         step = 2.0 ** math.floor(math.log2(codec.step))
         steps = np.rint(values / step)
-        if (furthest := max(map(abs, steps.tolist()), default=0)) <= 2**24:  # as floats hold them exactly
-            values, codec = steps * step, F16 if furthest <= 2**11 and 2**-14 <= step <= 16 else F32
+        if (furthest := max(map(abs, steps.tolist()), default=0)) > 2**24:  # as `Rounded` would clip them
+            steps = steps.clip(-(2**24), 2**24)
+        values, codec = steps * step, F16 if furthest <= 2**11 and 2**-14 <= step <= 16 else F32
     # Outputs are in standard units, where float16 is fine enough. Columns as they are may not be.
     if not precise and isinstance(codec, Floats) and np.abs(values).max(initial=0) < 64:
         codec = F16

@@ -126,6 +126,16 @@ class AgentStream:
         if len(self._waiting) == self._batch_rows:
             await self.flush()
 
+    async def relay(self, frame: bytes) -> None:
+        """Answer a row with the frame that firmware made of it. The guard has no columns to look at."""
+        try:
+            self._silence.relayed = self._silence.values_in(frame)
+        except InputError as error:
+            return await self.take(None, str(error))
+        guard, self._guard = self._guard, self._guard and AgentGuard(None)
+        await self.take(Rows(self.blank.coded))
+        self._guard, self._silence.relayed = guard, None
+
     async def flush(self) -> None:
         """Answer the rows that are waiting."""
         link, guard, waiting, self._waiting = self._link, self._guard, self._waiting, []

@@ -27,6 +27,7 @@ from colonnade.protocol.session import sums
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.sums import WIDE, Adder, SumGrid
 from colonnade.protocol.wire import (
+    FUSION,
     Kind,
     Link,
     describe,
@@ -80,6 +81,8 @@ def applies(link: Link, part: FusionPart, asked: np.ndarray, guarded: bool) -> b
     if part.exchange is not None:
         return is_masked(part) and getattr(part.exchange, "own", None) is None
     if link.uplinks is None or guarded or part.codings or not adds_alike(combiner := part.combiner):
+        return False
+    if link.policy and max(link.uplinks) <= FUSION:  # no relay to spare, and firmware sends plain answers
         return False
     return combiner.gram is None or not np.ptp(combiner.gram) or bool(asked.all())
 

@@ -52,6 +52,7 @@ class Stacking(Protocol):
     meta: str = "linear"  # or "learner", which lets the agents' outputs interact
 
     kinds = (OUTPUTS, closing.WEIGHT)
+    exports = True
 
     def __post_init__(self) -> None:
         if self.meta not in ("linear", "learner"):

@@ -26,6 +26,7 @@ class Protocol:
     divides_lifetime: ClassVar[bool] = False  # without `predict_bits`, its budget also pays for `me.lifetime`
     survives_losses: ClassVar[bool] = False  # its halves catch `AgentLost`, so a loss need be no new start
     maskable: ClassVar[bool] = False  # its agents' values leave them only through `me.add_up`
+    exports: ClassVar[bool] = False  # it is built in, and `colonnade export` has C for its agents
     reference: ClassVar[str | None] = None  # the end of the gap that it marks in reports: "alone" or "pooled"
 
     def __init_subclass__(cls, **options: Any) -> None:

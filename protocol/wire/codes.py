@@ -198,14 +198,14 @@ class Codebook(Codec):
         return _nearest(self.as_compared(rows), self._compared_points)
 
     def as_compared(self, rows: np.ndarray) -> np.ndarray:
-        return _softened(rows, self._temperature) if self.odds else rows
+        return _softened(rows, self.temperature) if self.odds else rows
 
     @cached_property
     def _compared_points(self) -> np.ndarray:
         return self.as_compared(self.points)
 
     @cached_property
-    def _temperature(self) -> float:
+    def temperature(self) -> float:
         return _temperature(self.points)
 
     def rounded(self, values: ArrayLike) -> np.ndarray:

@@ -338,7 +338,7 @@ class Link:
         return event.phase in BUDGETED and not kept_apart(event.kind, ends, self.holder)
 
     def pack(self, kind: Kind, payload: frames.Payload) -> bytes:
-        return (frames.pack_short if self.policy else frames.pack)(cast(int, self._number(kind)), payload)
+        return (frames.pack_short if self.policy else frames.pack)(cast(int, self.number(kind)), payload)
 
     def put(self, receiver: int, kind: str, values: int, frame: bytes, most: float = math.inf) -> bool:
         """Returns whether the frame got through in at most so many bytes, retries included."""
@@ -412,7 +412,7 @@ class Link:
 
     def check(self, receivers: tuple[int, ...], kind: Kind, values: np.ndarray) -> None:
         sending = f"{describe(self.rank)} sends {kind.name!r}"
-        if self._number(kind) is None:
+        if self.number(kind) is None:
             raise ProtocolError(f"{sending}, which is not among the protocol's `kinds`")
         for receiver in receivers:
             if not (0 <= receiver < self.parties and self._may_go(kind, receiver)):
@@ -433,11 +433,12 @@ class Link:
 
     def _declare(self, kinds: Iterable[Kind]) -> None:
         for kind in kinds:
-            if self._number(kind) is None:
+            if self.number(kind) is None:
                 self._numbers.setdefault(kind.name, []).append(len(self._kinds))
                 self._kinds.append(kind)
 
-    def _number(self, kind: Kind) -> int | None:
+    def number(self, kind: Kind) -> int | None:
+        """By which frames name it."""
         for number in self._numbers.get(kind.name, ()):
             if self._kinds[number] is kind or self._kinds[number] == kind:
                 return number

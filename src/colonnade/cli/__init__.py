@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from colonnade.cli import doctor, predict, run, sweep
+from colonnade.cli import doctor, export, predict, run, sweep
 from colonnade.cli.options import StrictCommand
 from colonnade.errors import InputError
 from colonnade.version import __version__
@@ -14,6 +14,7 @@ for command in (
     run.run,
     predict.predict,
     predict.evaluate,
+    export.export,
     run.contributions,
     run.split,
     sweep.sweep,
