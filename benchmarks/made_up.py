@@ -44,6 +44,20 @@ def parties(data: Path, folder: Path, rows: str) -> str:
     return f"{folder}/study.toml"
 
 
+def logs(data: Path, folder: Path, readings: str) -> str:
+    """Four sensors that are read each second, on clocks that are a little off, and a label every ten."""
+    table, random = _table(int(readings) // 4, 4).round(4), np.random.default_rng(0)
+    study = '[data]\nlabels = "y.csv"\ntarget = "y"\nid = "time"\nalign = "time"\n'
+    for name in table:
+        off = random.integers(-80, 80, len(table)) * (name != "y")
+        times = np.datetime_as_string(np.datetime64("2024-01-01", "ms") + 1000 * table.index.to_numpy() + off)
+        own = pd.DataFrame({"time": times, name: table[name]})
+        own[:: 10 if name == "y" else 1].to_csv(folder / f"{name}.csv", index=False)
+        study += f'[[agent]]\nfile = "{name}.csv"\n' * (name != "y")
+    (folder / "study.toml").write_text(study)
+    return f"{folder}/study.toml"
+
+
 def text(data: Path, folder: Path, rows: str) -> str:
     random = np.random.default_rng(0)
     codes, effects = random.integers(2000, size=(10, int(rows))), random.normal(size=(10, 2000))

@@ -35,6 +35,11 @@ METER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)"""
+AS_OF = """import pathlib, sys, pandas
+files = sorted(pathlib.Path(sys.argv[1]).parent.glob("*.csv"))
+*sensors, rows = (pandas.read_csv(file, parse_dates=["time"], engine="pyarrow") for file in files)
+for own in sensors:
+    rows = pandas.merge_asof(rows, own, on="time", tolerance=pandas.Timedelta("2s"))"""
 Result = tuple[str, bool]  # what was measured, and whether the target holds
 
 
@@ -55,6 +60,8 @@ def measured(command: str, words: Words) -> dict[str, float]:
     line, environment = [*COLONNADE, *command.format_map(words).split()], ENVIRONMENT
     if command == "bare ranks":
         line, environment = launch.command(6, [sys.executable, "-c", "import numpy, pandas, mpi4py.MPI"])
+    if command.startswith("pandas"):
+        line = [sys.executable, "-c", AS_OF, line[-1]]
     began = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", METER, *line], env=environment, capture_output=True, text=True

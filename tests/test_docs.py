@@ -167,9 +167,13 @@ def test_the_commands_of_a_page_run_in_turn(page, inline, shared_table):
     ):
         Path(name).write_text(study)
     FURTHER_FILES.get(page.name, lambda: None)()
-    for name in re.findall(r"(\w+)\.csv", "".join(blocks(page, "sh") + blocks(page, "toml"))):
+    for name in re.findall(
+        r"(\w+)\.csv", "".join(blocks(page, "sh") + blocks(page, "toml") + blocks(page, "py"))
+    ):
         if name in PUBLIC and not Path(f"{name}.csv").exists():
             Path(f"{name}.csv").symlink_to(shared_table(name))
+    if page.name == "sensors.md":
+        exec(blocks(page, "py")[0], {})
     for line in commands(page, launched=False):
         if line[0] == "benchmark":
             line = [*(shared_table("concrete").parent if word == "DIR" else word for word in line), "--quick"]

@@ -52,8 +52,9 @@ def spoken_span(span: float, dates: bool = True) -> str:
 
 
 def gaps(times: np.ndarray) -> np.ndarray:
-    steps = np.diff(times)
-    steps = steps if (steps >= 0).all() else np.diff(np.sort(times))
+    if ((steps := np.diff(times)) > 0).all():
+        return steps
+    steps = np.diff(np.sort(times))
     return np.asarray(steps[steps > 0])
 
 
@@ -66,8 +67,12 @@ def window_of(times: Times, cells: Arrays, wanted: Times, data: Data) -> Window:
     dates, least, ages = NUMBERS not in times.styles, spacing(wanted.values), dict[str, float]()
     rows = least if np.isfinite(least) else 0.0
     for names, filled in _filled_alike(cells):
-        steps = gaps(times.values[filled])
-        usual, long = np.quantile(steps, [0.5, USUAL_GAPS]).tolist() if len(steps) else (rows, 0.0)
+        steps = gaps(times.values if filled.all() else times.values[filled])
+        usual, long = (
+            np.quantile(steps, [0.5, USUAL_GAPS], overwrite_input=True).tolist()
+            if len(steps)
+            else (rows, 0.0)
+        )
         least, ages = min(least, usual), ages | dict.fromkeys(names, max(AGE * usual, long))
     skew, age = duration(data, "skew", dates), duration(data, "max_age", dates)
     return {

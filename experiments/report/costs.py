@@ -17,6 +17,7 @@ from colonnade.experiments.report.panels import Method, Panel, Point, paged, sha
 from colonnade.experiments.report.records import Record, Results, varied
 from colonnade.experiments.report.tables import Quantity
 from colonnade.experiments.report.tradeoff import PANELS, Cost, Extras
+from colonnade.experiments.run.network import duration
 
 _BITS = Quantity(
     "predict_bits", "Bits for a prediction", lambda run: run.summary["predict_bits"], naming.number
@@ -184,7 +185,7 @@ def _longest_lived(panel: Panel, target: float) -> str | None:
     if not lives:
         return None
     days, label, rows, delay = max(lives)
-    waiting = "" if math.isnan(delay) else f", and wait {naming.seconds(delay)} on average"
+    waiting = "" if math.isnan(delay) else f", and wait {duration(delay)} on average"
     sent = f" Rows are sent {rows:,.0f} at a time{waiting}." if rows > 1 else ""
     goal = f"{panel.measure.word} {'≤' if panel.measure.sign > 0 else '≥'} {naming.number(target)}"
     where = f"{panel.title}: at" if panel.title else "At"

@@ -58,10 +58,17 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(text, f"(?i)^(?:{pattern})$"))
 
 
-def all_start_within(text: pa.Array, least: str, most: str) -> bool:
-    """Several times as fast as a pattern, which it can often spare."""
-    ends = pc.min_max(text).as_py()
-    return bool(ends["min"]) and least <= ends["min"][0] and ends["max"][0] <= most
+def all_start_within(cells: pa.ChunkedArray, least: str, most: str) -> bool:
+    """Whether every cell begins with such a character of ASCII. It is many times as fast as a pattern."""
+    for chunk in cells.chunks:
+        _, offsets, data = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int64, len(chunk) + 1, 8 * chunk.offset)
+        if (starts[1:] == starts[:-1]).any():
+            return False
+        firsts = np.frombuffer(data, np.uint8)[starts[:-1]]
+        if not (firsts.min(initial=255) >= ord(least) and firsts.max(initial=0) <= ord(most)):
+            return False
+    return True
 
 
 def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:

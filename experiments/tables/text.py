@@ -146,9 +146,9 @@ class TextFile:
     def _parsed(self, text: str, lines: np.ndarray, width: int) -> pa.Table | None:
         """None unless each line is a row, which Arrow reads as `records` would."""
         skipped = any(lines[0] <= line <= lines[-1] for line in self._options.skip_lines)
-        if skipped or any(mark in text for mark in _NOT_FOR_ARROW):
+        if skipped or any(mark[-1] in text and mark in text for mark in _NOT_FOR_ARROW):
             return None
-        if self.separator == " " or self._is_open(text.rpartition("\n")[2]):
+        if self.separator == " " or self._is_open(text[text.rfind("\n") + 1 :]):
             return None
         names = list(map(str, range(width)))
         try:
@@ -156,8 +156,10 @@ class TextFile:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values='"' in text),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+                ),
             )
         except ValueError:
             return None

@@ -358,12 +358,15 @@ def _encoded(values: np.ndarray, codec: Codec, precise: bool) -> frames.Payload:
     """In a format that earns the short header, where one gives the same values or need not be `precise`."""
     if isinstance(codec, Integers) and len(values) <= _FEW_VOTES and codec.levels <= 128:
         codec = Varints() if (values < codec.levels).all() else codec
-    elif isinstance(codec, Rounded) and len(values) <= max(_FEW_VALUES, codec.width):
+    elif isinstance(codec, Rounded):
+        tabled = [encode(codec, values)] if len(values) > max(_FEW_VALUES, codec.width) else []
         step = 2.0 ** math.floor(math.log2(codec.step))
         steps = np.rint(values / step)
         if (furthest := max(map(abs, steps.tolist()), default=0)) > 2**24:  # as `Rounded` would clip them
             steps = steps.clip(-(2**24), 2**24)
         values, codec = steps * step, F16 if furthest <= 2**11 and 2**-14 <= step <= 16 else F32
+        if tabled:
+            return min(encode(codec, values), *tabled, key=lambda payload: len(payload.data))
     # Outputs are in standard units, where float16 is fine enough. Columns as they are may not be.
     if not precise and isinstance(codec, Floats) and np.abs(values).max(initial=0) < 64:
         codec = F16

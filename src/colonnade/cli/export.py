@@ -39,6 +39,10 @@ def export(
         *([f"Compiled here with -Os, it takes {size:,} bytes"] if size else []),
         f"In {out}, `make check` holds it to {facts['vectors']:,} of Python's frames, and gives its size",
     ]
+    if RunFolder(run).has_study and RunFolder(run).study.run.batch_rows > 1:
+        lines.append(
+            "It makes a frame of each row. The run's --batch-rows had several share one, for fewer bytes"
+        )
     print(json.dumps(facts) if as_json else printable("\n".join(lines)))
 
 
