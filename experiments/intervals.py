@@ -61,7 +61,7 @@ def metric_interval(scored: Scored, name: str, blocks: np.ndarray) -> Interval:
     """None where the rows are too few to tell, as with one row of a class or no mistake to learn from."""
     value = scored.measure(name)
     if name == "error":
-        return _wilson(value, len(blocks))
+        return wilson(value, len(blocks))
     # The margin is laid out on a scale where errors are nearly symmetric, which also keeps it in range.
     margins = np.array([-1, 1]) * jackknife_margin(scored.jackknife(name, blocks))
     with np.errstate(all="ignore"):
@@ -72,7 +72,7 @@ def metric_interval(scored: Scored, name: str, blocks: np.ndarray) -> Interval:
         return as_interval(value * np.exp(margins / value))
 
 
-def _wilson(share: float, rows: int) -> Interval:
+def wilson(share: float, rows: int) -> Interval:
     """Wilson's interval for a share, which is sound even where it is zero."""
     pull = special.ndtri(0.975) ** 2 / rows
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)

@@ -82,6 +82,8 @@ class Crowd(Protocol):
             self._send_to_host(me, host, votes)
             votes = np.column_stack([votes, await me.receive(host + 1, VOTES)])
         me.hold_outputs(votes.T[: len(me.agents)])
+        if not self.in_sample:
+            me.calibrate(rows)
         cells = Cells.fill(votes[counted], outcomes, me.classes)
         me.facts["notes"] = _notes_on_constancy(cells, self.min_support)
         return VotingCrowd(cells, votes.shape[1], host, self.min_support)
@@ -109,6 +111,14 @@ class Crowd(Protocol):
             if complete:
                 me.send(crowd.host + 1, ALL_VOTES, np.hstack(list(votes.values())), codec=self._codec(me))
                 votes[len(votes)] = (await me.receive(crowd.host + 1, ANSWER)).reshape(me.n, -1)
+        agents = {agent - 1: votes[agent - 1] for agent in me.agents}
+
+        def combine(team: dict[int, np.ndarray], rows: np.ndarray | None) -> Verdict:
+            return crowd.combine(
+                {i: own[rows] for i, own in votes.items()} if team.keys() == agents.keys() else team
+            )
+
+        me.explain(agents, None, combine)
         return crowd.combine(votes)
 
     def _send_to_host(self, me: Fusion, host: int, votes: np.ndarray) -> None:
@@ -216,6 +226,8 @@ class GradedCrowd(Crowd):
         for agent in me.agents:
             await hear(agent)
         me.hold_outputs(grades)
+        if not self.in_sample:
+            me.calibrate(rows)
         if self.synthetic:
             right = np.array(
                 [decide(log_odds_of(*vote)) == outcomes for vote in zip(grades, grids, strict=True)]

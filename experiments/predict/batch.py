@@ -24,6 +24,7 @@ from colonnade.experiments.store.disk import as_csv, write_file
 from colonnade.experiments.tables import Ids, Table, Times, key_names
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.predict.exchange import answer, ask, ready
+from colonnade.protocol.predict.explanation import Explainer
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
 from colonnade.protocol.predict.parts import Prediction
 from colonnade.protocol.predict.stream import is_off_air
@@ -63,10 +64,13 @@ async def _agent(request: Request, link: Link) -> None:
             columns = await _own_columns(me, notes)
         rows = await _agreed_rows(me, columns)
         ready(link, me.schema["classes"], me.part.exchange)
+        explainer = await Explainer.at_agent(link, me.part, request.wanted)
 
     async def stretch() -> None:
         if me.takes_part:
-            await answer(link, me.part, rows, AgentGuard(me.part.habits) if me.flags.guard else None)
+            await answer(
+                link, me.part, rows, AgentGuard(me.part.habits) if me.flags.guard else None, explainer
+            )
 
     await clocked(link, me.network, stretch())
     await me.finish(notes)
@@ -137,11 +141,17 @@ async def _fusion(request: Request, link: Link) -> Answers:
     ready(link, me.part.scale.classes, me.part.exchange)
     guard = FusionGuard() if me.flags.guard else None
     away = set(range(1, link.parties)) - set(me.sources)
-    prediction, usage = await clocked(link, request.network, ask(link, me.part, count, away, guard))
+    explainer = Explainer.at_fusion(link, me.part, request.wanted, me.members)
+    prediction, usage = await clocked(
+        link, request.network, ask(link, me.part, count, away, guard, explainer)
+    )
+    prediction.contributed[:, np.array(list(me.sources)) - 1] &= present.T[order]  # under `keep = "all"`
     notes += guard.notes(names) if guard else []
     notes += me.nobody_notes(int((~prediction.contributed.any(axis=1)).sum()))
-    facts = await me.finish(count, usage, notes)
-    check_spent(facts["bytes"]["predict"], count, request.study.run.predict_bits)
+    drifted = {name: int(order[row - 1 :].min()) + 1 for name, row in me.drifted(explainer).items()}
+    facts = await me.finish(count, usage, notes, drifted)
+    if not explainer.is_told:  # the limit is for the answers alone
+        check_spent(facts["bytes"]["predict"], count, request.study.run.predict_bits)
     prediction = prediction.take(order.argsort()) if hides_gaps else prediction
     ids, read = (
         None if met.ids is None else np.asarray(met.ids),
@@ -175,9 +185,10 @@ async def _meet(me: FusionPredictor, matcher: TimeMatcher) -> tuple[Handshake, n
             table.want(name for agent in request.run.summary["agents"] for name in agent["columns"])
         rows, ids = np.arange(len(table)), table.written_ids(key)
     elif me.method == "order":
+        files = request.files_of(me.sources)
         counts = {
-            str(request.file(source)): _COUNT.unpack((await link.receive(rank, HELLO)).tobytes())[0]
-            for rank, source in me.sources.items()
+            files[rank][0]: _COUNT.unpack((await link.receive(rank, HELLO)).tobytes())[0]
+            for rank in me.sources
         }
         rows = np.arange(same_length(counts))
     elif me.method == "time" and not request.ids:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.matching import label_places
-from colonnade.experiments.intervals import Scored, deal, metric_interval
+from colonnade.experiments.intervals import Scored, as_interval, deal, mean_margin, metric_interval, wilson
 from colonnade.experiments.predict.batch import Answers
 from colonnade.experiments.predict.request import Request
 from colonnade.experiments.predict.stream import KeptOutput, stream
@@ -19,6 +19,7 @@ from colonnade.metrics import measure
 from colonnade.protocol.wire import World
 
 BLOCKS, FEWER_BLOCKS, MANY_ROWS = 50, 25, 20_000
+BINS = 10  # of probabilities, for their calibration
 WINDOWS = 10  # of a stream, by default
 WORSE, FEWEST_ROWS = 2.0, 20  # times the earlier error, on at least so many rows, for a note
 
@@ -68,13 +69,23 @@ def evaluate(
     if classes and not np.ptp(scored.outcomes):
         notes.append("all these rows are of one class, so there is nothing to rank")
     lead = summary["metric"]
-    found = {key: value for key, value in answers.facts.items() if key != "notes"} | {
+    found: dict[str, Any] = {key: value for key, value in answers.facts.items() if key != "notes"} | {
         "rows": len(rows),
         "metric": lead,
         "metrics": metrics,
         "intervals": {name: metric_interval(scored, name, blocks) for name in metrics},
         "threshold": request.threshold,
+        "interval": request.interval,
     }
+    if request.interval:
+        covered, widths = _covered(answers, rows, scored.outcomes, classes)
+        margin = mean_margin(widths) if len(rows) > 1 else np.nan
+        found["coverage"], found["width"] = float(covered.mean()), float(widths.mean())
+        metrics |= {name: found[name] for name in ("coverage", "width")}
+        found["intervals"]["coverage"] = wilson(found["coverage"], len(rows))
+        found["intervals"]["width"] = as_interval(found["width"] + margin * np.array([-1, 1]))
+    if scored.probabilities is not None:
+        found["calibration"] = _calibration(scored.outcomes, scored.probabilities)
     if "bad_rows" in answers.facts:
         window = window or math.ceil(len(places) / WINDOWS)
         found["over_time"] = _over_time(scored, rows, window, answers)
@@ -100,6 +111,34 @@ def evaluate_stream(
     return evaluate(
         request, keeper.answers(facts), labels, keeper.labels(request.file(0), request.options()), window
     )
+
+
+def _covered(
+    answers: Answers, rows: np.ndarray, outcomes: np.ndarray, classes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row's interval holds its label, and its width: for classes, how many are plausible."""
+    if not classes:
+        lower, upper = (answers.columns[name][rows].astype(float) for name in ("lower", "upper"))
+        return (lower <= outcomes) & (outcomes <= upper), upper - lower
+    which, lists = pd.factorize(answers.columns["plausible"][rows])
+    sets = np.array([[f";{name};" in f";{own};" for name in classes] for own in lists])[which]
+    return sets[np.arange(len(rows)), outcomes] & (outcomes >= 0), sets.sum(axis=1)
+
+
+def _calibration(outcomes: np.ndarray, shares: np.ndarray) -> list[dict[str, Any]]:
+    """Rows of like probability, of the positive or else the likeliest class, and how often that was true."""
+    named = np.ones(len(shares), int) if shares.shape[1] == 2 else shares.argmax(axis=1)
+    chances, count = shares[np.arange(len(shares)), named], int(np.clip(len(shares) // FEWEST_ROWS, 1, BINS))
+    bins = np.quantile(chances, np.arange(1, count) / count).searchsorted(chances)
+    return [
+        {
+            "rows": int(own.sum()),
+            "predicted": float(chances[own].mean()),
+            "observed": (observed := float((outcomes == named)[own].mean())),
+            "interval": wilson(observed, int(own.sum())),
+        }
+        for own in bins == np.unique(bins)[:, None]
+    ]
 
 
 def _over_time(scored: Scored, rows: np.ndarray, window: int, answers: Answers) -> list[dict[str, Any]]:

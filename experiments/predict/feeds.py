@@ -3,7 +3,7 @@
 With one table, or a list of IDs, there is a lead: the fusion rank reads it, and each agent must see it too.
 In one process it is handed over. Under MPI each rank reads the file, but a pipe can be read only once, so the
 fusion rank deals its rows out, which is the simulation's own traffic. With no lead, the agents say which ID
-comes next in their files, and the fusion rank chooses.
+comes next in their files, and the fusion rank chooses. IDs of `--ask` go to the agents as real traffic.
 """
 
 import os
@@ -21,6 +21,7 @@ import msgspec
 from colonnade.errors import InputError
 from colonnade.experiments.data.logs import is_long
 from colonnade.experiments.predict.following import ANY, LIST, OWN, Order, RowFollower, TimeFollower
+from colonnade.experiments.predict.lookup import asked_rows
 from colonnade.experiments.predict.request import (
     STANDARD,
     AgentPredictor,
@@ -57,16 +58,22 @@ class Feed:
 
     def __init__(self, request: Request, on_ranks: bool, given: Iterable[Given] | None = None) -> None:
         self.request, self.on_ranks, self.given = request, on_ranks, given
-        self.lead = request.file(0) if request.shared else request.ids
+        self.lead = request.ask or (request.file(0) if request.shared else request.ids)
         self.handed = defaultdict[int, deque[Row | bytes]](deque)
 
     def open(self, path: Path, options: ReadOptions, wanted: Collection[str]) -> RowSource:
+        self._find_input(path)
+        return open_rows(path, options, wanted)
+
+    def _find_input(self, path: Path) -> None:
         if str(path) == STANDARD and self.on_ranks and PIPE in os.environ:
             sys.stdin = open(os.environ[PIPE])  # noqa: SIM115
-        return open_rows(path, options, wanted)
 
     def open_lead(self, read: Mapping[str, object] | None, wanted: Collection[str]) -> RowSource:
         assert self.lead
+        if self.request.ask:
+            self._find_input(self.lead)
+            return asked_rows(self.lead, self.request.options({}), str(self.request.run.study.data.id))
         return self.open(self.lead, self.request.options(read if self.request.shared else {}), wanted)
 
 
@@ -87,9 +94,14 @@ class FusionFeed:
             for rank in predictor.members
         }
         self._also, self.notes = also if request.shared else (), list[str]()
-        self.keyed = False  # whether the answers have IDs
+        self.keyed = bool(request.ask)  # whether the answers have IDs
         self.deals = feed.on_ranks and not (feed.lead and feed.lead.is_file())
-        if not request.shared and any(str(request.file(at)) == STANDARD for at in predictor.sources.values()):
+        piped = any(str(request.file(at)) == STANDARD for at in predictor.sources.values())
+        if piped and request.ask:
+            raise InputError(
+                "with --ask, standard input can hold only the IDs; each agent reads a file whole"
+            )
+        if piped and not request.shared:
             raise InputError("standard input can hold the one table, or --ids; give an agent a named pipe")
         if predictor.method == "psi" and not feed.lead:
             raise InputError(
@@ -115,7 +127,10 @@ class FusionFeed:
                 if unchecked:
                     check_one_table(feed.request.run, self._predictor.sources)
                     unchecked = False
-                yield Turn(row.id(self._key) if self.keyed else None, row)
+                id = row.id(self._key) if self.keyed else None
+                if feed.request.ask and not (row.problem or (id and all(id.split(JOINT)))):
+                    row = row._replace(problem=f"{feed.lead}, {row.place}: the row has no ID")
+                yield Turn(id, row)
             else:
                 yield Turn(None, row, set(self._wanted) - set(row))
 
@@ -132,6 +147,14 @@ class FusionFeed:
                 if lead is not None and not self._feed.on_ranks:
                     self._feed.handed[rank].append(lead if isinstance(lead, Row) else lead[rank])
                 self._silence.mark(rank, ROW)
+
+    async def with_lacking(self, turn: Turn) -> Turn:
+        """Where the exchange does not show who lacks the row that was just announced, each agent says so."""
+        if not (self._predictor.flags.answers_all or self._feed.request.ask):
+            return turn
+        return turn._replace(
+            lacking=[rank for rank in self._wanted if await self._silence.marker_or(rank) == NO_ROW]
+        )
 
     async def _next_ids(self, ranks: list[int]) -> dict[int, str]:
         """Of those whose files go on."""

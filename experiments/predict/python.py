@@ -22,12 +22,12 @@ from colonnade.experiments.predict.request import CONDITIONS, Request, for_each_
 from colonnade.experiments.predict.stream import StreamOutput, stream
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.tables import Row, Table, fold
+from colonnade.experiments.tables import Row, Table, fold, key_columns
 from colonnade.plugins import suggestion
 from colonnade.settings import as_list, without_numpy
 
 Frames: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame]
-_SWITCHES = ("monitor", "silence")
+_SWITCHES = ("monitor", "silence", "reasons")
 _ROWS = (Mapping, pd.Series, pd.DataFrame)
 
 
@@ -57,7 +57,7 @@ class StoredRun:
 
         One frame keeps its index. Parties are lined up by the run's ID, as a column or an index of that name,
         and the result is indexed by those IDs. A party that is not in the dict is absent. `conditions`
-        are further flags of the command, such as `guard=True`, `fault="stuck:bank"` or `monitor=False`.
+        are further flags of the command, such as `reasons=True`, `interval=0.9` or `fault="stuck:bank"`.
         """
         answers = answer_frames(
             request_for(self._run, X := self._by_party(X), without, threshold, conditions)
@@ -72,15 +72,28 @@ class StoredRun:
         return table.set_axis((next(iter(X.values())) if isinstance(X, Mapping) else X).index)
 
     def stream(
-        self, *, without: str | Collection[str] = (), threshold: float | None = None, **conditions: Any
+        self,
+        tables: Frames | None = None,
+        *,
+        without: str | Collection[str] = (),
+        threshold: float | None = None,
+        **conditions: Any,
     ) -> "RowStream":
         """Open a stream, which answers one row at a time. `conditions` are as for `predict`.
 
         Its guard is on unless `guard=False`, and `predict_bits` has agents stay silent to meet that budget.
+        Given `tables`, as for `predict`, it is one to `ask` by ID.
         """
         if conditions.setdefault("batch_rows", 1) != 1:
             raise InputError("a stream in Python answers each row at once; for several rows, call `predict`")
-        request = _conditioned(Request(self._run, ["rows"], None, as_list(without)), threshold, conditions)
+        if tables is None:
+            request = _conditioned(
+                Request(self._run, ["rows"], None, as_list(without)), threshold, conditions
+            )
+        else:
+            tables = tables if isinstance(tables, Mapping) else _with_ids(tables)
+            request = request_for(self._run, self._by_party(tables), without, threshold, conditions)
+            request = dataclasses.replace(request, ask=Path("ask"))
         return RowStream(request, self._class_numbers())
 
     def evaluate(
@@ -182,14 +195,16 @@ def as_given(ids: np.ndarray, frames: Iterable[pd.DataFrame], key: str) -> pd.In
 def _conditioned(request: Request, threshold: float | None, conditions: dict[str, Any]) -> Request:
     given = {key: without_numpy(value) for key, value in conditions.items() if value is not None}
     switches: dict[str, Any] = {key: bool(given.pop(key)) for key in _SWITCHES if key in given}
+    if not isinstance(interval := given.pop("interval", None), int | float | None):
+        raise InputError(f"interval is a share between 0 and 1, such as 0.9, not {interval!r}")
     if unknown := next((key for key in given if key not in CONDITIONS), None):
-        known = [*CONDITIONS, *_SWITCHES]
+        known = [*CONDITIONS, *_SWITCHES, "interval"]
         raise InputError(
             f"unknown argument {unknown!r}{suggestion(unknown, known)}; choose from {', '.join(known)}"
         )
     given |= {"fault": as_list(given["fault"])} if "fault" in given else {}
     given |= {"graph": str(given["graph"])} if "graph" in given else {}
-    return dataclasses.replace(request, threshold=threshold, conditions=given, **switches)
+    return dataclasses.replace(request, threshold=threshold, conditions=given, interval=interval, **switches)
 
 
 def _with_ids(frame: pd.DataFrame) -> pd.DataFrame:
@@ -208,7 +223,7 @@ class _Replies(StreamOutput):
     def __init__(self) -> None:
         self.queue, self.notes = SimpleQueue[Any](), list[str]()
 
-    def opened(self, row_bits: int) -> None:
+    def opened(self, row_bits: int, besides: str = "") -> None:
         self.queue.put(row_bits)
 
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
@@ -236,6 +251,7 @@ class RowStream:
             {fold(name): rank for rank, name in enumerate(request.run.names, 1)},
             classes,
         )
+        self._key = key_columns(request.run.study.data.id) if request.ask else []
         self._rows, self._replies, self._count = SimpleQueue[Given | None](), _Replies(), 0
         self._end = weakref.finalize(self, self._rows.put, None)
         self._end.atexit = False
@@ -254,11 +270,28 @@ class RowStream:
         The row is a dict, a Series or a DataFrame of one row; or a dict with one of those for each party that
         has it. In place of its row, a party may give the bytes that its exported code made of that.
         """
+        if self._key:
+            raise InputError("this stream has the parties' tables, so `ask` it by ID")
+        return self._answer(self._given(row, f"row {self._count + 1}"))
+
+    def ask(self, id: Any) -> dict[str, Any]:
+        """The same for the row of this ID in the parties' tables. An ID of several columns is a tuple."""
+        cells = id if isinstance(id, tuple) else (id,)
+        if not self._key:
+            raise InputError(
+                "to ask by ID, open the stream with the parties' tables: `stream({name: frame})`"
+            )
+        if len(cells) != len(self._key):
+            raise InputError(f"an ID has a value for each of {', '.join(self._key)}, but this is {id!r}")
+        answer = self._answer(Row(f"ID {self._count + 1}", dict(zip(self._key, cells, strict=True))))
+        return answer | dict(zip(answer, cells, strict=False))
+
+    def _answer(self, given: Given) -> dict[str, Any]:
         if not self._end.alive:
             raise InputError("the stream is closed; open another with `stream()`")
-        self._rows.put(self._given(row, f"row {self._count + 1}"))
+        self._rows.put(given)
         self._count += 1
-        answer: dict[str, Any] = self._reply()
+        answer: dict[str, Any] = self._reply(5)
         return answer | {"prediction": self._classes.get(answer["prediction"], answer["prediction"])}
 
     def close(self) -> dict[str, Any] | None:
@@ -280,14 +313,14 @@ class RowStream:
         }
         return {self._ranks[fold(str(name))]: own for name, own in given.items() if own}
 
-    def _reply(self) -> Any:
+    def _reply(self, level: int = 4) -> Any:
         try:
             if isinstance(reply := self._replies.queue.get(), BaseException):
                 raise reply
         except BaseException:  # after an interrupt too, or the next row would get this one's answer
             self._end()
             raise
-        self._warn(4)
+        self._warn(level)
         return reply
 
     def _warn(self, level: int = 3) -> None:

@@ -4,6 +4,7 @@ For a batch or a stream, a party opens its part of the model, answers, and hands
 """
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -28,7 +29,7 @@ from colonnade.migrations.runs import implied_exchange
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.medium import Usage
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.predict import silence
+from colonnade.protocol.predict import explanation, silence
 from colonnade.protocol.predict.guard import SensorFaults
 from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, asked_ranks, is_masked
 from colonnade.protocol.privacy import LEAST_AGENTS
@@ -75,13 +76,24 @@ class Request:
     silence: bool = True  # whether a stream meets the budget of bits, or gives a batch's answers
     many: str | None = None  # only to be checked: each agent's part says what it does with repeated IDs
     streams: bool = False
+    ask: Path | None = None  # the IDs that a stream's agents look up in their tables
+    reasons: bool = False
+    interval: float | None = None
     files: TableFiles = field(default_factory=TableFiles)
 
     @cached_property
     def study(self) -> Study:
         """The run's study under this request's conditions. An agent opens it only if it must."""
-        study, given = as_deployed(self.run.study, self.streams), self.conditions.items()
-        return study.override({qualified(key): value for key, value in given}) if given else study
+        study, given = as_deployed(self.run.study, self.streams), dict(self.conditions)
+        if (
+            self.ask
+        ):  # rows that are asked for have no order for the guard to read, and somebody waits for each
+            given = {"guard": self.run.study.run.guard, "batch_rows": 1} | given
+        return study.override({qualified(key): value for key, value in given.items()}) if given else study
+
+    @property
+    def wanted(self) -> explanation.Wanted:
+        return explanation.Wanted(self.reasons, self.interval, self.monitor)
 
     @cached_property
     def network(self) -> Network:
@@ -131,7 +143,7 @@ class Request:
             raise InputError("--read goes with AGENT=FILE; for one table use the option's own flag")
         if self.shared and self.ids:
             raise InputError("--ids goes with AGENT=FILE; one table is answered row by row")
-        inputs = [*map(self.file, given.values()), *filter(None, [self.ids])]
+        inputs = [*map(self.file, given.values()), *filter(None, [self.ids, self.ask])]
         out = self.out
         if out and ((out.exists() and not out.is_file()) or out.resolve() in map(Path.resolve, inputs)):
             raise InputError(f"--out {self.out} is a folder, a device or one of the inputs; name a new file")
@@ -142,19 +154,29 @@ class Request:
 
     @property
     def reads_standard_input(self) -> bool:
-        return STANDARD in (str(self.ids), *(str(self.file(source)) for source in range(len(self.sources))))
+        return STANDARD in (
+            str(self.ids),
+            str(self.ask),
+            *(str(self.file(source)) for source in range(len(self.sources))),
+        )
 
     @cached_property
     def shared(self) -> bool:
         return is_one_table(self.sources)
 
     def files_of(self, sources: Mapping[int, int]) -> dict[int, tuple[str, ReadOptions]]:
-        """The name and the options of these ranks' sources, and for the fusion rank those of the list."""
+        """The name and the options of these ranks' sources, and for the fusion rank those of the list.
+
+        Parties on their own disks may have files of one name. Those are told apart by their agents'.
+        """
         files, study = {FUSION: (str(self.ids), self.options({}))}, self.run.study
+        paths = Counter(map(self.file, sources.values()))
         for rank, source in sources.items():
             agent = study.agent[rank - 1]
             trained = msgspec.to_builtins(agent.read or study.data.read)
-            files[rank] = str(self.file(source)), self.options(trained, str(agent.name))
+            path = self.file(source)
+            name = f"{path} of {agent.name}" if paths[path] > 1 else str(path)
+            files[rank] = name, self.options(trained, str(agent.name))
         return files
 
     def at_times_of(self, labels: Path | None) -> "Request":
@@ -192,6 +214,19 @@ def check_layout(request: Request, by_order: bool) -> None:
         raise InputError("--many summarize is settled in training, and this run was trained without it")
     if by_order and request.ids:
         raise InputError("--ids names rows by their IDs, and --align order has none; give one or the other")
+    if request.ask and (by_order or not study.data.id or study.data.align == "time"):
+        advice = (
+            "this run matches times; give those to --stream --ids FILE"
+            if study.data.id and not by_order
+            else ""
+        )
+        raise InputError(
+            f"--ask looks rows up by their IDs, and {advice or 'this run has none; train with --id'}"
+        )
+    if request.ask and request.ids:
+        raise InputError("--ask and --ids both name the rows; give one or the other")
+    if request.reasons and "base" in request.run.names:
+        raise InputError("--reasons has a column reason_base of its own, so no agent can be called 'base'")
     if request.align in ("ids", "psi") and request.shared:
         raise InputError("--align goes with AGENT=FILE; one table is answered row by row")
     if request.threshold is not None and len(summary["classes"]) != 2:
@@ -303,6 +338,7 @@ class FusionPredictor:
         if request.shared and not request.streams:  # a stream in Python may yet be given a row for each party
             check_one_table(run, self.sources)
         check_out(request)
+        explanation.check(request.wanted, self.part, len(run.names))
         network, kinds = request.network, self.part.exchange.kinds if self.part.exchange else ()
         sideways = is_masked(self.part) or any(kind.route in ("across", "any") for kind in kinds)
         self.flags = Flags(
@@ -346,15 +382,35 @@ class FusionPredictor:
         return answer_columns(prediction, self.part.scale, run.summary["classes"], run.names)
 
     def nobody_notes(self, rows: int) -> list[str]:
+        if self.flags.answers_all:
+            return [f"no agent has a record of {rows:,} row(s), so their answers rest on nothing"] * (
+                rows > 0
+            )
         few = f"fewer than {LEAST_AGENTS} agents, which a masked sum needs" if is_masked(self.part) else ""
         note = (
             f"{rows:,} row(s) had {few or 'no agent to answer'}, and got the training mean or commonest class"
         )
         return [note] if rows else []
 
-    async def finish(self, rows: int, usage: Usage | None, notes: list[str]) -> dict[str, Any]:
+    def drifted(self, explainer: explanation.Explainer) -> dict[str, int]:
+        """The agents that have, by name, each with the answered row from which."""
+        ranks, names = self.part.members or range(1, self.link.parties), self.request.run.names
+        return {names[ranks[agent] - 1]: row for agent, row in explainer.drift.found.items()}
+
+    async def finish(
+        self, rows: int, usage: Usage | None, notes: list[str], drifted: dict[str, int]
+    ) -> dict[str, Any]:
         """What `--json` prints."""
         totals = await collect_totals(self.link, self.request.monitor, self.flags.unseen)
         facts = {"rows": rows, **totals, "predict_bits": 8 * totals["bytes"]["predict"] / max(rows, 1)}
-        facts["notes"] = list(dict.fromkeys([*totals["notes"], *notes]))
+        facts["notes"] = list(dict.fromkeys([*totals["notes"], *notes, *drift_notes(drifted)]))
+        facts["drift"] = [{"name": name, "from_row": row} for name, row in drifted.items()]
         return facts | ({"network": usage.summary(self.request.run.names)} if usage else {})
+
+
+def drift_notes(drifted: Mapping[str, int]) -> list[str]:
+    return [
+        f"drift: from row {row:,}, what {name} sends is unlike what it sent in training, so the answers "
+        "may be worse; check its data, or train again"
+        for name, row in drifted.items()
+    ]

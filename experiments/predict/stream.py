@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 import numpy as np
 import pandas as pd
@@ -22,24 +22,30 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows
 from colonnade.experiments.predict.batch import Answers
 from colonnade.experiments.predict.feeds import AgentFeed, Feed, FusionFeed, Given, Turn
+from colonnade.experiments.predict.lookup import Lookup
 from colonnade.experiments.predict.request import (
     STANDARD,
     AgentPredictor,
     FusionPredictor,
     Request,
+    drift_notes,
     run_parties,
 )
+from colonnade.experiments.run.summary import reason_names
 from colonnade.experiments.store.disk import inert, writing
-from colonnade.experiments.tables import JOINT, STANDARD_INPUT, Row, Table, key_columns
+from colonnade.experiments.tables import JOINT, STANDARD_INPUT, Row, Table, key_columns, spoken
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.predict.exchange import ready
-from colonnade.protocol.predict.parts import takes_part
+from colonnade.protocol.predict.explanation import Explainer
+from colonnade.protocol.predict.parts import chair_rank, takes_part
 from colonnade.protocol.predict.silence import KINDS, Silence
 from colonnade.protocol.predict.stream import (
     DAY,
     END,
     LOOK_AHEAD,
+    NO_ROW,
     QUEUE,
+    ROW,
     AgentStream,
     FusionStream,
     RowAnswer,
@@ -61,9 +67,9 @@ class StreamOutput:
 
     wanted: Collection[str] = ()  # further columns that one table must have
 
-    def opened(self, row_bits: int) -> None:
+    def opened(self, row_bits: int, besides: str = "") -> None:
         """Every party has opened its part. A row that all of them have takes about so many bits, at most."""
-        self.note(f"a row costs about {row_bits:,} bits")
+        self.note(f"a row costs about {row_bits:,} bits{besides}")
 
     def answered(self, answer: dict[str, Any], turn: Turn) -> None:
         """`answer` has the columns of a batch's. A bad row's are None, but for its ID."""
@@ -103,7 +109,8 @@ async def _agent(feed: Feed, silence: Silence, output: StreamOutput) -> None:
         join_fits(me.part)
         ready(link, me.schema["classes"], me.part.exchange, me.network)
         batch_rows = feed.request.study.run.batch_rows if me.flags.batched else 1
-        agent = AgentStream(silence, me.part, me.flags.guard, me.network, batch_rows)
+        explainer = await Explainer.at_agent(link, me.part, feed.request.wanted)
+        agent = AgentStream(silence, me.part, me.flags.guard, me.network, batch_rows, explainer)
         await agent.rehearse()
 
     async def stretch() -> list[str]:
@@ -111,6 +118,8 @@ async def _agent(feed: Feed, silence: Silence, output: StreamOutput) -> None:
             return []
         with me.redacting():
             told = output if feed.request.monitor else StreamOutput()
+            if feed.request.ask:
+                return await _look_up(me, agent, silence, told)
             return await _serve(me, agent, AgentFeed(feed, me, silence), silence, told)
 
     notes, _ = await clocked(link, me.network, stretch())
@@ -128,7 +137,9 @@ async def _serve(
         if word == LOOK_AHEAD:
             feed.look_ahead()
             continue
-        row, problem = feed.row(word), None
+        row, problem = feed.row(cast(bytes, word)), None
+        if predictor.flags.answers_all:
+            silence.mark(FUSION, ROW if row else NO_ROW)
         if isinstance(row, bytes):
             await agent.relay(row)
             continue
@@ -143,6 +154,25 @@ async def _serve(
     return [*feed.notes(), *own.notes()]
 
 
+async def _look_up(
+    predictor: AgentPredictor, agent: AgentStream, silence: Silence, output: StreamOutput
+) -> list[str]:
+    """Likewise, for IDs that are asked for."""
+    table, news = Lookup(predictor), _News()
+    lacking = agent.blank if predictor.flags.answers_all else None
+    silence.mark(FUSION)
+    while True:
+        for message in news(list(table.notes)):
+            output.note(predictor.redacted(message))
+        if not isinstance(id := await agent.next_word(), str):
+            break
+        row = table.row(id)
+        silence.mark(FUSION, ROW if row else NO_ROW)
+        await agent.take((rows := row or lacking) and predictor.with_faults(rows))
+    await agent.flush()
+    return table.notes
+
+
 async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[str, Any]:
     request, link = feed.request, silence.link
     predictor = FusionPredictor(request, link)
@@ -151,21 +181,25 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
     rows = FusionFeed(feed, predictor, silence, output.wanted)
     predictor.configure_agents()
     ready(link, predictor.part.scale.classes, predictor.part.exchange, request.network)
-    fusion = FusionStream(silence, predictor.part, predictor.members, terms)
+    explainer = Explainer.at_fusion(link, predictor.part, request.wanted, predictor.members)
+    fusion = FusionStream(silence, predictor.part, predictor.members, terms, explainer)
     await fusion.rehearse()
-    record = _Record(predictor, fusion, rows, output)
+    record = _Record(predictor, fusion, explainer, rows, output)
 
     async def stretch() -> None:
         for rank in predictor.members:
             await silence.marker_or(rank)
-        if terms.batch_rows == 1:  # the rehearsal shows nothing of a batch's cost
+        if request.ask:
+            output.opened(fusion.row_bits, ", and its ID")
+        elif terms.batch_rows == 1:  # the rehearsal shows nothing of a batch's cost
             _tell_cost(output, fusion.row_bits, terms.bits, request.run.study.run.predict_bits)
         waiting = []
         async for turn in rows.turns():
-            waiting.append(turn)
             if not turn.problem:
                 await fusion.begin_row()
-                rows.announce(turn)
+                fusion.ask_about(str(turn.id)) if request.ask else rows.announce(turn)
+                turn = await rows.with_lacking(turn)
+            waiting.append(turn)
             if fusion.is_full or waiting[0].problem:
                 record.add_all(waiting, await fusion.answer())
                 waiting.clear()
@@ -175,7 +209,7 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
         output.ended(list(record.empty))
 
     _, usage = await clocked(link, request.network, stretch())
-    facts = await predictor.finish(record.rows, usage, [*rows.notes, *record.notes()])
+    facts = await predictor.finish(record.rows, usage, [*rows.notes, *record.notes()], record.drifted)
     if usage:
         facts["network"]["latency"] = {
             "mean": record.waited / max(record.rows - record.bad, 1),
@@ -207,6 +241,11 @@ def _terms(predictor: FusionPredictor, output: StreamOutput) -> StreamTerms:
             "a stream meets its own --predict-bits by silence, row by row; add --batch-rows 1, or train with "
             "the limit, whose codes then serve its batches"
         )
+    if bits and request.ask:
+        raise InputError("--ask has no silence to meet --predict-bits by; train with the limit instead")
+    if bits and silence and (request.interval or (request.reasons and chair_rank(predictor.part))):
+        flag = "--interval" if request.interval else "--reasons from a chair"
+        raise InputError(f"{flag} needs each row's own outputs, which silence keeps back; add --no-silence")
     asked = (
         worth_asking(predictor.part, members, len(request.run.names), bits) if bits and silence else members
     )
@@ -240,14 +279,22 @@ class _Record:
     """Passes each answer on, says at once what is amiss, and keeps counts for the end."""
 
     def __init__(
-        self, predictor: FusionPredictor, fusion: FusionStream, feed: FusionFeed, output: StreamOutput
+        self,
+        predictor: FusionPredictor,
+        fusion: FusionStream,
+        explainer: Explainer,
+        feed: FusionFeed,
+        output: StreamOutput,
     ) -> None:
+        self._explainer, request = explainer, predictor.request
         self._predictor, self._fusion, self._feed, self._output = predictor, fusion, feed, output
         self._news = _News()
         self._names, self._classes = predictor.request.run.names, predictor.request.run.summary["classes"]
         self._timed, self._key = predictor.request.network.timed, predictor.request.run.study.data.id
         columns = ["prediction", *(f"probability_{name}" for name in self._classes)]
+        columns += (["plausible"] if self._classes else ["lower", "upper"]) if request.interval else []
         columns += [
+            *(reason_names(self._names) if request.reasons else ()),
             *getattr(predictor.part.combiner, "details", ()),
             "contributors",
             *["latency"] * self._timed,
@@ -255,6 +302,8 @@ class _Record:
         self.empty = dict.fromkeys(columns)
         self.rows = self.bad = self._nobody = 0
         self.waited = self.longest = 0.0
+        self.drifted: dict[str, int] = {}
+        self._skipped: list[int] = []  # the rows that no agent was told of
         self._lacking, self._aside, self._unheard = Counter[int](), set[int](), set[int]()
 
     def add_all(self, turns: list[Turn], answers: list[RowAnswer]) -> None:
@@ -266,6 +315,10 @@ class _Record:
     def _add(self, turn: Turn, said: RowAnswer | None) -> None:
         self.rows += 1
         self._lacking.update(turn.lacking)
+        if said is None:
+            self._skipped.append(self.rows)
+        elif turn.lacking:  # under `keep = "all"`, they answered without a record
+            said.prediction.contributed[0, np.array(list(turn.lacking)) - 1] = False
         if problems := [turn.problem] if said is None else said.problems:
             self.bad += 1
             for problem in dict.fromkeys(problems):
@@ -312,12 +365,26 @@ class _Record:
         lasting += (
             [guard.doubt(agent, self._names[agent]) for agent in sorted(guard.doubted)] if guard else []
         )
-        if turn.lead is None:  # in Python, the caller knows whom it has left out
+        if len(self._explainer.drift.found) > len(self.drifted):
+            drifted = self._predictor.drifted(self._explainer).items()
+            fresh = {name: self._among_all(row) for name, row in drifted if name not in self.drifted}
+            self.drifted |= fresh
+            notes += drift_notes(fresh)
+        if self._predictor.request.ask and len(turn.lacking) == len(self._predictor.members):
+            notes.append(f"no agent has the ID {spoken(str(turn.id))!r}")
+        elif (
+            turn.lead is None or self._predictor.request.ask
+        ):  # in Python, the caller knows whom it has left out
             lasting += [
                 f"{self._names[rank - 1]} lacks a row, and the others answer" for rank in turn.lacking
             ]
         for note in notes + self._news(lasting):
             self._output.note(f"row {self.rows:,}: {note}")
+
+    def _among_all(self, answered: int) -> int:
+        for row in self._skipped:
+            answered += row <= answered
+        return answered
 
     def notes(self) -> list[str]:
         notes = self._fusion.guard.notes(self._names) if self._fusion.guard else []

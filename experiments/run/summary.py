@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from itertools import accumulate, compress
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -25,7 +25,7 @@ from colonnade.fusion.combiners import Combiner
 from colonnade.metrics import NAMES
 from colonnade.protocol.network.faults import FUSION_NAME
 from colonnade.protocol.network.medium import Absence
-from colonnade.protocol.predict.parts import Prediction
+from colonnade.protocol.predict.parts import Prediction, teams
 from colonnade.protocol.session.job import Job, Scale, Split
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.registry import settings_of
@@ -278,13 +278,27 @@ def answer_columns(
     if classes:
         shares = scale.probabilities(prediction.scores)
         columns |= {f"probability_{name}": share for name, share in zip(classes, shares.T, strict=True)}
-    asked = prediction.contributed
-    if len(asked) == 1 or (asked == asked[0]).all():
-        patterns, which = asked[:1], np.zeros(len(asked), int)
-    else:
-        patterns, which = np.unique(asked, axis=0, return_inverse=True)
-    teams = np.array([";".join(compress(agents, pattern)) for pattern in patterns.tolist()], object)
-    return columns | prediction.details | {"contributors": teams[which.ravel()]}
+    if (bounds := prediction.bounds) is not None:
+        columns |= (
+            {"plausible": _listed(bounds, classes)}
+            if classes
+            else {"lower": bounds[:, 0], "upper": bounds[:, 1]}
+        )
+    if prediction.reasons is not None:
+        columns |= dict(zip(reason_names(agents), prediction.reasons.T, strict=True))
+    return columns | prediction.details | {"contributors": _listed(prediction.contributed, agents)}
+
+
+def reason_names(agents: list[str]) -> list[str]:
+    return [f"reason_{name}" for name in ("base", *agents)]
+
+
+def _listed(mask: np.ndarray, names: list[str]) -> np.ndarray:
+    """For each row, the names of its columns that are set."""
+    lists = np.empty(len(mask), object)
+    for places, rows in teams(mask):
+        lists[rows] = ";".join(names[place] for place in places)
+    return lists
 
 
 def with_ids(

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from colonnade import FUSION, Agent, Code, Consensus, Fusion, Integers, Stepped, WeightedSum
+from colonnade import FUSION, Agent, Calibration, Code, Consensus, Fusion, Integers, Stepped, WeightedSum
 from colonnade.protocol.frugal import merging, messages
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.combining import OVERLAPS, Combining, Fitted
@@ -47,6 +47,7 @@ class Chair:
         self.short = False  # whether more bytes would have bought more
         self._answer_bytes = messages.answer_bytes(allowance, me.width)
         self._closing = messages.closing_bytes(me, me.rank, len(self.asked), allowance, bits is not None)
+        self._reporting = messages.report_bytes(me, len(self.asked), allowance, bits is not None)
         self._end = me.left - allowance if np.isfinite(allowance) else 0.0
         self._room = (allowance - self._closing) / len(self.asked)
 
@@ -108,12 +109,22 @@ class Chair:
                 frames[each.rank] = Frame(me.width + (place in located), step)
         for rank in self.asked:
             me.send(rank, messages.VERDICT, [1 + frames[rank].width - me.width] if rank in frames else [])
+        stakes = combining.stakes(held, fitted)
         fitted = fitted._replace(corrections=fitted.corrections and replace(fitted.corrections, boxes=boxes))
-        stand_in, answer = self._report(combining, held, fitted)
-        # Outputs reach further than a few clusters do, and would all seem broken beside them.
-        consensus = _consensus(held) if me.width == 1 or not self.short else None
+        stand_in, answer, calibration = self._report(combining, held, fitted)
+        # Outputs reach further than a few cells do, and would all seem broken beside them.
+        coarse = held[len(held) - len(frames) :] if me.width > 1 and self.short else []
         return ChairModel(
-            [*frames.items()], inputs, fitted.weights, fitted.corrections, stand_in, answer, consensus
+            [*frames.items()],
+            inputs,
+            fitted.weights,
+            fitted.corrections,
+            stand_in,
+            answer,
+            self._consensus(held, rough=me.width > 1),
+            calibration,
+            stakes,
+            [(each.rank, each.table) for each in coarse],
         )
 
     def _limited(self, combining: Combining, held: list[Description], bits: float) -> ChairModel | None:
@@ -157,12 +168,11 @@ class Chair:
             frames[each.rank] = Frame.of_code(Code.learn(each.symbols, len(each.table), drawn))
         me.send([rank for rank in self.asked if rank not in frames], messages.VERDICT, [])
 
-        stand_in, answer = self._report(combining, held, fitted)
+        own_bits = left - slack * len(symbols) - messages.HEADER_BITS
+        coded = rounding and ChairAnswer.by(rounding.book, bool(me.classes), own_bits)
+        stand_in, answer, calibration = self._report(combining, held, fitted, coded)
         if rounding:
             messages.send_book(me, rounding.book)
-            answer = ChairAnswer.by(
-                rounding.book, bool(me.classes), left - slack * len(symbols) - messages.HEADER_BITS
-            )
         stand_in = self._hand_tables(
             stand_in, {each.rank: each.table for each in held if each.rank in frames}
         )
@@ -171,12 +181,25 @@ class Chair:
             for each in held
         ]
         return ChairModel(
-            [*frames.items()], inputs, fitted.weights, fitted.corrections, stand_in, answer, _consensus(held)
+            [*frames.items()],
+            inputs,
+            fitted.weights,
+            fitted.corrections,
+            stand_in,
+            answer,
+            self._consensus(held),
+            calibration,
+            combining.stakes(held, fitted),
         )
 
+    def _consensus(self, held: list[Description], rough: bool = False) -> Consensus | None:
+        count = min(self.rows, tuned.JUDGED_ROWS)
+        outputs = {each.rank - 1: each.values[:count] for each in held}
+        return Consensus.learn(outputs, self.sample.rows[:count], self.sample.drawn(count), rough)
+
     def _report(
-        self, combining: Combining, held: list[Description], fitted: Fitted
-    ) -> tuple[StandIn, ChairAnswer]:
+        self, combining: Combining, held: list[Description], fitted: Fitted, coded: ChairAnswer | None = None
+    ) -> tuple[StandIn, ChairAnswer, Calibration]:
         """Tell the weights, and the overlap at which the others make up best for the chair."""
         me, goal, summed = self.me, combining.goal, fitted.weights
         weights = np.zeros(len(me.agents))  # as a half, none that is asked may round to 0
@@ -194,9 +217,24 @@ class Chair:
         head = [self.short + 2 * bool(fitted.corrections), *divmod(self.rows, _EXACT), np.log2(step)]
         overlap = min(OVERLAPS, key=loss) if others else 0
         self.report = np.r_[head, overlap, summed.offset, weights[np.array(self.ranks) - 1]]
+        self.report = self.report if me.rank == FUSION else self.report.astype(np.float16).astype(float)
+        stand_in, answer, _ = _read(me, self.report, self.ranks, self.strengths)
+        answer = coded or answer
+        calibration = Calibration.of(
+            self.sample.labels[: self.rows],
+            stand_in.weights.finish(fitted.scores) if me.rank == FUSION else answer.told(fitted.scores),
+            {each.rank - 1: each.values for each in held},
+            self.sample.drawn(self.rows),
+        )
         if me.rank != FUSION:
-            self.report = me.send(FUSION, messages.REPORT, self.report)
-        return _read(me, self.report, self.ranks, self.strengths)
+            calibration = calibration.chaired(
+                me.rank - 1, me.classes, lambda outputs: answer.told(stand_in.weights.total(outputs))
+            )
+            misses = calibration.without_chair
+            misses = misses[: len(misses) * (me.left - self._end - self._reporting >= 2 * len(misses))]
+            told = me.send(FUSION, messages.REPORT, np.r_[self.report, misses])
+            calibration = replace(calibration, without_chair=told[len(self.report) :])
+        return stand_in, answer, calibration
 
     def _hand_tables(self, stand_in: StandIn, tables: dict[int, np.ndarray]) -> StandIn:
         """Each symbol's output, for the rows that the chair lacks."""
@@ -215,7 +253,7 @@ class Chair:
 async def take_over(me: Fusion, chair: int, strengths: dict[int, float], coded: bool) -> FusionModel:
     """The fusion rank's side, where an agent is the chair."""
     report, ranks = await me.receive(chair, messages.REPORT), list(strengths)
-    stand_in, answer = _read(me, report, ranks, _by_agent(me, strengths))
+    stand_in, answer, misses = _read(me, report, ranks, _by_agent(me, strengths))
     if coded:
         book = await messages.receive_book(me, chair)
         answer, sizes = ChairAnswer.by(book, bool(me.classes)), await me.receive(chair, messages.SIZES)
@@ -223,7 +261,9 @@ async def take_over(me: Fusion, chair: int, strengths: dict[int, float], coded: 
             me, stand_in, ranks, sizes, await me.receive(chair, messages.TABLES, Stepped())
         )
     note(me, report)
-    return FusionModel.of(stand_in, me.prior, chair, answer)
+    asked = np.flatnonzero(stand_in.weights.weights).tolist()
+    calibration = Calibration(asked, chair=chair - 1, without_chair=misses)
+    return replace(FusionModel.of(stand_in, me.prior, chair, answer), calibration=calibration)
 
 
 async def take_chair(me: Fusion, chair: Chair) -> FusionModel:
@@ -247,19 +287,15 @@ def _by_agent(me: Agent | Fusion, by_rank: dict[int, float]) -> np.ndarray:
     return np.array([by_rank.get(rank, 0.0) for rank in me.agents])
 
 
-def _consensus(held: list[Description]) -> Consensus | None:
-    return Consensus.learn({each.rank - 1: each.values[: tuned.JUDGED_ROWS] for each in held})
-
-
 def _read(
     me: Agent | Fusion, report: np.ndarray, ranks: list[int], strengths: np.ndarray
-) -> tuple[StandIn, ChairAnswer]:
-    (*_, doublings, overlap), offset, weights = np.split(
-        report, messages.REPORT_HEAD + np.array([0, me.width])
+) -> tuple[StandIn, ChairAnswer, np.ndarray]:
+    (*_, doublings, overlap), offset, weights, misses = np.split(
+        report, messages.REPORT_HEAD + np.cumsum([0, me.width, len(ranks)])
     )
     logistic, weights = bool(me.classes), _by_agent(me, dict(zip(ranks, weights, strict=True)))
     summed = WeightedSum(weights, offset, guess(strengths, offset, logistic, overlap).gram, logistic)
-    return StandIn(summed), ChairAnswer(Frame(me.width, float(2**doublings)), logistic)
+    return StandIn(summed), ChairAnswer(Frame(me.width, float(2**doublings)), logistic), misses
 
 
 def _with_tables(

@@ -24,6 +24,7 @@ from colonnade.scores import class_emphasis
 
 OVERLAPS = (tuned.OVERLAP, 0.0, 0.01, 0.03, 0.1, 0.25, 0.75, 0.95)  # that are tried
 LEAST_ROWS = 32  # that corrections are fitted to
+STAKE_ROWS = 128  # on which an agent's stake in them is measured
 
 
 class Fitted(NamedTuple):
@@ -85,6 +86,27 @@ class Combining:
         """The places of the chair's own, and of so many in all."""
         own = [place for place, each in enumerate(held) if each.rank == self.me.rank]
         return weights.most_telling(list(range(len(held))), count, own)
+
+    def stakes(self, held: list[Description], fitted: Fitted) -> np.ndarray | None:
+        """The share of the corrections' square by which they change without each agent's description."""
+        if not (corrections := fitted.corrections):
+            return None
+        rows = self.sample.rows[: min(len(fitted.scores), STAKE_ROWS)]
+        cells, values = (
+            [each.symbols[: len(rows)] for each in held],
+            [each.values[: len(rows)] for each in held],
+        )
+
+        def without(absent: int) -> np.ndarray:
+            theirs = [np.full_like(own, -1) if place == absent else own for place, own in enumerate(cells)]
+            summed = fitted.weights.total({at: own for at, own in enumerate(values) if at != absent})
+            told = [own * (place != absent) for place, own in enumerate(values)]
+            return corrections.of(self.me, theirs, [*told, summed], rows)
+
+        whole, stakes = without(len(held)), np.full(len(held), 1 / len(held))
+        for place in corrections.read:
+            stakes[place] = np.square(without(place) - whole).mean() / (np.square(whole).mean() + 1e-100)
+        return np.where([each.rank == self.me.rank for each in held], 1, stakes + 1e-9)
 
     def fit(self, held: list[Description]) -> Fitted:
         """With corrections, if held-out rows gain by them."""

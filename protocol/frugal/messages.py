@@ -26,6 +26,7 @@ STRENGTH = Kind("strength", "up", "scalars", codec="f16")
 # is not asked.
 ROLE = Kind("role", "down", "control")
 ASKED = Kind("asked agents", "down", "scalars", codec="f16")  # their ranks, and then their strengths
+# A head, the offset and the weights. Then, if bytes are left over, the stand-in's misses for intervals.
 REPORT = Kind("report", "up", "scalars", codec="f16")
 SIZES = Kind("table sizes", "up", "control")  # the symbols of each asked agent
 TABLES = Kind("tables", "up", "scalars", width=_ANY)  # their outputs, end to end
@@ -143,9 +144,12 @@ def role_bytes(me: Fusion, asked: int, coded: bool) -> int:
 def closing_bytes(me: Agent | Fusion, chair: int, asked: int, allowance: float, coded: bool) -> int:
     """The most that the chair's last messages take, but for the symbols themselves."""
     size = asked * (me.size(VERDICT, 0) + 1 + coded * (10 + me.size(SYMBOLS, 0)))
-    if chair == FUSION:
-        return size
-    size += me.size(REPORT, REPORT_HEAD + me.width + asked + 1)
+    return size if chair == FUSION else size + report_bytes(me, asked, allowance, coded)
+
+
+def report_bytes(me: Agent | Fusion, asked: int, allowance: float, coded: bool) -> int:
+    """Those of them that go to the fusion rank."""
+    size = me.size(REPORT, REPORT_HEAD + me.width + asked + 1)
     codes = (
         (3 + (me.width > 1)) * me.size(SIZES, 0)
         + 2 * asked

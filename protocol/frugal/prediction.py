@@ -7,12 +7,14 @@ frames.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from colonnade import (
     FUSION,
+    Calibration,
     Code,
     Codebook,
     Coding,
@@ -31,6 +33,7 @@ from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.messages import SIGNALS
 from colonnade.scores import probabilities
 
+Outputs = dict[int, np.ndarray]  # by agent from 0
 Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
 
 BATCH = 1000  # rows, from which a limit of bits holds
@@ -154,6 +157,10 @@ class ChairAnswer:
         even, step = stabilized(scores, self.logistic), self.frame.step
         return self.book.symbols(even)[:, None] if self.book else step * np.rint(even / step)
 
+    def told(self, scores: np.ndarray) -> np.ndarray:
+        """As the fusion rank gets them."""
+        return self.meaning(self.rounded(scores))
+
     def meaning(self, rounded: np.ndarray) -> np.ndarray:
         """In the units of the labels. No class is ruled out by rounding."""
         even = self.book.points[rounded[:, 0].astype(int)] if self.book else rounded
@@ -227,6 +234,11 @@ class Corrections:
     learner: Model = field(default_factory=lambda: Model.zero(1))
     of_residual: Model = field(default_factory=lambda: Model.zero(1))
 
+    @cached_property
+    def _boxes(self) -> list[np.ndarray]:
+        """The last is the box of an agent that is absent."""
+        return [np.vstack([own, own.mean(axis=0)]) for own in self.boxes]
+
     def features(
         self, me: Any, cells: list[np.ndarray], values: list[np.ndarray], rows: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -235,7 +247,7 @@ class Corrections:
         The learner gets no outputs. Those come from fits that saw the other folds' labels, so beside the
         columns they give those labels away, and the learner would seem better on held-out rows than it is.
         """
-        boxes = [own[cells[place]] for place, own in zip(self.read, self.boxes, strict=True) if own.size]
+        boxes = [own[cells[place]] for place, own in zip(self.read, self._boxes, strict=True) if own.size]
         told = np.hstack([values[-1][:, :0], *boxes])
         columns = [self.ranks.of(me.coded.take(rows).values)] if self.ranks else []
         return told, np.hstack([*columns, told, *(values[place] for place in self.read), values[-1]])
@@ -265,6 +277,11 @@ class ChairModel:
     stand_in: StandIn
     answer: ChairAnswer
     consensus: Consensus | None  # of the agents' first signals, for the guard
+    calibration: Calibration | None = None
+    stakes: np.ndarray | None = None  # the share of the corrections that is lost without each input
+    coarse: list[tuple[int, np.ndarray]] = field(
+        default_factory=list
+    )  # by rank, all that the consensus knows
 
     async def aggregate(
         self, me: PredictingAgent | PredictingFusion, own: Heard
@@ -276,9 +293,13 @@ class ChairModel:
         trusted = np.zeros((me.n, len(self.stand_in.weights.weights)), bool)
         for agent, (_, has) in firsts.items():
             trusted[:, agent] = has
-        trusted &= ~me.doubted(
-            self.consensus, {agent: values for agent, (values, _) in firsts.items()}, trusted
-        )
+        outputs = {agent: values for agent, (values, _) in firsts.items()}
+        known = {
+            rank - 1: table[Centres(stabilized(table, True)).cells(stabilized(outputs[rank - 1], True))]
+            for rank, table in self.coarse
+            if rank in heard
+        }
+        trusted &= ~me.doubted(self.consensus, outputs | known, trusted)
         heard, own = (
             {rank: (said, trusted[:, rank - 1]) for rank, (said, _) in each.items()} for each in (heard, own)
         )
@@ -286,24 +307,44 @@ class ChairModel:
         for _, present in own.values():
             if not present.all():  # as the fusion rank would answer, had the chair no row at all
                 scores = np.where(present[:, None], scores, self.stand_in.scores(heard, me.n, me.width))
+        me.explain(outputs, trusted, partial(self._of_team, me, heard | own), self.calibration)
         return scores, trusted.max(axis=1)
 
+    def _of_team(
+        self, me: PredictingAgent | PredictingFusion, heard: Heard, team: Outputs, rows: np.ndarray | None
+    ) -> np.ndarray:
+        """What the fusion rank would answer. Rows of training have no corrections."""
+        if me.rank != FUSION and me.rank - 1 not in team:
+            scores = self.stand_in.weights.total(team)
+        elif rows is None:
+            places = {each.rank - 1: place for place, each in enumerate(self.inputs)}
+            scores = self.weights.total({places[agent]: values for agent, values in team.items()})
+        else:
+            theirs = {agent + 1: (heard[agent + 1][0][rows], np.ones(len(rows), bool)) for agent in team}
+            scores = self._scores(me.take(rows), theirs)
+        return self.stand_in.weights.finish(scores) if me.rank == FUSION else self.answer.told(scores)
+
     def _scores(self, me: PredictingAgent | PredictingFusion, heard: Heard) -> np.ndarray:
-        """Rows that lack any input get only the sum. Corrections read a cell's value, if it has one."""
+        """Rows that lack much of what the corrections need get only the sum."""
         cells, coarse, fine = [], [], Heard()
+        stakes, lost = np.ones(len(self.inputs)) if self.stakes is None else self.stakes, np.zeros(me.n)
         for place, each in enumerate(self.inputs):
+            width = max(each.cell, each.output) + me.width + 1
+            said, has = heard.get(each.rank) or (np.zeros((me.n, width)), np.zeros(me.n, bool))
+            output = said[:, each.output : each.output + me.width]
+            cells.append(np.rint(said[:, each.cell] / each.unit).astype(int))
+            coarse.append(output if each.table is None else each.table[cells[-1]])
             if each.rank in heard:
-                said, has = heard[each.rank]
-                output = said[:, each.output : each.output + me.width]
-                cells.append(np.rint(said[:, each.cell] / each.unit).astype(int))
-                coarse.append(output if each.table is None else each.table[cells[-1]])
                 fine[place] = coarse[-1] if each.output < 0 else output, has
-        total = _weighed(self.weights, fine, me.n)
-        if not self.layers or len(fine) < len(self.inputs):
+            if not has.all():
+                cells[-1], coarse[-1] = np.where(has, cells[-1], -1), coarse[-1] * has[:, None]
+                lost += stakes[place] * ~has
+        total, kept = _weighed(self.weights, fine, me.n), lost < 0.5
+        if not (self.layers and kept.any()):
             return total
-        whole = np.all([has for _, has in heard.values()], axis=0)
         summed = self.weights.total(dict(enumerate(coarse)))
-        return total + whole[:, None] * self.layers.of(me, cells, [*coarse, summed])
+        summed = np.where(lost[:, None] > 0, total, summed) if lost.any() else summed
+        return total + kept[:, None] * self.layers.of(me, cells, [*coarse, summed])
 
 
 @stored_as("frugal agent")
@@ -347,6 +388,7 @@ class FusionModel:
     answer: ChairAnswer | None = None
     as_chair: ChairModel | None = None
     unasked: tuple[int, ...] = ()  # ranks
+    calibration: Calibration | None = None
 
     carries_gaps = True
 
@@ -369,19 +411,26 @@ class FusionModel:
 
     async def ask(self, me: PredictingFusion) -> np.ndarray:
         if self.as_chair:
-            scores, anybody = await self.as_chair.aggregate(me, {})
-            return np.where(anybody[:, None], self.outline.finish(scores), self.prior)
+            scores, answered = await self.as_chair.aggregate(me, {})
+            return np.where(answered[:, None], self.outline.finish(scores), self.prior)
         if self.answer and self.chair in me.agents:
-            said, anybody = await self.answer.frame.receive(me, self.chair)
-            return np.where(anybody[:, None], self.answer.meaning(said), self.prior)
+            said, answered = await self.answer.frame.receive(me, self.chair)
+            return np.where(answered[:, None], self.answer.meaning(said), self.prior)
         asked = [rank for rank in me.agents if self.outline.weights[rank - 1]]
         heard = {rank: await self.stand_in.frame(rank, me.width).receive(me, rank) for rank in asked}
         scores = self.stand_in.scores(heard, me.n, me.width)
-        anybody = np.any([np.zeros(me.n, bool), *(has for _, has in heard.values())], axis=0)
-        finished = (
-            self.answer.meaning(self.answer.rounded(scores)) if self.answer else self.outline.finish(scores)
+        firsts, used = (
+            self.stand_in.firsts(heard, me.width),
+            np.zeros((me.n, len(self.outline.weights)), bool),
         )
-        return np.where(anybody[:, None], finished, self.prior)
+        for agent, (_, has) in firsts.items():
+            used[:, agent] = has
+        outputs = {agent: values for agent, (values, _) in firsts.items()}
+        me.explain(outputs, used, lambda team, _: self._finished(self.outline.total(team)), self.calibration)
+        return np.where(used.max(axis=1, keepdims=True), self._finished(scores), self.prior)
+
+    def _finished(self, scores: np.ndarray) -> np.ndarray:
+        return self.answer.told(scores) if self.answer else self.outline.finish(scores)
 
 
 __getattr__ = former_class  # earlier releases stored classes from here

@@ -108,7 +108,10 @@ class Icoa(Protocol):
             weighted = await paper.onlooker(me, schedule)
         if self.combiner == "crowd":
             return await closing.receive_outputs(me, weighted, schedule.size, crowd=True)
-        return closing.give_weights(me, weighted, outputs, rows)
+        weighted = closing.give_weights(me, weighted, outputs, rows)
+        if rows is not None and self.delta == "auto" and not schedule.sampled:
+            me.calibrate(rows)
+        return weighted
 
     def _estimator(self, me: Agent, schedule: Schedule, coarse: CoarseParty | None) -> PaperEstimator:
         if self.delta != "auto":

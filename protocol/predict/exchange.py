@@ -9,8 +9,9 @@ so a row's prediction is its own.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,8 +20,10 @@ from colonnade.agents.coded import Coded
 from colonnade.agents.model import Model, Rows, read_only
 from colonnade.fusion.combiners import Combiner, Outputs
 from colonnade.protocol.network.setup import Network
-from colonnade.protocol.predict import summed
+from colonnade.protocol.predict import explanation, summed
+from colonnade.protocol.predict.explanation import Combine, Explainer
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard, Guard
+from colonnade.protocol.predict.intervals import Calibration
 from colonnade.protocol.predict.parts import (
     OWN_ANSWER,
     AgentPart,
@@ -28,12 +31,13 @@ from colonnade.protocol.predict.parts import (
     Prediction,
     assembled,
     carries_gaps,
+    chair_of,
     outputs_of,
     takes_part,
     teams,
     unasked,
 )
-from colonnade.protocol.predict.usual import Consensus
+from colonnade.protocol.predict.usual import Consensus, can_vouch
 from colonnade.protocol.session import handshake
 from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.sums import Adder
@@ -56,6 +60,7 @@ HAS = Kind("has rows", "up", "bytes")
 WANTS = Kind("wanted rows", "down", "bytes")
 ANSWER = Kind("answer", "up", "scalars")
 STILL = Kind("still columns", "down", "bytes")  # for an agent that guards the others: each one's, and its run
+ASKED = Kind("asked ID", "down", "bytes")
 KINDS = (
     *handshake.KINDS,
     HAS,
@@ -75,14 +80,23 @@ class PredictingParty:
     """`me` in a protocol's own exchange. Every name without an underscore is promised to plug-ins."""
 
     def __init__(
-        self, link: Link, team: list[int], rows: Rows, guard: Guard | None, still: np.ndarray
+        self,
+        link: Link,
+        team: list[int],
+        rows: Rows,
+        places: np.ndarray,
+        guard: Guard | None,
+        still: np.ndarray,
+        explainer: Explainer | None,
     ) -> None:
+        """`places` are those of the rows in their batch."""
         self.rank, self.agents = link.rank, [agent + 1 for agent in team]
         self.n, self.classes, self.width = len(rows), link.terms.classes, link.terms.width
         self.receive, self.receive_any = link.receive, link.receive_any
         self.add_up = Adder(link, self.agents).add_up
-        self._link, self._rows, self._guard, self._still = link, rows, guard, still
-        self._findings = np.zeros((2, *still.shape), bool)  # see `Points.weigh`
+        self._link, self._rows, self._guard, self._still = link, rows, guard, still[places]
+        self._places, self._explainer = places, explainer
+        self._findings = np.zeros((2, *self._still.shape), bool)  # see `Points.weigh`
 
     def send(
         self,
@@ -107,11 +121,32 @@ class PredictingParty:
         """Whom the guard sets aside, of those `heard`. Both are rows x agents, which count from 0 here.
 
         It is for the fusion rank, or for the agent that the models name as `checker`. With the guard off,
-        nobody.
+        nobody. The outputs are also watched for drift.
         """
+        if self._explainer:
+            self._explainer.drift.see(consensus, outputs, heard, self._explainer.numbers(self._places))
         if self._guard:
             self._findings = np.array(self._guard.evidence(consensus).weigh(outputs, heard, self._still))
         return np.asarray(self._findings[0])
+
+    def explain(
+        self,
+        outputs: Outputs,
+        used: np.ndarray | None,
+        combine: Combine,
+        calibration: Calibration | None = None,
+    ) -> None:
+        """The same party offers what reasons and intervals need. It costs nothing unless they are wanted."""
+        if self._explainer and self._explainer.wanted.columns:
+            if used is None:
+                used = np.tile(np.isin(range(self._still.shape[1]), list(outputs)), (self.n, 1))
+            self._explainer.explain(self._places, outputs, used, combine, calibration)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """`me` with only these rows, to apply a model to."""
+        some = copy(self)
+        some.n, some._rows = len(rows), self._rows if len(rows) == self.n else self._rows.take(rows)
+        return some
 
 
 class PredictingAgent(PredictingParty):
@@ -138,12 +173,18 @@ def ready(link: Link, classes: int, exchange: Protocol | None, network: Network 
     """Make a link that has not trained ready to predict."""
     link.phase, link.uplinks = "predict", network.uplinks if network else None
     link.agree(Terms(0, classes if classes > 2 else 1, classes), exchange.kinds if exchange else ())
+    link.agree(link.terms, (ASKED, *explanation.KINDS))  # last, as firmware relies on the others' numbers
 
 
 async def answer(
-    link: Link, part: AgentPart, rows: Rows, guard: AgentGuard | None = None, regardless: bool = False
+    link: Link,
+    part: AgentPart,
+    rows: Rows,
+    guard: AgentGuard | None = None,
+    explainer: Explainer | None = None,
+    regardless: bool = False,
 ) -> None:
-    """With `regardless`, the agent also takes part in the rows that it lacks."""
+    """Only a chair has an `explainer`. With `regardless`, the agent also takes part in rows that it lacks."""
     if not takes_part(link.rank, part):
         return
     run = _longest_run(guard.still(rows)) if guard else b""
@@ -152,23 +193,27 @@ async def answer(
     with link.among(part.members):
         mask = _SOME if gaps else pack_tightly(rows.present | regardless)
         link.send(FUSION, HAS, (run and _STILL + run) + mask)
+        own = None
         if part.own and (regardless or rows.present.any()):
-            part.own.answer(link, rows)
+            own = part.own.answer(link, rows)
+        if explainer:
+            explainer.begin(len(rows), link.parties - 1, own)
         kind, wants = await link.receive_any(FUSION, [WANTS, summed.WANTED])
         if kind == summed.WANTED:
             return await summed.answer(link, part, rows, wants)
         if part.exchange is None:
             _send_outputs(link, part, rows, wants)
             return
-        checks = guard and getattr(part.model, "checker", None) == link.rank
+        checks = guard and chair_of(part) == link.rank
         runs = (await link.receive(FUSION, STILL)).tobytes() if checks else b""
         still = _still_rows(runs, len(rows), link.parties - 1)
         for team, places in _turns(link.parties - 1, part, rows, wants):
-            me = PredictingAgent(
-                link, team, rows.take(places), guard, still if places is None else still[places]
-            )
+            theirs = rows if len(places) == len(rows) else rows.take(places)
+            me = PredictingAgent(link, team, theirs, places, guard, still, explainer)
             with link.predicting():
                 await part.exchange.predict_agent(me, part.model)
+            if explainer:
+                explainer.send(link, places)
             with link.during("monitor"):  # for the contributors and the notes; the answers are already made
                 if checks:
                     link.send(FUSION, HAS, pack_tightly(~me._findings.ravel()))
@@ -177,31 +222,46 @@ async def answer(
 
 
 async def ask(
-    link: Link, part: FusionPart, count: int, away: Collection[int] = (), guard: FusionGuard | None = None
+    link: Link,
+    part: FusionPart,
+    count: int,
+    away: Collection[int] = (),
+    guard: FusionGuard | None = None,
+    explainer: Explainer | None = None,
 ) -> Prediction:
     """The ranks that are `away` are known to be absent, and do not call `answer`."""
     ranks, agents, away = part.members or range(1, link.parties), link.parties - 1, {*away, *part.away}
     if part.members == ():
-        return assembled(part.scale, [], np.zeros((count, agents), bool))
+        said = assembled(part.scale, [], np.zeros((count, agents), bool))
+        if explainer:
+            explainer.begin(count, agents, None)
+        return explainer.finish(part, said) if explainer else said
     idle = unasked(part)
     called = [i for i, rank in enumerate(ranks) if rank not in away and i not in idle]
     with link.among(part.members):
         roll = await _call_roll(link, called, count)
         own = await part.blend.hear(link, roll.has) if part.blend else None
         roll.has = summed.permitted(link, part, roll.has)
-        if summed.applies(link, part, roll.has, guarded=bool(guard and part.consensus)):
+        if explainer:
+            explainer.begin(count, len(ranks), own)
+        apart = (guard and can_vouch(part.consensus)) or (explainer and explainer.wanted.columns)
+        if summed.applies(link, part, roll.has, bool(apart)):
             scores = await summed.ask(link, part, roll.has, roll.called)
             said = Prediction(part.scale.decode(scores), scores, roll.has, {})
         else:
-            said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard)
+            said = await (_exchange if part.exchange else _hear_outputs)(link, part, roll, guard, explainer)
     said = part.blend.apply(part.scale, own, said) if part.blend else said
+    said = explainer.finish(part, said) if explainer else said
     if guard:
         guard.tally([rank - 1 for rank in ranks], roll.has, roll.still, *roll.findings)
     if part.members is None:
         return said
-    contributed = np.zeros((count, agents), bool)
+    contributed, reasons = np.zeros((count, agents), bool), None
     contributed[:, np.array(ranks) - 1] = said.contributed
-    return replace(said, contributed=contributed)
+    if said.reasons is not None:
+        reasons = np.zeros((count, 1 + agents))
+        reasons[:, [0, *ranks]] = said.reasons
+    return replace(said, contributed=contributed, reasons=reasons)
 
 
 def combined(part: FusionPart, outputs: Outputs, used: np.ndarray) -> Prediction:
@@ -244,16 +304,16 @@ def _codec(link: Link, model: Any, outputs: np.ndarray) -> Codec | None:
 
 def _turns(
     agents: int, part: AgentPart, rows: Rows, wants: np.ndarray
-) -> Iterator[tuple[list[int], np.ndarray | None]]:
-    """The team of each exchange that this agent takes part in, and the places of its rows unless all."""
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The team of each exchange that this agent takes part in, and the places of its rows."""
     held = rows.present.nonzero()[0]
     if carries_gaps(part):
         if team := unpack_tightly(wants, agents).nonzero()[0].tolist():
-            yield team, None
+            yield team, np.arange(len(rows))
     elif len(held):
         for team, some in teams(unpack_tightly(wants, len(held) * agents).reshape(-1, agents)):
             if team:
-                yield team, None if len(some) == len(rows) else held[some]
+                yield team, held[some]
 
 
 def _longest_run(mask: np.ndarray) -> bytes:
@@ -312,7 +372,9 @@ async def _call_roll(link: Link, called: list[int], count: int) -> _Roll:
     return roll
 
 
-async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
+async def _hear_outputs(
+    link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None, explainer: Explainer | None
+) -> Prediction:
     # A budget of bits has room for every coded answer, but not for masks of those that are wanted.
     has, outputs = roll.has, {}
     heard = has.copy() if part.codings else chosen(part.combiner, has)
@@ -329,10 +391,20 @@ async def _hear_outputs(link: Link, part: FusionPart, roll: _Roll, guard: Fusion
         else:
             outputs[i] = np.zeros((len(rows), values.size // rows.sum()), values.dtype)
             outputs[i][rows] = values.reshape(rows.sum(), -1)
-    if guard:
-        roll.findings[:] = guard.evidence(part.consensus).weigh(outputs, heard, roll.still)
-        heard &= ~roll.findings[0]
-    return combined(part, outputs, chosen(part.combiner, heard) if part.codings else heard)
+    me = PredictingFusion(
+        link, [], Rows(np.empty((len(has), 0))), np.arange(len(has)), guard, roll.still, explainer
+    )
+    heard &= ~me.doubted(part.consensus, outputs, heard)
+    roll.findings[:], used = me._findings, chosen(part.combiner, heard) if part.codings else heard
+    me.explain(outputs, used, lambda theirs, _: scores_of(part, theirs))
+    return combined(part, outputs, used)
+
+
+def scores_of(part: FusionPart, outputs: Outputs) -> np.ndarray:
+    """The scores, if only these agents were there to be asked."""
+    has = np.zeros((len(next(iter(outputs.values()))), max(outputs) + 1), bool)
+    has[:, list(outputs)] = True
+    return combined(part, outputs, chosen(part.combiner, has)).scores
 
 
 def _wants(mask: np.ndarray) -> bytes:
@@ -340,7 +412,9 @@ def _wants(mask: np.ndarray) -> bytes:
     return pack_tightly(mask) if len(mask) else _NONE
 
 
-async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None) -> Prediction:
+async def _exchange(
+    link: Link, part: FusionPart, roll: _Roll, guard: FusionGuard | None, explainer: Explainer | None
+) -> Prediction:
     assert part.exchange
     has, whole, results = roll.has, carries_gaps(part), []
     asked = has if whole else chosen(part.combiner, has)
@@ -349,14 +423,19 @@ async def _exchange(link: Link, part: FusionPart, roll: _Roll, guard: FusionGuar
     for i in roll.called:
         theirs = there & asked[0, i] if whole else (asked & asked[:, [i]])[has[:, i]].ravel()
         link.send(i + 1, WANTS, _wants(theirs))
-    used, checker = asked.copy(), getattr(part.combiner, "checker", None) if guard else None
+    used, chair = asked.copy(), chair_of(part)
+    checker = chair if guard else None
     if checker and checker - 1 in roll.called:
         link.send(checker, STILL, roll.runs)
     for team, rows in teams(asked):
         if team:
             with link.predicting():
-                me = PredictingFusion(link, team, Rows(np.empty((len(rows), 0))), guard, roll.still[rows])
+                me = PredictingFusion(
+                    link, team, Rows(np.empty((len(rows), 0))), rows, guard, roll.still, explainer
+                )
                 results.append((rows, await part.exchange.predict_fusion(me, part.combiner)))
+            if explainer and chair and chair in me.agents:
+                await explainer.receive(link, chair, rows)
             if checker and checker in me.agents:
                 me._findings = ~(await _reported(link, checker, me._findings.size)).reshape(
                     me._findings.shape

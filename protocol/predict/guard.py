@@ -24,7 +24,7 @@ from colonnade.agents.model import Rows
 from colonnade.errors import InputError
 from colonnade.protocol.network.faults import Fault
 from colonnade.protocol.predict.parts import AgentPart
-from colonnade.protocol.predict.usual import ColumnRuns, Consensus, Stillness
+from colonnade.protocol.predict.usual import ColumnRuns, Consensus, Stillness, can_vouch
 from colonnade.protocol.seeds import generator
 
 LASTING, LASTING_STILL = 100, 4  # points; the second against an agent that stands still
@@ -42,7 +42,7 @@ class Guard:
 
     def evidence(self, consensus: Consensus | None) -> Points:
         """For the party that hears the agents' outputs."""
-        self._evidence = self._evidence or Points(consensus)
+        self._evidence = self._evidence or Points(consensus if can_vouch(consensus) else None)
         return self._evidence
 
 

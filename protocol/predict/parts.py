@@ -16,6 +16,7 @@ from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows, read_only
 from colonnade.fusion.combiners import Verdict
 from colonnade.plugins import stored_as
+from colonnade.protocol.predict.intervals import Calibration, Misses
 from colonnade.protocol.predict.usual import ColumnRuns, Consensus
 from colonnade.protocol.session.job import Scale
 from colonnade.protocol.session.protocol import Protocol
@@ -32,10 +33,13 @@ class Prediction:
     scores: np.ndarray
     contributed: np.ndarray  # rows x agents
     details: dict[str, np.ndarray]
+    reasons: np.ndarray | None = None  # the base, and then each agent's share
+    bounds: np.ndarray | None = None  # the lower and the upper, or whether each class is plausible
 
     def take(self, rows: np.ndarray) -> Prediction:
         details = {name: column[rows] for name, column in self.details.items()}
-        return Prediction(self.outcomes[rows], self.scores[rows], self.contributed[rows], details)
+        further = (None if own is None else own[rows] for own in (self.reasons, self.bounds))
+        return Prediction(self.outcomes[rows], self.scores[rows], self.contributed[rows], details, *further)
 
 
 def assembled(scale: Scale, results: Iterable[tuple[np.ndarray, Any]], used: np.ndarray) -> Prediction:
@@ -74,9 +78,13 @@ class OwnModel:
     def scores(self, rows: Rows) -> np.ndarray:
         return as_scores(rows.outputs(self.model), self.classes, self.stray)
 
-    def answer(self, link: Link, rows: Rows) -> None:
-        if self.blended:
-            link.send(FUSION, OWN_ANSWER, np.c_[rows.present, rows.outputs(self.model)])
+    def answer(self, link: Link, rows: Rows) -> np.ndarray | None:
+        """As the fusion rank hears it."""
+        if not self.blended:
+            return None
+        return link.send(FUSION, OWN_ANSWER, np.c_[rows.present, rows.outputs(self.model)]).reshape(
+            len(rows), -1
+        )
 
 
 @stored_as("blend")
@@ -148,6 +156,8 @@ class FusionPart:
     codings: list[Coding] | None = None  # by member
     consensus: Consensus | None = None  # of the members' outputs, for the guard
     blend: Blend | None = None  # with the label holder's own model
+    calibration: Calibration | None = None  # unless an exchange brings its own
+    misses: Misses | None = None  # of a constant, for a team that has no calibration
 
 
 def takes_part(rank: int, part: AgentPart) -> bool:
@@ -183,3 +193,14 @@ def carries_gaps(part: AgentPart | FusionPart) -> bool:
 
 def is_masked(part: AgentPart | FusionPart) -> bool:
     return getattr(part.exchange, "masks_sums", False)
+
+
+def chair_of(part: AgentPart | FusionPart) -> int | None:
+    """The rank, among the members, of an agent that combines the others' outputs."""
+    return getattr(part.model if isinstance(part, AgentPart) else part.combiner, "checker", None) or None
+
+
+def chair_rank(part: AgentPart | FusionPart) -> int | None:
+    """Its rank in the whole job."""
+    chair = chair_of(part)
+    return part.members[chair - 1] if chair and part.members else chair

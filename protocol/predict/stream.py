@@ -18,12 +18,21 @@ from colonnade.errors import InputError
 from colonnade.protocol.network.channels import needed
 from colonnade.protocol.network.setup import Network
 from colonnade.protocol.predict import allowances
-from colonnade.protocol.predict.exchange import answer, ask
+from colonnade.protocol.predict.exchange import ASKED, answer, ask
+from colonnade.protocol.predict.explanation import Explainer
 from colonnade.protocol.predict.guard import AgentGuard, FusionGuard
-from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, carries_gaps, is_masked
+from colonnade.protocol.predict.parts import (
+    AgentPart,
+    FusionPart,
+    Prediction,
+    carries_gaps,
+    chair_of,
+    chair_rank,
+    is_masked,
+)
 from colonnade.protocol.predict.silence import COST, DEALT, GRANT, Silence
 from colonnade.protocol.session.job import FEWEST_SILENT_ROWS
-from colonnade.protocol.wire import FUSION, HEADER, SHORT_HEADER, SHORT_PAYLOAD, longest_mask
+from colonnade.protocol.wire import FUSION, HEADER, SHORT_HEADER, SHORT_PAYLOAD, encode, longest_mask
 
 ROW, NO_ROW, LOOK_AHEAD, END, REHEARSE = b"", b"\1", b"\2", b"\3", b"\4"  # the fusion rank's markers
 STALE = 0.2  # of what it had to say: an agent whose silence loses more is stale
@@ -79,7 +88,7 @@ def worth_asking(part: FusionPart, ranks: list[int], agents: int, bits: float) -
     chosen = allowances.most_telling(
         _outline(part), list(map(members.index, ranks)), bits, len(part.scale.prior)
     )
-    kept = {getattr(part.combiner, "checker", None), *(members[place] for place in chosen)}
+    kept = {chair_of(part), *(members[place] for place in chosen)}
     return [rank for rank in ranks if rank in kept]
 
 
@@ -90,8 +99,15 @@ def _outline(part: FusionPart) -> Any:
 
 class AgentStream:
     def __init__(
-        self, silence: Silence, part: AgentPart, guard: bool, network: Network | None, batch_rows: int = 1
+        self,
+        silence: Silence,
+        part: AgentPart,
+        guard: bool,
+        network: Network | None,
+        batch_rows: int = 1,
+        explainer: Explainer | None = None,
     ) -> None:
+        self._explainer = explainer
         self._link, self._silence, self._batch_rows = silence.link, silence, batch_rows
         self._waiting: list[tuple[Rows | None, str | None]] = []
         self._part, self._network, self._rows = part, network, 0
@@ -106,19 +122,24 @@ class AgentStream:
             for present in _rehearsed(self._part):
                 self._silence.begin_row([link.rank])
                 rows = Rows(self.blank.coded, np.array([present and not self._silence.off_air]))
-                await answer(
-                    link, self._part, rows, self._guard and AgentGuard(None), not self._silence.off_air
+                guard, explainer = (
+                    self._guard and AgentGuard(None),
+                    self._explainer and self._explainer.afresh(),
                 )
+                await answer(link, self._part, rows, guard, explainer, not self._silence.off_air)
         with link.during("setup"):
             link.send(FUSION, COST, self._silence.cost)
             if len(grant := await link.receive(FUSION, GRANT)):
                 self._silence.limit(allowances.Account(allowances.Grant(*grant.tolist()), self._silence.cost))
+                _stop_watching(self._explainer)
 
-    async def next_word(self) -> bytes:
-        """One of the markers, or a row that the fusion rank deals out."""
-        while (word := await self._silence.marker_or(FUSION, DEALT)) == REHEARSE:
+    async def next_word(self) -> bytes | str:
+        """One of the markers, or a row that the fusion rank deals out. Text is an ID that it asks about."""
+        while (word := await self._silence.marker_or(FUSION, DEALT, ASKED)) == REHEARSE:
             await self.rehearse()
-        return word if isinstance(word, bytes) else word[1].tobytes()
+        if isinstance(word, bytes):
+            return word
+        return word[1].tobytes().decode() if word[0] is ASKED else word[1].tobytes()
 
     async def take(self, row: Rows | None, problem: str | None = None) -> None:
         """One row, or None if the agent lacks it. It is answered once its batch is full."""
@@ -149,7 +170,9 @@ class AgentStream:
         own = [row if row and row.present[0] and not off_air else absent for row, _ in waiting]
         rows = _stacked(own) if own[1:] else own[0]
         self._silence.lacks = not rows.present.any()
-        await answer(link, self._part, rows, guard, regardless=self._silence.account is not None)
+        await answer(
+            link, self._part, rows, guard, self._explainer, regardless=self._silence.account is not None
+        )
         if self._silence.account:
             stale = self._rows >= FEWEST_ROWS and self._silence.staleness > STALE
             facts = not self._silence.lacks, not self._silence.unheard[link.rank], self._silence.counts, stale
@@ -159,7 +182,14 @@ class AgentStream:
 
 
 class FusionStream:
-    def __init__(self, silence: Silence, part: FusionPart, agents: list[int], terms: StreamTerms) -> None:
+    def __init__(
+        self,
+        silence: Silence,
+        part: FusionPart,
+        agents: list[int],
+        terms: StreamTerms,
+        explainer: Explainer | None = None,
+    ) -> None:
         """`agents` are the ranks that take part."""
         link = self._link = silence.link
         self._silence = silence
@@ -174,8 +204,7 @@ class FusionStream:
         self._due, self._speakers = 0.0, list(agents)
         self._came: list[float] = []  # when each of the rows that are waiting did
         self._late = deque[float](maxlen=BUSY_TURNS)
-        checker = getattr(part.combiner, "checker", None)
-        self._chair = self._members[checker - 1] if checker else None
+        self._chair, self._explainer = chair_rank(part), explainer
 
     async def rehearse(self) -> None:
         """Learn what a row costs. Then share out the limit, or refuse it."""
@@ -183,7 +212,14 @@ class FusionStream:
         with self._silence.rehearsal():
             for _ in _rehearsed(self._part):
                 self._silence.begin_row(self._agents)
-                await ask(link, self._part, 1, self._away, self.guard and FusionGuard())
+                await ask(
+                    link,
+                    self._part,
+                    1,
+                    self._away,
+                    self.guard and FusionGuard(),
+                    self._explainer and self._explainer.afresh(),
+                )
         with link.during("setup"):
             costs = {FUSION: self._silence.cost}
             for rank in self._agents:
@@ -194,6 +230,7 @@ class FusionStream:
                 link.send(rank, GRANT, grants.get(rank, ()))
         if grants:
             self._silence.limit(allowances.Account(grants[FUSION], self._silence.cost))
+            _stop_watching(self._explainer)
 
     def _grants(self, bits: float, costs: dict[int, allowances.RowCost]) -> dict[int, allowances.Grant]:
         """For every party, or none where no frame can be left out."""
@@ -242,6 +279,14 @@ class FusionStream:
         self._came.append(self._due)
         self._due += self._terms.seconds_apart
 
+    def ask_about(self, id: str) -> None:
+        """In place of the marker of a row. The ID travels, and is counted as part of the prediction."""
+        frame = self._link.pack(
+            ASKED, encode(self._link.codec_for(ASKED, None), np.frombuffer(id.encode(), np.uint8))
+        )
+        for rank in self._agents:
+            self._link.put(rank, ASKED.name, len(id.encode()), frame)
+
     @property
     def is_full(self) -> bool:
         return len(self._came) == self._terms.batch_rows
@@ -255,7 +300,7 @@ class FusionStream:
         is_busy = len(self._late) == BUSY_TURNS and min(self._late) > 1e-6
         self.queues |= is_busy and self._late[-1] > self._late[0]
         self._silence.begin_row(self._agents, len(came))
-        prediction = await ask(link, self._part, len(came), self._away, self.guard)
+        prediction = await ask(link, self._part, len(came), self._away, self.guard, self._explainer)
         rows = [prediction.take(np.array([at])) for at in range(len(came))] if came[1:] else [prediction]
         waits = [max(link.now - time, 0) for time in came]
         if self._silence.account:
@@ -280,6 +325,12 @@ class FusionStream:
         """The agents, from 0, that have not been heard when they must have been."""
         expected = self._agents if self._silence.account is None else self._speakers
         return {rank - 1 for rank in expected if self._silence.unheard[rank] >= self.silent_rows}
+
+
+def _stop_watching(explainer: Explainer | None) -> None:
+    """Values that stand in for silent agents' would look like drift."""
+    if explainer:
+        explainer.drift.is_on = False
 
 
 def _stacked(rows: list[Rows]) -> Rows:

@@ -76,11 +76,11 @@ def permitted(link: Link, part: FusionPart, asked: np.ndarray) -> np.ndarray:
     return asked & (asked.sum(axis=1, keepdims=True) >= LEAST_AGENTS)
 
 
-def applies(link: Link, part: FusionPart, asked: np.ndarray, guarded: bool) -> bool:
-    """Stored codes, the guard and most ways of doing without an agent need each one's outputs apart."""
+def applies(link: Link, part: FusionPart, asked: np.ndarray, apart: bool) -> bool:
+    """Stored codes and most ways of doing without an agent need each one's outputs `apart` too."""
     if part.exchange is not None:
         return is_masked(part) and getattr(part.exchange, "own", None) is None
-    if link.uplinks is None or guarded or part.codings or not adds_alike(combiner := part.combiner):
+    if link.uplinks is None or apart or part.codings or not adds_alike(combiner := part.combiner):
         return False
     if link.policy and max(link.uplinks) <= FUSION:  # no relay to spare, and firmware sends plain answers
         return False

@@ -1,10 +1,10 @@
-"""What was usual in training, for the guard: how outputs went together, and how long columns stood still."""
+"""What was usual in training, for the guard and for drift: how outputs went together, and columns stood."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -23,6 +23,36 @@ BY_CHANCE = 1e-7  # that a sound column stands still for longer than it is allow
 RUN_MARGIN = 2  # times the longest that it stood still in training
 LEAST_SHARE = 0.04  # of an agent's columns: among very many, some are bound to be rightly constant
 RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
+STRETCH = 50  # rows, over which training's swings are measured
+SLACK, ROUGH = 0.5, 0.6  # standard deviations that no sign counts within; and more, for outputs known roughly
+CLIP = 3.0  # standard deviations, so that no few rows are evidence
+
+
+@stored_as("swings")
+@dataclass(frozen=True, eq=False)
+class Swings:
+    """How far each of `Consensus.signs` strayed over a stretch of the training rows, in the table's order.
+
+    So seasons, and a table that is sorted, are no drift when they come again.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+    slack: np.ndarray
+    thinning: float  # the rows of the table for each of those that it was learned from
+
+    @classmethod
+    def learn(cls, signs: np.ndarray, weights: np.ndarray, thinning: float, rough: bool) -> Swings:
+        centre = np.average(signs, 0, weights)
+        spread = np.sqrt(np.average(np.square(signs - centre), 0, weights)) + 0.1
+        swings = cls(centre, spread, np.zeros(len(centre)), thinning)
+        sums = np.cumsum(np.c_[swings.excess(signs), np.ones(len(signs))] * weights[:, None], axis=0)
+        stretches = sums[STRETCH - 1 :] - np.r_[0 * sums[:1], sums[:-STRETCH]]
+        furthest = (stretches[:, :-1] / stretches[:, -1:]).max(axis=0) + 0.1
+        return replace(swings, slack=furthest.clip(SLACK + ROUGH * rough + 3 / math.sqrt(len(signs))))
+
+    def excess(self, signs: np.ndarray) -> np.ndarray:
+        return np.asarray(((signs - self.centre) / self.spread).clip(-CLIP, CLIP) - self.slack)
 
 
 @stored_as("consensus")
@@ -38,12 +68,23 @@ class Consensus:
     mean: np.ndarray
     precision: np.ndarray
     limit: np.ndarray  # by agent, in order
+    swings: Swings | None = None
 
     @classmethod
-    def learn(cls, outputs: Mapping[int, np.ndarray]) -> Consensus | None:
-        """None where there are too few agents or rows to tell."""
+    def learn(
+        cls,
+        outputs: Mapping[int, np.ndarray],
+        rows: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        rough: bool = False,
+    ) -> Consensus | None:
+        """None where there are too few rows to tell, or too many outputs.
+
+        They are for these training `rows`, each of which stands for so many. `rough` outputs are only near
+        those that the agents will send.
+        """
         owners = np.array([agent for agent, z in sorted(outputs.items()) for _ in range(z.shape[1])], int)
-        if len(outputs) < FEWEST_AGENTS or len(owners) > MOST_OUTPUTS:
+        if not outputs or len(owners) > MOST_OUTPUTS:
             return None
         Z = np.hstack([z for _, z in sorted(outputs.items())], dtype=float)
         if len(Z) < max(FEWEST_ROWS, len(owners)):
@@ -56,7 +97,26 @@ class Consensus:
         distances = np.add.reduceat(np.vstack(apart), np.unique(owners, return_index=True)[1], axis=1)
         limit = np.quantile(distances, LIMIT, axis=0) + np.bincount(owners)[np.unique(owners)]
         # The greatest of a few rows says little of the greatest of many.
-        return cls(owners, *_gaussian(Z), limit * max(1, 1000 / len(Z)) ** 0.5)
+        consensus = cls(owners, *_gaussian(Z), limit * max(1, 1000 / len(Z)) ** 0.5)
+        rows = np.arange(len(Z)) if rows is None else rows
+        order, weights = rows.argsort(), np.ones(len(Z)) if weights is None else weights
+        swings = Swings.learn(consensus.signs(Z[order])[0], weights[order], (rows.max() + 1) / len(Z), rough)
+        return replace(consensus, swings=swings)
+
+    def signs(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, what would rise with drift; and each agent's distance, by the column.
+
+        The signs are each output, each output's negative, each agent's spread, and last the discord of all.
+        """
+        standard = ((Z - self.mean) / np.sqrt(self.variances)).clip(-CLIP, CLIP)
+        distances = np.square(self.residuals(Z, np.ones(len(self.agents), bool))) @ self.averaging
+        discord = np.log(distances.mean(axis=1) + 0.1)
+        return np.column_stack([standard, -standard, abs(standard) @ self.averaging, discord]), distances
+
+    @cached_property
+    def averaging(self) -> np.ndarray:
+        """The matrix from a value for each column to each agent's mean."""
+        return np.eye(len(self.agents))[self.places] / np.bincount(self.places)
 
     @cached_property
     def agents(self) -> np.ndarray:
@@ -102,6 +162,11 @@ class Consensus:
     @cached_property
     def _whitenings(self) -> dict[bytes, np.ndarray]:
         return {}
+
+
+def can_vouch(consensus: Consensus | None) -> bool:
+    """Whether the agents are enough for the guard."""
+    return consensus is not None and len(consensus.agents) >= FEWEST_AGENTS
 
 
 def _gaussian(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

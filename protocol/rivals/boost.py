@@ -13,7 +13,7 @@ import numpy as np
 from colonnade import FUSION, Agent, Codec, Combiner, Fusion, Kind, Model, Protocol, WeightedSum
 from colonnade.fusion.stack import assistance, gram
 from colonnade.protocol import balance
-from colonnade.protocol.rivals.coding import briefly
+from colonnade.protocol.rivals.coding import briefly, calibrate
 from colonnade.scores import log_odds, probabilities
 
 RESIDUAL = Kind("pseudo-residual", "down")
@@ -87,6 +87,8 @@ class Boost(Protocol):
             await me.end_round(combiner)
         if not me.masked:
             me.hold_outputs(contributions, rows)
+            if self.full_strength:
+                calibrate(me, rows)
         return combiner
 
     def _fit(self, me: Agent, target: np.ndarray, rows: np.ndarray, round: int) -> tuple[Model, np.ndarray]:

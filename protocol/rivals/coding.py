@@ -6,6 +6,7 @@ from colonnade import Agent, Codec, Fusion, Kind, Model
 
 ANSWER_STEP = 1 / 64  # of the labels' spread, or in log-odds: it adds 2e-5 of their variance to an error
 
+FINE_BITS = 4
 _ROWS = Kind("rows", "any")
 
 
@@ -23,3 +24,9 @@ def given_labels(me: Agent | Fusion, rows: np.ndarray) -> Codec:
     """The run's codec for values of these rows, between two parties that both know the labels."""
     y = me.y[rows].reshape(-1, 1)
     return me.codec.given(groups=y[:, 0].astype(int)) if me.classes else me.codec.given(known=y)
+
+
+def calibrate(me: Fusion, rows: np.ndarray, scores: np.ndarray | None = None) -> None:
+    """Unless the held outputs came in so few bits that their rounding, given the labels, gives those away."""
+    if getattr(me.codec, "bits", FINE_BITS) >= FINE_BITS:
+        me.calibrate(rows, scores)

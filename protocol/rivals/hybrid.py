@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade import FUSION, Agent, Codec, Coded, Combiner, Fusion, Model, WeightedSum, stored_as
+from colonnade.fusion.stack import mix
 from colonnade.protocol.rivals.coding import ANSWER_STEP
 from colonnade.protocol.rivals.pooled import FOLDS, ColumnSample, Pooled
 from colonnade.protocol.rivals.stacking import FEWEST_ROWS, OUTPUTS, blend, weighted_sum
@@ -55,6 +56,7 @@ class Hybrid(Pooled):
         me.hold_outputs(np.hstack(pair) for pair in zip(sample.blocks, outputs, strict=True))
         base = weighted_sum(me, outputs, rows)
         if len(rows) < FEWEST_ROWS:
+            me.calibrate(rows)
             return CorrectedStack(base, me.width, sample.columns.widths)
         return _corrected(me, sample, base)
 
@@ -86,7 +88,8 @@ def _corrected(me: Fusion, sample: ColumnSample, base: WeightedSum) -> Corrected
         correction, of_both = me.cross_fit(
             me.y[rows] - base.finish(total), rows, features=features, folds=folds, stop_early=True
         )
-    shares, offset = blend(me, np.array([total, of_columns, of_both]), rows)
+    shares, offset = blend(me, scores := np.array([total, of_columns, of_both]), rows)
+    me.calibrate(rows, base.finish(offset + mix(shares, scores)))
     return CorrectedStack(
         base, me.width, sample.columns.widths, shares[0], shares[1] * central + offset, shares[2] * correction
     )

@@ -29,6 +29,7 @@ from colonnade import (
 )
 from colonnade.migrations import former_class
 from colonnade.protocol.rivals.coding import briefly
+from colonnade.scores import probabilities
 
 FEW_ROWS = 10  # a category's mean label is shrunk as if so many rows had the overall mean
 OFFER = Kind("width", "up", "control")
@@ -203,9 +204,10 @@ class Pooled(Protocol):
         me.hold_outputs(sample.blocks)
         if me.stops_early:
             folds = me.folds(rows, FOLDS)
-            model, _ = me.cross_fit(
+            model, held_out = me.cross_fit(
                 me.labels[rows], rows, features=features, classify=True, folds=folds, stop_early=True
             )
+            me.calibrate(rows, probabilities(held_out) if me.classes else held_out)
         else:
             model = me.fit(me.labels[rows], rows, features=features, classify=True)
         stops = np.cumsum([block.shape[1] for block in sample.blocks])

@@ -285,6 +285,7 @@ class SplitNet(Protocol):
                 model = Top(weights, _stand_ins(joined).reshape(-1, count, width), bool(me.classes))
                 if plan.held.size and not is_coarse(me):
                     me.hold_outputs(np.hsplit(joined, count))
+                    me.calibrate(plan.held)
             await me.end_round(model)
             if waited >= self.stop_after > 0:
                 me.status = "converged"

@@ -18,7 +18,7 @@ from colonnade import (
 )
 from colonnade.fusion.stack import gram, mix, stack
 from colonnade.protocol.rivals import closing
-from colonnade.protocol.rivals.coding import briefly, given_labels
+from colonnade.protocol.rivals.coding import briefly, calibrate, given_labels
 from colonnade.scores import class_emphasis, log_odds
 
 OUTPUTS = Kind("held-out outputs", "up")
@@ -72,13 +72,17 @@ class Stacking(Protocol):
         outputs = np.array([await me.receive(agent, OUTPUTS, codec) for agent in me.agents])
         base = weighted_sum(me, outputs, rows)
         if self._only_adds(size):
-            return closing.give_weights(me, base, outputs, rows)
+            base = closing.give_weights(me, base, outputs, rows)
+            calibrate(me, rows)
+            return base
         me.hold_outputs(outputs)
         total = base.offset + mix(base.weights, outputs)
         top, fitted = me.cross_fit(
             me.labels[rows], rows, features=np.hstack([*outputs, total]), classify=True, stop_early=True
         )
-        return LearnedStack(base, top, *blend(me, np.array([total, fitted]), rows))
+        shares, offset = blend(me, scores := np.array([total, fitted]), rows)
+        calibrate(me, rows, base.finish(offset + mix(shares, scores)))
+        return LearnedStack(base, top, shares, offset)
 
     def _only_adds(self, size: int) -> bool:
         return self.meta == "linear" or size < FEWEST_ROWS

@@ -51,19 +51,25 @@ def tell_turns(me: PredictingAgent, part: dict[str, Any]) -> None:
 
 
 async def follow_turns(me: PredictingFusion, forest: dict[str, Any]) -> np.ndarray:
-    turns = {}
+    said, splits = {}, {}
     for agent in me.agents:
         places = np.arange(sum(int((tree["owner"] == agent).sum()) for tree in forest["trees"]))
         if len(places) and me.n >= MANY_ROWS:
             places = await me.receive(agent, REPEATS)
-        told: list[np.ndarray] = []
+        told = [np.empty((0, me.n), bool)]
         for some in _portions(np.unique(places), me.n):
-            told += list((await me.receive(agent, TURNS, Masks((me.n,) * len(some)))).reshape(-1, me.n) > 0)
-        turns[agent] = [told[place] for place in places]
-    scores = np.tile(forest["start"], (me.n, 1))
-    for tree in forest["trees"]:
-        _add(tree, turns, scores)
-    return probabilities(scores) if me.classes else scores
+            told.append((await me.receive(agent, TURNS, Masks((me.n,) * len(some)))).reshape(-1, me.n) > 0)
+        said[agent - 1], splits[agent - 1] = np.vstack(told).T, places
+
+    def combine(team: dict[int, np.ndarray], _: object = None) -> np.ndarray:
+        turns = {agent + 1: [own[:, place] for place in splits[agent]] for agent, own in team.items()}
+        scores = np.tile(forest["start"], (len(next(iter(team.values()))), 1))
+        for tree in forest["trees"]:
+            _add(tree, turns, scores)
+        return probabilities(scores) if me.classes else scores
+
+    me.explain(said, None, combine)
+    return combine(said)
 
 
 def _portions(splits: np.ndarray, rows: int) -> list[np.ndarray]:

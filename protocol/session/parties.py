@@ -284,6 +284,7 @@ class Fusion(Party):
         self._on_round = on_round
         self._held: list[np.ndarray] | None = None
         self._held_rows: np.ndarray | None = None
+        self._held_out: tuple[np.ndarray, np.ndarray | None] | None = None
 
     def hold_outputs(self, outputs: Iterable[np.ndarray], rows: np.ndarray | None = None) -> None:
         """Each agent's final outputs for some training rows, for stored codes and the guard to learn.
@@ -291,7 +292,14 @@ class Fusion(Party):
         Where the `rows` are named, a weighted sum of log-link learners may become a product.
         """
         self._held = [np.asarray(own, float).reshape(len(own), -1) for own in outputs]
-        self._held_rows = rows
+        self._held_rows, self._held_out = rows, None
+
+    def calibrate(self, rows: np.ndarray, scores: np.ndarray | None = None) -> None:
+        """The outputs just held are for these rows, from fits that did not see them. Intervals use those.
+
+        A combiner that follows those rows closely must give its own held-out `scores` for them too.
+        """
+        self._held_out = rows, scores
 
     async def gather(self, kind: Kind, agents: Sequence[int] | None = None) -> np.ndarray:
         """One message from each agent, stacked."""

@@ -116,7 +116,7 @@ class Trainer:
             rounds, status = link.round - 1, ""
             if isinstance(evaluator, FusionEvaluator):
                 model, status = _with_link(me, model, evaluator.scale), planner.status(me.status, rounds)
-                await evaluator.settle(model, me._held)
+                await evaluator.settle(model, me)
                 if me._missed_monitor:  # it wanted the monitor's frames round after round, for those models
                     unwatched.clear()
             else:

@@ -83,7 +83,7 @@ async def give_codings(
     link: Link, job: Job, part: FusionPart, held: list[np.ndarray] | None
 ) -> tuple[list[Coding] | None, dict[int, np.ndarray]]:
     """The fusion rank's side. Also returns the agents' outputs that it now holds."""
-    outputs = {i: z[:: -(-len(z) // MOST_ROWS)] for i, z in enumerate(held or ()) if len(z)}
+    outputs = {i: thinned(z) for i, z in enumerate(held or ()) if len(z)}
     if not _needed(job, part.exchange is not None):
         return None, outputs
     agents = range(link.parties - 1)
@@ -100,6 +100,10 @@ async def give_codings(
     for i in agents:
         link.send(i + 1, CODING, chosen[i].to_bytes() if i in chosen else b"")
     return [chosen.get(i, Coding([])) for i in agents], {i: c.rounded(outputs[i]) for i, c in chosen.items()}
+
+
+def thinned(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + (len(rows) - 1) // MOST_ROWS]
 
 
 def _needed(job: Job, own_exchange: bool) -> bool:

@@ -128,7 +128,7 @@ class FusionDriver(_Driver):
     ) -> Result:
         """`learners` are the agents'. This rank fits with the first."""
         link, job = self.link, self.job
-        secret = cache.secret if job.labels_at == "fusion" else 0
+        secret, recorded = cache.secret if job.labels_at == "fusion" else 0, self.present[:, split.test].T
         order, split, back = handshake.secret_order(job, split, self.present, secret)
         self.met.welcome(order)
         sent = audit.Transcript(link, len(split.train), len(split.test)) if job.audit else None
@@ -153,6 +153,8 @@ class FusionDriver(_Driver):
         found = await evaluator.finish(trainer.among_all(ending), combiner)
         if found.prediction and back is not None:
             found.prediction = found.prediction.take(back)
+        if found.prediction:  # under `keep = "all"`, an agent also answers for rows that it has no record of
+            found.prediction.contributed[:] &= recorded
         result = result_of(ending, evaluator, found, known)
         if sent:
             result.exposure = await audit.as_fusion(job, sent, known, (view.outcomes, split.test_outcomes))

@@ -23,7 +23,7 @@ from colonnade.protocol.privacy import PUBLIC_KEY, about
 from colonnade.protocol.seeds import generator
 from colonnade.protocol.session.job import Job, Scale
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.training import bits, diagnostics, lifetime
+from colonnade.protocol.training import bits, calibration, diagnostics, lifetime
 from colonnade.protocol.training.diagnostics import FAR_WORSE, Comparison, compare, verdict
 from colonnade.protocol.wire import FUSION, Kind, Link
 from colonnade.scores import decide, probabilities
@@ -171,13 +171,15 @@ class FusionEvaluator:
             RoundErrors(self.link.round, *(of.get(name) for name in self.names for of in (train, test)))
         )
 
-    async def settle(self, combiner: Any, held: list[np.ndarray] | None) -> None:
-        """The last step of training. `held` are the agents' outputs, if the protocol left this rank some."""
+    async def settle(self, combiner: Any, me: Fusion) -> None:
+        """The last step of training. The protocol may have left `me` the agents' outputs for some rows."""
         part = replace(self.part, combiner=combiner)
-        codings, outputs = await bits.give_codings(self.link, self.job, part, held)
-        self.part = replace(
-            part, codings=codings, consensus=None if part.exchange else Consensus.learn(outputs)
+        codings, outputs = await bits.give_codings(self.link, self.job, part, me._held)
+        rows = me._held_out[0] if me._held_out else me._held_rows
+        consensus = (
+            None if part.exchange else Consensus.learn(outputs, None if rows is None else bits.thinned(rows))
         )
+        self.part = calibration.from_held_outputs(me, replace(part, codings=codings, consensus=consensus))
 
     async def finish(self, me: Fusion, combiner: Any) -> Evaluation:
         link, self.part, found = self.link, replace(self.part, combiner=combiner), Evaluation()

@@ -8,6 +8,7 @@
 """
 
 import contextlib
+import math
 import os
 import re
 import socket
@@ -175,7 +176,8 @@ class World:
             if waited > seconds:
                 return False
             self.idle()
-            time.sleep(min(max(waited / 30, 2e-5), 0.01))
+            # Only a stream's agent waits without end, and somebody may be waiting for its answer.
+            time.sleep(min(max(waited / 30, 2e-5), 0.001 if seconds == math.inf else 0.01))
 
     def _exchange(self) -> None:
         """Take in what has arrived and forget the sends that are through."""

@@ -19,6 +19,7 @@ __all__ = [
     "FUSION",
     "Agent",
     "AgentLost",
+    "Calibration",
     "Code",
     "Codebook",
     "Codec",
@@ -62,6 +63,7 @@ _HOMES = {
     "fusion.combiners": "Combiner Verdict WeightedSum",
     "agents.learners.frozen": "Forest",
     "protocol.network.clock": "AgentLost",
+    "protocol.predict.intervals": "Calibration",
     "protocol.predict.usual": "Consensus",
     "protocol.predict.exchange": "PredictingAgent PredictingFusion",
     "protocol.session.parties": "Agent Fusion",
@@ -82,6 +84,7 @@ if TYPE_CHECKING:
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.network.clock import AgentLost
     from colonnade.protocol.predict.exchange import PredictingAgent, PredictingFusion
+    from colonnade.protocol.predict.intervals import Calibration
     from colonnade.protocol.predict.usual import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.protocol import Protocol

@@ -89,6 +89,10 @@ def _call(
     threshold: Annotated[
         float | None, Option(metavar="P", help="Predict the second of two classes from this probability up.")
     ] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Add a range, or the plausible classes, that is right so often."),
+    ] = None,
     transport: Annotated[Literal["mpi", "local"] | None, options.option("transport")] = None,
     deadline: Annotated[float, options.option("deadline")] = Run().deadline,
     stream: Annotated[bool, Option("--stream", help="Answer the rows one at a time, as they come.")] = False,
@@ -121,6 +125,7 @@ def _call(
         conditions=conditions,
         silence=silence,
         many=many,
+        interval=interval,
     )
     return _Call(request, stream, transport, deadline, context.obj)
 
@@ -132,16 +137,24 @@ def predict(
         Path | None,
         Option(metavar="FILE.csv", help="Where the predictions go. [default for a stream: standard output]"),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the rows, bytes and notes as JSON.")] = False,
+    ask: Annotated[
+        Path | None,
+        Option(metavar="FILE|-", help="A stream of IDs, which each agent looks up in its own table."),
+    ] = None,
+    reasons: Annotated[bool, Option("--reasons", help="Add each agent's share of each prediction.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the rows, bytes, drift and notes as JSON.")
+    ] = False,
 ) -> int:
     """Predict new rows with a run's model."""
     from colonnade.experiments.predict import batch, stream
     from colonnade.experiments.predict.request import STANDARD
 
+    call = replace(call, stream=call.stream or bool(ask))
     if not (out or call.stream):
         raise InputError("name the file for the predictions with --out FILE.csv")
     out, stdout = None if call.stream and str(out) == STANDARD else out, sys.stdout
-    call = replace(call, request=replace(call.request, out=out))
+    call = replace(call, request=replace(call.request, out=out, ask=ask, reasons=reasons))
 
     def work(world: "World | None") -> dict[str, Any] | None:
         if not call.stream:
@@ -209,11 +222,23 @@ def _scores(found: dict[str, Any]) -> list[str]:
 
     lead = found["metric"]
     table = [(f"On {found['rows']:,} rows", "", "95% interval")] + [
-        (f"  {TITLES[name]}", number(found["metrics"][name]), span(found["intervals"][name]))
+        (f"  {TITLES.get(name, name)}", number(found["metrics"][name]), span(found["intervals"][name]))
         for name in sorted(found["metrics"], key=lambda name: name != lead)
     ]
+    lines = aligned(table, "<><")
+    if found["interval"] and "calibration" in found:
+        bins = [("Calibration", "predicted", "observed", "95% interval")] + [
+            (
+                f"  {own['rows']:,} rows",
+                number(own["predicted"]),
+                number(own["observed"]),
+                span(own["interval"]),
+            )
+            for own in found["calibration"]
+        ]
+        lines += ["", *aligned(bins, "<>><")]
     if "over_time" not in found:
-        return aligned(table, "<><")
+        return lines
     windows = [("Over time", TITLES[lead], "")] + [
         (
             f"  rows {window['from']:,} to {window['to']:,}",
@@ -222,4 +247,4 @@ def _scores(found: dict[str, Any]) -> list[str]:
         )
         for window in found["over_time"]
     ]
-    return [*aligned(table, "<><"), "", *aligned(windows, "<><"), "", f"The stream took {_cost(found)}."]
+    return [*lines, "", *aligned(windows, "<><"), "", f"The stream took {_cost(found)}."]
