@@ -6,8 +6,9 @@ each half of the training rows; and in the orders of joining, where those are sa
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import combinations
 from math import comb
 from typing import Any
@@ -20,18 +21,16 @@ from colonnade.agents.caches import FIT_BYTES, FitCache, MemoryCache, Recent
 from colonnade.agents.coded import Fit
 from colonnade.agents.learners import Learner
 from colonnade.errors import InputError
-from colonnade.experiments.data.dataset import Dataset
 from colonnade.experiments.intervals import Scored, as_interval, deal, jackknife_margin, mean_margin
+from colonnade.experiments.launchers import check_ranks
 from colonnade.experiments.run.summary import Finished
-from colonnade.experiments.run.training import Observer, load, train
-from colonnade.experiments.study.job import learner_of
+from colonnade.experiments.run.training import Observer, Training, load
 from colonnade.metrics import HIGHER_IS_BETTER, TITLES, has_rare_class
 from colonnade.protocol.seeds import generator
-from colonnade.protocol.session.handshake import places_of
 from colonnade.protocol.session.job import Job, Scale, Split
 from colonnade.protocol.training.attempt import Result
-from colonnade.protocol.training.driver import simulate
-from colonnade.protocol.wire import Ledger
+from colonnade.protocol.training.driver import train_lined_up
+from colonnade.protocol.wire import FUSION, Ledger, Post, World, drive, within
 from colonnade.settings import Run, Study
 
 Subset = tuple[int, ...]  # agents from 0, in order
@@ -111,76 +110,47 @@ def _last_steps(agents: int) -> list[Step]:
 
 @dataclass(eq=False)
 class Retraining:
-    """A run's rows, on which any subset of its agents can be trained again."""
+    """One party's hold on a run's rows, on which any subset of the agents can be trained again."""
 
     job: Job
     learners: list[Learner]
-    split: Split  # among the frames' rows
-    frames: list[pd.DataFrame]
-    fusion_cache: FitCache  # its secret randomizes the labels alike for every subset
-    diverged: int = field(default=0, init=False)  # of its trainings so far
+    split: Split | None  # among those rows; an agent has it only if it reads the labels
+    frame: pd.DataFrame | int  # an agent's columns; the fusion rank has only the count of the rows
+    cache: FitCache  # an agent's fits to the labels recur in every subset, and so must the labels' noise
+    rank: int
+    post: Post
 
-    def __post_init__(self) -> None:
-        fits = Recent[Fit](FIT_BYTES / 3)  # an agent's fits to the labels recur in every subset
-        self._caches = [MemoryCache(fits, agent) for agent in range(len(self.learners))]
-
-    @classmethod
-    def of(cls, run: Finished, dataset: Dataset, fusion_cache: FitCache) -> "Retraining":
-        labels, rows, frames = dataset.labels, np.r_[run.split.train, run.split.test], []
-        for columns in map(dataset.columns, dataset.study.agent):
-            places = labels.rows if columns.places is None else columns.places
-            if columns.ids is not None:
-                places = places_of(np.asarray(labels.ids), np.asarray(columns.ids))
-            frames.append(columns.holding(places[rows]).frame)
-        train, test = np.split(np.arange(len(rows)), [len(run.split.train)])
-        learners = [learner_of(agent.learner) for agent in dataset.study.agent]
-        return cls(run.job, learners, replace(run.split, train=train, test=test), frames, fusion_cache)
-
-    def scored(self, subset: Subset) -> Scored:
-        """The test rows as these agents predict them. With no agent, that is the best constant."""
-        if not subset:
-            scale = Scale.fit(self.split.outcomes, len(self.split.classes))
-            scores = np.tile(scale.prior, (len(self.split.test), 1))
-            return self._scored(scale, scale.decode(scores), scores)
-        ranks = {agent + 1: rank for rank, agent in enumerate(subset, 1)}
-        job = replace(self.job, holder=ranks.get(self.job.holder or 0))
+    async def train(self, subset: Subset) -> Any:
+        """The fusion rank gets the `Result`."""
+        ranks, learners = [FUSION, *(agent + 1 for agent in subset)], [self.learners[i] for i in subset]
+        if self.rank not in ranks:
+            return None
+        job = replace(self.job, holder=ranks.index(self.job.holder) if self.job.holder in ranks else None)
         if self.is_holder_alone(subset):
             job = replace(job, label_epsilon=None, label_range=None)
-        learners, frames = [self.learners[i] for i in subset], [self.frames[i] for i in subset]
-        caches = [*(self._caches[i] for i in subset), self.fusion_cache]
-        return self.scored_by(simulate(job, learners, self.split, frames, caches).result)
+        party = partial(train_lined_up, job, learners, self.split, self.frame, self.cache)
+        return await within(ranks, party, self.rank, self.post)
 
     def is_holder_alone(self, subset: Subset) -> bool:
         """The label holder needs no noise to keep its labels from itself."""
         return self.job.label_epsilon is not None and subset == ((self.job.holder or 0) - 1,)
 
-    def scored_by(self, result: Result) -> Scored:
-        said = result.evaluation.prediction
-        assert said
-        self.diverged += result.status == "diverged"
-        return self._scored(result.part.scale, said.outcomes, said.scores)
-
-    def halves(self) -> Iterator["Retraining"]:
-        """The same on each half of the training rows, with a seed and a secret of its own."""
-        split, sides = self.split, self._sides()
-        for side in (0, 1):
-            rows = np.flatnonzero(sides == side)
-            half = replace(
+    def half(self, side: int, cache: FitCache) -> "Retraining":
+        """The same on one half of the training rows, with a seed of its own."""
+        if split := self.split:
+            rows = np.flatnonzero(self._sides(split) == side)
+            split = replace(
                 split,
                 train=split.train[rows],
                 outcomes=split.outcomes[rows],
                 weights=None if split.weights is None else split.weights[rows],
                 groups=None if split.groups is None else pd.factorize(split.groups[rows])[0],
             )
-            job = replace(self.job, seed=int(generator(self.job.seed, "half", side).integers(2**31)))
-            yield Retraining(job, self.learners, half, self.frames, FitCache())
+        job = replace(self.job, seed=int(generator(self.job.seed, "half", side).integers(2**31)))
+        return replace(self, job=job, split=split, cache=cache)
 
-    def _scored(self, scale: Scale, outcomes: np.ndarray, scores: np.ndarray) -> Scored:
-        shares = scale.probabilities(scores) if scale.classes else None
-        return Scored(np.asarray(self.split.test_outcomes), outcomes, shares)
-
-    def _sides(self) -> np.ndarray:
-        split, random = self.split, generator(self.job.seed, "halves")
+    def _sides(self, split: Split) -> np.ndarray:
+        random = generator(self.job.seed, "halves")
         if split.groups is not None:
             return np.asarray(random.permutation(split.groups.max() + 1)[split.groups] % 2)
         order = random.permutation(len(split.outcomes))
@@ -189,7 +159,10 @@ class Retraining:
         return np.asarray(order.argsort() % 2)
 
 
-def contributions(study: Study, orders: int, observer: Observer | None = None) -> dict[str, Any]:
+def contributions(
+    study: Study, orders: int, observer: Observer | None = None, world: World | None = None
+) -> dict[str, Any] | None:
+    """Under MPI every rank calls this, and opens only its own file. Agents get None."""
     if orders < 4:
         raise InputError(f"--orders must be at least 4, not {orders}")
     if not (study.run.test_size or study.data.test):
@@ -201,67 +174,131 @@ def contributions(study: Study, orders: int, observer: Observer | None = None) -
     unused = [f"--{key}" for key in OF_A_NETWORK if getattr(study.run, key)]
     usual = {key: getattr(Run(), key) for key in OF_A_NETWORK}
     study = structs.replace(study, run=structs.replace(study.run, monitor=False, audit=False, **usual))
-    observer = observer or Observer()
-    dataset = load(study, keep=True)
-    names = [str(agent.name) for agent in dataset.study.agent]
-    caches = [FitCache() for _ in range(len(names) + 1)]
-    summary = train(dataset, observer=observer, caches=caches)
-    assert summary
-    run, design = observer.run, Design.of(len(names), orders, study.run.seed)
-    metric = "auc" if not study.run.metric and has_rare_class(summary["class_shares"]) else summary["metric"]
-    if (summary["metrics"] or {}).get(metric) is None:
-        raise InputError(
-            f"the {TITLES[metric]} is undefined on these {len(run.split.test):,} test rows; hold out more "
-            "of them, try --split stratified, or choose another --metric"
+    fits = Recent[Fit](FIT_BYTES)
+
+    @cache
+    def prepared() -> Training:
+        dataset = load(study, world)
+        check_ranks(agents := len(dataset.study.agent), world.size if world else None)
+        caches = [FitCache() for _ in range(agents + 1)]
+        return Training(dataset, None, world, observer=observer or Observer(), caches=caches, keeps_rows=True)
+
+    async def party(rank: int, post: Post) -> dict[str, Any] | None:
+        training = prepared()
+        run, design = await training.party(rank, post), Design.of(training.agents, orders, study.run.seed)
+        if isinstance(run, Finished):
+            split: Split | None = training.agreed
+            frame: pd.DataFrame | int
+            frame, caches = (
+                len(run.split.train) + len(run.split.test),
+                [training.caches[-1], FitCache(), FitCache()],
+            )
+        else:
+            (frame, split), caches = (
+                training.rows.pop(rank),
+                [MemoryCache(fits, (rank, at)) for at in range(3)],
+            )
+        whole = Retraining(training.job, training.learners, split, frame, caches[0], rank, post)
+        halves = [whole.half(side, caches[1 + side]) for side in (0, 1)]
+        tally = Tally(training, run, design, halves) if isinstance(run, Finished) else None
+        for subset in design.subsets[1:]:
+            is_trained = subset == design.subsets[-1] and not whole.is_holder_alone(subset)
+            result = None if is_trained else await whole.train(subset)
+            try:
+                on_halves = [await half.train(subset) for half in halves]
+            except InputError as error:
+                raise InputError(
+                    f"the intervals need training on half of the rows, but then {error}"
+                ) from error
+            if tally:
+                tally.add(result, on_halves)
+        return tally.found(unused) if tally else None
+
+    return drive(party, world.size if world else prepared().agents + 1, world, study.run.deadline)
+
+
+class Tally:
+    """The fusion rank's. Each subset's metric: as it is, without each block of test rows, and by halves."""
+
+    def __init__(self, training: Training, run: Finished, design: Design, halves: list[Retraining]) -> None:
+        self._training, self._run, self._design, self._diverged = training, run, design, 0
+        summary = self._summary = training.publish(run)
+        rare = not training.study.run.metric and has_rare_class(summary["class_shares"])
+        metric = self._metric = "auc" if rare else summary["metric"]
+        if (summary["metrics"] or {}).get(metric) is None:
+            raise InputError(
+                f"the {TITLES[metric]} is undefined on these {len(run.split.test):,} test rows; hold out "
+                "more of them, try --split stratified, or choose another --metric"
+            )
+        groups = run.labels.test_groups(run.split.test) if run.labels else None
+        self._blocks = deal(
+            np.arange(len(run.split.test)) if groups is None else groups, BLOCKS, run.job.seed
         )
+        self._rows: list[tuple[float, np.ndarray, list[float]]] = []
+        self._add(self._constant(run.split), [self._constant(half.split) for half in halves if half.split])
 
-    whole, sign = Retraining.of(run, dataset, caches[-1]), 1 if metric in HIGHER_IS_BETTER else -1
-    values, without_blocks, on_halves = _values(run, whole, design, metric, observer)
-    if not np.isfinite(values).all():
-        lost = ", ".join(names[agent] for agent in design.subsets[np.isfinite(values).argmin()])
-        raise InputError(f"with only {lost}, the predictions are not finite; try another protocol or codec")
-    merits = sign * values, without_blocks, sign * on_halves
-    sampling = np.zeros(len(names)) if design.exact else mean_margin(design.each_draw(values))
-    shapley = _estimates("shapley", design.shapley, *merits, sampling)
-    left_out = _estimates("left_out", design.left_out, *merits, np.zeros(len(names)))
-    return {
-        "metric": metric,
-        "protocol": summary["protocol"],
-        "rows": summary["rows"],
-        "constant": float(values[0]),
-        "all_agents": float(values[-1]),
-        "gain": float(sign * (values[-1] - values[0])),
-        "exact": design.exact,
-        "agents": [
-            {"name": name} | shapley[i] | left_out[i] | _bytes(run.result.ledger, i + 1, len(run.split.test))
-            for i, name in enumerate(names)
-        ],
-        "subsets": [
-            {"agents": [names[agent] for agent in subset], "value": float(value)}
-            for subset, value in zip(design.subsets, values, strict=True)
-        ],
-        "notes": [*summary["notes"], *_notes(run, whole, unused)],
-    }
+    def add(self, result: Result | None, on_halves: list[Result]) -> None:
+        """The next subset's. None is the run itself."""
+        back = self._training.back
+        self._diverged += (result or self._run.result).status == "diverged"
+        scored = self._scored_by(result, back) if result else self._scored_by(self._run.result, None)
+        self._add(scored, [self._scored_by(half, back) for half in on_halves])
 
+    def _add(self, scored: Scored, on_halves: list[Scored]) -> None:
+        metric = self._metric
+        figures = scored.measure(metric), scored.jackknife(metric, self._blocks)
+        self._training.observer.retrained(len(self._rows), len(self._design.subsets) - 1)
+        self._rows.append((*figures, [half.measure(metric) for half in on_halves]))
 
-def _values(
-    run: Finished, whole: Retraining, design: Design, metric: str, observer: Observer
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A row for each subset: its metric, that without each block of test rows, and that from each half."""
-    groups = run.labels.test_groups(run.split.test) if run.labels else None
-    blocks = deal(np.arange(len(run.split.test)) if groups is None else groups, BLOCKS, run.job.seed)
-    halves, values, without_blocks, on_halves = list(whole.halves()), [], [], []
-    for done, subset in enumerate(design.subsets):
-        everyone = subset == design.subsets[-1] and not whole.is_holder_alone(subset)
-        scored = whole.scored_by(run.result) if everyone else whole.scored(subset)
-        values.append(scored.measure(metric))
-        without_blocks.append(scored.jackknife(metric, blocks))
-        try:
-            on_halves.append([half.scored(subset).measure(metric) for half in halves])
-        except InputError as error:
-            raise InputError(f"the intervals need training on half of the rows, but then {error}") from error
-        observer.retrained(done, len(design.subsets) - 1)
-    return np.array(values), np.array(without_blocks), np.array(on_halves)
+    def _constant(self, split: Split) -> Scored:
+        scale = Scale.fit(split.outcomes, len(split.classes))
+        scores = np.tile(scale.prior, (len(split.test), 1))
+        return self._scored(scale, scale.decode(scores), scores)
+
+    def _scored_by(self, result: Result, back: np.ndarray | None) -> Scored:
+        said = result.evaluation.prediction
+        assert said
+        said = said if back is None else said.take(back)
+        return self._scored(result.part.scale, said.outcomes, said.scores)
+
+    def _scored(self, scale: Scale, outcomes: np.ndarray, scores: np.ndarray) -> Scored:
+        shares = scale.probabilities(scores) if scale.classes else None
+        return Scored(np.asarray(self._run.split.test_outcomes), outcomes, shares)
+
+    def found(self, unused: list[str]) -> dict[str, Any]:
+        run, design, summary, metric = self._run, self._design, self._summary, self._metric
+        names, sign = [agent["name"] for agent in summary["agents"]], 1 if metric in HIGHER_IS_BETTER else -1
+        values, without_blocks, on_halves = map(np.array, zip(*self._rows, strict=True))
+        if not np.isfinite(values).all():
+            lost = ", ".join(names[agent] for agent in design.subsets[np.isfinite(values).argmin()])
+            raise InputError(
+                f"with only {lost}, the predictions are not finite; try another protocol or codec"
+            )
+        merits = sign * values, without_blocks, sign * on_halves
+        sampling = np.zeros(len(names)) if design.exact else mean_margin(design.each_draw(values))
+        shapley = _estimates("shapley", design.shapley, *merits, sampling)
+        left_out = _estimates("left_out", design.left_out, *merits, np.zeros(len(names)))
+        return {
+            "metric": metric,
+            "protocol": summary["protocol"],
+            "rows": summary["rows"],
+            "constant": float(values[0]),
+            "all_agents": float(values[-1]),
+            "gain": float(sign * (values[-1] - values[0])),
+            "exact": design.exact,
+            "agents": [
+                {"name": name}
+                | shapley[i]
+                | left_out[i]
+                | _bytes(run.result.ledger, i + 1, len(run.split.test))
+                for i, name in enumerate(names)
+            ],
+            "subsets": [
+                {"agents": [names[agent] for agent in subset], "value": float(value)}
+                for subset, value in zip(design.subsets, values, strict=True)
+            ],
+            "notes": [*summary["notes"], *_notes(run, self._diverged, unused)],
+        }
 
 
 def _estimates(
@@ -295,12 +332,10 @@ def _bytes(ledger: Ledger, rank: int, test_rows: int) -> dict[str, float]:
     }
 
 
-def _notes(run: Finished, whole: Retraining, unused: list[str]) -> list[str]:
+def _notes(run: Finished, diverged: int, unused: list[str]) -> list[str]:
     notes = [f"contributions are measured on a sound star, without {' or '.join(unused)}"] if unused else []
-    if whole.diverged:
-        notes.append(
-            f"training diverged for {whole.diverged} subset(s), and that distorts every agent's value"
-        )
+    if diverged:
+        notes.append(f"training diverged for {diverged} subset(s), and that distorts every agent's value")
     if epsilon := run.job.label_epsilon:
         notes.append(
             "all subsets share one randomization of the labels, and the intervals take one more, so this "

@@ -156,7 +156,7 @@ class Dataset:
             return self._columns[agent.name]
         labels = None if self._private else self.labels
         reader = ColumnReader(self.study, agent, labels, labels.times if labels else times)
-        columns = reader.read(lambda: self._tables_of(agent))
+        columns = reader.read(lambda: self.tables_of(agent))
         self._columns |= {agent.name: columns} if self._keeps else {}
         if agent.file and agent.file != self.study.data.labels and not agent.long:
             for table in self._own_tables(agent):
@@ -172,7 +172,7 @@ class Dataset:
             self.files.close()
             pa.default_memory_pool().release_unused()
 
-    def _tables_of(self, agent: AgentSpec) -> list[Table]:
+    def tables_of(self, agent: AgentSpec) -> list[Table]:
         if agent.file:
             return [table.afresh(table.notes) for table in self._own_tables(agent)]
         # An agent that does not read the labels does not know their weights.

@@ -13,6 +13,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,7 +21,8 @@ import msgspec
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.logs import is_long
-from colonnade.experiments.predict.following import ANY, LIST, OWN, Order, RowFollower, TimeFollower
+from colonnade.experiments.data.matching import same_length
+from colonnade.experiments.predict.following import ANY, LIST, OWN, Order, RowFollower, TimeFollower, Whole
 from colonnade.experiments.predict.lookup import asked_rows
 from colonnade.experiments.predict.request import (
     STANDARD,
@@ -29,10 +31,10 @@ from colonnade.experiments.predict.request import (
     Request,
     check_one_table,
 )
-from colonnade.experiments.tables import JOINT, Row, RowSource, key_columns, open_rows, rows_of
+from colonnade.experiments.tables import JOINT, Row, RowSource, key_columns, natural, open_rows, rows_of
 from colonnade.protocol.predict.silence import DEALT, Silence
-from colonnade.protocol.predict.stream import END, LOOK_AHEAD, NO_ROW, ROW
-from colonnade.protocol.session.handshake import IDS
+from colonnade.protocol.predict.stream import END, LOOK_AHEAD, NO_ROW, ROW, SURVEY
+from colonnade.protocol.session.handshake import IDS, tell, told
 from colonnade.protocol.wire import FUSION
 from colonnade.settings import Long, ReadOptions
 
@@ -168,6 +170,13 @@ class FusionFeed:
                 ids[rank] = ANY if isinstance(word, bytes) else word[1].tobytes().decode()
         return ids
 
+    async def _surveys(self) -> dict[int, tuple[int, bool]]:
+        """Of the files that can be read ahead, each one's rows and whether its IDs rise."""
+        for rank in self._wanted:
+            self._silence.mark(rank, SURVEY)
+        surveys = {rank: await told(self._predictor.link, rank) for rank in self._wanted}
+        return {rank: own for rank, own in surveys.items() if own}
+
     async def _merged_by_time(self) -> AsyncIterator[Turn]:
         """The earliest reading that no row has taken begins the next."""
         order, skews = Order(self._predictor.request.files_of(self._predictor.sources)), self._predictor.skews
@@ -187,6 +196,8 @@ class FusionFeed:
         order = Order(named := predictor.request.files_of(predictor.sources))
         files, written = {rank: named[rank][0] for rank in self._wanted}, dict[int, str]()
         heads, due, self.keyed = dict[int, str](), list(files), predictor.method != "order"
+        if not self.keyed and (surveys := await self._surveys()):
+            same_length({files[rank]: rows for rank, (rows, _) in surveys.items()})
         while True:
             written |= (ids := await self._next_ids(due))
             heads |= {rank: order.see(rank, id) for rank, id in ids.items()}
@@ -197,7 +208,12 @@ class FusionFeed:
                     f"--align order needs the same number of rows in every file, but {ended[0]} ends after "
                     f"{number:,}, and {files[next(iter(heads))]} goes on"
                 )
-            id, number = order.first(heads), number + 1
+            if not order.is_relied_on and len(set(heads.values()) - {ANY}) > 1:
+                order.rely([rank for rank, (_, rises) in (await self._surveys()).items() if not rises])
+            id, number = (
+                min(set(heads.values()) - {ANY}, key=lambda id: (natural(id), id), default=ANY),
+                number + 1,
+            )
             due = [rank for rank, own in heads.items() if own in (id, ANY)]
             id = written[min(rank for rank in due if heads[rank] == id)]
             heads = {rank: own for rank, own in heads.items() if rank not in due}
@@ -215,10 +231,16 @@ class AgentFeed:
         self._next: Row | None = None
         self.name = "standard input" if str(predictor.file) == STANDARD else str(predictor.file)
         files = {OWN: (self.name, predictor.options), LIST: (str(feed.lead), feed.request.options({}))}
-        self._follower: RowFollower | TimeFollower = RowFollower(self._own, files)
+        self._whole = Whole(partial(self._own_rows, True), files) if predictor.file.is_file() else None
+        self._follower: RowFollower | TimeFollower = RowFollower(self._own, files, self._whole)
         if window := predictor.schema.get("window"):
             live = not predictor.file.is_file()
             self._follower = TimeFollower(self._own, files, predictor.schema["columns"], window, live)
+            if self._whole and not self._shared:
+                self._whole.check_times()
+
+    def survey(self) -> None:
+        tell(self._predictor.link, self._whole and self._whole.survey)
 
     def look_ahead(self) -> None:
         link = self._predictor.link
@@ -264,7 +286,8 @@ class AgentFeed:
         )
         yield from (row for row in self._feed.open_lead(schema["read"], wanted) if not row.problem)
 
-    def _own_rows(self) -> Iterator[tuple[str, Row]]:
+    def _own_rows(self, again: bool = False) -> Iterator[tuple[str, Row]]:
+        """A pass that is made `again` has nothing new to note."""
         predictor, key = (
             self._predictor,
             None if self._predictor.method == "order" else self._predictor.schema["id"],
@@ -280,17 +303,16 @@ class AgentFeed:
                 if by_time
                 else table.identifiers(str(key)).order
             )
-            self._source = rows_of(table, wanted, order)
+            source = rows_of(table, wanted, order)
         else:
-            self._source = self._feed.open(
-                predictor.file, predictor.options, key_columns(key) if long else wanted
-            )
-            if long and is_long(self._source.columns, Long(**long)):
+            source = self._feed.open(predictor.file, predictor.options, key_columns(key) if long else wanted)
+            if long and is_long(source.columns, Long(**long)):
                 raise InputError(
                     f"{self.name} is a pipe, and a long log is read whole; save it to a file, or give each "
                     "agent a pipe with a column for each of its quantities"
                 )
-        for row in self._source:
+        self._source = self._source if again else source
+        for row in source:
             id = row.id(key) or ANY
             if key and not row.problem and not all(id.split(JOINT)):
                 id, row = ANY, row._replace(problem=f"{self.name}, {row.place}: the row has no ID")

@@ -1,11 +1,13 @@
 """How an agent reads its file along a stream's rows: by their IDs, or by their times.
 
 Files that list the same IDs in the same order need nothing more. Where one lacks a row, only the order of the
-IDs can say which comes first, so from then on they must rise in every file. Times must always rise.
+IDs can say which comes first, so from then on they must rise in every file. Times must always rise. A file
+that is no pipe is read ahead to see to that, before any answer rests on it.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from colonnade.errors import InputError
@@ -35,7 +37,7 @@ class Order:
         self._last: dict[int, str] = {}
         self._times: dict[int, float] = {}
         self._fell: str | None = None  # the first file whose IDs did not rise
-        self._relied = False
+        self.is_relied_on = False
 
     def see(self, file: int, id: str) -> str:
         """Returns the ID as it is compared."""
@@ -67,22 +69,17 @@ class Order:
     def rises(self) -> bool:
         return not self._fell
 
-    def rely(self) -> None:
-        self._relied = True
+    def rely(self, falling: Sequence[int] = ()) -> None:
+        """From now on only the order tells which row is next. Those `falling` are known not to rise."""
+        self.is_relied_on, self._fell = True, self._fell or next(map(self._names.get, falling), None)
         self._check()
 
-    def first(self, ids: Mapping[int, str]) -> str:
-        """Which of the files' next IDs is to be answered."""
-        named = set(ids.values()) - {ANY}
-        if len(named) > 1:
-            self.rely()
-        return min(named, key=lambda id: (natural(id), id), default=ANY)
-
     def _check(self) -> None:
-        if self._relied and self._fell:
+        if self.is_relied_on and self._fell:
             raise InputError(
                 f"a stream needs files that list the same IDs in the same order, or else in rising order, "
-                f"but they differ and those of {self._fell} do not rise; sort them, or leave out --stream"
+                f"but they differ and those of {self._fell} do not rise; sort them, name the rows with "
+                "--ask, or leave out --stream"
             )
 
     def _check_styles(self) -> None:
@@ -103,11 +100,45 @@ class Disorder(InputError):
 OWN, LIST = 0, 1  # the files of an agent's `Order`
 
 
+Files = Mapping[int, tuple[str, ReadOptions]]
+
+
+class Whole:
+    """What further passes over an agent's own file show. Each is made only when it is asked for."""
+
+    def __init__(self, rows: Callable[[], Iterator[tuple[str, Row]]], files: Files) -> None:
+        self._rows, self._files = rows, files
+
+    @cached_property
+    def survey(self) -> tuple[int, bool]:
+        """Its rows, and whether their IDs rise."""
+        order = Order(self._files)
+        return sum(order.see(OWN, id) is not None for id, _ in self._rows()), order.rises
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Of its IDs, as they are compared."""
+        order = Order(self._files)
+        return {order.see(OWN, id): place for place, (id, _) in enumerate(self._rows())}
+
+    def check_times(self) -> None:
+        order = Order(self._files)
+        for id, row in self._rows():
+            try:
+                if not row.problem:
+                    order.time(OWN, id, row.place)
+            except Disorder:
+                raise
+            except InputError:  # it spoils only one answer
+                continue
+
+
 class RowFollower:
     """An agent's file, read along a list of IDs that all parties have."""
 
-    def __init__(self, rows: Iterator[tuple[str, Row]], files: Mapping[int, tuple[str, ReadOptions]]) -> None:
-        self._rows, self._files, self._order = rows, files, Order(files)
+    def __init__(self, rows: Iterator[tuple[str, Row]], files: Files, whole: Whole | None) -> None:
+        self._rows, self._files, self._order, self._whole = rows, files, Order(files), whole
+        self._read = 0  # of the file's rows
         self._next: tuple[str, str, Row] | None = None  # its ID as compared, and as written
         self._waited = 0  # IDs of the list, since the file's next row was read
 
@@ -120,14 +151,29 @@ class RowFollower:
             if id in (wanted, ANY):
                 self._next = None
                 return row
-            if not (self._order.rises and natural(id) < natural(wanted)):
+            if not self._comes_later(wanted, id, listed):
                 return None
-            self._order.rely()
             self._next = None  # the list has passed it by
+        self._comes_later(wanted, None, listed)
         return None
 
+    def _comes_later(self, wanted: str, head: str | None, listed: str) -> bool:
+        """Whether the file may have the wanted row after its `head`, which is None at its end."""
+        whole = self._whole
+        if whole and wanted != ANY and not (self._order.rises and whole.survey[1]):
+            if (place := whole.places.get(wanted)) is not None and place < self._read:
+                raise Disorder(
+                    f"{self._files[LIST][0]} asks for the ID {spoken(listed)!r}, which is further up in "
+                    f"{self._files[OWN][0]}; a stream needs them in the same order, so sort them or use --ask"
+                )
+            return place is not None
+        later = head is not None and self._order.rises and natural(head) < natural(wanted)
+        if later and not whole:
+            self._order.rely()
+        return later
+
     def notes(self, ended: bool) -> list[str]:
-        if self._next is None or self._order.rises or not (ended or self._waited > LONG_WAIT):
+        if self._whole or self._next is None or self._order.rises or not (ended or self._waited > LONG_WAIT):
             return []
         return [
             f"{self._files[OWN][0]} was read no further than the ID {spoken(self._next[1])!r}, which "
@@ -136,6 +182,7 @@ class RowFollower:
 
     def _advance(self) -> bool:
         found, self._waited = next(self._rows, None), 0
+        self._read += 1
         self._next = found and (self._order.see(OWN, found[0]), *found)
         return self._next is not None
 
@@ -146,7 +193,7 @@ class TimeFollower:
     def __init__(
         self,
         rows: Iterator[tuple[str, Row]],
-        files: Mapping[int, tuple[str, ReadOptions]],
+        files: Files,
         kinds: Mapping[str, str],
         window: Window,
         live: bool,

@@ -46,6 +46,7 @@ from colonnade.protocol.predict.stream import (
     NO_ROW,
     QUEUE,
     ROW,
+    SURVEY,
     AgentStream,
     FusionStream,
     RowAnswer,
@@ -134,8 +135,8 @@ async def _serve(
     lacking = agent.blank if predictor.flags.answers_all else None
     silence.mark(FUSION)
     while (word := await agent.next_word()) != END:
-        if word == LOOK_AHEAD:
-            feed.look_ahead()
+        if word in (LOOK_AHEAD, SURVEY):
+            feed.look_ahead() if word == LOOK_AHEAD else feed.survey()
             continue
         row, problem = feed.row(cast(bytes, word)), None
         if predictor.flags.answers_all:

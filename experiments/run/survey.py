@@ -17,6 +17,8 @@ from colonnade.protocol.session.protocol import Protocol
 from colonnade.protocol.session.registry import settings_of
 from colonnade.settings import Study
 
+FEWEST_COMMON = 3  # rows: two to train on, and one to test
+
 
 def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray, notes: list[str]) -> list[str]:
     """Refuse files that share no row, and add to the notes those on IDs that nearly match."""
@@ -36,7 +38,8 @@ def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray, notes: 
                 "leading zeros or a trailing .0; IDs are compared as text"
             )
     lacking = not present.any(axis=1).all()
-    if lacking or (study.data.keep != "all" and not present.all(axis=0).any()):
+    common = int(present.all(axis=0).sum())
+    if lacking or (study.data.keep != "all" and common < min(len(ids), FEWEST_COMMON)):
         held = "; ".join(
             f"{agent.name} has {mask.sum():,}" + (f", such as {samples(ids[mask])}" if mask.any() else "")
             for agent, mask in zip(study.agent, present, strict=True)
@@ -44,9 +47,10 @@ def check_overlap(dataset: Dataset, met: Handshake, present: np.ndarray, notes: 
         compared = (
             "Times must be the same, except with --align time" if ids.timed else "IDs are compared as text"
         )
+        count = f"only {common}" if common else "no"
         advice = compared if lacking else "To train on every labelled row, use --keep all"
         raise InputError(
-            f"no IDs are common to all agents. Of the {len(ids):,} labelled rows, {held}. "
+            f"{count} IDs are common to all agents. Of the {len(ids):,} labelled rows, {held}. "
             f"{'; '.join(notes).removesuffix('.') or advice}."
         )
     return notes

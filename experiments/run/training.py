@@ -27,7 +27,7 @@ from colonnade.experiments.store.models import dump_part
 from colonnade.experiments.store.staging import AgentCheckpoints, Checkpoints, Staging
 from colonnade.experiments.study.job import as_run, job_of, learner_of, plugin_names, settings_identity
 from colonnade.experiments.study.resolve import resolve
-from colonnade.protocol.session.handshake import ask_for_times, hand_in
+from colonnade.protocol.session.handshake import LABELS_TERM, ask_for_times, hand_in
 from colonnade.protocol.session.job import Job, Split, task_of
 from colonnade.protocol.session.planning import check_alpha
 from colonnade.protocol.session.protocol import Protocol
@@ -113,12 +113,14 @@ class Training:
     observer: Observer = field(default_factory=Observer)
     caches: Sequence[FitCache] = ()  # the agents' and perhaps the fusion rank's, for runs that share fits
     keep_model: bool = True
+    keeps_rows: bool = False  # whether the parties are to train again on the same rows
 
     def __post_init__(self) -> None:
         study = self.study = self.dataset.study
         self.agents, self.learners = len(study.agent), [learner_of(agent.learner) for agent in study.agent]
         self.job = job_of(study, self.dataset.files.edges(study), seal=self._seal() if self.world else b"")
         self.model: dict[int, tuple[Any, Schema]] = {}  # the parts of the agents in this process
+        self.rows: dict[int, tuple[pd.DataFrame, Split | None]] = {}  # if kept; see `AgentDriver.agreed`
 
     async def party(self, rank: int, post: Post) -> Finished | dict[str, Any] | None:
         return await (self._fusion(post) if rank == FUSION else self._agent(rank, post))
@@ -143,9 +145,10 @@ class Training:
             return
         profile, recipe, window = columns.profile, columns.many, columns.window
         del columns
-        rows = await driver.take_rows(
-            dataset.labels.split(kept, job.test_size, job.seed) if job.labels_at == "all" else None
-        )
+        split = dataset.labels.split(kept, job.test_size, job.seed) if job.labels_at == "all" else None
+        self.rows |= {rank: driver.agreed(split)} if self.keeps_rows else {}
+        rows = await driver.take_rows(split)
+        del split
         store = self._agent_store(rank, driver.known.classes, profile["sha256"], rows)
         checkpoints = store or Checkpoints(None, self._shared_cache(rank - 1))
         checkpoints.scope = hashlib.sha256(rows.tobytes()).hexdigest()
@@ -195,6 +198,7 @@ class Training:
         folder, trust = staging.fusion_folder if staging else None, plugin_names(self.study)
         checkpoints = Checkpoints(folder, self._shared_cache(self.agents), trust, self.keep_model)
         result = await driver.train(split, self.learners, checkpoints, self._round_ended)
+        self.agreed, self.back = driver.agreed, driver.back  # see `handshake.secret_order`
         return Finished(study, survey, split, job, result, labels)
 
     @property
@@ -216,10 +220,12 @@ class Training:
         self.observer.advanced(round, rounds, errors.train_error if errors else None)
 
     def _seal(self) -> bytes:
-        """A digest of all that the ranks must have in common."""
-        labels = "" if self.study.data.labels_at else self.dataset.labels.digest
-        agreed = [settings_identity(self.study), self.study.run.monitor, labels]
-        return hashlib.sha256(json.dumps(agreed, sort_keys=True).encode()).digest()
+        """All that the ranks must have in common, under the names that a message gives them."""
+        terms: dict[str, Any] = settings_identity(self.study) | {"monitor": self.study.run.monitor}
+        for number, agent in enumerate(terms.pop("agents"), 1):
+            terms |= {f"{key} of agent {number}": value for key, value in agent.items()}
+        labels = {} if self.study.data.labels_at else {LABELS_TERM: self.dataset.labels.digest}
+        return json.dumps(terms | labels, sort_keys=True).encode()
 
     def _shared_cache(self, place: int) -> FitCache:
         return self.caches[place] if place < len(self.caches) else FitCache()

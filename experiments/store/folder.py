@@ -18,6 +18,7 @@ from typing import Any
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import Schema
 from colonnade.experiments.store.models import load_part
+from colonnade.experiments.tables import listed
 from colonnade.migrations.runs import upgraded_step, upgraded_summary
 from colonnade.plugins import search_folder
 from colonnade.protocol.network.graphs import Edge
@@ -61,6 +62,16 @@ def sealed(summary: dict[str, Any], files: Mapping[str, bytes]) -> dict[str, Any
     return summary | {"checksum": checksum(summary)}
 
 
+def _described(part: Path) -> str:
+    try:
+        schema = load_part(part.read_bytes(), str(part))[1]
+    except (InputError, OSError):  # such as one with a class of the user's
+        return f"an agent's part of the model, {part.name}"
+    return (
+        f"{schema['name']}'s part of the model ({part.name}, which reads {listed(list(schema['columns']))})"
+    )
+
+
 class RunFolder:
     """Nothing is read until it is asked for, since an agent may have no more of the folder than its part."""
 
@@ -71,6 +82,13 @@ class RunFolder:
     def summary(self) -> dict[str, Any]:
         path = self.path
         if not (path / SUMMARY).is_file():
+            under_way = any(own.is_file() or own.name != "model" for own in (path / UNFINISHED).glob("*"))
+            if not under_way and (parts := sorted(path.glob(part_name(1).replace("1", "*")))):
+                raise InputError(
+                    f"{path} is a party's own folder of a finished run, and holds "
+                    f"{' and '.join(map(_described, parts))}. Only the fusion rank's has {SUMMARY}; to "
+                    "predict, start the command under a launcher, with each party in its own folder"
+                )
             if (path / UNFINISHED).is_dir():
                 raise InputError(f"the run in {path} is unfinished; repeat its command with --resume")
             raise InputError(f"{path} is not a run folder: it has no {SUMMARY}")

@@ -266,6 +266,9 @@ class AgentCheckpoints(Checkpoints):
                 os.replace(self._out / UNFINISHED / name, self._out / name)
         if self._own_disk:
             shutil.rmtree(self._own, ignore_errors=True)
+            for empty in (self._out / UNFINISHED / "model", self._out / UNFINISHED):
+                with contextlib.suppress(OSError):  # another agent on this disk is still at work
+                    empty.rmdir()
 
 
 class RunInMemory(RunFolder):

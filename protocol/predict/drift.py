@@ -1,4 +1,4 @@
-"""Drift, without labels: the party that combines holds what each agent sends against what it sent in training.
+"""Drift, without labels: whoever combines compares what each agent sends with what it sent in training.
 
 Each sign of the guard's consensus has a cumulative sum (Page, 1954) of how far it lies beyond training's own
 swings. An agent has drifted once the sum of one of its signs passes a limit, and it did so from the row at
@@ -38,7 +38,7 @@ class Drift:
         heard: np.ndarray,
         numbers: np.ndarray,
     ) -> None:
-        """Each agent's outputs have a row for each of the rows so numbered, and `heard` says which are real."""
+        """Each agent's outputs have a row for each of the rows so numbered. `heard` says which count."""
         if not (self.is_on and consensus and consensus.swings):
             return
         sums = self._sums = self._sums or _Sums(consensus, consensus.swings)
@@ -103,7 +103,7 @@ class _Sums:
 
         passed = sums > self._limits
         for row, sign in sorted(
-            (passed[:, sign].argmax(), sign) for sign in np.flatnonzero(passed.any(axis=0))
+            (passed[:, sign].argmax(), sign) for sign in passed.any(axis=0).nonzero()[0].tolist()
         ):
             if sign < len(self._owners):
                 found.setdefault(int(agents[self._owners[sign]]), int(since(row, sign)))

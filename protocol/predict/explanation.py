@@ -45,8 +45,8 @@ Combine = Callable[[Outputs, np.ndarray | None], np.ndarray | Verdict]
 _NO_FLOOR = -1e300
 UNCALIBRATED = (
     "--interval needs answers for training rows that the model has not seen, and this one has none: its "
-    "protocol judges fits in sample, its labels had noise, or an earlier release stored it. Train again with "
-    "--calibration 0.1, which keeps that share of the training rows back"
+    "protocol judges fits in sample, its budget bought no rows, its labels had noise, or an earlier release "
+    "stored it. Train again with --calibration 0.1, which keeps that share of the training rows back"
 )
 
 
@@ -122,7 +122,6 @@ class Explainer:
     def begin(self, rows: int, agents: int, own: np.ndarray | None) -> None:
         """A batch. `own` is the label holder's answer, if that is blended in."""
         self._first, self._rows, self._own = self._rows, self._rows + rows, own
-        self._outputs: Outputs = {}
         if self.wanted.columns:
             self._shares, self._is_explained = np.zeros((rows, agents)), np.zeros(rows, bool)
             self._steps = np.zeros(rows)  # see `Widths.steps`
@@ -140,10 +139,9 @@ class Explainer:
         calibration: Calibration | None,
     ) -> None:
         """For these rows of the batch, given the outputs for them, and which were `used`."""
-        if self._level and (calibration is None or self._blend):
+        if self._level and calibration is None:
             raise InputError(UNCALIBRATED)
         self._is_explained[places], self._combine = True, combine
-        self._outputs = outputs
         for team, rows in teams(used):
             theirs = {agent: outputs[agent][rows] for agent in team}
             if self.wanted.reasons:
@@ -222,9 +220,8 @@ class Explainer:
         if self.wanted.level and part.misses:
             for team, rows in teams(said.contributed):
                 if team and self._calibration and (widths := self._widths(self._calibration, tuple(team))):
-                    theirs = {
-                        agent: self._outputs[agent][rows] for agent in team if self._calibration.outputs
-                    }
+                    heard = said.outputs if self._calibration.outputs else None
+                    theirs = {agent: heard[agent][rows] for agent in team} if heard else {}
                     self._steps[rows] = widths.steps(said.scores[rows], theirs)
             bounds = intervals.bounds(self._scale, said.scores, self._steps, part.misses, self.wanted.level)
             said = replace(said, bounds=bounds)

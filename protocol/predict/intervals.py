@@ -70,7 +70,7 @@ def _surprise(shares: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Difficulty:
-    """A row's miss, over the mean one: a ridge regression of its logarithm on a broken line of each signal."""
+    """A row's miss over the mean one, by a ridge regression of its log on a broken line of each signal."""
 
     knots: list[np.ndarray]
     heights: list[np.ndarray]

@@ -14,7 +14,7 @@ import numpy as np
 
 from colonnade.agents.columns import Encoder
 from colonnade.agents.model import Model, Rows, read_only
-from colonnade.fusion.combiners import Verdict
+from colonnade.fusion.combiners import Outputs, Verdict
 from colonnade.plugins import stored_as
 from colonnade.protocol.predict.intervals import Calibration, Misses
 from colonnade.protocol.predict.usual import ColumnRuns, Consensus
@@ -35,6 +35,7 @@ class Prediction:
     details: dict[str, np.ndarray]
     reasons: np.ndarray | None = None  # the base, and then each agent's share
     bounds: np.ndarray | None = None  # the lower and the upper, or whether each class is plausible
+    outputs: Outputs | None = None  # by member, where the fusion rank heard them apart and combined them
 
     def take(self, rows: np.ndarray) -> Prediction:
         details = {name: column[rows] for name, column in self.details.items()}

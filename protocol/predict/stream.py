@@ -34,7 +34,8 @@ from colonnade.protocol.predict.silence import COST, DEALT, GRANT, Silence
 from colonnade.protocol.session.job import FEWEST_SILENT_ROWS
 from colonnade.protocol.wire import FUSION, HEADER, SHORT_HEADER, SHORT_PAYLOAD, encode, longest_mask
 
-ROW, NO_ROW, LOOK_AHEAD, END, REHEARSE = b"", b"\1", b"\2", b"\3", b"\4"  # the fusion rank's markers
+# The fusion rank's markers.
+ROW, NO_ROW, LOOK_AHEAD, END, REHEARSE, SURVEY = b"", b"\1", b"\2", b"\3", b"\4", b"\5"
 STALE = 0.2  # of what it had to say: an agent whose silence loses more is stale
 FEWEST_ROWS = 50  # from which that is judged
 DAY = 86_400  # seconds

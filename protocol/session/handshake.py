@@ -14,6 +14,7 @@ Where rows are matched by time and an agent lacks the list, the fusion rank send
 At a job's end each agent hands in its side of the ledger, and its news. That is all `monitor` traffic.
 """
 
+import hashlib
 import json
 import sys
 import zlib
@@ -50,8 +51,10 @@ NEWS = Kind("news", "up", "bytes")
 IDS = Kind(f"{ALIGNMENT}IDs", "any", "bytes")
 PLACES = Kind(f"{ALIGNMENT}places", "down", "bytes")
 ASKER = Kind(f"{ALIGNMENT}asker", "down", "control")  # who leads the intersection, then whom it asks
+TERMS = Kind("terms", "down", "bytes")  # the fusion rank's seal, for an agent whose own differs
 
-SEAL = 4  # bytes of the job's seal that are compared
+SEAL = 4  # bytes of a digest of the job's seal, which are compared
+LABELS_TERM = "labels"
 COLLECT = Kind("collect", "down", "control")
 EVENTS = Kind("ledger", "up", "bytes")
 KINDS = (HELLO, WELCOME, NEWS, IDS, PLACES, ASKER, *privacy.PSI_KINDS, COLLECT, EVENTS)
@@ -77,18 +80,18 @@ async def greet(
     The mask is over the list, if the agent knows that. No row is agreed where there is nothing to do.
     """
     known = columns.places
-    link.send(FUSION, HELLO, seal[:SEAL].ljust(SEAL) + (b"" if known is None else pack_mask(known >= 0)))
+    link.send(FUSION, HELLO, _digest(seal) + (b"" if known is None else pack_mask(known >= 0)))
     if profiled:
         tell(link, columns.profile)
     if known is not None:
-        kept = unpack_mask(await link.receive(FUSION, WELCOME), len(known))
+        kept = unpack_mask(await _reply(link, WELCOME, seal), len(known))
         return known[kept], kept
     compared = np.asarray(columns.ids if columns.compared is None else columns.compared)
     if method == "ids":
         offer(link, np.asarray(columns.ids))
     elif method == "psi":
-        await _intersect(link, np.asarray(columns.ids), compared)
-    places = _unpack_places(await link.receive(FUSION, PLACES))
+        await _intersect(link, await _reply(link, ASKER, seal), np.asarray(columns.ids), compared)
+    places = _unpack_places(await _reply(link, PLACES, seal))
     if method == "psi":  # the places are among the IDs that follow, since the fusion rank knows no others
         named = _unpack_ids(await link.receive(FUSION, IDS))
         agreed = np.maximum(places_of(named, compared), places_of(named, np.asarray(columns.ids)))
@@ -98,8 +101,33 @@ async def greet(
 
 async def ask_for_times(link: Link, seal: bytes) -> np.ndarray:
     """An agent's side of `Handshake.tell_times`."""
-    link.send(FUSION, HELLO, seal[:SEAL].ljust(SEAL))
-    return await link.receive(FUSION, IDS)
+    link.send(FUSION, HELLO, _digest(seal))
+    return await _reply(link, IDS, seal)
+
+
+def _digest(seal: bytes) -> bytes:
+    return hashlib.sha256(seal).digest()[:SEAL]
+
+
+async def _reply(link: Link, expected: Kind, seal: bytes) -> np.ndarray:
+    """The fusion rank's, to a greeting. If that is its own seal, the job ends with what differs."""
+    kind, reply = await link.receive_any(FUSION, [expected, TERMS] if seal else [expected])
+    if kind is expected:
+        return reply
+    own, theirs = json.loads(seal), json.loads(reply.tobytes())
+
+    def spelt(terms: dict[str, Any], key: str) -> str:
+        return json.dumps(terms[key]) if key in terms else "the default"
+
+    keys = [key for key in {**own, **theirs} if own.get(key) != theirs.get(key)]
+    differences = [
+        f"{key} is {spelt(own, key)}, not {spelt(theirs, key)}" for key in keys if key != LABELS_TERM
+    ]
+    raise InputError(
+        f"{describe(link.rank)} has other labels or settings than the fusion rank: its "
+        f"{'; its '.join(differences[:4]) or 'labels differ'}. Give every rank the same command, study "
+        "file and labels"
+    )
 
 
 def offer(link: Link, ids: np.ndarray) -> None:
@@ -110,8 +138,8 @@ async def offered(link: Link, agent: int) -> np.ndarray:
     return _unpack_ids(await link.receive(agent, IDS))
 
 
-async def _intersect(link: Link, ids: np.ndarray, compared: np.ndarray) -> None:
-    asker, *others = (await link.receive(FUSION, ASKER)).tolist()
+async def _intersect(link: Link, ranks: np.ndarray, ids: np.ndarray, compared: np.ndarray) -> None:
+    asker, *others = ranks.tolist()
     if asker != link.rank:
         await serve_psi(link, asker, compared)
     else:
@@ -154,11 +182,10 @@ class Handshake:
 
     async def _hello(self, agent: int, seal: bytes) -> np.ndarray:
         hello = await self.link.receive(agent, HELLO)
-        if hello[:SEAL].tobytes() != seal[:SEAL].ljust(SEAL):
-            raise InputError(
-                f"{describe(agent)} has other labels or settings than the fusion rank; "
-                "give every rank the same command, study file and labels"
-            )
+        if hello[:SEAL].tobytes() != _digest(seal):
+            self.link.send(agent, TERMS, seal)
+            while True:  # until that agent ends the job
+                await self.link.wait(agent, "what differs")
         return hello[SEAL:]
 
     async def hear(

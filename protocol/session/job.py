@@ -128,9 +128,10 @@ class Job:
     rows_per_day: float = 24.0
     batch_rows: int = 1
     guard: bool = False
+    calibration: float = 0.0
     masked: bool = False
     own_files: bool = False  # whether any agent has a file that the others cannot read
-    seal: bytes = b""  # a digest of all that the parties must have in common
+    seal: bytes = b""  # all that the parties must have in common, as a JSON object
     stated: Job | None = None  # the job as it was given, where this one's limits leave room for retries
 
     def as_planned(self) -> Job:
@@ -238,6 +239,11 @@ class Split:
         train, weights = (train, None) if weights is None else (train[weights > 0], weights[weights > 0])
         names, tested = list(map(str, range(classes))), outcomes[test] if len(test) else None
         return cls(train, test, outcomes[train], tested, names, weights=weights)
+
+    def among_its_rows(self) -> Split:
+        """With places among just the rows that it uses."""
+        used = np.union1d(self.train, self.test)
+        return replace(self, train=used.searchsorted(self.train), test=used.searchsorted(self.test))
 
     @property
     def task(self) -> str:

@@ -68,6 +68,21 @@ class KnownLabels:
     def width(self) -> int:
         return self.classes if self.classes > 2 else 1
 
+    def take(self, rows: np.ndarray) -> KnownLabels:
+        if len(rows) == self.rows:
+            return self
+        labels, weights, bundles = (
+            own if own is None else own[rows] for own in (self.labels, self.weights, self.bundles)
+        )
+        return replace(
+            self,
+            rows=len(rows),
+            offered=self.offered - self.rows + len(rows),
+            labels=labels,
+            weights=None if weights is None else weights / weights.mean(),
+            bundles=None if bundles is None else np.unique(bundles, return_inverse=True)[1],
+        )
+
     @property
     def y(self) -> np.ndarray | None:
         """The labels as standardized values, or as class indicators."""

@@ -20,7 +20,7 @@ from colonnade.protocol.session.labels import KnownLabels
 from colonnade.protocol.session.parties import Agent, Fusion, Watch
 from colonnade.protocol.session.planning import BudgetSpent, Pacer, Planner, Reserve
 from colonnade.protocol.session.protocol import Protocol
-from colonnade.protocol.training import bits, holder
+from colonnade.protocol.training import bits, calibration, holder
 from colonnade.protocol.training.evaluation import AgentEvaluator, Evaluation, FusionEvaluator, RoundErrors
 from colonnade.protocol.training.recovery import Ending, carry_on
 from colonnade.protocol.wire import FUSION, Kind, Ledger, Link, ProtocolError, Terms
@@ -109,19 +109,26 @@ class Trainer:
         with link.budget.reserving(planner.reserve):
             if link.clock:
                 await link.clock.begin_round()
-            with link.budget.reserving(bits.reserve(link, job, protocol) + holder.reserve(job)):
+            later = calibration.reserve(job)
+            with link.budget.reserving(bits.reserve(link, job, protocol) + holder.reserve(job) + later):
                 model = await self._run_half(me, planner)
             if link.round == 1:
                 await me.end_round(model)
             rounds, status = link.round - 1, ""
             if isinstance(evaluator, FusionEvaluator):
                 model, status = _with_link(me, model, evaluator.scale), planner.status(me.status, rounds)
-                await evaluator.settle(model, me)
+                with link.budget.reserving(later):
+                    await evaluator.settle(model, me)
                 if me._missed_monitor:  # it wanted the monitor's frames round after round, for those models
                     unwatched.clear()
             else:
                 await evaluator.settle(model)
-            await holder.settle(me, evaluator)
+            with link.budget.reserving(later):
+                await holder.settle(me, evaluator)
+            if isinstance(evaluator, AgentEvaluator) and evaluator.kept_back is not None:
+                await calibration.as_agent(me, evaluator.part, evaluator.kept_back)
+            elif isinstance(evaluator, FusionEvaluator) and evaluator.kept_back is not None:
+                evaluator.part = await calibration.as_fusion(me, evaluator.part, evaluator.kept_back)
         return Attempt(me, model, evaluator.part, rounds, status, unwatched)
 
     async def _run_half(self, me: Agent | Fusion, planner: Planner) -> Any:

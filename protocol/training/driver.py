@@ -30,14 +30,23 @@ from colonnade.protocol.session import handshake, labels, planning
 from colonnade.protocol.session.handshake import Handshake, collect_ledgers, hand_in
 from colonnade.protocol.session.job import Columns, Holding, Job, Scale, Split, check_agents, check_spent
 from colonnade.protocol.session.parties import Agent, Fusion
-from colonnade.protocol.training import audit, bits, diagnostics, holder, masking, recovery
+from colonnade.protocol.training import (
+    audit,
+    bits,
+    calibration,
+    diagnostics,
+    holder,
+    masking,
+    recovery,
+    trial,
+)
 from colonnade.protocol.training.attempt import WATCHED, Result, Trainer, result_of
 from colonnade.protocol.training.evaluation import OWN_ERROR, AgentEvaluator, FusionEvaluator, RoundErrors
 from colonnade.protocol.wire import FUSION, Ledger, Link, Post, drive
 
 KINDS = (
     *(*exchange.KINDS, *labels.KINDS, *planning.KINDS, *recovery.KINDS, *bits.KINDS, *holder.KINDS),
-    *(WATCHED, OWN_ERROR, audit.PAPERS, diagnostics.SUMS),
+    *(*trial.KINDS, WATCHED, OWN_ERROR, audit.PAPERS, diagnostics.SUMS, handshake.TERMS),
 )
 OnRound = Callable[[int, int | None, RoundErrors | None], None]  # a round, those planned, and its errors
 
@@ -69,6 +78,10 @@ class AgentDriver(_Driver):
             await self._stop()
         return kept if len(self._places) else None
 
+    def agreed(self, split: Split | None) -> tuple[pd.DataFrame, Split | None]:
+        """Its columns of the agreed rows, and the split among those. Ask before `take_rows`."""
+        return self._columns.holding(self._places).frame, split and split.among_its_rows()
+
     async def take_rows(self, split: Split | None) -> np.ndarray:
         """`split` is that of the kept rows, if this agent reads the labels. Returns its own training rows."""
         if split:
@@ -76,7 +89,10 @@ class AgentDriver(_Driver):
             train, test = self._order[split.train], self._order[split.test]
         else:
             self.known, train, test = await labels.learn(self.link, self.job, len(self._places))
-        answers_all, train = self.job.keep == "all", self._places[train]
+        kept, back = calibration.kept_back(self.job, self.known)
+        self.known, answers_all = self.known.take(kept), self.job.keep == "all"
+        self._kept_back = self._columns.holding(self._places[train[back]], answers_all) if len(back) else None
+        train = self._places[train[kept]]
         self._holdings = [self._columns.holding(train, answers_all)]
         self._holdings += [self._columns.holding(self._places[test], answers_all)] if len(test) else []
         del self._columns, self._places, self._order  # which may be large
@@ -93,6 +109,8 @@ class AgentDriver(_Driver):
 
         part = AgentPart(encoder, None, masking.exchange_of(protocol))
         evaluator = AgentEvaluator(link, job, part, rows, tested[0] if tested else None)
+        if self._kept_back:
+            evaluator.kept_back = encoder.rows(self._kept_back.frame, self._kept_back.present)
         fitter = Fitter(rows, learner, job.seed, cache)
         trainer = Trainer(link, job, protocol, known, fitter, evaluator, partial(Agent, encoder))
         sent = audit.Transcript(link, known.rows, sum(map(len, tested))) if job.audit else None
@@ -131,15 +149,18 @@ class FusionDriver(_Driver):
         secret, recorded = cache.secret if job.labels_at == "fusion" else 0, self.present[:, split.test].T
         order, split, back = handshake.secret_order(job, split, self.present, secret)
         self.met.welcome(order)
+        self.agreed, self.back = split.among_its_rows(), back
         sent = audit.Transcript(link, len(split.train), len(split.test)) if job.audit else None
         view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, secret)
-        known, scale = view.known, _with_floor(view.scale, job, split.outcomes, learners)
+        kept, kept_back = calibration.kept_back(job, view.known)
+        known, scale = view.known.take(kept), _with_floor(view.scale, job, split.outcomes, learners)
         protocol = masking.protocol_of(job, known.classes, link.parties - 1)
         if sent:
             sent.train_rows = known.rows
 
         part = FusionPart(None, scale, masking.exchange_of(protocol))
-        evaluator = FusionEvaluator(link, job, part, view.outcomes, split.test_outcomes)
+        evaluator = FusionEvaluator(link, job, part, view.outcomes[kept], split.test_outcomes)
+        evaluator.kept_back = view.outcomes[kept_back] if len(kept_back) else None
 
         def round_ended(round: int, rounds: int | None = None) -> None:
             if on_round:
@@ -157,7 +178,7 @@ class FusionDriver(_Driver):
             found.prediction.contributed[:] &= recorded
         result = result_of(ending, evaluator, found, known)
         if sent:
-            result.exposure = await audit.as_fusion(job, sent, known, (view.outcomes, split.test_outcomes))
+            result.exposure = await audit.as_fusion(job, sent, known, (evaluator.train, split.test_outcomes))
         result.ledger, result.news = await collect_ledgers(link)
         _check_limits(result.ledger, job.given, len(split.test))
         return result
@@ -207,6 +228,34 @@ class Trained:
         return drive(party, len(self.parts) + 1, None)
 
 
+async def train_lined_up(
+    job: Job,
+    learners: Sequence[Learner],
+    split: Split | None,
+    frame: pd.DataFrame | int,
+    cache: FitCache,
+    rank: int,
+    post: Post,
+) -> Result | AgentPart:
+    """One party's side of a job whose rows are lined up already. The fusion rank's `frame` is their count.
+
+    An agent needs the `split` only if it reads the labels.
+    """
+    job, agents = replace(job, align="known" if job.labels_at == "all" else "rows"), len(learners)
+    if isinstance(frame, int):
+        assert split
+        job.as_planned().check(len(split.train), len(split.classes))
+        fusion = FusionDriver(job, rank, agents, post)
+        await fusion.hear(np.arange(frame))
+        return await fusion.train(split, learners, cache)
+    agent, reads_labels = AgentDriver(job, rank, agents, post), job.align == "known"
+    await agent.greet(Columns(frame, np.arange(len(frame)) if reads_labels else None))
+    await agent.take_rows(split if reads_labels else None)
+    part = (await agent.train(learners[rank - 1], cache)).part
+    await hand_in(agent.link, {})
+    return part
+
+
 def simulate(
     job: Job,
     learners: Sequence[Learner],
@@ -214,27 +263,17 @@ def simulate(
     frames: Sequence[pd.DataFrame],
     caches: Sequence[FitCache] = (),
 ) -> Trained:
-    """A job whose rows are lined up already, in one process: the same driver, frames and ledger as under MPI.
+    """Such a job in one process: the same driver, frames and ledger as under MPI.
 
     Train an agent for each learner and frame. `caches` are theirs, and perhaps the fusion rank's.
     """
     check_agents(agents := len(learners))
-    job = replace(job, align="known" if job.labels_at == "all" else "rows")
     job = job if split.weights is None else replace(job, weighting="given")
-    job.as_planned().check(len(split.train), len(split.classes))
-    caches = [*(caches or [FitCache() for _ in learners]), FitCache()]
-    rows, parts = np.arange(len(frames[0])), {}
+    caches, ends = [*(caches or [FitCache() for _ in learners]), FitCache()], dict[int, Any]()
 
-    async def party(rank: int, post: Post) -> Result | None:
-        if rank == FUSION:
-            fusion = FusionDriver(job, rank, agents, post)
-            await fusion.hear(rows)
-            return await fusion.train(split, learners, caches[agents])
-        agent, reads_labels = AgentDriver(job, rank, agents, post), job.align == "known"
-        await agent.greet(Columns(frames[rank - 1], rows if reads_labels else None))
-        await agent.take_rows(split if reads_labels else None)
-        parts[rank] = (await agent.train(learners[rank - 1], caches[rank - 1])).part
-        await hand_in(agent.link, {})
-        return None
+    async def party(rank: int, post: Post) -> None:
+        frame, cache = (frames[rank - 1], caches[rank - 1]) if rank else (len(frames[0]), caches[agents])
+        ends[rank] = await train_lined_up(job, learners, split, frame, cache, rank, post)
 
-    return Trained(drive(party, agents + 1, None), [parts[rank] for rank in range(1, agents + 1)])
+    drive(party, agents + 1, None)
+    return Trained(ends[FUSION], [ends[rank] for rank in range(1, agents + 1)])

@@ -82,6 +82,7 @@ class AgentEvaluator:
     part: AgentPart  # its model is filled in as it is judged
     train: Rows
     test: Rows | None
+    kept_back: Rows | None = None  # for calibration
     heard: list[bytes] = field(default_factory=list)  # the frames that it got in the spot check
     own_held_out: np.ndarray = field(default_factory=lambda: np.empty(0))  # the scores of `part.own`
 
@@ -155,6 +156,7 @@ class FusionEvaluator:
     part: FusionPart  # its combiner is filled in as it is judged
     train: np.ndarray  # the true outcomes
     test: np.ndarray | None
+    kept_back: np.ndarray | None = None
     curve: list[RoundErrors] = field(default_factory=list)
 
     def __post_init__(self) -> None:

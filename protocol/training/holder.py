@@ -10,24 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from colonnade.protocol import privacy
 from colonnade.protocol.predict.exchange import ask
 from colonnade.protocol.predict.parts import AgentPart, Blend, FusionPart, OwnModel, as_outputs, as_scores
 from colonnade.protocol.privacy import stray_chance
 from colonnade.protocol.session.job import Job
 from colonnade.protocol.session.parties import Agent, Fusion
+from colonnade.protocol.training import trial
 from colonnade.protocol.training.evaluation import AgentEvaluator, FusionEvaluator
-from colonnade.protocol.wire import BUDGETED, F64, FUSION, Kind, Link, kept_apart
+from colonnade.protocol.wire import F64, FUSION, Kind
 from colonnade.scores import log_loss
 
 TRUTH = Kind("holder's true labels", "down", "scalars", codec=F64)
 HELD_OUT = Kind("holder's held-out outputs", "up", "scalars")
-PRICE = Kind("bytes spent, and the price of answers", "up", "control")
-TRIAL_ROWS = Kind("rows to blend on", "down", "control")
-KINDS = (TRUTH, HELD_OUT, PRICE, TRIAL_ROWS)
+KINDS = (TRUTH, HELD_OUT)
 
-MOST_ROWS, PRICED_ROWS = 4000, 32  # to blend on, and to find what a row costs
-SHARE = 0.15  # of a budget
+MOST_ROWS = 4000  # to blend on
 EVIDENCE = 2.0  # standard errors by which a blend must beat the holder alone
 
 
@@ -38,7 +35,7 @@ def _blends(job: Job) -> bool:
 
 def reserve(job: Job) -> int:
     """What blending will need of the budget."""
-    return int(SHARE * job.budget) if job.budget is not None and _blends(job) else 0
+    return int(trial.SHARE * job.budget) if job.budget is not None and _blends(job) else 0
 
 
 async def settle(me: Any, evaluator: AgentEvaluator | FusionEvaluator) -> None:
@@ -56,12 +53,10 @@ async def settle(me: Any, evaluator: AgentEvaluator | FusionEvaluator) -> None:
 async def _as_agent(me: Agent, evaluator: AgentEvaluator, epsilon: float) -> AgentPart:
     link, job, part, rows = evaluator.link, evaluator.job, evaluator.part, np.arange(0)
     if _blends(job):
-        if job.budget is not None:
-            with link.during("monitor"):  # a dry run, of which only the size is used
-                start = len(link.events)
-                await evaluator.answer_training(me.sample(PRICED_ROWS))
-            link.send(FUSION, PRICE, np.minimum(_bills(link, start), 2**27))
-        rows = me.sample(int((await link.receive(FUSION, TRIAL_ROWS))[0]))
+        most = len(me.sample(MOST_ROWS))
+        rows = me.sample(
+            await trial.as_agent(me, most, lambda count: evaluator.answer_training(me.sample(count)))
+        )
         if len(rows):
             await evaluator.answer_training(rows)
     if link.ranks[link.rank] != job.holder:
@@ -81,8 +76,8 @@ async def _as_agent(me: Agent, evaluator: AgentEvaluator, epsilon: float) -> Age
 async def _as_fusion(me: Fusion, evaluator: FusionEvaluator, holder: int) -> FusionPart:
     link, part, scale, rows = evaluator.link, evaluator.part, evaluator.part.scale, np.arange(0)
     if _blends(evaluator.job):
-        rows = me.sample(await _affordable(me, evaluator))
-        link.send(me.agents, TRIAL_ROWS, [len(rows)])
+        most = len(me.sample(MOST_ROWS))
+        rows = me.sample(await trial.as_fusion(me, most, lambda count: ask(link, part, count)))
     joint = (await ask(link, part, len(rows))).scores if len(rows) else np.empty((0, me.width))
     link.send(holder, TRUTH, evaluator.train if me.classes else scale.encode(evaluator.train))
     own = (await link.receive(holder, HELD_OUT)).reshape(joint.shape)
@@ -102,32 +97,6 @@ async def _as_fusion(me: Fusion, evaluator: FusionEvaluator, holder: int) -> Fus
         note = f"the label holder answers alone, from its true labels: {why} on training rows"
         me.facts["notes"] = [*me.facts.get("notes", ()), note]  # type: ignore[misc]
     return replace(part, blend=Blend(holder, share))
-
-
-async def _affordable(me: Fusion, evaluator: FusionEvaluator) -> int:
-    """Rows to blend on."""
-    link = evaluator.link
-    if evaluator.job.budget is None:
-        return MOST_ROWS
-    with link.during("monitor"):
-        start, priced = len(link.events), len(me.sample(PRICED_ROWS))
-        await ask(link, evaluator.part, priced)
-    spent, price = _bills(link, start) + (await me.gather(PRICE)).sum(axis=0)
-    left = min(me.left, evaluator.job.budget - spent) - len(me.agents) * (
-        me.size(PRICE, 2) + me.size(TRIAL_ROWS, 1)
-    )
-    count = int(0.85 * priced * left / max(price, 1))  # other rows may cost a little more
-    return min(count, MOST_ROWS) if count >= priced else 0
-
-
-def _bills(link: Link, start: int) -> np.ndarray:
-    """What this party has sent of the budget, and what it sent in the dry run that began at that event."""
-    own, exchanging = link.ranks[link.rank], {kind.name for kind in privacy.KEY_KINDS}
-    sizes = [e.bytes * (e.sent and not kept_apart(e.kind, (own, e.peer), link.holder)) for e in link.events]
-    counted = [
-        (e.phase in BUDGETED, at >= start and e.kind not in exchanging) for at, e in enumerate(link.events)
-    ]
-    return np.array(sizes) @ np.array(counted)
 
 
 def _as_if_held_out(

@@ -34,4 +34,4 @@ from colonnade.protocol.wire.ledger import (
 )
 from colonnade.protocol.wire.link import Deadline, Link, Post, ProtocolError, Terms, Wait
 from colonnade.protocol.wire.mpi import Stopped, World
-from colonnade.protocol.wire.transport import Deadlock, drive, run_in_process
+from colonnade.protocol.wire.transport import Deadlock, drive, run_in_process, within

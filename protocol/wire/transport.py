@@ -1,6 +1,10 @@
 """Running a job's parties: under MPI, or as coroutines in one thread that exchange the same bytes."""
 
+import types
 from collections import defaultdict, deque
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -8,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from colonnade.errors import ExpectedError
 from colonnade.protocol.wire.kinds import FUSION, describe
-from colonnade.protocol.wire.link import ProtocolError, Start, Wait
+from colonnade.protocol.wire.link import Post, ProtocolError, Start, Wait
 from colonnade.protocol.wire.mpi import World
 
 
@@ -59,6 +63,19 @@ def run_in_process(parties: int, start: Start) -> list[Any]:
         if box:
             raise ProtocolError(f"{describe(receiver)} never received a frame from {describe(sender)}")
     return results
+
+
+@types.coroutine
+def within(ranks: Sequence[int], start: Start, rank: int, post: Post) -> Generator[Wait, bytes, Any]:
+    """Run this rank's party of a job that only some `ranks` take part in, and in which they count from 0."""
+    party, frame = start(ranks.index(rank), lambda receiver, frame: post(ranks[receiver], frame)), None
+    with closing(party):
+        try:
+            while True:
+                wait = party.send(frame)
+                frame = yield replace(wait, rank=rank, source=ranks[wait.source])
+        except StopIteration as end:
+            return end.value
 
 
 def drive(party: Start, parties: int, world: World | None, deadline: float = 0, survive: bool = False) -> Any:

@@ -50,16 +50,21 @@ def show_survey(survey: dict[str, Any]) -> None:
         lines += [
             f"\n{agent['name']}: {rows['file']:,} rows; overlap {rows['labelled']:,} of the {labelled:,} "
             f"labelled; {rows['used']:,} used",
-            *aligned(
-                [("  column", "type", "missing")]
-                + [
-                    (f"  {name}", kind, f"{agent['missing'][name]:,}")
-                    for name, kind in agent["columns"].items()
-                ],
-                "<<>",
-            ),
+            *_columns(agent),
         ]
     print(printable("\n".join([*lines, "\nThe data is ready to train on."])))
+
+
+def show_party(party: dict[str, Any]) -> None:
+    lines = [f"{party['name']}: {party['rows']:,} rows in {party['file']}", *_columns(party)]
+    lines += [f"note: {note}" for note in party["notes"]]
+    ending = "\nThis file is ready to train on. Only a check with every party shows how the files overlap."
+    print(printable("\n".join([*lines, ending])))
+
+
+def _columns(party: dict[str, Any]) -> list[str]:
+    columns = [(f"  {name}", kind, f"{party['missing'][name]:,}") for name, kind in party["columns"].items()]
+    return aligned([("  column", "type", "missing"), *columns], "<<>")
 
 
 def note_ignored_sweep(study: Study) -> None:

@@ -66,6 +66,10 @@ def run(
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     check: Annotated[bool, Option("--check", help="Describe each party's data, and train nothing.")] = False,
+    party: Annotated[
+        str | None,
+        Option(metavar="NAME", help="With --check, open only this agent's file, or fusion's labels."),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary alone, as JSON.")] = False,
 ) -> int:
     """Train one model across the agents, and count the bytes."""
@@ -76,6 +80,8 @@ def run(
 
     if (resume or overwrite) and not out:
         raise InputError("--resume and --overwrite need --out, the run folder")
+    if party is not None:
+        return _check_party(study, party, check, as_json)
     on_ranks = launch.choose(study.run.transport)
     world = launch.world() if launch.launched_size() else None
     with redirect_stdout(sys.stderr):  # what a user's module prints is no part of the result
@@ -104,8 +110,21 @@ def run(
     return 0
 
 
+def _check_party(study: Study, name: str, check: bool, as_json: bool) -> int:
+    from colonnade.cli import display
+    from colonnade.experiments.run.party import check_party
+
+    if not check:
+        raise InputError("--party goes with --check; training needs every party")
+    with redirect_stdout(sys.stderr):
+        found = check_party(study, name)
+    print(json.dumps(found, indent=2)) if as_json else display.show_party(found)
+    return 0
+
+
 @options.shares(_study, "study")
 def contributions(
+    context: Context,
     study: Study,
     orders: Annotated[
         int, Option(metavar="N", help="Orders of joining to sample, where all subsets would be more work.")
@@ -116,14 +135,18 @@ def contributions(
     from colonnade.cli import display
     from colonnade.experiments.contributions import contributions
     from colonnade.experiments.run import launch
+    from colonnade.experiments.run.training import load
 
-    if study.run.transport != "local" and (launch.launched_size() or 1) > 1:
-        raise InputError("contributions trains every subset in one process; start it without a launcher")
-    display.note_ignored_sweep(study)
-    if study.run.transport == "mpi":
-        show_notes(["contributions trains in one process, which gives the same models and bytes as MPI"])
+    world = launch.world() if study.run.transport != "local" and (launch.launched_size() or 1) > 1 else None
+    if study.run.transport == "mpi" and not world:
+        return launch.relaunch(len(load(study).study.agent) + 1, context.obj)
+    if world:
+        launch.share_threads(world.size)
+    if not (world and world.rank):
+        display.note_ignored_sweep(study)
     with display.Watcher() as watcher, redirect_stdout(sys.stderr):
-        found = contributions(study, orders, watcher)
+        if (found := contributions(study, orders, watcher, world)) is None:
+            return 0
     show_notes(note for note in found["notes"] if note not in watcher.told)
     print(json.dumps(found, indent=2)) if as_json else display.show_contributions(found)
     return 0

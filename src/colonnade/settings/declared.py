@@ -273,6 +273,9 @@ class Run(Section, frozen=True):
     guard: Annotated[
         bool, Extra("Set aside an agent whose outputs seem broken.", flag="--guard/--no-guard")
     ] = False
+    calibration: Annotated[
+        float, Extra("Training rows to keep back, so that any protocol has intervals.", "SHARE", rule=SHARE)
+    ] = 0.0
 
     graph: Annotated[
         str | None,
