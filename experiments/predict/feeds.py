@@ -21,7 +21,6 @@ import msgspec
 
 from colonnade.errors import InputError
 from colonnade.experiments.data.logs import is_long
-from colonnade.experiments.data.matching import same_length
 from colonnade.experiments.predict.following import ANY, LIST, OWN, Order, RowFollower, TimeFollower, Whole
 from colonnade.experiments.predict.lookup import asked_rows
 from colonnade.experiments.predict.request import (
@@ -197,17 +196,16 @@ class FusionFeed:
         files, written = {rank: named[rank][0] for rank in self._wanted}, dict[int, str]()
         heads, due, self.keyed = dict[int, str](), list(files), predictor.method != "order"
         if not self.keyed and (surveys := await self._surveys()):
-            same_length({files[rank]: rows for rank, (rows, _) in surveys.items()})
+            shortest, longest = min(surveys, key=surveys.__getitem__), max(surveys, key=surveys.__getitem__)
+            if surveys[shortest][0] < surveys[longest][0]:
+                raise _uneven(files[shortest], surveys[shortest][0], files[longest])
         while True:
             written |= (ids := await self._next_ids(due))
             heads |= {rank: order.see(rank, id) for rank, id in ids.items()}
             if not heads:
                 return
             if not self.keyed and (ended := [files[rank] for rank in files if rank not in heads]):
-                raise InputError(
-                    f"--align order needs the same number of rows in every file, but {ended[0]} ends after "
-                    f"{number:,}, and {files[next(iter(heads))]} goes on"
-                )
+                raise _uneven(ended[0], number, files[next(iter(heads))])
             if not order.is_relied_on and len(set(heads.values()) - {ANY}) > 1:
                 order.rely([rank for rank, (_, rises) in (await self._surveys()).items() if not rises])
             id, number = (
@@ -339,6 +337,13 @@ def input_for_ranks(request: Request) -> Iterator[dict[str, str]]:
         os.mkfifo(pipe := Path(folder, "input"))
         threading.Thread(target=forward, args=[pipe], daemon=True).start()
         yield {PIPE: str(pipe)}
+
+
+def _uneven(short: str, rows: int, long: str) -> InputError:
+    return InputError(
+        f"--align order needs the same number of rows in every file, but {short} ends after {rows:,}, and "
+        f"{long} goes on"
+    )
 
 
 def _needed(kinds: Mapping[str, str], time: str | Literal[False] | None = None) -> list[str]:

@@ -6,6 +6,7 @@ fusion rank, which weighs them. A gap in a frame marks a row that its agent lack
 frames.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -279,9 +280,7 @@ class ChairModel:
     consensus: Consensus | None  # of the agents' first signals, for the guard
     calibration: Calibration | None = None
     stakes: np.ndarray | None = None  # the share of the corrections that is lost without each input
-    coarse: list[tuple[int, np.ndarray]] = field(
-        default_factory=list
-    )  # by rank, all that the consensus knows
+    coarse: Sequence[tuple[int, np.ndarray]] = ()  # by rank, all the outputs that the consensus knows
 
     async def aggregate(
         self, me: PredictingAgent | PredictingFusion, own: Heard

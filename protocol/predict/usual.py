@@ -25,6 +25,7 @@ LEAST_SHARE = 0.04  # of an agent's columns: among very many, some are bound to 
 RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
 STRETCH = 50  # rows, over which training's swings are measured
 SLACK, ROUGH = 0.5, 0.6  # standard deviations that no sign counts within; and more, for outputs known roughly
+FAINT = 0.03  # of an output, in standard units: what moves less may only be rounded another way
 CLIP = 3.0  # standard deviations, so that no few rows are evidence
 
 
@@ -44,7 +45,7 @@ class Swings:
     @classmethod
     def learn(cls, signs: np.ndarray, weights: np.ndarray, thinning: float, rough: bool) -> Swings:
         centre = np.average(signs, 0, weights)
-        spread = np.sqrt(np.average(np.square(signs - centre), 0, weights)) + 0.1
+        spread = np.sqrt(np.average(np.square(signs - centre), 0, weights)).clip(0.4) + 0.1
         swings = cls(centre, spread, np.zeros(len(centre)), thinning)
         sums = np.cumsum(np.c_[swings.excess(signs), np.ones(len(signs))] * weights[:, None], axis=0)
         stretches = sums[STRETCH - 1 :] - np.r_[0 * sums[:1], sums[:-STRETCH]]
@@ -108,8 +109,9 @@ class Consensus:
 
         The signs are each output, each output's negative, each agent's spread, and last the discord of all.
         """
-        standard = ((Z - self.mean) / np.sqrt(self.variances)).clip(-CLIP, CLIP)
-        distances = np.square(self.residuals(Z, np.ones(len(self.agents), bool))) @ self.averaging
+        standard = ((Z - self.mean) / np.sqrt(self.variances + FAINT**2)).clip(-CLIP, CLIP)
+        squares = np.square(self.residuals(Z, np.ones(len(self.agents), bool)))
+        distances = squares * (self.unexplained / (self.unexplained + FAINT**2)) @ self.averaging
         discord = np.log(distances.mean(axis=1) + 0.1)
         return np.column_stack([standard, -standard, abs(standard) @ self.averaging, discord]), distances
 
