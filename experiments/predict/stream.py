@@ -359,7 +359,7 @@ class _Record:
         notes = [note.format(self._names[agent]) for agents, note in changes for agent in sorted(agents)]
         lasting = [
             *self._feed.notes,
-            *self._predictor.nobody_notes(self._nobody),
+            *self._predictor.nobody_notes(0 if self._predictor.request.ask else self._nobody),
             *[_STALE] * self._fusion.is_stale,
             *[QUEUE] * self._fusion.queues,
         ]

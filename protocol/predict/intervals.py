@@ -23,7 +23,7 @@ FEWEST_ROWS = 200  # from which rows differ in difficulty
 MOST_SIGNALS, KNOTS, RIDGE = 8, 5, 10.0
 FLOOR = 0.3  # of a large miss, that is added to each, so that the exact ones do not rule a fit to logarithms
 POWER = 1.25  # makes up for that floor
-STEPS, LEAST = 128, 1e-9  # of a width: in a doubling, and the first
+STEPS, LEAST = 16, 1e-9  # of a width: in a doubling, and the first
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)  # of the few misses that stand for all, where they must travel
 
 
@@ -116,7 +116,8 @@ class Widths:
     def steps(self, scores: np.ndarray, outputs: Outputs) -> np.ndarray:
         """For each row, as a whole number from 1, which a chair can send in a few bits."""
         each = self.difficulty.of(_signals(scores, outputs)) if self.difficulty else np.ones(len(scores))
-        return np.asarray(np.ceil(STEPS * np.log2(np.maximum(self.usual * each / LEAST, 1))) + 1)
+        exact = STEPS * np.log2(np.maximum(self.usual * each / LEAST, 1))
+        return np.asarray((np.rint(exact) if self.difficulty else np.ceil(exact)) + 1)
 
 
 @stored_as("calibration")
@@ -188,20 +189,20 @@ class Calibration:
 def bounds(scale: Scale, scores: np.ndarray, steps: np.ndarray, constant: Misses, level: float) -> np.ndarray:
     """Each row's lower and upper bound, or whether each class is plausible.
 
-    A row of 0 `steps` has no calibration. It gets the width that a constant needs, or the likeliest classes
-    whose probabilities add up to the level.
+    A row of 0 `steps` has no calibration. It gets what a constant needs, widened to hold its own answer.
     """
-    limits = LEAST * np.exp2((steps - 1) / STEPS)
+    limits, known = LEAST * np.exp2((steps - 1) / STEPS), steps[:, None] > 0
     if scale.classes:
-        shares = scale.probabilities(scores)
-        if not steps.all():
-            falling = -np.sort(-shares, axis=1)
-            last = falling[np.arange(len(shares)), (falling.cumsum(axis=1)[:, :-1] < level).sum(axis=1)]
-            limits = np.where(steps > 0, limits, _surprise(last))
-        return np.asarray(_surprise(shares) <= np.maximum(limits, _surprise(shares.max(axis=1)))[:, None])
-    if not steps.all():
+        surprise, prior = _surprise(scale.probabilities(scores)), scale.probabilities(scale.prior[None])[0]
+        falling = -np.sort(-prior)
+        common = prior >= falling[(falling.cumsum()[:-1] < level).sum()]
+        likeliest = surprise == surprise.min(axis=1, keepdims=True)
+        return np.asarray(np.where(known, surprise <= limits[:, None], common) | likeliest)
+    answers = scale.decode(scores)[:, None]
+    ends = answers + scale.spread * np.outer(limits, [-1, 1])
+    if not known.all():
         if (widest := constant.at(level)) is None:
             raise InputError(f"the training rows are too few for --interval {level:g}; ask for a lower share")
-        limits = np.where(steps > 0, limits, widest)
-    ends = scale.decode(scores)[:, None] + scale.spread * np.outer(limits, [-1, 1])
+        low, high = scale.centre + scale.spread * widest * np.array([-1, 1])
+        ends = np.where(known, ends, np.hstack([answers.clip(max=low), answers.clip(min=high)]))
     return np.asarray(ends if scale.floor is None else ends.clip(scale.floor))

@@ -62,7 +62,9 @@ def printable(text: str) -> str:
 
 def show_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(printable(f"note: {note}"), file=sys.stderr, flush=True)
+        print(
+            printable(f"note: {note}") + "\n", end="", file=sys.stderr, flush=True
+        )  # in one piece, under MPI
 
 
 def number(value: float | None, sign: str = "") -> str:
