@@ -82,7 +82,7 @@ def gas(method: str, data: Path, folder: Path) -> None:
     run, new = trained("gas_drift", rows[rows["batch"] <= 3], method, data, folder), rows[rows["batch"] > 3]
     answers, found = watched(run, new)
     alarm = next(count for count in range(10, len(new), 10) if found(np.arange(count)))
-    doubled = ((answers["prediction"] != new["gas"]).rolling(50, 1).sum() > 2).argmax() + 1
+    doubled = ((answers["prediction"] != new["gas"]).rolling(50).sum() > 2).argmax() + 1
     print(
         method, f"notes at row {alarm} a drift from {found(np.arange(alarm))}; the error doubles at {doubled}"
     )

@@ -16,7 +16,7 @@ import numpy as np
 from colonnade.protocol.predict.usual import FEWEST_AGENTS, SAMPLE, Consensus, Swings
 
 BLOCK = 10  # rows that are weighed together
-OWN_LIMIT, DISCORD_LIMIT = 30, 20  # standard deviations, summed; an agent has many signs, and discord is one
+OWN_LIMIT, DISCORD_LIMIT = 30, 16  # standard deviations, summed; an agent has many signs, and discord is one
 MOST_PATIENCE = 3  # times those limits, where the swings were learned from few of the table's rows
 LEAST_FRESH = 0.05
 

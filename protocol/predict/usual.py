@@ -101,7 +101,12 @@ class Consensus:
         consensus = cls(owners, *_gaussian(Z), limit * max(1, 1000 / len(Z)) ** 0.5)
         rows = np.arange(len(Z)) if rows is None else rows
         order, weights = rows.argsort(), np.ones(len(Z)) if weights is None else weights
-        swings = Swings.learn(consensus.signs(Z[order])[0], weights[order], (rows.max() + 1) / len(Z), rough)
+        signs = consensus.signs(Z)[0]
+        for held in (
+            np.arange(len(Z)) % FOLDS == np.arange(FOLDS)[:, None]
+        ):  # rows agree best with their own fit
+            signs[held, -1] = cls(owners, *_gaussian(Z[~held]), limit).signs(Z[held])[0][:, -1]
+        swings = Swings.learn(signs[order], weights[order], (rows.max() + 1) / len(Z), rough)
         return replace(consensus, swings=swings)
 
     def signs(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

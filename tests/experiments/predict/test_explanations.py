@@ -335,5 +335,5 @@ def test_the_gas_sensors_drift_is_noted_before_the_error_doubles(inline, shared_
     early.to_csv("t.csv", index=False)
     summary = inline("run", "t.csv", "--target", "gas", "--partition", "prefix", "--out", "run", "--json")
     wrong = (open_run("run").predict(late)["prediction"] != late["gas"]).to_numpy()
-    doubled = np.argmax(pd.Series(wrong).rolling(50, 1).sum() > 50 * 2 * max(summary["test_error"], 0.02))
+    doubled = np.argmax(pd.Series(wrong).rolling(50).sum() > 50 * 2 * max(summary["test_error"], 0.02))
     assert drift(inline, open_run("run"), late[:doubled])
