@@ -89,22 +89,50 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
+def row_by_row(arguments: list[str], opening: str, rows: list[str]) -> tuple[float, list[str]]:
+    """The median milliseconds from writing a row to reading its answer, and the answers."""
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [*COLONNADE, "predict", *arguments], env=ENVIRONMENT, text=True, bufsize=1, **pipes
+    ) as job:
+
+        def answer(row: str) -> str:
+            job.stdin.write(row)
+            return job.stdout.readline() or sys.exit(job.stderr.read())
+
+        answer(opening), job.stdout.readline()
+        waits, answers = zip(*(timed(answer, row) for row in rows), strict=True)
+        job.communicate()
+    return 1000 * median(waits), list(answers)
+
+
+def ask(words: Words) -> Result:
+    """One ID among a million, unsorted, over MPI: at most 10 ms, with the batch's answer"""
+    run, files = (
+        words["out"],
+        [f"{n}={Path(words['parties_1000000']).with_name(f'{n}.parquet')}" for n in range(4)],
+    )
+    measured(f"run {{parties_20000}} --protocol frugal --budget 10kB --out {run}", words)
+    ids = [f"{id}\n" for id in np.random.default_rng(0).choice(10**6, 1000, replace=False)]
+    (listed := Path(words["out"], "ids.csv")).write_text("".join(["id\n", *ids]))
+    measured(f"predict {run} {' '.join(files)} --ids {listed} --out {listed}.csv", words)
+    batch = np.loadtxt(f"{listed}.csv", delimiter=",", skiprows=1, usecols=1)
+    (plain, answers), (explained, _) = (
+        row_by_row([run, *files, "--ask", "-", *flags], ids[0], ids)
+        for flags in ([], ["--reasons", "--interval", "0.9"])
+    )
+    same = np.allclose(np.loadtxt(answers, delimiter=",", usecols=1), batch)
+    return f"`frugal` {plain:.1f} ms; {explained:.1f} ms with reasons and an interval", plain <= 10 and same
+
+
 def stream(words: Words) -> Result:
     """A streamed row of california_housing, from pipe to pipe: at most 1 ms in one process, and 5 over MPI"""
     header, first, *rows = Path(words["rows_2000"]).read_text().splitlines(keepends=True)
-    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
     def wait(protocol: str, transport: str) -> float:
-        line = [*COLONNADE, "predict", words[f"run_{protocol}"], "-", "--stream", "--transport", transport]
-        with subprocess.Popen(line, env=ENVIRONMENT, text=True, bufsize=1, **pipes) as job:
-
-            def ask(row: str) -> None:
-                assert job.stdin.write(row) and job.stdout.readline(), job.stderr.read()
-
-            ask(header + first), job.stdout.readline()
-            waits = [timed(ask, row)[0] for row in rows]
-            job.communicate()
-        return 1000 * median(waits)
+        return row_by_row(
+            [words[f"run_{protocol}"], "-", "--stream", "--transport", transport], header + first, rows
+        )[0]
 
     found = {name: (wait(name, "local"), wait(name, "mpi")) for name in ("frugal", "icoa")}
     said = "; ".join(f"`{name}` {alone:.1f} ms, {ranks:.1f} ms" for name, (alone, ranks) in found.items())
@@ -188,7 +216,7 @@ def xgboost(words: Words) -> Result:
 
 
 def main() -> int:
-    others = {each.__name__: each for each in (stream, minimax, crowd, cobra, xgboost)}
+    others = {each.__name__: each for each in (stream, ask, minimax, crowd, cobra, xgboost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public tables")
     parser.add_argument("--only", nargs="+", choices=[*ROWS, *others])

@@ -1,5 +1,6 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
+import io
 import re
 import shlex
 import shutil
@@ -16,6 +17,8 @@ from sklearn.metrics import roc_auc_score
 
 from colonnade import ColonnadeRegressor, run_study, save_run
 from colonnade.cli import app
+from colonnade.experiments.study.party_files import split_table
+from colonnade.experiments.study.resolve import open_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -96,8 +99,11 @@ def test_the_lenders_walk_through(inline):
     table["defaulted"][10_000:].to_csv("new/outcomes.csv")
     Path("loans.toml").write_text(blocks(page, "toml")[0])
     shown = {}
+    Path("applicant").write_text("10588\n")
     for line in commands(page):
-        shown[line[0]] = shown.get(line[0], "") + inline(*line)
+        shown[line[0]] = shown.get(line[0], "") + inline(
+            *("applicant" if word == "-" else word for word in line)
+        )
 
     assert re.search(r"0\.[1-3]\d+ above lender alone", shown["run"])
     worth = {line.split()[0]: line.split() for line in shown["contributions"].splitlines() if line}
@@ -106,6 +112,9 @@ def test_the_lenders_walk_through(inline):
     assert len(scores) == 2000 and scores["prediction"].mean() > 0.05
     auc = roc_auc_score(scores["defaulted"], scores["probability_1"])
     assert auc > 0.7 and f"{auc:.4g}" in shown["evaluate"]
+    applicant = pd.read_csv(io.StringIO(shown["predict"].partition("\n")[2])).iloc[0]
+    assert applicant["probability_1"] == pytest.approx(scores["probability_1"][10588])
+    assert applicant["plausible"] == "0;1" and applicant["reason_bureau"] > applicant["reason_lender"] > 0
 
 
 def for_sweeps():
@@ -145,7 +154,16 @@ def for_reports():
     run_study("friedman1", "runs/study", rows=200, learner="linear", sweep={"alpha": [1, 2]}, jobs=1)
 
 
+def for_answers():
+    split_table(
+        open_study("houses.csv").override({"target": "price", "id": "id", "agents": 2}),
+        Path("parties"),
+        False,
+    )
+
+
 FURTHER_FILES = {
+    "answers.md": for_answers,
     "sweeps.md": for_sweeps,
     "predicting.md": for_predicting,
     "privacy.md": for_privacy,

@@ -12,8 +12,9 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.matching import label_places
 from colonnade.experiments.intervals import Scored, as_interval, deal, mean_margin, metric_interval, wilson
 from colonnade.experiments.predict.batch import Answers
+from colonnade.experiments.predict.outputs import KeptOutput
 from colonnade.experiments.predict.request import Request
-from colonnade.experiments.predict.stream import KeptOutput, stream
+from colonnade.experiments.predict.stream import stream
 from colonnade.experiments.tables import FEWEST_TERMS, Table, fold, key_names, spoken
 from colonnade.metrics import measure
 from colonnade.protocol.wire import World

@@ -18,8 +18,9 @@ from colonnade.experiments.data.matching import id_columns
 from colonnade.experiments.predict.batch import Answers, predict
 from colonnade.experiments.predict.evaluation import evaluate
 from colonnade.experiments.predict.feeds import Given, Turn
+from colonnade.experiments.predict.outputs import StreamOutput
 from colonnade.experiments.predict.request import CONDITIONS, Request, for_each_sensor
-from colonnade.experiments.predict.stream import StreamOutput, stream
+from colonnade.experiments.predict.stream import stream
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.folder import RunFolder
 from colonnade.experiments.tables import Row, Table, fold, key_columns

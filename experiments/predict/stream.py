@@ -1,39 +1,23 @@
-"""A stream from a run folder: one handshake, and then each answer as soon as its row has come.
+"""A stream from a run folder: one handshake, and then each answer as soon as its row has come."""
 
-The answers go to a CSV file as they come, or into memory to be scored.
-"""
-
-import csv
 import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import zip_longest
-from pathlib import Path
-from typing import Any, TextIO, cast
-
-import numpy as np
-import pandas as pd
+from typing import Any, cast
 
 from colonnade.agents.one_row import join_fits
 from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import OwnRows
-from colonnade.experiments.predict.batch import Answers
-from colonnade.experiments.predict.feeds import AgentFeed, Feed, FusionFeed, Given, Turn
+from colonnade.experiments.predict.feeds import AgentFeed, Feed, FusionFeed, Given
 from colonnade.experiments.predict.lookup import Lookup
+from colonnade.experiments.predict.outputs import StreamOutput
+from colonnade.experiments.predict.record import News, Record
 from colonnade.experiments.predict.request import (
-    STANDARD,
     AgentPredictor,
     FusionPredictor,
     Request,
-    drift_notes,
     run_parties,
 )
-from colonnade.experiments.run.summary import reason_names
-from colonnade.experiments.store.disk import inert, writing
-from colonnade.experiments.tables import JOINT, STANDARD_INPUT, Row, Table, key_columns, spoken
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.predict.exchange import ready
 from colonnade.protocol.predict.explanation import Explainer
@@ -44,42 +28,14 @@ from colonnade.protocol.predict.stream import (
     END,
     LOOK_AHEAD,
     NO_ROW,
-    QUEUE,
     ROW,
     SURVEY,
     AgentStream,
     FusionStream,
-    RowAnswer,
     StreamTerms,
     worth_asking,
 )
 from colonnade.protocol.wire import FUSION, Link, mpi, run_in_process
-from colonnade.settings import ReadOptions
-
-_COUNT = re.compile(r"(?<!\S)[\d,]+(?!\S)")
-_STALE = (
-    "silence kept back much of what the agents had to say, as the rows do not follow one another closely "
-    "enough; raise --predict-bits, or leave it out"
-)
-
-
-class StreamOutput:
-    """Where a stream's answers and messages go, as they come."""
-
-    wanted: Collection[str] = ()  # further columns that one table must have
-
-    def opened(self, row_bits: int, besides: str = "") -> None:
-        """Every party has opened its part. A row that all of them have takes about so many bits, at most."""
-        self.note(f"a row costs about {row_bits:,} bits{besides}")
-
-    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
-        """`answer` has the columns of a batch's. A bad row's are None, but for its ID."""
-
-    def ended(self, columns: list[str]) -> None:
-        """There are no more rows. `columns` are those of an answer, for a stream that had none."""
-
-    def note(self, message: str) -> None:
-        pass
 
 
 def stream(
@@ -131,7 +87,7 @@ async def _serve(
     predictor: AgentPredictor, agent: AgentStream, feed: AgentFeed, silence: Silence, output: StreamOutput
 ) -> list[str]:
     """Returns the agent's notes, with their final counts."""
-    own, news = OwnRows(predictor.schema, predictor.part.encoder, predictor.options, feed.name), _News()
+    own, news = OwnRows(predictor.schema, predictor.part.encoder, predictor.options, feed.name), News()
     lacking = agent.blank if predictor.flags.answers_all else None
     silence.mark(FUSION)
     while (word := await agent.next_word()) != END:
@@ -159,7 +115,7 @@ async def _look_up(
     predictor: AgentPredictor, agent: AgentStream, silence: Silence, output: StreamOutput
 ) -> list[str]:
     """Likewise, for IDs that are asked for."""
-    table, news = Lookup(predictor), _News()
+    table, news = Lookup(predictor), News()
     lacking = agent.blank if predictor.flags.answers_all else None
     silence.mark(FUSION)
     while True:
@@ -185,7 +141,7 @@ async def _fusion(feed: Feed, silence: Silence, output: StreamOutput) -> dict[st
     explainer = Explainer.at_fusion(link, predictor.part, request.wanted, predictor.members)
     fusion = FusionStream(silence, predictor.part, predictor.members, terms, explainer)
     await fusion.rehearse()
-    record = _Record(predictor, fusion, explainer, rows, output)
+    record = Record(predictor, fusion, explainer, rows, output)
 
     async def stretch() -> None:
         for rank in predictor.members:
@@ -260,199 +216,3 @@ def _terms(predictor: FusionPredictor, output: StreamOutput) -> StreamTerms:
     if not predictor.members:
         raise InputError("none of the agents that the model asks is left, so every answer would be the same")
     return StreamTerms(bits, silence, run.guard, DAY / run.rows_per_day, request.network.loss, run.batch_rows)
-
-
-class _News:
-    """Picks the notes that have not been given yet, whatever their counts have since become."""
-
-    def __init__(self) -> None:
-        self._last, self._given = list[str](), set[str]()
-
-    def __call__(self, notes: list[str]) -> list[str]:
-        if notes == self._last:
-            return []
-        fresh = {key: note for note in notes if (key := _COUNT.sub("", note)) not in self._given}
-        self._last, self._given = notes, self._given | set(fresh)
-        return list(fresh.values())
-
-
-class _Record:
-    """Passes each answer on, says at once what is amiss, and keeps counts for the end."""
-
-    def __init__(
-        self,
-        predictor: FusionPredictor,
-        fusion: FusionStream,
-        explainer: Explainer,
-        feed: FusionFeed,
-        output: StreamOutput,
-    ) -> None:
-        self._explainer, request = explainer, predictor.request
-        self._predictor, self._fusion, self._feed, self._output = predictor, fusion, feed, output
-        self._news = _News()
-        self._names, self._classes = predictor.request.run.names, predictor.request.run.summary["classes"]
-        self._timed, self._key = predictor.request.network.timed, predictor.request.run.study.data.id
-        columns = ["prediction", *(f"probability_{name}" for name in self._classes)]
-        columns += (["plausible"] if self._classes else ["lower", "upper"]) if request.interval else []
-        columns += [
-            *(reason_names(self._names) if request.reasons else ()),
-            *getattr(predictor.part.combiner, "details", ()),
-            "contributors",
-            *["latency"] * self._timed,
-        ]
-        self.empty = dict.fromkeys(columns)
-        self.rows = self.bad = self._nobody = 0
-        self.waited = self.longest = 0.0
-        self.drifted: dict[str, int] = {}
-        self._skipped: list[int] = []  # the rows that no agent was told of
-        self._lacking, self._aside, self._unheard = Counter[int](), set[int](), set[int]()
-
-    def add_all(self, turns: list[Turn], answers: list[RowAnswer]) -> None:
-        """A turn that had a problem has no answer."""
-        said = iter(answers)
-        for turn in turns:
-            self._add(turn, None if turn.problem else next(said))
-
-    def _add(self, turn: Turn, said: RowAnswer | None) -> None:
-        self.rows += 1
-        self._lacking.update(turn.lacking)
-        if said is None:
-            self._skipped.append(self.rows)
-        elif turn.lacking:  # under `keep = "all"`, they answered without a record
-            said.prediction.contributed[0, np.array(list(turn.lacking)) - 1] = False
-        if problems := [turn.problem] if said is None else said.problems:
-            self.bad += 1
-            for problem in dict.fromkeys(problems):
-                self._output.note(f"{problem}".removesuffix(".") + "; its answer is left empty")
-        answer = self._columns(said) if said and not problems else self.empty
-        self._watch(turn)
-        self._output.answered(self._ids(turn.id, answer) | answer if self._feed.keyed else dict(answer), turn)
-
-    def _ids(self, id: str | None, answer: dict[str, Any]) -> dict[str, Any]:
-        names = key_columns(self._key)
-        cells = id.split(JOINT) if id else []
-        return {
-            f"{name}_" if name in answer else name: cell
-            for name, cell in zip_longest(names, cells[: len(names)])
-        }
-
-    def _columns(self, said: RowAnswer) -> dict[str, Any]:
-        columns = self._predictor.columns(said.prediction)
-        answer = {name: column.tolist()[0] for name, column in columns.items()}
-        self._nobody += not answer["contributors"]
-        self.waited, self.longest = self.waited + said.latency, max(self.longest, said.latency)
-        # The header is written first, so a plug-in's details count from the first row or not at all.
-        self.empty = dict.fromkeys([*answer, *["latency"] * self._timed]) if self.rows == 1 else self.empty
-        answer["latency"] = round(said.latency, 6)
-        return {name: answer.get(name, 0) for name in self.empty}
-
-    def _watch(self, turn: Turn) -> None:
-        guard, unheard = self._fusion.guard, self._fusion.unheard
-        aside = set(guard.aside if guard else ())
-        changes = (
-            (aside - self._aside, "the guard has set {} aside, as the other agents keep contradicting it"),
-            (self._aside - aside, "the guard no longer sets {} aside"),
-            (unheard - self._unheard, f"{{}} has not been heard for {self._fusion.silent_rows} rows"),
-            (self._unheard - unheard, "{} is heard again"),
-        )
-        self._aside, self._unheard = aside, unheard
-        notes = [note.format(self._names[agent]) for agents, note in changes for agent in sorted(agents)]
-        lasting = [
-            *self._feed.notes,
-            *self._predictor.nobody_notes(0 if self._predictor.request.ask else self._nobody),
-            *[_STALE] * self._fusion.is_stale,
-            *[QUEUE] * self._fusion.queues,
-        ]
-        lasting += (
-            [guard.doubt(agent, self._names[agent]) for agent in sorted(guard.doubted)] if guard else []
-        )
-        if len(self._explainer.drift.found) > len(self.drifted):
-            drifted = self._predictor.drifted(self._explainer).items()
-            fresh = {name: self._among_all(row) for name, row in drifted if name not in self.drifted}
-            self.drifted |= fresh
-            notes += drift_notes(fresh)
-        if self._predictor.request.ask and len(turn.lacking) == len(self._predictor.members):
-            notes.append(f"no agent has the ID {spoken(str(turn.id))!r}")
-        elif (
-            turn.lead is None or self._predictor.request.ask
-        ):  # in Python, the caller knows whom it has left out
-            lasting += [
-                f"{self._names[rank - 1]} lacks a row, and the others answer" for rank in turn.lacking
-            ]
-        for note in notes + self._news(lasting):
-            self._output.note(f"row {self.rows:,}: {note}")
-
-    def _among_all(self, answered: int) -> int:
-        for row in self._skipped:
-            answered += row <= answered
-        return answered
-
-    def notes(self) -> list[str]:
-        notes = self._fusion.guard.notes(self._names) if self._fusion.guard else []
-        notes += [_STALE] * self._fusion.is_stale + [QUEUE] * self._fusion.queues
-        notes += [
-            f"{self._names[rank - 1]} lacks {count:,} of the {self.rows:,} rows"
-            for rank, count in sorted(self._lacking.items())
-        ]
-        notes += [f"{self.bad:,} bad row(s) got an empty answer"] * (self.bad > 0)
-        return notes + self._predictor.nobody_notes(self._nobody)
-
-
-class CsvOutput(StreamOutput):
-    """Each answer is flushed. A file is opened for the first, so a refusal leaves an old one as it was."""
-
-    def __init__(self, out: Path | TextIO, files: ExitStack, note: Callable[[str], None]) -> None:
-        self._out, self._files, self._note = out, files, note
-        self._file: TextIO | None = None
-
-    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
-        self._write(answer, answer.values())
-
-    def ended(self, columns: list[str]) -> None:
-        self._write(columns)
-
-    def _write(self, header: Iterable[str], *rows: Iterable[Any]) -> None:
-        with writing(self._out if isinstance(self._out, Path) else Path("standard output")):
-            if self._file is None:
-                self._file, rows = self._open(), (header, *rows)
-                self._csv = csv.writer(self._file, lineterminator="\n")
-            self._csv.writerows(map(inert, row) for row in rows)
-            self._file.flush()
-
-    def note(self, message: str) -> None:
-        self._note(message)
-
-    def _open(self) -> TextIO:
-        if not isinstance(self._out, Path):
-            return self._out
-        self._out.parent.mkdir(parents=True, exist_ok=True)
-        return self._files.enter_context(open(self._out, "w", encoding="utf-8", newline=""))
-
-
-class KeptOutput(StreamOutput):
-    """Keeps the answers, and the labels that came with the rows, since a pipe cannot be read again."""
-
-    def __init__(self, labels: Collection[str], note: Callable[[str], None]) -> None:
-        self.wanted, self._note = labels, note
-        self._columns, self._labels = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
-        self._ids: list[str | None] = []
-
-    def answered(self, answer: dict[str, Any], turn: Turn) -> None:
-        self._ids.append(turn.id)
-        for name, value in answer.items():
-            self._columns[name].append(value)
-        for name in self.wanted:
-            self._labels[name].append(turn.lead.get(name) if isinstance(turn.lead, Row) else None)
-
-    def note(self, message: str) -> None:
-        self._note(message)
-
-    def answers(self, facts: dict[str, Any]) -> Answers:
-        columns = {name: np.array(values, object) for name, values in self._columns.items()}
-        ids = np.array([id or "" for id in self._ids], object) if any(self._ids) else None
-        return Answers(columns, ids, facts)
-
-    def labels(self, file: Path, options: ReadOptions) -> Table | None:
-        """Those that came with the rows of this file."""
-        name = STANDARD_INPUT if str(file) == STANDARD else str(file)
-        return Table.from_frame(pd.DataFrame(self._labels), name, options) if self.wanted else None

@@ -45,7 +45,7 @@ Combine = Callable[[Outputs, np.ndarray | None], np.ndarray | Verdict]
 _NO_FLOOR = -1e300
 UNCALIBRATED = (
     "--interval needs answers for training rows that the model has not seen, and this one has none: its "
-    "protocol judges fits in sample, its budget bought no rows, its labels had noise, or an earlier release "
+    "protocol judges fits in sample, it has masks or noise, its budget bought no rows, or an earlier release "
     "stored it. Train again with --calibration 0.1, which keeps that share of the training rows back"
 )
 
@@ -91,10 +91,8 @@ class Explainer:
         """The agents of these `ranks` take part."""
         scale, chair = part.scale, chair_rank(part)
         if chair and chair in ranks and wanted.columns:
-            level, share = (
-                0 if part.calibration else wanted.level,
-                part.blend.joint_share if part.blend else -1,
-            )
+            level = 0 if part.calibration else wanted.level
+            share = part.blend.joint_share if part.blend else -1
             floor = _NO_FLOOR if scale.floor is None else (scale.floor - scale.centre) / scale.spread
             with link.during("setup"):
                 link.send(chair, TERMS, [wanted.reasons, level or 0, share, floor, scale.stray, *scale.prior])

@@ -65,7 +65,7 @@ _HOMES = {
     "protocol.network.clock": "AgentLost",
     "protocol.predict.intervals": "Calibration",
     "protocol.predict.usual": "Consensus",
-    "protocol.predict.exchange": "PredictingAgent PredictingFusion",
+    "protocol.predict.parties": "PredictingAgent PredictingFusion",
     "protocol.session.parties": "Agent Fusion",
     "protocol.session.protocol": "Protocol",
     "protocol.wire": "FUSION Code Codebook Codec Coding Grouped Integers Kind Rounded Stepped",
@@ -83,8 +83,8 @@ if TYPE_CHECKING:
     from colonnade.experiments.sweep import run_study
     from colonnade.fusion.combiners import Combiner, Verdict, WeightedSum
     from colonnade.protocol.network.clock import AgentLost
-    from colonnade.protocol.predict.exchange import PredictingAgent, PredictingFusion
     from colonnade.protocol.predict.intervals import Calibration
+    from colonnade.protocol.predict.parties import PredictingAgent, PredictingFusion
     from colonnade.protocol.predict.usual import Consensus
     from colonnade.protocol.session.parties import Agent, Fusion
     from colonnade.protocol.session.protocol import Protocol

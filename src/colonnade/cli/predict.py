@@ -148,6 +148,7 @@ def predict(
 ) -> int:
     """Predict new rows with a run's model."""
     from colonnade.experiments.predict import batch, stream
+    from colonnade.experiments.predict.outputs import CsvOutput
     from colonnade.experiments.predict.request import STANDARD
 
     call = replace(call, stream=call.stream or bool(ask))
@@ -161,9 +162,7 @@ def predict(
             answers = batch.predict(call.request, world, call.deadline)
             return answers.facts if answers else None
         with ExitStack() as files:
-            return stream.stream(
-                call.request, world, call.deadline, stream.CsvOutput(out or stdout, files, _note)
-            )
+            return stream.stream(call.request, world, call.deadline, CsvOutput(out or stdout, files, _note))
 
     if isinstance(facts := call.on_ranks(work), int):
         return facts

@@ -258,6 +258,15 @@ def test_an_earlier_release_s_model_has_no_intervals_and_says_so(folder, inline)
     )
 
 
+@pytest.mark.parametrize(
+    "file", sorted(TESTS.glob("stored/format-4/*.explained.csv")), ids=lambda at: at.name
+)
+def test_a_stored_model_explains_as_it_did(file, inline):
+    run = file.with_name(file.name.partition(".")[0])
+    inline("predict", run, file.with_name("new.csv"), "--reasons", "--interval", 0.8, "--out", "o.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("o.csv"), pd.read_csv(file), atol=1e-4)
+
+
 def drift(inline, run, rows, *flags):
     inline._capsys.readouterr()
     rows.to_csv("new.csv", index=False)
