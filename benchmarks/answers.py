@@ -19,7 +19,9 @@ from colonnade import open_run
 from colonnade.experiments.benchmark import studies
 from colonnade.experiments.run.training import train
 from colonnade.experiments.study.resolve import open_study
+from colonnade.experiments.tables import read_table
 from colonnade.protocol.predict.drift import Drift
+from colonnade.settings import ReadOptions
 
 TABLES = studies.tables()
 METHODS: dict[str, Any] = {"default": {}, "frugal": {"protocol": "frugal", "budget": "10kB"}}
@@ -54,9 +56,7 @@ def watched(run: Any, rows: pd.DataFrame) -> tuple[pd.DataFrame, Any]:
 
 
 def shuffled(name: str, method: str, data: Path, folder: Path) -> dict[str, float]:
-    rows = pd.read_csv(TABLES[name].file(data), dtype=str, keep_default_na=False).sample(
-        frac=1, random_state=0
-    )
+    rows = read_table(TABLES[name].file(data), ReadOptions()).raw().sample(frac=1, random_state=0)
     run, new = trained(name, rows[len(rows) // 4 :], method, data, folder), rows[: len(rows) // 4]
     (answers, found), random = watched(run, new), np.random.default_rng(0)
     streams = (random.choice(len(new), STREAM_ROWS, len(new) < STREAM_ROWS) for _ in range(STREAMS))
