@@ -54,6 +54,11 @@ def kept_back(job: Job, known: KnownLabels) -> tuple[np.ndarray, np.ndarray]:
     """The training rows that the protocol gets, and the others in a random order. No group is cut."""
     if not job.calibration:
         return np.arange(known.rows), np.arange(0)
+    if job.masked and job.network and job.network.loses_parties:
+        raise InputError(
+            "under --masked, the rows of --calibration could be summed with an agent and again without it, "
+            "which would show that agent; leave out the faults and the patience that can lose one"
+        )
     random, count = generator(job.seed, "calibration"), min(round(job.calibration * known.rows), MOST_ROWS)
     if min(count, known.rows - count) < FEWEST_ROWS:
         raise InputError(

@@ -244,6 +244,8 @@ def test_what_cannot_be_had_is_refused_with_the_reason(trained):
         assert "--calibration 0.1" in refusal(method, interval=0.9)
         assert "--calibration 0.1" in refusal(method, stream=True, interval=0.9)
     assert "--masked" in refusal("averaging --masked", reasons=True)
+    with pytest.raises(InputError, match="again without it"):
+        trained("averaging --masked --calibration 0.2 --fault crash:b:1")
     assert "such as 0.9, not 90" in refusal("icoa", interval=90)
     assert "too few for --interval 0.9999" in refusal("icoa", interval=0.9999)
     assert "--no-silence" in refusal("icoa", stream=True, interval=0.9, predict_bits=60)
