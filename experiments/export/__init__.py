@@ -8,6 +8,7 @@ import numpy as np
 
 from colonnade.agents.coded import Coded
 from colonnade.errors import InputError
+from colonnade.experiments.data.logs import is_long
 from colonnade.experiments.data.new_rows import OwnRows, Schema
 from colonnade.experiments.export.c_text import MARK
 from colonnade.experiments.export.forms import Answer, NoForm
@@ -16,11 +17,12 @@ from colonnade.experiments.export.vectors import Cells, PythonAgent, made_up_row
 from colonnade.experiments.predict.request import Request
 from colonnade.experiments.store.disk import write_file
 from colonnade.experiments.store.folder import RunFolder
-from colonnade.experiments.tables import open_rows
+from colonnade.experiments.tables import open_rows, rows_of
 from colonnade.protocol.frugal.messages import SIGNALS
 from colonnade.protocol.predict.exchange import ANSWER
 from colonnade.protocol.predict.parts import AgentPart, is_masked, takes_part
 from colonnade.protocol.session import registry
+from colonnade.settings import Long
 
 FIXED = ("agent.c", "check.c", "Makefile")  # the same for every agent
 
@@ -82,9 +84,13 @@ def _check(run: RunFolder, rank: int, part: AgentPart, schema: Schema) -> None:
 def _read(request: Request, file: Path, part: AgentPart, schema: Schema) -> list[Cells]:
     options = request.options(schema["read"], schema["name"])
     own, rows = OwnRows(schema, part.encoder, options, str(file)), list[Cells]()
-    for row in open_rows(
-        file, options, [name for name, kind in schema["columns"].items() if kind != "ignored"]
-    ):
+    wanted, long = [name for name, kind in schema["columns"].items() if kind != "ignored"], schema.get("long")
+    if long and is_long((table := request.table(file, options)).columns, Long(**long)):
+        table = request.files.log(table, Long(**long), schema["id"]).table(long["of"], bool(schema["window"]))
+        source = rows_of(table, wanted, np.arange(len(table)))
+    else:
+        source = open_rows(file, options, wanted)
+    for row in source:
         if row.problem:
             raise InputError(row.problem)
         rows.append(own.values(row))

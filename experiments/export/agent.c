@@ -67,6 +67,32 @@ static unsigned lower(unsigned char letter)
     return letter >= 'A' && letter <= 'Z' ? letter + 32u : letter;
 }
 
+/* Whether `*text` goes on with the next letter of `*name`, which is in lower case. Both then move past it. */
+static int spells(const unsigned char **text, const unsigned char **name)
+{
+#if CAPITALS
+    const unsigned char *pair = capitals; /* a letter beyond A to Z and its lower case, each ended by a zero */
+    while (*pair) {
+        const unsigned char *at[2];
+        int same = 1, side;
+        at[0] = *text, at[1] = *name;
+        for (side = 0; side < 2; side++, pair++)
+            for (; *pair; pair++)
+                same = same && *pair == *at[side]++;
+        if (same) {
+            *text = at[0], *name = at[1];
+            return 1;
+        }
+    }
+#endif
+    if (!**name || **name != lower(**text))
+        return 0;
+    while (*(*text)++ == ' ' && **text == ' ') {
+    }
+    ++*name;
+    return 1;
+}
+
 double colonnade_category(unsigned reading, const char *text)
 {
     const unsigned char *name = names + readings_are[reading].names;
@@ -76,9 +102,9 @@ double colonnade_category(unsigned reading, const char *text)
     if (!text || !*text)
         return COLONNADE_MISSING;
     for (number = 0; number < readings_are[reading].categories; number++) {
-        const char *rest = text;
-        for (; *name && lower(*name) == lower((unsigned char)*rest); name++)
-            rest++;
+        const unsigned char *rest = (const unsigned char *)text;
+        while (spells(&rest, &name)) {
+        }
         while (*rest == ' ')
             rest++;
         if (!*name && !*rest)

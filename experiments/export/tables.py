@@ -13,6 +13,7 @@ import numpy as np
 from colonnade.agents.columns import MARGIN, Encoder, NumberColumn, TextColumn
 from colonnade.experiments.export.c_text import MARK, array, defines, structs
 from colonnade.experiments.export.forms import Answer, Split, Sum, Tree
+from colonnade.experiments.tables import fold
 from colonnade.protocol.frugal.tuning import DOUBT
 from colonnade.protocol.wire import HEADER, SHORT_HEADER, SHORT_PAYLOAD
 
@@ -148,11 +149,22 @@ def _readings(encoder: Encoder) -> tuple[str, dict[str, Any]]:
     fields = "double usual, low, high, least, most" + ", tail_low, tail_high; char excess" * excesses
     fields += "; char flagged;" + " uint32_t names, categories;" * bool(texts)
     text = structs("reading", fields, "readings_are", rows) + array("unsigned char names[]", names)
-    return text, {
+    capitals = _capitals(names.decode())
+    return text + (array("unsigned char capitals[]", capitals + b"\0") if capitals else ""), {
         "CATEGORIES": bool(texts),
+        "CAPITALS": bool(capitals),
         "EXCESSES": excesses,
         "ANSWERS_EMPTY_ROWS": bool(encoder.saw_empty_rows),
     }
+
+
+def _capitals(names: str) -> bytes:
+    """Each letter beyond A to Z that has a lower case in these names, and then that."""
+    letters = {own for letter in names for own in (letter.upper(), letter.title()) if len(own) == 1} | {
+        *"ßẞςİ"
+    }
+    pairs = sorted((own, fold(own)) for own in letters if not own.isascii())
+    return b"".join(f"{own}\0{lower}\0".encode() for own, lower in pairs if own != lower and lower in names)
 
 
 def _lines(total: Sum) -> str:
@@ -294,7 +306,7 @@ unsigned colonnade_frame(const double readings[COLONNADE_READINGS],
 _OF_TEXT = """
 #define COLONNADE_HAS_TEXT
 
-/* The value of a reading that is text, in UTF-8. Padding and the case of A to Z do not matter. Null and ""
- * are missing. */
+/* The value of a reading that is text, in UTF-8. Spaces and letter case do not matter, but an accent must be
+ * one character with its letter. Null and "" are missing. */
 double colonnade_category(unsigned reading, const char *text);
 """

@@ -10,6 +10,7 @@ import numpy as np
 from colonnade.agents.columns import Encoder, NumberColumn, TextColumn
 from colonnade.agents.one_row import join_fits
 from colonnade.experiments.export.c_text import MARK, structs
+from colonnade.experiments.tables import fold
 from colonnade.protocol.predict.exchange import answer, ready
 from colonnade.protocol.predict.parts import AgentPart
 from colonnade.protocol.predict.silence import KINDS, SILENT, Silence
@@ -62,15 +63,21 @@ class PythonAgent:
         return self._sent[-1]
 
 
+def _spelt(text: str, in_capitals: bool) -> str:
+    capitals = "".join(letter.upper() if len(letter.upper()) == 1 else letter for letter in text)
+    return capitals if in_capitals and fold(capitals) == text else text
+
+
 def vectors_header(rows: Sequence[Cells], frames: Sequence[bytes]) -> str:
+    """Every other row has its text in capitals, as a sensor may."""
     vectors = [
         [
             [cell if isinstance(cell, float) else np.nan for cell in cells],
-            [cell if isinstance(cell, str) else 0 for cell in cells],
+            [_spelt(cell, number % 2 == 1) if isinstance(cell, str) else 0 for cell in cells],
             frame,
             len(frame),
         ]
-        for cells, frame in zip(rows, frames, strict=True)
+        for number, (cells, frame) in enumerate(zip(rows, frames, strict=True))
     ]
     fields = (
         "double numbers[COLONNADE_READINGS]; const char *texts[COLONNADE_READINGS], *frame; unsigned size;"

@@ -59,7 +59,7 @@ class Feed:
 
     def __init__(self, request: Request, on_ranks: bool, given: Iterable[Given] | None = None) -> None:
         self.request, self.on_ranks, self.given = request, on_ranks, given
-        self.lead = request.ask or (request.file(0) if request.shared else request.ids)
+        self.lead = request.ask or request.list_of_rows
         self.handed = defaultdict[int, deque[Row | bytes]](deque)
 
     def open(self, path: Path, options: ReadOptions, wanted: Collection[str]) -> RowSource:

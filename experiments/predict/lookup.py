@@ -15,6 +15,7 @@ from colonnade.errors import InputError
 from colonnade.experiments.data.new_rows import new_columns
 from colonnade.experiments.predict.request import STANDARD, AgentPredictor
 from colonnade.experiments.tables import (
+    DOUBTFUL,
     STANDARD_INPUT,
     Ids,
     Row,
@@ -84,15 +85,21 @@ class Lookup:
         self._places = _index(ids.compared.text)
         self._loose = self._places if ids.whole else _index(ids.loosely().unique())
         self.notes = table.notes
-        self._near = 0
+        self._near = False
 
     def row(self, id: str) -> Rows | None:
+        """An ID that it cannot tell from another is an InputError."""
         if self._ids.timed is not None:
-            id = str(np.asarray(self._read(id).compared)[0])
+            if DOUBTFUL in (asked := self._read(id)).styles:
+                raise InputError(
+                    f"the ID {spoken(id)!r} is a date that can be read in more than one way; write it as in "
+                    "2024-12-31, or give --date-format"
+                )
+            id = str(np.asarray(asked.compared)[0])
         if id in self._places:
             return self._rows.take(np.array([self._places.get_loc(id)]))
         if not self._near and self._read(id).loosely()[0].as_py() in self._loose:
-            self._near += 1
+            self._near = True
             self.notes.append(
                 f"{self._file} lacks the ID {spoken(id)!r}, but has one that differs only in letter case, "
                 "leading zeros or a trailing .0; IDs are compared as text"

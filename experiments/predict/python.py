@@ -305,7 +305,7 @@ class RowStream:
         return self.summary
 
     def _given(self, row: Any, place: str) -> Given:
-        if not (isinstance(row, Mapping) and isinstance(next(iter(row.values()), 0), (*_ROWS, bytes))):
+        if not (isinstance(row, Mapping) and isinstance(next(iter(row.values()), b""), (*_ROWS, bytes))):
             return Row(place, _cells(row))
         if unknown := [name for name in row if fold(str(name)) not in self._ranks]:
             raise InputError(f"the run has no agent {unknown[0]!r}; its agents are {', '.join(self._ranks)}")

@@ -3,6 +3,7 @@
 For a batch or a stream, a party opens its part of the model, answers, and hands in its ledger.
 """
 
+import hashlib
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,10 +22,11 @@ from colonnade.experiments.data.dataset import TableFiles
 from colonnade.experiments.data.logs import is_long
 from colonnade.experiments.data.new_rows import kinds_in_file, quotable
 from colonnade.experiments.launchers import check_ranks
+from colonnade.experiments.run.launch import launched_size
 from colonnade.experiments.run.summary import answer_columns
 from colonnade.experiments.store.folder import SUMMARY, RunFolder, part_name
 from colonnade.experiments.study.job import as_deployed, network_of
-from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, fold, key_names
+from colonnade.experiments.tables import PARQUET, UNREAD, WORKBOOKS, Table, file_hash, fold, key_names
 from colonnade.migrations.runs import implied_exchange
 from colonnade.plugins import suggestion
 from colonnade.protocol.network.medium import Usage
@@ -35,7 +37,7 @@ from colonnade.protocol.predict.parts import AgentPart, FusionPart, Prediction, 
 from colonnade.protocol.privacy import LEAST_AGENTS
 from colonnade.protocol.session import registry
 from colonnade.protocol.session.handshake import WELCOME, collect_totals, hand_in_totals
-from colonnade.protocol.wire import FUSION, Link, World, drive
+from colonnade.protocol.wire import FUSION, Link, World, describe, drive
 from colonnade.settings import Long, ReadOptions, Study, overlaid, qualified
 
 # The keys of [run] that a prediction may set anew.
@@ -55,9 +57,9 @@ STANDARD = "-"  # in place of a file: standard input, or standard output
 # file lacks would lose a row in silence.
 _CARRIED = ("decimal", "thousands", "date_format", "time_zone", "missing", "text", "no_header")
 _METHODS = ("known", "ids", "psi", "order", "time")
-# After a byte of flags: the start of the part's checksum, the agent's source, and the method of alignment.
-# The name of an exchange that its part does not hold may follow.
-_CONFIGURATION = struct.Struct("<13sHB")
+# After a byte of flags: the start of the part's checksum, the two of `Request.seals`, the agent's source, and
+# the method of alignment. The name of an exchange that its part does not hold may follow.
+_CONFIGURATION = struct.Struct("<7s2s4sHB")
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,26 @@ class Request:
             raise InputError("--fault crash: without the fusion rank there is nobody to give an answer")
         return network
 
+    def seals(self, method: str) -> tuple[bytes, bytes]:
+        """Digests of the flags that ranks must have alike, and of a file whose rows all take in turn."""
+        flags = (
+            self.streams,
+            self.shared,
+            self.monitor,
+            self.reasons,
+            self.interval,
+            bool(self.ask),
+            bool(self.ids),
+        )
+        file = self.list_of_rows if launched_size() and (self.streams or method != "psi") else None
+        digest = file_hash(file) if file and file.is_file() else ""
+        return hashlib.sha256(repr(flags).encode()).digest()[:2], bytes.fromhex(digest).ljust(4)[:4]
+
+    @property
+    def list_of_rows(self) -> Path | None:
+        """The file that every party reads, if there is one."""
+        return None if self.ask else self.file(0) if self.shared else self.ids
+
     def options(self, trained: Mapping[str, Any] | None = None, agent: str = "") -> ReadOptions:
         """For reading a file. `trained` are the options of training, by default those of the one table."""
         trained = msgspec.to_builtins(self.run.study.data.read) if trained is None else trained
@@ -127,13 +149,13 @@ class Request:
         names, rank = self.run.names, self.rank
         absent = set(map(rank, self.without))
         given = dict.fromkeys(map(rank, names), 0) if self.shared else {}
-        if len(absent) == len(names):
-            raise InputError("--without leaves no agent to answer")
         for number, source in enumerate(() if self.shared else self.sources):
             name, _, file = source.partition("=")
             if not file or rank(name) in given:
                 raise InputError(f"give one table, or AGENT=FILE once for each agent, not {source!r}")
             given[rank(name)] = number
+        if len(absent) == len(names):
+            raise InputError("--without leaves no agent to answer")
         for name in names:
             if rank(name) not in {*absent, *given}:
                 raise InputError(f"{name} has no file; add {name}=FILE, or --without {name}")
@@ -286,7 +308,17 @@ class AgentPredictor:
         self.network = request.network if self.flags.networked else None
         if not self.takes_part:
             return
-        checksum, source, method = _CONFIGURATION.unpack_from(data := told[1:].tobytes())
+        checksum, flags, rows, source, method = _CONFIGURATION.unpack_from(data := told[1:].tobytes())
+        own = request.seals(_METHODS[method])
+        if flags != own[0]:
+            raise InputError(
+                f"{describe(link.rank)} has other flags than the fusion rank; give all one command"
+            )
+        if rows != own[1]:
+            raise InputError(
+                f"{request.list_of_rows} is another file at {describe(link.rank)} than at the fusion rank, so "
+                "their rows would be mixed up; give every party the same one, or name the rows with --ask"
+            )
         self.file, self.method = request.file(source), _METHODS[method]
         part, self.schema = request.run.part(link.rank, checksum.hex())
         if implied := data[_CONFIGURATION.size :].decode():
@@ -365,10 +397,11 @@ class FusionPredictor:
         """Those that have no source are told to stay away."""
         implied = registry.name_of(self._implied).encode() if self._implied else b""
         flags = sum(flag << place for place, flag in enumerate(self.flags))
+        seals = self.request.seals(self.method)
         for rank in range(1, self.link.parties):
             checksum = bytes.fromhex(self.request.run.summary["files"].get(part_name(rank), ""))
             told = (
-                _CONFIGURATION.pack(checksum, self.sources.get(rank, 0), _METHODS.index(self.method))
+                _CONFIGURATION.pack(checksum, *seals, self.sources.get(rank, 0), _METHODS.index(self.method))
                 + implied
             )
             self.link.send(rank, WELCOME, bytes([flags]) + told * (rank in self.sources))

@@ -123,9 +123,12 @@ async def _look_up(
             output.note(predictor.redacted(message))
         if not isinstance(id := await agent.next_word(), str):
             break
-        row = table.row(id)
-        silence.mark(FUSION, ROW if row else NO_ROW)
-        await agent.take((rows := row or lacking) and predictor.with_faults(rows))
+        try:
+            row, problem = table.row(id), None
+        except InputError as error:
+            row, problem = None, str(error)
+        silence.mark(FUSION, ROW if row or problem else NO_ROW)
+        await agent.take((rows := row or lacking) and predictor.with_faults(rows), problem)
     await agent.flush()
     return table.notes
 

@@ -195,7 +195,9 @@ class Chair:
     def _consensus(self, held: list[Description], rough: bool = False) -> Consensus | None:
         count = min(self.rows, tuned.JUDGED_ROWS)
         outputs = {each.rank - 1: each.values[:count] for each in held}
-        return Consensus.learn(outputs, self.sample.rows[:count], self.sample.drawn(count), rough)
+        return Consensus.learn(
+            outputs, self.sample.rows[:count], self.sample.drawn(count), self.sample.goal(count).y, rough
+        )
 
     def _report(
         self, combining: Combining, held: list[Description], fitted: Fitted, coded: ChairAnswer | None = None

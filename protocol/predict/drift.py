@@ -13,11 +13,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from colonnade.protocol.predict.usual import FEWEST_AGENTS, SAMPLE, Consensus, Swings
+from colonnade.protocol.predict.usual import BLOCK, FEWEST_AGENTS, SAMPLE, Consensus, Swings
 
-BLOCK = 10  # rows that are weighed together
 OWN_LIMIT, DISCORD_LIMIT = 30, 16  # standard deviations, summed; an agent has many signs, and discord is one
 MOST_PATIENCE = 3  # times those limits, where the swings were learned from few of the table's rows
+FROZEN = 50  # rows on which a restless agent repeats itself exactly, while others do not
 LEAST_FRESH = 0.05
 
 
@@ -73,9 +73,13 @@ class _Sums:
         self._consensus, self._swings = consensus, swings
         agents, places = len(consensus.agents), consensus.places
         self.widths = list(zip(consensus.agents.tolist(), np.bincount(places).tolist(), strict=True))
-        self._owners = np.r_[places, places, :agents]  # of each sign but the last
+        self._owners = np.r_[
+            :agents, places, places, :agents
+        ]  # of each sum but the last; the first count repeats
         patience = np.clip(np.sqrt(swings.thinning / 2), 1, MOST_PATIENCE)
-        self._limits = patience * np.r_[np.full(len(self._owners), OWN_LIMIT), DISCORD_LIMIT]
+        self._limits = np.repeat(
+            [FROZEN, patience * OWN_LIMIT, patience * DISCORD_LIMIT], [agents, len(self._owners) - agents, 1]
+        )
         self._sums, self._since = np.zeros(len(self._limits)), np.zeros(len(self._limits))
         self._blame = np.zeros(agents)  # each one's distances, since the sum of discord left zero
         self._last = np.full(len(places), np.nan)
@@ -85,7 +89,7 @@ class _Sums:
         agents = self._consensus.agents
         numbers, heard, Z = np.split(rows, [1, 1 + len(agents)], axis=1)
         signs, distances = self._consensus.signs(Z)
-        steps = self._swings.excess(signs) * self._evidence(Z, signs, heard > 0)
+        steps = self._steps(Z, signs, heard > 0)
         totals = self._sums + steps.cumsum(axis=0)
         sums = totals - np.minimum.accumulate(totals).clip(max=0)
         # For each row and sign, where the sum left zero: among these rows, or else before them, at -1.
@@ -115,13 +119,13 @@ class _Sums:
             blamed(len(rows) - 1),
         )
 
-    def _evidence(self, Z: np.ndarray, signs: np.ndarray, heard: np.ndarray) -> np.ndarray:
-        """How much each row counts for each sign. An agent that stands still while others move is fresh."""
-        is_new, self._last = (np.vstack([self._last, Z[:-1]]) != Z).any(axis=1), Z[-1]
-        changes = np.diff(signs[:, : Z.shape[1]].reshape(-1, BLOCK, Z.shape[1]), axis=1)
-        fresh = np.square(changes).mean(axis=1) @ self._consensus.averaging / 2
+    def _steps(self, Z: np.ndarray, signs: np.ndarray, heard: np.ndarray) -> np.ndarray:
+        """What each row adds to each sum. An agent that stands still while others move is fresh."""
+        moved, self._last = (np.vstack([self._last, Z[:-1]]) != Z) @ self._consensus.averaging > 0, Z[-1]
+        repeats = np.where(moved, -FROZEN, 1) * heard * self._swings.restless
+        fresh = self._consensus.freshness(signs)
         fresh = np.maximum(fresh, np.median(fresh, axis=1, keepdims=True)).clip(LEAST_FRESH, 1)
+        own = (fresh.repeat(BLOCK, axis=0) * heard)[:, self._owners[heard.shape[1] :]]
         whole = heard.all(axis=1) & (heard.shape[1] >= FEWEST_AGENTS)
-        return (
-            np.column_stack([(fresh.repeat(BLOCK, axis=0) * heard)[:, self._owners], whole]) * is_new[:, None]
-        )
+        steps = np.hstack([repeats, self._swings.excess(signs) * np.column_stack([own, whole])])
+        return np.asarray(steps * moved.any(axis=1, keepdims=True))

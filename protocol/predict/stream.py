@@ -202,7 +202,7 @@ class FusionStream:
         self.silent_rows = FEWEST_SILENT_ROWS  # within which every agent that can answer is heard
         self.is_stale = False  # whether silence keeps back much of what most agents have to say
         self.queues = False  # whether rows have come faster than they were answered
-        self._due, self._speakers = 0.0, list(agents)
+        self._due, self._behind, self._speakers = 0.0, 0.0, list(agents)
         self._came: list[float] = []  # when each of the rows that are waiting did
         self._late = deque[float](maxlen=BUSY_TURNS)
         self._chair, self._explainer = chair_rank(part), explainer
@@ -278,6 +278,7 @@ class FusionStream:
             await self.rehearse()
         link.idle(max(self._due - link.now, 0))
         self._came.append(self._due)
+        self._behind = link.now - self._due
         self._due += self._terms.seconds_apart
 
     def ask_about(self, id: str) -> None:
@@ -297,7 +298,7 @@ class FusionStream:
         link, came, self._came = self._link, self._came, []
         if not came:
             return []
-        self._late.append(link.now - came[-1])
+        self._late.append(self._behind)
         is_busy = len(self._late) == BUSY_TURNS and min(self._late) > 1e-6
         self.queues |= is_busy and self._late[-1] > self._late[0]
         self._silence.begin_row(self._agents, len(came))

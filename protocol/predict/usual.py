@@ -23,6 +23,8 @@ BY_CHANCE = 1e-7  # that a sound column stands still for longer than it is allow
 RUN_MARGIN = 2  # times the longest that it stood still in training
 LEAST_SHARE = 0.04  # of an agent's columns: among very many, some are bound to be rightly constant
 RESTLESS = 0.8  # a column that repeats itself more often than this may stand still for any time
+BLOCK = 10  # rows that are weighed together for drift
+AT_REST = 0.03  # the freshness of a block, below which an agent is
 STRETCH = 50  # rows, over which training's swings are measured
 SLACK, ROUGH = 0.5, 0.6  # standard deviations that no sign counts within; and more, for outputs known roughly
 FAINT = 0.03  # of an output, in standard units: what moves less may only be rounded another way
@@ -41,12 +43,15 @@ class Swings:
     spread: np.ndarray
     slack: np.ndarray
     thinning: float  # the rows of the table for each of those that it was learned from
+    restless: np.ndarray  # by agent: whether its outputs bear on the labels, and never came to rest
 
     @classmethod
-    def learn(cls, signs: np.ndarray, weights: np.ndarray, thinning: float, rough: bool) -> Swings:
+    def learn(
+        cls, signs: np.ndarray, weights: np.ndarray, thinning: float, restless: np.ndarray, rough: bool
+    ) -> Swings:
         centre = np.average(signs, 0, weights)
         spread = np.sqrt(np.average(np.square(signs - centre), 0, weights)).clip(0.4) + 0.1
-        swings = cls(centre, spread, np.zeros(len(centre)), thinning)
+        swings = cls(centre, spread, np.zeros(len(centre)), thinning, restless)
         sums = np.cumsum(np.c_[swings.excess(signs), np.ones(len(signs))] * weights[:, None], axis=0)
         stretches = sums[STRETCH - 1 :] - np.r_[0 * sums[:1], sums[:-STRETCH]]
         furthest = (stretches[:, :-1] / stretches[:, -1:]).max(axis=0) + 0.1
@@ -77,12 +82,13 @@ class Consensus:
         outputs: Mapping[int, np.ndarray],
         rows: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        y: np.ndarray | None = None,
         rough: bool = False,
     ) -> Consensus | None:
         """None where there are too few rows to tell, or too many outputs.
 
-        They are for these training `rows`, each of which stands for so many. `rough` outputs are only near
-        those that the agents will send.
+        They are for these training `rows`, which stand for so many each and have the labels `y`. `rough`
+        outputs are only near those that the agents will send.
         """
         owners = np.array([agent for agent, z in sorted(outputs.items()) for _ in range(z.shape[1])], int)
         if not outputs or len(owners) > MOST_OUTPUTS:
@@ -106,7 +112,9 @@ class Consensus:
             np.arange(len(Z)) % FOLDS == np.arange(FOLDS)[:, None]
         ):  # rows agree best with their own fit
             signs[held, -1] = cls(owners, *_gaussian(Z[~held]), limit).signs(Z[held])[0][:, -1]
-        swings = Swings.learn(signs[order], weights[order], (rows.max() + 1) / len(Z), rough)
+        restless = consensus.freshness(signs[order]).min(axis=0) > AT_REST
+        restless &= y is not None and _bears_on(Z, y) @ consensus.averaging > 0
+        swings = Swings.learn(signs[order], weights[order], (rows.max() + 1) / len(Z), restless, rough)
         return replace(consensus, swings=swings)
 
     def signs(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,6 +127,13 @@ class Consensus:
         distances = squares * (self.unexplained / (self.unexplained + FAINT**2)) @ self.averaging
         discord = np.log(distances.mean(axis=1) + 0.1)
         return np.column_stack([standard, -standard, abs(standard) @ self.averaging, discord]), distances
+
+    def freshness(self, signs: np.ndarray) -> np.ndarray:
+        """How much each agent's outputs change within each whole block. Independent rows give about 1."""
+        blocks = signs[: len(signs) - len(signs) % BLOCK, : len(self.owners)].reshape(
+            -1, BLOCK, len(self.owners)
+        )
+        return np.asarray(np.square(np.diff(blocks, axis=1)).mean(axis=1) @ self.averaging / 2)
 
     @cached_property
     def averaging(self) -> np.ndarray:
@@ -174,6 +189,12 @@ class Consensus:
 def can_vouch(consensus: Consensus | None) -> bool:
     """Whether the agents are enough for the guard."""
     return consensus is not None and len(consensus.agents) >= FEWEST_AGENTS
+
+
+def _bears_on(Z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which outputs clearly go with the labels. An agent that knows nothing may rightly be constant."""
+    z, labels = ((own - own.mean(axis=0)) / (own.std(axis=0) + 1e-9) for own in (Z, y))
+    return np.asarray(abs(z.T @ labels / len(Z)).max(axis=1) > max(0.15, 5 / math.sqrt(len(Z))))
 
 
 def _gaussian(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -104,5 +104,5 @@ async def as_fusion(me: Fusion, part: FusionPart, outcomes: np.ndarray) -> Fusio
         part,
         calibration=replace(Calibration.of(labels[:count], said.scores, outputs), agents=agents),
         misses=part.misses or _of_constant(labels, me.classes),
-        consensus=part.consensus or Consensus.learn(outputs),
+        consensus=part.consensus or Consensus.learn(outputs, y=part.scale.encode(outcomes[:count])),
     )

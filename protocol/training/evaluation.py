@@ -178,8 +178,9 @@ class FusionEvaluator:
         part = replace(self.part, combiner=combiner)
         codings, outputs = await bits.give_codings(self.link, self.job, part, me._held)
         rows = me._held_out[0] if me._held_out else me._held_rows
+        rows = None if rows is None else bits.thinned(rows)
         consensus = (
-            None if part.exchange else Consensus.learn(outputs, None if rows is None else bits.thinned(rows))
+            None if part.exchange else Consensus.learn(outputs, rows, y=None if rows is None else me.y[rows])
         )
         self.part = calibration.from_held_outputs(me, replace(part, codings=codings, consensus=consensus))
 

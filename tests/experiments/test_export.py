@@ -129,6 +129,20 @@ def test_names_and_categories_stay_text(inline):
     assert shown.split("|")[:3] == facts["readings"] and facts["readings"][:2] == names[:2]
 
 
+def test_any_spelling_of_a_category_is_found(inline):
+    spellings = {"ÉTÉ": "été", "Straße": "STRASSE", "Οδός": "ΟΔΌΣ", "New  York": " new York "}
+    table = pd.DataFrame({"kind": [*spellings] * 50, "other": range(200), "y": [0, 5, 9, 20] * 50})
+    table.to_csv("t.csv", index=False)
+    inline(*RUN, "--agents", 2, "--protocol", "stacking", "--learner", "linear")
+    built(inline, "agent1")
+    words = [*spellings, *spellings.values(), "ÉTÉS"]
+    calls = "".join(f'printf("%g ", colonnade_category(0, "{word}"));' for word in words)
+    Path("main.c").write_text(f'#include <stdio.h>\n#include "agent1/agent.h"\nint main(void) {{ {calls} }}')
+    subprocess.run(["cc", "main.c", "agent1/agent.c"], check=True)
+    found = subprocess.check_output(["./a.out"]).split()
+    assert sorted(found[:4]) == [b"0", b"1", b"2", b"3"] and found[4:] == [*found[:4], b"-1"]
+
+
 def test_it_needs_no_library_and_the_check_can_fail(inline):
     train(inline, "--protocol", "frugal", "--predict-bits", 24, "--graph", "star", classes=3)
     facts, _ = built(inline, "agent1")

@@ -271,7 +271,7 @@ class ColonnadeRegressor(RegressorMixin, VerticalEstimator):
         The most bytes that training may send, such as "20kB".
     partition, id, keep, many, align, max_age, skew : as the flags
     labels_at, label_holder, label_epsilon, label_range : as the flags
-    audit, masked, predict_bits, lifetime, batch_rows : as the flags
+    audit, masked, predict_bits, lifetime, batch_rows, calibration : as the flags
     guard, fault, patience, link, and the radio's : as the flags
     graph : a shape such as "chain", or edges (from, to and perhaps metres) in a list, DataFrame or CSV file
     weight : "balanced" or None

@@ -98,6 +98,26 @@ def test_bad_ids_are_named(inline):
     assert "one or the other" in inline.refusal(*ask, "--ids", "ids.txt")
 
 
+def test_the_time_of_asking_is_no_queue(inline):
+    inline("run", write_parties(Path("p")), "--out", "run")
+    facts = inline(
+        "predict", "run", *FILES, "--ask", "p/bank.csv", "--link", "lora", "--out", "o.csv", "--json"
+    )
+    assert not facts["notes"] and facts["network"]["latency"]["mean"] > 1
+
+
+def test_a_date_that_could_be_another_is_not_looked_up(inline):
+    write_study(
+        "day",
+        **halves(houses().assign(day=pd.date_range("2024-01-01", periods=200).strftime("%d/%m/%Y")), "day"),
+    )
+    inline("run", "study.toml", "--learner", "linear", "--out", "run")
+    Path("days").write_text("01/02/2024\n13/02/2024\n2024-02-13\n")
+    inline("predict", "run", "bank=bank.csv", "shop=shop.csv", "--ask", "days", "--out", "o.csv")
+    answers = pd.read_csv("o.csv")["prediction"]
+    assert "--date-format" in inline.stderr and pd.isna(answers[0]) and answers[1] == answers[2]
+
+
 def test_python_asks_by_id(inline):
     parties = halves(table := keyed(), "store", "day")
     write_study("store,day", **parties)
@@ -186,6 +206,10 @@ def test_parties_in_their_own_folders(apart, inline):
     files = [f"{name}=data.csv" for name in ("bank", "shop", "town")]
     done = apart("predict", "run", *files, "--ask", "-", text="151\n003\n")
     assert [line.rpartition(",")[2] for line in done.stdout.split()[1:]] == ["bank;shop;town", "bank;town"]
+    for name in COLUMNS:
+        Path(name, "ids.csv").write_text("id\n151\n001\n" if name == "shop" else "id\n001\n151\n")
+    done = apart("predict", "run", *files, "--ids", "ids.csv", "--out", "scores.csv")
+    assert done.returncode == 2 and "ids.csv is another file at agent rank 2" in done.stderr
     done = apart("predict", "run", *files, "--stream", "--out", "scores.csv")
     assert done.returncode == 2 and "data.csv of bank do not rise" in done.stderr
     assert not Path("labels/scores.csv").exists()

@@ -301,6 +301,15 @@ def test_drift_names_the_agent_and_the_row_and_changes_no_answer(trained, inline
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), answers[400:410].reset_index(drop=True))
 
 
+@cases(["icoa", "frugal"], ["stacking", "graded-crowd", *CHAIRS])
+def test_a_feed_that_freezes_at_a_usual_value_has_drifted(trained, inline, method):
+    run, classes = trained(method)
+    new = table(300, 2, classes)
+    new.loc[200:, "a_x"] = 0.1
+    (found,) = drift(inline, run, new)
+    assert found["name"] == "a" and 190 <= found["from_row"] <= 202
+
+
 def test_drift_counts_bad_rows_and_sees_noise(trained, inline):
     run, new = trained("icoa")[0], table(600, 2)
     new.loc[300:, "c_x"] *= 3
