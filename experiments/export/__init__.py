@@ -86,7 +86,9 @@ def _read(request: Request, file: Path, part: AgentPart, schema: Schema) -> list
     own, rows = OwnRows(schema, part.encoder, options, str(file)), list[Cells]()
     wanted, long = [name for name, kind in schema["columns"].items() if kind != "ignored"], schema.get("long")
     if long and is_long((table := request.table(file, options)).columns, Long(**long)):
-        table = request.files.log(table, Long(**long), schema["id"]).table(long["of"], bool(schema["window"]))
+        table = request.files.log(table, Long(**long), schema["id"]).table(
+            long.get("of"), bool(schema["window"])
+        )
         source = rows_of(table, wanted, np.arange(len(table)))
     else:
         source = open_rows(file, options, wanted)

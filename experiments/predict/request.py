@@ -316,8 +316,8 @@ class AgentPredictor:
             )
         if rows != own[1]:
             raise InputError(
-                f"{request.list_of_rows} is another file at {describe(link.rank)} than at the fusion rank, so "
-                "their rows would be mixed up; give every party the same one, or name the rows with --ask"
+                f"{request.list_of_rows} is another file at {describe(link.rank)} than at the fusion rank, "
+                "so their rows would be mixed up; give every party the same one, or use --ask"
             )
         self.file, self.method = request.file(source), _METHODS[method]
         part, self.schema = request.run.part(link.rank, checksum.hex())

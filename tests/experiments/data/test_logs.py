@@ -354,6 +354,12 @@ def test_a_long_log_becomes_agents(inline, long, columns, flags):
     assert np.abs(said.prediction - Y).max() < 0.5
     assert len(answers(inline, "log=log.csv")) == len(open_run("run").predict(log)) == ROWS
     assert open_run("run").evaluate(log, pd.Series(Y, HOURS.rename("time"))).value["r2"] > 0.98
+    assert (
+        inline("export", "run", "--agent", next(iter(columns)), "--rows", "log.csv", "--out", "c", "--json")[
+            "vectors"
+        ]
+        >= ROWS
+    )
 
 
 def test_without_long_such_a_log_is_refused_by_that_name(inline):
