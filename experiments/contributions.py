@@ -187,7 +187,7 @@ def contributions(
         training = prepared()
         run, design = await training.party(rank, post), Design.of(training.agents, orders, study.run.seed)
         if isinstance(run, Finished):
-            split: Split | None = training.agreed
+            split: Split | None = training.split.among_its_rows()
             frame: pd.DataFrame | int
             frame, caches = (
                 len(run.split.train) + len(run.split.test),

@@ -109,7 +109,7 @@ def latest(times: Times, cells: Arrays, wanted: Times, window: Window) -> tuple[
     order, asked = times.values.argsort(kind="stable"), wanted.values.argsort(kind="stable")
     until, found = wanted.values + window["skew"], {}
     for names, filled in _filled_alike(cells):
-        rows = order[filled[order]]
+        rows = order if filled.all() else order[filled[order]]
         readings = pd.DataFrame({"time": times.values[rows], "row": rows}, copy=False)
         joined = pd.merge_asof(pd.DataFrame({"time": until[asked]}), readings, on="time")["row"]
         last = np.empty(len(asked), int)

@@ -198,7 +198,7 @@ class Training:
         folder, trust = staging.fusion_folder if staging else None, plugin_names(self.study)
         checkpoints = Checkpoints(folder, self._shared_cache(self.agents), trust, self.keep_model)
         result = await driver.train(split, self.learners, checkpoints, self._round_ended)
-        self.agreed, self.back = driver.agreed, driver.back  # see `handshake.secret_order`
+        self.split, self.back = driver.split, driver.back  # see `handshake.secret_order`
         return Finished(study, survey, split, job, result, labels)
 
     @property

@@ -85,7 +85,10 @@ class Scan:
         return shape in (Shape.DATA, Shape.WIDE)
 
     def _cells(self, table: pa.Table, name: str) -> pa.Array:
-        return pc.utf8_trim_whitespace(table[self.names[name]].combine_chunks())
+        column = table[self.names[name]]
+        cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        text = np.frombuffer(cells.buffers()[2] or b"", np.int8)  # in which what is not ASCII is negative
+        return cells if text.min(initial=127) > ord(" ") else pc.utf8_trim_whitespace(cells)
 
     def _inspect(self, lines: np.ndarray, table: pa.Table) -> None:
         names, categories = self.names, set(map(fold, self._options.text))

@@ -133,14 +133,15 @@ class TextFile:
                 more = self._file.read(max(BLOCK, 2000 * width * (width > 1000))) + self._file.readline()
             if not (text := "".join(f"{line}\n" for line in self._ahead) + more):
                 return
-            text = text.removesuffix("\n")
-            lines = self._line + 1 + np.arange(text.count("\n") + 1)
+            text += "" if text.endswith("\n") else "\n"
+            ends = np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n")  # faster than `count`
+            lines = self._line + 1 + np.arange(np.count_nonzero(ends))
             self._ahead.clear()
             if (table := self._parsed(text, lines, width)) and is_plain(table):
                 self._line += len(lines)
                 yield lines, table
             else:
-                self._ahead.extend(text.split("\n"))
+                self._ahead.extend(text[:-1].split("\n"))
                 yield list(self.records(lines[-1]))
 
     def _parsed(self, text: str, lines: np.ndarray, width: int) -> pa.Table | None:
@@ -148,11 +149,11 @@ class TextFile:
         skipped = any(lines[0] <= line <= lines[-1] for line in self._options.skip_lines)
         if skipped or any(mark[-1] in text and mark in text for mark in _NOT_FOR_ARROW):
             return None
-        if self.separator == " " or self._is_open(text[text.rfind("\n") + 1 :]):
+        if self.separator == " " or self._is_open(text[text.rfind("\n", 0, -1) + 1 : -1]):
             return None
         names = list(map(str, range(width)))
         try:
-            data = text.encode() + b"\n"
+            data = text.encode()
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),

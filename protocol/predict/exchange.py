@@ -300,7 +300,7 @@ async def _hear_outputs(
     heard &= ~me.doubted(part.consensus, outputs, heard)
     roll.findings[:], used = me._findings, chosen(part.combiner, heard) if part.codings else heard
     me.explain(outputs, used, lambda theirs, _: scores_of(part, theirs))
-    return replace(combined(part, outputs, used), outputs=outputs)
+    return replace(combined(part, outputs, used), outputs=None if link.phase == "monitor" else outputs)
 
 
 def scores_of(part: FusionPart, outputs: Outputs) -> np.ndarray:

@@ -47,7 +47,7 @@ def from_held_outputs(me: Fusion, part: FusionPart) -> FusionPart:
 
 def _of_constant(labels: np.ndarray, classes: int) -> Misses:
     """Classes need none, since a constant's probabilities are their shares."""
-    return Misses.of(abs(labels[: 0 if classes else None])).thinned()
+    return Misses.of(abs(labels[: 0 if classes else None : 1 + len(labels) // 2**16])).thinned()
 
 
 def kept_back(job: Job, known: KnownLabels) -> tuple[np.ndarray, np.ndarray]:

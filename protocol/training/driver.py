@@ -149,7 +149,7 @@ class FusionDriver(_Driver):
         secret, recorded = cache.secret if job.labels_at == "fusion" else 0, self.present[:, split.test].T
         order, split, back = handshake.secret_order(job, split, self.present, secret)
         self.met.welcome(order)
-        self.agreed, self.back = split.among_its_rows(), back
+        self.split, self.back = split, back
         sent = audit.Transcript(link, len(split.train), len(split.test)) if job.audit else None
         view = labels.read(job, split) if job.labels_at == "all" else labels.share(link, job, split, secret)
         kept, kept_back = calibration.kept_back(job, view.known)

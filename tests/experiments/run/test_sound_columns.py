@@ -206,6 +206,8 @@ def test_a_category_that_was_seen_once_is_used_and_not_called_unseen(run, inline
     table = table.assign(shop_sku=[f"S{n}" for n in sku], y=table["web_x"] + 3 * random.normal(size=600)[sku])
     run(table, "--learner", "linear", "--test-size", 0, "--out", "run")
     again = table.drop_duplicates("shop_sku", keep=False)
-    again.assign(y=again["y"] - again["web_x"], web_x=0).to_csv("new.csv", index=False)
+    again.assign(y=again["y"] - 0.99 * again["web_x"], web_x=0.01 * again["web_x"]).to_csv(
+        "new.csv", index=False
+    )
     found = inline("evaluate", "run", "new.csv", "--json")
     assert found["metrics"]["r2"] > 0.9 and not found["notes"]
