@@ -4,6 +4,7 @@ import csv
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ from colonnade.experiments.tables import (
     open_rows,
     spoken,
 )
+from colonnade.experiments.tables.files import resolved
+from colonnade.experiments.tables.stream import as_text
 from colonnade.settings import ReadOptions
 
 _SEPARATORS = ",;\t"
@@ -35,37 +38,42 @@ def asked_rows(path: Path, options: ReadOptions, key: str) -> RowSource:
     names, name = key_columns(key), STANDARD_INPUT if str(path) == STANDARD else str(path)
     if path.is_file():
         with suppress(InputError):
-            return open_rows(path, options, names)
-    return RowSource(name, names, [], _lines(path, name, names, options))
+            table = open_rows(path, options, names)
+            return replace(
+                table, rows=(row for row in table if row.problem or any(map(as_text, row.cells.values())))
+            )
+    return RowSource(name, names, [], _listed(_lines(path, name, resolved(options, name)), name, names))
 
 
-def _lines(path: Path, name: str, names: list[str], options: ReadOptions) -> Iterator[Row]:
-    """Nothing is read ahead. The first line may be a header, which says where the ID is among its cells."""
-    places, width, separator = list(range(len(names))), len(names), ""
-    source = sys.stdin.fileno() if str(path) == STANDARD else path
+def _lines(path: Path, name: str, options: ReadOptions) -> Iterator[tuple[str, list[str]]]:
+    """The place and the cells of each line that has any. Nothing is read ahead."""
+    source, separator = sys.stdin.fileno() if str(path) == STANDARD else path, options.separator
     try:
         with open(source, encoding=options.encoding or "utf-8-sig", closefd=source is path) as file:
-            for number, line in (
-                (at, line) for at, line in enumerate(file, 1) if line.strip(_SEPARATORS + " \n")
-            ):
-                first, separator = (
-                    not separator,
-                    separator or options.separator or max(_SEPARATORS, key=line.count),
-                )
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-                if first and set(map(fold, names)) <= set(folded := list(map(fold, cells))):
-                    places, width = [folded.index(fold(own)) for own in names], len(cells)
-                elif len(cells) == width:
-                    yield Row(
-                        f"line {number}", {own: cells[at] for own, at in zip(names, places, strict=True)}
+            for number, line in enumerate(file, 1):
+                if line := line.rstrip(_SEPARATORS + " \n"):
+                    separator = separator or max(_SEPARATORS, key=line.count)
+                    yield (
+                        f"line {number}",
+                        list(map(str.strip, next(csv.reader([line], delimiter=separator)))),
                     )
-                else:
-                    problem = f"{name}, line {number}: it has {len(cells)} cell(s) where {width} should be"
-                    if first:
-                        raise InputError(f"{problem}; give an ID a line, or a header with {', '.join(names)}")
-                    yield Row(f"line {number}", {}, problem)
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"cannot read the IDs in {name}: {error}") from error
+
+
+def _listed(lines: Iterator[tuple[str, list[str]]], name: str, names: list[str]) -> Iterator[Row]:
+    """The first line may be a header, which says where the ID is among the cells."""
+    places, width = list(range(len(names))), len(names)
+    for number, (place, cells) in enumerate(lines):
+        if not number and set(map(fold, names)) <= set(header := list(map(fold, cells))):
+            places, width = [header.index(fold(own)) for own in names], len(cells)
+        elif max(places) < len(cells) <= width:
+            yield Row(place, {own: cells[at] for own, at in zip(names, places, strict=True)})
+        else:
+            problem = f"{name}, {place}: it has {len(cells)} cell(s) where {width} should be"
+            if not number:
+                raise InputError(f"{problem}; give an ID a line, or a header with {', '.join(names)}")
+            yield Row(place, {}, problem)
 
 
 class Lookup:

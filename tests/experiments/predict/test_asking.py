@@ -71,6 +71,7 @@ def test_contributors_leave_out_a_partner_without_a_record(inline):
     "text",
     [
         "007\n150\n",
+        "007,\n150,\n,\n",
         "\ufeffID\r\n007\r\n\r\n150",
         "Wanted today\n\nnote;Id\nx;007\ny;150\n",
         '"007"\n 150 \n',
@@ -81,7 +82,7 @@ def test_ids_as_people_write_them(inline, text):
     inline("run", write_parties(Path("p")), "--out", "run")
     Path("ids.csv").write_text(text, newline="")
     inline("predict", "run", *FILES, "--ask", "ids.csv", "--out", "asked.csv")
-    assert read("asked.csv").dropna()[["id", "contributors"]].to_numpy().tolist() == [
+    assert read("asked.csv")[["id", "contributors"]].to_numpy().tolist() == [
         [id, "bank;shop;town"] for id in ("007", "150")
     ]
 
