@@ -119,6 +119,20 @@ def test_a_date_that_could_be_another_is_not_looked_up(inline):
     assert "--date-format" in inline.stderr and pd.isna(answers[0]) and answers[1] == answers[2]
 
 
+@pytest.mark.mpi
+def test_each_id_from_a_pipe_is_answered_before_the_next(inline):
+    inline("run", write_parties(Path("p"), unsorted), "--out", "run")
+    line, environment = command_line("predict", "run", *FILES, "--ask", "-")
+    with subprocess.Popen(
+        line, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as job:
+        for id, lines in (("151", 2), ("003", 1)):
+            print(id, file=job.stdin, flush=True)
+            assert [job.stdout.readline() for _ in range(lines)][-1].startswith(f"{id},")
+        job.stdin.close()
+        assert job.wait() == 0
+
+
 def test_python_asks_by_id(inline):
     parties = halves(table := keyed(), "store", "day")
     write_study("store,day", **parties)
@@ -182,7 +196,7 @@ def apart(tmp_path):
         unsorted(name, houses()[["id", *columns]]).to_csv(folder / file, index=False)
         (folder / "study.toml").write_text(APART)
 
-    def start(*arguments, text=""):
+    def start(*arguments):
         line, environment = command_line(*arguments)
         launcher, environment = launch.command(1, [])
         ranks = [["-n", "1", "-wdir", str(tmp_path / name), *line[4:]] for name in COLUMNS]
@@ -193,7 +207,7 @@ def apart(tmp_path):
             *launcher[at + 2 :],
             *(word for own in ranks for word in (*own, ":")),
         ]
-        return subprocess.run(whole[:-1], env=environment, input=text, capture_output=True, text=True)
+        return subprocess.run(whole[:-1], env=environment, capture_output=True, text=True)
 
     return start
 
@@ -205,7 +219,9 @@ def test_parties_in_their_own_folders(apart, inline):
         open_run("shop/run")
     assert not Path("shop/run/unfinished").exists()
     files = [f"{name}=data.csv" for name in ("bank", "shop", "town")]
-    done = apart("predict", "run", *files, "--ask", "-", text="151\n003\n")
+    Path("labels/asked").write_text("151\n003\n")
+    done = apart("predict", "run", *files, "--ask", "asked")
+    assert done.returncode == 0
     assert [line.rpartition(",")[2] for line in done.stdout.split()[1:]] == ["bank;shop;town", "bank;town"]
     for name in COLUMNS:
         Path(name, "ids.csv").write_text("id\n151\n001\n" if name == "shop" else "id\n001\n151\n")
