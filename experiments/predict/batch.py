@@ -22,6 +22,7 @@ from colonnade.experiments.run.launch import launched_size
 from colonnade.experiments.run.summary import with_ids
 from colonnade.experiments.store.disk import as_csv, write_file
 from colonnade.experiments.tables import Ids, Table, Times, key_names
+from colonnade.protocol.network.channels import needed
 from colonnade.protocol.network.clock import clocked
 from colonnade.protocol.predict.exchange import answer, ask, ready
 from colonnade.protocol.predict.explanation import Explainer
@@ -150,8 +151,8 @@ async def _fusion(request: Request, link: Link) -> Answers:
     notes += me.nobody_notes(int((~prediction.contributed.any(axis=1)).sum()))
     drifted = {name: int(order[row - 1 :].min()) + 1 for name, row in me.drifted(explainer).items()}
     facts = await me.finish(count, usage, notes, drifted)
-    if not explainer.is_told:  # the limit is for the answers alone
-        check_spent(facts["bytes"]["predict"], count, request.study.run.predict_bits)
+    beside = explainer.told_bytes and needed(explainer.told_bytes, request.network.loss)  # with their retries
+    check_spent(facts["bytes"]["predict"] - beside, count, request.study.run.predict_bits)
     prediction = prediction.take(order.argsort()) if hides_gaps else prediction
     ids, read = (
         None if met.ids is None else np.asarray(met.ids),

@@ -82,7 +82,7 @@ class Explainer:
         self.wanted, self._scale, self._blend, self._calibration = wanted, scale, blend, calibration
         self._level = None if calibration else wanted.level
         self.drift = Drift()
-        self.is_told = False  # whether a chair has sent reasons or intervals
+        self.told_bytes = 0  # of the reasons and intervals that a chair has sent
         self._rows = self._first = 0
         self._widths = lru_cache(256)(self._learn_widths)
 
@@ -190,14 +190,15 @@ class Explainer:
 
     async def receive(self, link: Link, chair: int, places: np.ndarray) -> None:
         """The fusion rank's side."""
+        before = link.totals.received["predict"]
         if self.wanted.reasons:
             shares = (await link.receive(chair, REASONS)).reshape(len(places), -1)
             self._shares[places] = shares * self._scale.spread
         if self._level:
             self._steps[places] = (await link.receive(chair, BOUNDS)).ravel()
+        self.told_bytes += link.totals.received["predict"] - before
         if self.wanted.columns:
             self._is_explained[places] = True
-            self.is_told |= self.wanted.reasons or bool(self._level)
         if self.wanted.drift and self.drift.is_due(len(places)):
             with link.during("monitor"):
                 self.drift.hear(await link.receive(chair, DRIFTED))

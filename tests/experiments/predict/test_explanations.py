@@ -150,6 +150,9 @@ def test_only_a_chair_pays_for_reasons_and_intervals(trained, inline):
     plain = cost(limited := CHAIRS[2])["predict"]
     assert cost(limited, "--reasons")["predict"] == plain + 6 + 4 * 4 * 1000
     assert plain < cost(limited, "--interval", 0.9)["predict"] < plain + 1000
+    lossy = ("predict", trained(limited)[0].path, "new.csv", "--out", "out.csv", "--fault", "loss:0.6")
+    assert "past --predict-bits 24" in inline.refusal(*lossy)
+    assert "past --predict-bits 24" in inline.refusal(*lossy, "--interval", 0.9)
 
 
 @cases(
