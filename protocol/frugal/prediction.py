@@ -27,6 +27,7 @@ from colonnade import (
     WeightedSum,
     stored_as,
 )
+from colonnade.fusion.combiners import Outputs
 from colonnade.migrations import former_class
 from colonnade.protocol.frugal import tuning as tuned
 from colonnade.protocol.frugal.cells import Centres, ColumnTree, Ranks, squared_distances
@@ -34,7 +35,6 @@ from colonnade.protocol.frugal.first_fit import evidence
 from colonnade.protocol.frugal.messages import SIGNALS
 from colonnade.scores import probabilities
 
-Outputs = dict[int, np.ndarray]  # by agent from 0
 Heard = dict[int, tuple[np.ndarray, np.ndarray]]  # values for every row, and which rows are really there
 
 BATCH = 1000  # rows, from which a limit of bits holds
@@ -206,6 +206,13 @@ class StandIn:
             for rank, (said, has) in heard.items()
         }
 
+    def apart(self, firsts: Heard, rows: int) -> tuple[Outputs, np.ndarray]:
+        """The values, and who has each row as rows x agents."""
+        present = np.zeros((rows, len(self.weights.weights)), bool)
+        for agent, (_, has) in firsts.items():
+            present[:, agent] = has
+        return {agent: values for agent, (values, _) in firsts.items()}, present
+
     def scores(self, heard: Heard, rows: int, width: int) -> np.ndarray:
         return _weighed(self.weights, self.firsts(heard, width), rows)
 
@@ -289,10 +296,7 @@ class ChairModel:
         heard = {rank: await frame.receive(me, rank) for rank, frame in self.frames if rank in me.agents}
         firsts = self.stand_in.firsts(heard, me.width)
         firsts |= {rank - 1: (said[:, : me.width], has) for rank, (said, has) in own.items()}
-        trusted = np.zeros((me.n, len(self.stand_in.weights.weights)), bool)
-        for agent, (_, has) in firsts.items():
-            trusted[:, agent] = has
-        outputs = {agent: values for agent, (values, _) in firsts.items()}
+        outputs, trusted = self.stand_in.apart(firsts, me.n)
         known = {
             rank - 1: table[Centres(stabilized(table, True)).cells(stabilized(outputs[rank - 1], True))]
             for rank, table in self.coarse
@@ -417,14 +421,8 @@ class FusionModel:
             return np.where(answered[:, None], self.answer.meaning(said), self.prior)
         asked = [rank for rank in me.agents if self.outline.weights[rank - 1]]
         heard = {rank: await self.stand_in.frame(rank, me.width).receive(me, rank) for rank in asked}
-        scores = self.stand_in.scores(heard, me.n, me.width)
-        firsts, used = (
-            self.stand_in.firsts(heard, me.width),
-            np.zeros((me.n, len(self.outline.weights)), bool),
-        )
-        for agent, (_, has) in firsts.items():
-            used[:, agent] = has
-        outputs = {agent: values for agent, (values, _) in firsts.items()}
+        firsts = self.stand_in.firsts(heard, me.width)
+        scores, (outputs, used) = _weighed(self.outline, firsts, me.n), self.stand_in.apart(firsts, me.n)
         me.explain(outputs, used, lambda team, _: self._finished(self.outline.total(team)), self.calibration)
         return np.where(used.max(axis=1, keepdims=True), self._finished(scores), self.prior)
 

@@ -73,9 +73,8 @@ class _Sums:
         self._consensus, self._swings = consensus, swings
         agents, places = len(consensus.agents), consensus.places
         self.widths = list(zip(consensus.agents.tolist(), np.bincount(places).tolist(), strict=True))
-        self._owners = np.r_[
-            :agents, places, places, :agents
-        ]  # of each sum but the last; the first count repeats
+        # Of each sum but the last. The first ones count repeats.
+        self._owners = np.r_[:agents, places, places, :agents]
         patience = np.clip(np.sqrt(swings.thinning / 2), 1, MOST_PATIENCE)
         self._limits = np.repeat(
             [FROZEN, patience * OWN_LIMIT, patience * DISCORD_LIMIT], [agents, len(self._owners) - agents, 1]
@@ -121,7 +120,7 @@ class _Sums:
 
     def _steps(self, Z: np.ndarray, signs: np.ndarray, heard: np.ndarray) -> np.ndarray:
         """What each row adds to each sum. An agent that stands still while others move is fresh."""
-        moved, self._last = (np.vstack([self._last, Z[:-1]]) != Z) @ self._consensus.averaging > 0, Z[-1]
+        moved, self._last = self._consensus.means(np.vstack([self._last, Z[:-1]]) != Z) > 0, Z[-1]
         repeats = np.where(moved, -FROZEN, 1) * heard * self._swings.restless
         fresh = self._consensus.freshness(signs)
         fresh = np.maximum(fresh, np.median(fresh, axis=1, keepdims=True)).clip(LEAST_FRESH, 1)

@@ -108,12 +108,11 @@ class Consensus:
         rows = np.arange(len(Z)) if rows is None else rows
         order, weights = rows.argsort(), np.ones(len(Z)) if weights is None else weights
         signs = consensus.signs(Z)[0]
-        for held in (
-            np.arange(len(Z)) % FOLDS == np.arange(FOLDS)[:, None]
-        ):  # rows agree best with their own fit
+        for fold in range(FOLDS):  # rows agree best with their own fit
+            held = np.arange(len(Z)) % FOLDS == fold
             signs[held, -1] = cls(owners, *_gaussian(Z[~held]), limit).signs(Z[held])[0][:, -1]
         restless = consensus.freshness(signs[order]).min(axis=0) > AT_REST
-        restless &= y is not None and _bears_on(Z, y) @ consensus.averaging > 0
+        restless &= y is not None and consensus.means(_bears_on(Z, y)) > 0
         swings = Swings.learn(signs[order], weights[order], (rows.max() + 1) / len(Z), restless, rough)
         return replace(consensus, swings=swings)
 
@@ -124,21 +123,16 @@ class Consensus:
         """
         standard = ((Z - self.mean) / np.sqrt(self.variances + FAINT**2)).clip(-CLIP, CLIP)
         squares = np.square(self.residuals(Z, np.ones(len(self.agents), bool)))
-        distances = squares * (self.unexplained / (self.unexplained + FAINT**2)) @ self.averaging
+        distances = self.means(squares * (self.unexplained / (self.unexplained + FAINT**2)))
         discord = np.log(distances.mean(axis=1) + 0.1)
-        return np.column_stack([standard, -standard, abs(standard) @ self.averaging, discord]), distances
+        return np.column_stack([standard, -standard, self.means(abs(standard)), discord]), distances
 
     def freshness(self, signs: np.ndarray) -> np.ndarray:
         """How much each agent's outputs change within each whole block. Independent rows give about 1."""
         blocks = signs[: len(signs) - len(signs) % BLOCK, : len(self.owners)].reshape(
             -1, BLOCK, len(self.owners)
         )
-        return np.asarray(np.square(np.diff(blocks, axis=1)).mean(axis=1) @ self.averaging / 2)
-
-    @cached_property
-    def averaging(self) -> np.ndarray:
-        """The matrix from a value for each column to each agent's mean."""
-        return np.eye(len(self.agents))[self.places] / np.bincount(self.places)
+        return self.means(np.square(np.diff(blocks, axis=1)).mean(axis=1)) / 2
 
     @cached_property
     def agents(self) -> np.ndarray:
@@ -165,8 +159,9 @@ class Consensus:
         return 1 - self.means(self.unexplained / self.variances)
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        """By agent, of a value for each column."""
-        return np.bincount(self.places, values) / np.bincount(self.places)
+        """By agent, of a value for each column along the last axis."""
+        firsts = self.owners.searchsorted(self.agents)
+        return np.asarray(np.add.reduceat(values, firsts, axis=-1, dtype=float) / np.bincount(self.places))
 
     def residuals(self, Z: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Of one row's outputs, standardized, among the agents that are `present`. The others' are 0."""
